@@ -1,0 +1,1 @@
+//! A simulated ConnectX card beneath the real rdma-core.
