@@ -1,1 +1,4 @@
 //! A simulated ConnectX card beneath the real rdma-core.
+
+#[allow(dead_code, unused_imports)]
+mod host;
