@@ -2,3 +2,6 @@
 
 #[allow(dead_code, unused_imports)]
 mod host;
+mod spec;
+
+pub use spec::{Model, Spec, SpecError, Traffic};

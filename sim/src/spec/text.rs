@@ -1,0 +1,219 @@
+//! A [`Spec`] as text: `key=value` items between commas, where `\,` is a comma within a value.
+
+use std::fmt::{self, Display};
+use std::mem;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Spec, SpecError, Traffic};
+
+pub(super) const KEYS: &[&str] = &[
+    "model", "vf", "mtu", "net_raw", "memlock", "rx", "tx", "gen", "flows", "tap", "peer", "delay",
+    "faults", "seed",
+];
+
+pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
+    let expected = match key {
+        "model" => "cx4, cx4lx, cx5 or cx6dx",
+        "vf" | "net_raw" => "0 or 1",
+        "mtu" => "a number from 68 to 9978",
+        "memlock" => "a number of bytes, which may end in K, M or G",
+        "rx" | "tx" => "the name of a file",
+        "gen" => "imix, or a frame length from 64 to 9996 that counts the FCS",
+        "flows" => "a number from 1 to 1048576",
+        "tap" => "an interface name of 1 to 15 characters, without spaces, `/`, `:` or `%`",
+        "peer" => "the number of a simulated port, from 0 to 7",
+        "delay" => "seconds, from 0 to 3600",
+        _ => "a whole number below 2^64",
+    };
+    SpecError::BadValue {
+        key,
+        value: value.to_string(),
+        expected,
+    }
+}
+
+fn split_items(text: &str) -> Vec<String> {
+    let (mut items, mut item) = (Vec::new(), String::new());
+    let mut chars = text.chars().peekable();
+    while let Some(char) = chars.next() {
+        match char {
+            ',' => items.push(mem::take(&mut item)),
+            '\\' => item.push(
+                chars
+                    .next_if(|&next| next == ',' || next == '\\')
+                    .unwrap_or('\\'),
+            ),
+            _ => item.push(char),
+        }
+    }
+    items.push(item);
+    items
+}
+
+fn switch(value: &str) -> Option<bool> {
+    match value {
+        "0" => Some(false),
+        "1" => Some(true),
+        _ => None,
+    }
+}
+
+fn bytes(value: &str) -> Option<u64> {
+    let shift = match value.bytes().last()?.to_ascii_uppercase() {
+        b'K' => 10,
+        b'M' => 20,
+        b'G' => 30,
+        _ => return value.parse().ok(),
+    };
+    value[..value.len() - 1]
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1 << shift)
+}
+
+fn set(spec: &mut Spec, key: &str, value: &str) -> Option<()> {
+    match key {
+        _ if value.is_empty() => return None,
+        "model" => spec.model = value.parse().ok()?,
+        "vf" => spec.vf = switch(value)?,
+        "mtu" => spec.mtu = value.parse().ok()?,
+        "net_raw" => spec.net_raw = switch(value)?,
+        "memlock" => spec.memlock = Some(bytes(value)?),
+        "rx" => spec.rx = Some(value.into()),
+        "tx" => spec.tx = Some(value.into()),
+        "gen" if value.eq_ignore_ascii_case("imix") => spec.generate = Some(Traffic::Imix),
+        "gen" => spec.generate = Some(Traffic::Fixed(value.parse().ok()?)),
+        "flows" => spec.flows = value.parse().ok()?,
+        "tap" => spec.tap = Some(value.into()),
+        "peer" => spec.peer = Some(value.parse().ok()?),
+        "delay" => spec.delay = Some(Duration::try_from_secs_f64(value.parse().ok()?).ok()?),
+        "faults" => spec.faults = Some(value.parse().ok()?),
+        "seed" => spec.seed = value.parse().ok()?,
+        _ => return None,
+    }
+    Some(())
+}
+
+impl FromStr for Spec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        let mut spec = Self::default();
+        let mut seen = Vec::new();
+        for item in split_items(text)
+            .iter()
+            .filter(|item| !item.trim().is_empty())
+        {
+            let (name, value) = item.split_once('=').unwrap_or((item, ""));
+            let (name, value) = (name.trim(), value.trim());
+            let key = *KEYS
+                .iter()
+                .find(|key| key.eq_ignore_ascii_case(name))
+                .ok_or_else(|| SpecError::UnknownKey(name.to_owned()))?;
+            if seen.contains(&key) {
+                return Err(SpecError::DuplicateKey(key));
+            }
+            seen.push(key);
+            set(&mut spec, key, value).ok_or_else(|| bad_value(key, value))?;
+        }
+        spec.validate()?;
+        Ok(spec)
+    }
+}
+
+impl Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(length) => length.fmt(f),
+            Self::Imix => f.pad("imix"),
+        }
+    }
+}
+
+/// Writes the keys that differ from their defaults, in a form that parses back.
+impl Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn shown(value: Option<impl Display>) -> Option<String> {
+            value.map(|value| value.to_string().replace('\\', "\\\\").replace(',', "\\,"))
+        }
+        fn changed<T: Display + PartialEq>(value: T, default: T) -> Option<String> {
+            shown((value != default).then_some(value))
+        }
+        let default = Self::default();
+        let items = [
+            ("model", changed(self.model, default.model)),
+            ("vf", shown(self.vf.then_some(1))),
+            ("mtu", changed(self.mtu, default.mtu)),
+            ("net_raw", shown((!self.net_raw).then_some(0))),
+            ("memlock", shown(self.memlock)),
+            ("rx", shown(self.rx.as_ref().map(|path| path.display()))),
+            ("tx", shown(self.tx.as_ref().map(|path| path.display()))),
+            ("gen", shown(self.generate)),
+            ("flows", changed(self.flows, default.flows)),
+            ("tap", shown(self.tap.as_ref())),
+            ("peer", shown(self.peer)),
+            ("delay", shown(self.delay.map(|delay| delay.as_secs_f64()))),
+            ("faults", shown(self.faults)),
+            ("seed", changed(self.seed, default.seed)),
+        ];
+        let given: Vec<_> = items
+            .into_iter()
+            .filter_map(|(key, value)| Some(format!("{key}={}", value?)))
+            .collect();
+        f.write_str(&given.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Model;
+
+    #[test]
+    fn every_key_survives_printing_and_parsing() {
+        for text in [
+            "",
+            "model=cx4lx,vf=1,mtu=9000,net_raw=0,memlock=65536,faults=3,seed=9",
+            "rx=a\\,b.pcap,tx=Out\\\\.pcap,delay=0.25",
+            "gen=imix,flows=16",
+            "gen=1518",
+            "tap=tap0",
+            "peer=1",
+        ] {
+            assert_eq!(text.parse::<Spec>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn letter_case_and_spacing_do_not_matter() {
+        let spec = Spec::new()
+            .model(Model::Cx6Dx)
+            .generate(Traffic::Imix)
+            .memlock(8 << 20);
+        assert_eq!(" Model=CX6dx, GEN = Imix,,memlock=8m,".parse(), Ok(spec));
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        for (text, cause) in [
+            ("speed=1", "unknown key `speed`; the keys are model,"),
+            ("mtu=1500,MTU=1500", "`mtu=` is given twice"),
+            ("mtu=67", "from 68 to 9978"),
+            ("gen=63", "from 64 to 9996"),
+            ("gen=64,flows=0", "from 1 to"),
+            ("model=cx3", "cx4, cx4lx"),
+            ("rx", "name of a file"),
+            ("gen=64,delay=-1", "seconds"),
+            ("tap=a/b", "interface name"),
+            ("peer=8", "from 0 to 7"),
+            ("rx=a,gen=64", "`rx=` and `gen=`"),
+            ("tx=a,peer=1", "`tx=` and `peer=`"),
+            ("flows=2", "without `gen=`"),
+            ("delay=1", "without `rx=` or `gen=`"),
+        ] {
+            let message = text.parse::<Spec>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}
