@@ -9,7 +9,7 @@ use std::time::Duration;
 pub use model::Model;
 
 /// The MTUs that the kernel's mlx5 interface accepts.
-const MTU_RANGE: std::ops::RangeInclusive<u16> = 68..=9978;
+pub(crate) const MTU_RANGE: std::ops::RangeInclusive<u16> = 68..=9978;
 /// Generated lengths count the FCS; the longest fills the largest MTU.
 const GENERATED_RANGE: std::ops::RangeInclusive<u16> = 64..=9996;
 const MAX_FLOWS: u32 = 1 << 20;

@@ -1,0 +1,186 @@
+//! Finds the headers that a ConnectX finds. Length fields are left to the checksums, as a
+//! frame that awaits segmentation need not have true ones.
+
+use super::{
+    ETHERNET_LEN, Headers, IPV4_LEN, IPV6_LEN, L3, L4, Parsed, TCP_LEN, Tunnel, UDP_LEN, VLAN_LEN,
+    array, be16, be32,
+};
+
+const IPV4: u16 = 0x0800;
+const IPV6: u16 = 0x86dd;
+const CUSTOMER_TAG: u16 = 0x8100;
+const SERVICE_TAG: u16 = 0x88a8;
+const BRIDGED_ETHERNET: u16 = 0x6558;
+const MAX_VLANS: u8 = 2;
+const VXLAN_PORT: u16 = 4789;
+const VXLAN_LEN: usize = 8;
+const GRE: u8 = 47;
+/// Keeps every offset within 16 bits.
+const PARSED_SPAN: usize = 1 << 14;
+
+#[inline(always)]
+pub(crate) fn parse(frame: &[u8]) -> Parsed {
+    let frame = &frame[..frame.len().min(PARSED_SPAN)];
+    let outer = ethernet(frame, 0);
+    let l4_at = usize::from(outer.l4_at);
+    let tunnel = match outer.l4 {
+        L4::Udp if be16(frame, l4_at + 2) == Some(VXLAN_PORT) => vxlan(frame, l4_at + UDP_LEN),
+        L4::Other if outer.protocol == GRE => gre(frame, l4_at),
+        _ => None,
+    };
+    let (tunnel, inner) = tunnel.unwrap_or_default();
+    Parsed {
+        outer,
+        tunnel,
+        inner,
+    }
+}
+
+#[inline(always)]
+fn ethernet(frame: &[u8], l2: usize) -> Headers {
+    let (mut at, mut vlans) = (l2 + ETHERNET_LEN, 0);
+    let mut ethertype = be16(frame, at - 2).unwrap_or(0);
+    while matches!(ethertype, CUSTOMER_TAG | SERVICE_TAG) && vlans < MAX_VLANS {
+        let Some(next) = be16(frame, at + 2) else {
+            break;
+        };
+        (at, vlans, ethertype) = (at + VLAN_LEN, vlans + 1, next);
+    }
+    Headers {
+        l2: l2 as u16,
+        vlans,
+        ..network(frame, at, ethertype)
+    }
+}
+
+#[inline(always)]
+fn network(frame: &[u8], at: usize, ethertype: u16) -> Headers {
+    let bare = Headers {
+        l2: at as u16,
+        l3_at: at as u16,
+        ethertype,
+        ..Headers::default()
+    };
+    let (l3, payload) = match ethertype {
+        IPV4 => (L3::Ipv4, ipv4(frame, at)),
+        IPV6 => (L3::Ipv6, ipv6(frame, at)),
+        _ => return bare,
+    };
+    let Some(IpPayload {
+        at,
+        protocol,
+        fragment,
+    }) = payload
+    else {
+        return bare;
+    };
+    let holds = |l4, length| {
+        if at + length <= frame.len() {
+            l4
+        } else {
+            L4::None
+        }
+    };
+    let l4 = match protocol {
+        _ if fragment => L4::None,
+        6 => holds(L4::Tcp, TCP_LEN),
+        17 => holds(L4::Udp, UDP_LEN),
+        50 => holds(L4::Esp, 8),
+        _ => L4::Other,
+    };
+    Headers {
+        l3,
+        l4,
+        l4_at: at as u16,
+        protocol,
+        fragment,
+        ..bare
+    }
+}
+
+struct IpPayload {
+    at: usize,
+    protocol: u8,
+    fragment: bool,
+}
+
+#[inline(always)]
+fn ipv4(frame: &[u8], at: usize) -> Option<IpPayload> {
+    let header = array::<IPV4_LEN>(frame, at)?;
+    let end = at + usize::from(header[0] & 0xf) * 4;
+    let fragment = u16::from_be_bytes([header[6], header[7]]) & 0x3fff != 0;
+    ((0x45..=0x4f).contains(&header[0]) && end <= frame.len()).then_some(IpPayload {
+        at: end,
+        protocol: header[9],
+        fragment,
+    })
+}
+
+fn ipv6(frame: &[u8], at: usize) -> Option<IpPayload> {
+    const HOP_BY_HOP: u8 = 0;
+    const ROUTING: u8 = 43;
+    const FRAGMENT: u8 = 44;
+    const DESTINATION: u8 = 60;
+
+    let header = array::<IPV6_LEN>(frame, at).filter(|header| header[0] >> 4 == 6)?;
+    let mut payload = IpPayload {
+        at: at + IPV6_LEN,
+        protocol: header[6],
+        fragment: false,
+    };
+    while !payload.fragment
+        && matches!(
+            payload.protocol,
+            HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION
+        )
+        && let Some(&[protocol, units]) = array(frame, payload.at)
+    {
+        let fragment = payload.protocol == FRAGMENT;
+        let at = payload.at
+            + if fragment {
+                8
+            } else {
+                8 + usize::from(units) * 8
+            };
+        if at > frame.len() {
+            break;
+        }
+        payload = IpPayload {
+            at,
+            protocol,
+            fragment,
+        };
+    }
+    Some(payload)
+}
+
+#[inline(never)]
+fn vxlan(frame: &[u8], at: usize) -> Option<(Tunnel, Option<Headers>)> {
+    let vni = be32(frame, at + 4)? >> 8;
+    Some((Tunnel::Vxlan { vni }, bridged(frame, at + VXLAN_LEN)))
+}
+
+#[inline(never)]
+fn gre(frame: &[u8], at: usize) -> Option<(Tunnel, Option<Headers>)> {
+    const CHECKSUM: u16 = 0x8000;
+    const ROUTING_OR_VERSION: u16 = 0x4007;
+    const KEY: u16 = 0x2000;
+    const SEQUENCE: u16 = 0x1000;
+
+    let (flags, protocol) = (be16(frame, at)?, be16(frame, at + 2)?);
+    if flags & ROUTING_OR_VERSION != 0 {
+        return None;
+    }
+    let length = |field| if flags & field == 0 { 0 } else { 4 };
+    let key = be32(frame, at + 4 + length(CHECKSUM)).filter(|_| flags & KEY != 0);
+    let payload = at + 4 + length(CHECKSUM) + length(KEY) + length(SEQUENCE);
+    let inner = match protocol {
+        BRIDGED_ETHERNET => bridged(frame, payload),
+        _ => Some(network(frame, payload, protocol)).filter(|inner| inner.l3 != L3::None),
+    };
+    Some((Tunnel::Gre { protocol, key }, inner))
+}
+
+fn bridged(frame: &[u8], at: usize) -> Option<Headers> {
+    (at + ETHERNET_LEN <= frame.len()).then(|| ethernet(frame, at))
+}

@@ -1,0 +1,233 @@
+//! Streams Ethernet frames out of a pcap or pcapng file, plain or gzip.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+use pcap_file::DataLink;
+use pcap_file::pcap::PcapReader;
+use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
+use pcap_file::pcapng::{Block, PcapNgReader};
+
+use super::error::{Problem, WireError};
+use crate::frame::{ETHERNET_LEN, longest_frame};
+use crate::spec::MTU_RANGE;
+
+/// Holds the largest record; libpcap writes none over 256 KiB.
+const BUFFER_LEN: usize = 1 << 20;
+
+type Stream = Box<dyn Read + Send>;
+
+enum Format {
+    Pcap {
+        reader: PcapReader<Stream>,
+        fcs_len: usize,
+    },
+    PcapNg(PcapNgReader<Stream>),
+}
+
+pub(crate) struct CaptureReader {
+    path: PathBuf,
+    mtu: u16,
+    format: Format,
+    frame: Vec<u8>,
+    frames_read: u64,
+    holding: bool,
+    ended: bool,
+}
+
+impl CaptureReader {
+    pub fn open(path: &Path, mtu: u16) -> Result<Self, WireError> {
+        let format = Format::open(path).map_err(|problem| problem.with(path))?;
+        let (path, frame) = (path.to_owned(), Vec::new());
+        Ok(Self {
+            path,
+            mtu,
+            format,
+            frame,
+            frames_read: 0,
+            holding: false,
+            ended: false,
+        })
+    }
+
+    /// The next frame, which stays until [`Self::advance`]. An error ends the capture.
+    pub fn peek(&mut self) -> Result<Option<&[u8]>, WireError> {
+        if !self.holding && !self.ended {
+            self.ended = true;
+            self.holding = self
+                .read_checked()
+                .map_err(|problem| problem.with(&self.path))?;
+            self.ended = !self.holding;
+        }
+        Ok(self.holding.then_some(&self.frame))
+    }
+
+    pub fn advance(&mut self) {
+        self.holding = false;
+    }
+
+    fn read_checked(&mut self) -> Result<bool, Problem> {
+        if !self.format.read(&mut self.frame, self.frames_read)? {
+            return Ok(false);
+        }
+        self.frames_read += 1;
+        let (number, length, mtu) = (self.frames_read, self.frame.len(), self.mtu);
+        if length < ETHERNET_LEN {
+            return Err(Problem::Runt { number, length });
+        }
+        if length > longest_frame(mtu) {
+            return Err(Problem::OverMtu {
+                number,
+                length,
+                mtu,
+                remedy: self.mtu_remedy(),
+            });
+        }
+        Ok(true)
+    }
+
+    /// Reads on to the end, so that the advice suits every frame.
+    fn mtu_remedy(&mut self) -> String {
+        let mut longest = self.frame.len();
+        while let Ok(true) = self.format.read(&mut self.frame, 0) {
+            longest = longest.max(self.frame.len());
+        }
+        if longest <= longest_frame(*MTU_RANGE.end()) {
+            let mtu = (longest - ETHERNET_LEN).min((*MTU_RANGE.end()).into());
+            format!("add `mtu={mtu}` to every port that carries it")
+        } else {
+            format!("no port takes {longest} bytes, so capture again with GRO and TSO off")
+        }
+    }
+}
+
+impl Format {
+    fn open(path: &Path) -> Result<Self, Problem> {
+        let (mut magic, mut stream) = sniff(Box::new(File::open(path).map_err(Problem::Read)?))?;
+        if magic.starts_with(&[0x1f, 0x8b]) {
+            (magic, stream) = sniff(Box::new(MultiGzDecoder::new(stream)))?;
+        }
+        match magic[..] {
+            [] => Err(Problem::Empty),
+            [0x0a, 0x0d, 0x0d, 0x0a] => PcapNgReader::with_capacity(stream, BUFFER_LEN)
+                .map(Self::PcapNg)
+                .map_err(|error| explain(&error, 0)),
+            [0xa1, 0xb2, 0xc3, 0xd4]
+            | [0xd4, 0xc3, 0xb2, 0xa1]
+            | [0xa1, 0xb2, 0x3c, 0x4d]
+            | [0x4d, 0x3c, 0xb2, 0xa1] => {
+                let reader = PcapReader::with_capacity(stream, BUFFER_LEN)
+                    .map_err(|error| explain(&error, 0))?;
+                // The top of the link type can say how many 16-bit words of FCS were kept.
+                let link = u32::from(reader.header().datalink);
+                let fcs_len = if link & 1 << 26 == 0 {
+                    0
+                } else {
+                    (link >> 28) as usize * 2
+                };
+                require_ethernet(DataLink::from(link & 0xffff))?;
+                Ok(Self::Pcap { reader, fcs_len })
+            }
+            _ => Err(Problem::NotACapture),
+        }
+    }
+
+    /// Reads the next frame into `frame`, without any FCS, and says whether there was one.
+    fn read(&mut self, frame: &mut Vec<u8>, frames: u64) -> Result<bool, Problem> {
+        let mut take = |data: &[u8], original: u32, fcs_len: usize| {
+            if data.len() < original as usize {
+                return Err(Problem::Clipped {
+                    number: frames + 1,
+                    original,
+                    kept: data.len(),
+                });
+            }
+            frame.clear();
+            frame.extend_from_slice(&data[..data.len().saturating_sub(fcs_len)]);
+            Ok(true)
+        };
+        match self {
+            Self::Pcap { reader, fcs_len } => {
+                let Some(record) = reader.next_raw_packet() else {
+                    return Ok(false);
+                };
+                let record = record.map_err(|error| explain(&error, frames))?;
+                take(&record.data, record.orig_len, *fcs_len)
+            }
+            Self::PcapNg(reader) => loop {
+                let Some(block) = reader.next_block() else {
+                    return Ok(false);
+                };
+                let (block, state) = block.map_err(|error| explain(&error, frames))?;
+                let (interface, data, original) = match block {
+                    Block::EnhancedPacket(p) => (p.interface_id, p.data, p.original_len),
+                    Block::SimplePacket(p) => (0, p.data, p.original_len),
+                    Block::Packet(p) => (p.interface_id.into(), p.data, p.original_len),
+                    _ => continue,
+                };
+                let interface =
+                    state
+                        .interfaces()
+                        .get(interface as usize)
+                        .ok_or_else(|| Problem::Damaged {
+                            frames,
+                            cause: format!("no interface {interface}"),
+                        })?;
+                require_ethernet(interface.linktype)?;
+                // Writers disagree on whether this option counts bytes or bits.
+                let has_fcs =
+                    |option| matches!(option, &InterfaceDescriptionOption::IfFcsLen(4 | 32));
+                let fcs_len = if interface.options.iter().any(has_fcs) {
+                    4
+                } else {
+                    0
+                };
+                return take(&data, original, fcs_len);
+            },
+        }
+    }
+}
+
+/// Returns the first four bytes, and a stream that still begins with them.
+fn sniff(mut stream: Stream) -> Result<(Vec<u8>, Stream), Problem> {
+    let mut magic = Vec::new();
+    stream
+        .by_ref()
+        .take(4)
+        .read_to_end(&mut magic)
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => Problem::CutOff(0),
+            _ => Problem::Read(error),
+        })?;
+    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
+}
+
+fn require_ethernet(link: DataLink) -> Result<(), Problem> {
+    let name = match (link, u32::from(link)) {
+        (DataLink::ETHERNET, _) => return Ok(()),
+        (_, 113) => "LINUX_SLL, a Linux cooked capture".to_owned(),
+        (_, 276) => "LINUX_SLL2, a Linux cooked capture".to_owned(),
+        (DataLink::Unknown(_), _) => "unknown".to_owned(),
+        _ => format!("{link:?}"),
+    };
+    Err(Problem::LinkType {
+        name,
+        number: link.into(),
+    })
+}
+
+fn explain(mut error: &(dyn Error + 'static), frames: u64) -> Problem {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::UnexpectedEof) => Problem::CutOff(frames),
+        _ => Problem::Damaged {
+            frames,
+            cause: error.to_string(),
+        },
+    }
+}

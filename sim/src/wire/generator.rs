@@ -1,0 +1,224 @@
+//! Endless numbered UDP frames, and a check that they came back whole and in order.
+
+use etherparse::PacketBuilder;
+
+use crate::Traffic;
+use crate::frame::{FCS_LEN, raw_sum};
+
+/// Frames are made this far ahead, in slots that each keep one length. Reading a frame straight
+/// after writing its fields would stall the processor.
+const SLOTS: usize = 12;
+const IMIX: [u16; SLOTS] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 594, 64];
+const SOURCE_MAC: [u8; 6] = [0x02, 0, 0, 0, 0xff, 0xfe];
+const FIRST_SOURCE_PORT: u16 = 1024;
+
+const MACS_LEN: usize = 12;
+const IP_CHECKSUM_AT: usize = 24;
+const SOURCE_HOST_AT: usize = 28;
+const SOURCE_PORT_AT: usize = 34;
+const UDP_CHECKSUM_AT: usize = 40;
+const NUMBER_AT: usize = 42;
+const FILLER_AT: usize = NUMBER_AT + 8;
+
+/// A frame, and its checksums' sums when its flow and number are zero.
+struct Template {
+    frame: Vec<u8>,
+    ip_sum: u16,
+    udp_sum: u16,
+}
+
+impl Template {
+    fn all(traffic: Traffic, destination: [u8; 6]) -> [Self; SLOTS] {
+        let lengths = match traffic {
+            Traffic::Fixed(length) => [length.max(64); SLOTS],
+            Traffic::Imix => IMIX,
+        };
+        lengths.map(|length| Self::new(usize::from(length) - FCS_LEN, destination))
+    }
+
+    fn new(length: usize, destination: [u8; 6]) -> Self {
+        let byte_at = |at: usize| if at < FILLER_AT { 0 } else { (at % 251) as u8 };
+        let payload: Vec<u8> = (NUMBER_AT..length).map(byte_at).collect();
+        let mut frame = Vec::with_capacity(length);
+        // 198.18.0.0/15 is set aside for benchmarks.
+        PacketBuilder::ethernet2(SOURCE_MAC, destination)
+            .ipv4([198, 18, 0, 0], [198, 19, 0, 1], 64)
+            .udp(FIRST_SOURCE_PORT, 9)
+            .write(&mut frame, &payload)
+            .expect("a 16-bit length fits a UDP datagram");
+        let sum_under = |at: usize| !raw_sum(&frame[at..at + 2]);
+        Self {
+            ip_sum: sum_under(IP_CHECKSUM_AT),
+            udp_sum: sum_under(UDP_CHECKSUM_AT),
+            frame,
+        }
+    }
+
+    #[inline]
+    fn stamp(&mut self, number: u64, flow: u32) {
+        let (host, port) = (flow as u16, (flow >> 16) as u16);
+        let ip_sum = u64::from(self.ip_sum) + u64::from(host);
+        let udp_sum = u64::from(self.udp_sum) + u64::from(host) + u64::from(port);
+        let udp_checksum = match checksum(udp_sum + (number >> 32) + (number & 0xffff_ffff)) {
+            0 => 0xffff,
+            checksum => checksum,
+        };
+        let header = &mut self.frame[..FILLER_AT];
+        header[NUMBER_AT..].copy_from_slice(&number.to_be_bytes());
+        let mut put =
+            |at: usize, word: u16| header[at..at + 2].copy_from_slice(&word.to_be_bytes());
+        put(IP_CHECKSUM_AT, checksum(ip_sum));
+        put(SOURCE_HOST_AT, host);
+        put(SOURCE_PORT_AT, FIRST_SOURCE_PORT + port);
+        put(UDP_CHECKSUM_AT, udp_checksum);
+    }
+}
+
+#[inline]
+fn checksum(sum: u64) -> u16 {
+    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
+    !fold(fold(fold(sum))) as u16
+}
+
+pub(crate) struct Generator {
+    templates: [Template; SLOTS],
+    slot: usize,
+    next_number: u64,
+    next_flow: u32,
+    flows: u32,
+}
+
+impl Generator {
+    pub fn new(traffic: Traffic, flows: u32, destination: [u8; 6]) -> Self {
+        let templates = Template::all(traffic, destination);
+        let mut generator = Self {
+            templates,
+            slot: 0,
+            next_number: 0,
+            next_flow: 0,
+            flows,
+        };
+        (0..SLOTS).for_each(|_| generator.advance());
+        generator
+    }
+
+    #[inline]
+    pub fn peek(&self) -> &[u8] {
+        &self.templates[self.slot].frame
+    }
+
+    #[inline]
+    pub fn advance(&mut self) {
+        self.templates[self.slot].stamp(self.next_number, self.next_flow);
+        self.next_number += 1;
+        self.next_flow = if self.next_flow + 1 >= self.flows {
+            0
+        } else {
+            self.next_flow + 1
+        };
+        self.slot = if self.slot + 1 == SLOTS {
+            0
+        } else {
+            self.slot + 1
+        };
+    }
+}
+
+/// How a frame differs from what `gen=` made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Mismatch {
+    /// Its bytes are not those of any generated frame.
+    #[error("the frame is not one that was generated")]
+    Altered,
+    /// It came twice, or after a later frame of its flow.
+    #[error("generated frame {0} came twice or out of order")]
+    OutOfOrder(u64),
+}
+
+/// Checks frames against what `gen=` makes: the same bytes, MAC addresses aside, and in order
+/// within each flow. Gaps are allowed.
+pub struct Verifier {
+    templates: [Template; SLOTS],
+    lowest_unseen: Vec<u64>,
+}
+
+impl Verifier {
+    /// A check for the frames of `gen=TRAFFIC,flows=FLOWS`.
+    pub fn new(traffic: Traffic, flows: u32) -> Self {
+        let lowest_unseen = vec![0; flows.max(1) as usize];
+        Self {
+            templates: Template::all(traffic, [0; 6]),
+            lowest_unseen,
+        }
+    }
+
+    /// Checks the next frame, and returns its number in the generated stream.
+    pub fn check(&mut self, frame: &[u8]) -> Result<u64, Mismatch> {
+        let number = frame.get(NUMBER_AT..).and_then(<[u8]>::first_chunk);
+        let number = u64::from_be_bytes(*number.ok_or(Mismatch::Altered)?);
+        let flow = number % self.lowest_unseen.len() as u64;
+        let expected = &mut self.templates[(number % SLOTS as u64) as usize];
+        expected.stamp(number, flow as u32);
+        if frame[MACS_LEN..] != expected.frame[MACS_LEN..] {
+            return Err(Mismatch::Altered);
+        }
+        let lowest_unseen = &mut self.lowest_unseen[flow as usize];
+        if number < *lowest_unseen {
+            return Err(Mismatch::OutOfOrder(number));
+        }
+        *lowest_unseen = number.saturating_add(1);
+        Ok(number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::frame::parse;
+
+    #[test]
+    fn frames_have_good_checksums_and_the_flows_and_lengths_asked_for() {
+        let mut generator = Generator::new(Traffic::Imix, 70_000, [2; 6]);
+        let mut verifier = Verifier::new(Traffic::Imix, 70_000);
+        let (mut flows, mut bytes) = (HashSet::new(), 0);
+        for number in 0..120_000 {
+            let frame = generator.peek();
+            let headers = parse(frame).outer;
+            assert!(
+                headers.l3_ok(frame) && headers.l4_ok(frame),
+                "frame {number}"
+            );
+            assert_eq!(verifier.check(frame), Ok(number));
+            flows.insert(frame[26..38].to_vec());
+            bytes += frame.len() + FCS_LEN;
+            generator.advance();
+        }
+        assert_eq!(
+            (flows.len(), bytes),
+            (70_000, 10_000 * (7 * 64 + 4 * 594 + 1518))
+        );
+    }
+
+    #[test]
+    fn the_verifier_notices_any_change_but_to_the_macs() {
+        let frame = Generator::new(Traffic::Fixed(64), 1, [2; 6])
+            .peek()
+            .to_vec();
+        let mut verifier = Verifier::new(Traffic::Fixed(64), 1);
+        for at in MACS_LEN..frame.len() {
+            let mut changed = frame.clone();
+            changed[at] ^= 1;
+            assert_eq!(
+                verifier.check(&changed),
+                Err(Mismatch::Altered),
+                "byte {at}"
+            );
+            assert_eq!(verifier.check(&frame[..at]), Err(Mismatch::Altered));
+        }
+        assert_eq!(verifier.check(&frame), Ok(0));
+        assert_eq!(verifier.check(&frame), Err(Mismatch::OutOfOrder(0)));
+    }
+}

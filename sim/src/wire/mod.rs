@@ -1,0 +1,18 @@
+//! What can be at the far end of a simulated port's cable.
+
+mod capture_reader;
+mod capture_writer;
+mod error;
+mod files;
+mod generator;
+mod tap;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use capture_reader::CaptureReader;
+pub(crate) use capture_writer::CaptureWriter;
+pub use error::WireError;
+pub use files::check_files;
+pub(crate) use generator::Generator;
+pub use generator::{Mismatch, Verifier};
+pub(crate) use tap::Tap;
