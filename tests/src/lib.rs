@@ -1,0 +1,8 @@
+//! What the end-to-end tests share. Run one with `cargo test --test e2e NAME`.
+
+pub mod built;
+pub mod capture;
+pub mod dpdk;
+pub mod frames;
+pub mod namespace;
+pub mod process;

@@ -1,0 +1,86 @@
+//! Unmodified programs that work on real cards judge the simulator.
+
+use pollux_tests::built::on_simulator;
+use pollux_tests::capture::{self, Scratch, assert_same};
+use pollux_tests::process::{Running, run};
+use pollux_tests::{dpdk, frames};
+
+#[test]
+fn ibv_devinfo_finds_an_active_ethernet_port() {
+    let info = run(on_simulator(&["", ""], "ibv_devinfo").arg("-v")).succeeded();
+    for text in [
+        "mlx5_0",
+        "mlx5_1",
+        "4119",
+        "PORT_ACTIVE",
+        "Ethernet",
+        "IBV_QPT_RAW_PACKET",
+    ] {
+        assert!(info.stdout.contains(text), "no {text} in:\n{}", info.stdout);
+    }
+}
+
+#[test]
+fn raw_ethernet_bw_sends() {
+    let scratch = Scratch::with_input(&[]);
+    let mut perftest = on_simulator(&["tx=out.pcap"], "raw_ethernet_bw");
+    perftest
+        .args("--client -F -s 200 -n 5000 -E 02:00:00:00:bb:02 -B 02:00:00:00:aa:01".split(' '));
+    run(perftest.current_dir(&scratch)).succeeded();
+
+    let sent = scratch.take_output();
+    assert_eq!(sent.len(), 5000);
+    for frame in sent {
+        // perftest's size counts the FCS.
+        assert_eq!(frame.len(), 196);
+        assert_eq!(
+            frame[..12],
+            [frames::STRANGER_MAC, frames::SOURCE_MAC].concat()
+        );
+    }
+}
+
+#[test]
+fn raw_ethernet_bw_receives() {
+    let scratch = Scratch::with_input(&[]);
+    capture::write(
+        &scratch.path("in.pcap"),
+        &vec![frames::udp(frames::STRANGER_MAC, 1, &[0; 154]); 5000],
+    );
+    let mut perftest = on_simulator(&["rx=in.pcap,delay=0.1"], "raw_ethernet_bw");
+    perftest.args("--server -F -s 200 -n 5000 -B 02:00:00:00:bb:02".split(' '));
+    let report = run(perftest.current_dir(&scratch)).succeeded().stdout;
+    let is_result = |line: &str| line.split_whitespace().take(2).eq(["200", "5000"]);
+    assert!(report.lines().any(is_result), "{report}");
+}
+
+fn testpmd_forwards_byte_for_byte(devargs: &str, burst_mode: &str) {
+    let input = frames::mixed(200_000, 1);
+    let scratch = Scratch::with_input(&input);
+    let mut command = on_simulator(&["rx=in.pcap,delay=2", "tx=out.pcap"], "dpdk-testpmd");
+    command.current_dir(&scratch).args(dpdk::eal_options());
+    for port in 0..2 {
+        command.args([
+            "-a",
+            &format!("7f:00.{port},dv_flow_en=0,rxq_cqe_comp_en=1,{devargs}"),
+        ]);
+    }
+    command.args("-- -i -a --no-flush-rx --total-num-mbufs=16384 --rxd=256 --txd=2048".split(' '));
+
+    let mut testpmd = Running::spawn(&mut command);
+    testpmd.wait_until("forwarding everything", |_| scratch.output_is_complete());
+    testpmd.type_line("show rxq info 0 0");
+    testpmd.type_line("quit");
+    testpmd.finish().succeeded().printed(burst_mode);
+    assert_same(&scratch.take_output(), &input);
+}
+
+#[test]
+fn testpmd_forwards_a_capture_with_vector_rx() {
+    testpmd_forwards_byte_for_byte("rx_vec_en=1", "Burst mode: Vector");
+}
+
+#[test]
+fn testpmd_forwards_a_capture_with_scalar_rx() {
+    testpmd_forwards_byte_for_byte("rx_vec_en=0", "Burst mode: Scalar");
+}
