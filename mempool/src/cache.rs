@@ -1,0 +1,205 @@
+//! Each thread's stacks of free buffers, one for each pool that it uses.
+
+use std::cell::{Cell, RefCell};
+use std::ptr::{self, NonNull};
+
+use crate::buffer::Buffer;
+use crate::home::{Anchor, Home};
+
+/// The most buffers that one thread keeps of one pool.
+pub(crate) const MAX_CACHE: usize = 1024;
+
+#[repr(C, align(64))]
+struct Cache {
+    anchor: Anchor,
+    len: usize,
+    limit: usize,
+    buffers: Stack,
+}
+
+#[repr(align(64))]
+struct Stack([Buffer; MAX_CACHE]);
+
+/// Owns a `Cache` by raw pointer, so that `RECENT` may point at it too.
+struct Owned(NonNull<Cache>);
+
+thread_local! {
+    static ALL: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) };
+    /// The cache used last. With no destructor, it is reached in one load.
+    static RECENT: Cell<*mut Cache> = const { Cell::new(ptr::null_mut()) };
+}
+
+impl Owned {
+    fn anchor(&self) -> &Anchor {
+        // SAFETY: we own the cache, and its anchor never changes.
+        unsafe { &(*self.0.as_ptr()).anchor }
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        RECENT.set(ptr::null_mut());
+        // SAFETY: it came from a box, and the only other pointer to it has just been cleared.
+        unsafe { Box::from_raw(self.0.as_ptr()) }.keep(0);
+    }
+}
+
+impl Cache {
+    /// Returns the coldest buffers to the store, keeping `count`.
+    fn keep(&mut self, count: usize) {
+        let surplus = self.len.saturating_sub(count);
+        // SAFETY: the cache owns its first `len` buffers, and forgets these below.
+        unsafe { Home::deposit(self.anchor.home(), &self.buffers.0[..surplus]) };
+        self.buffers.0.copy_within(surplus..self.len, 0);
+        self.len -= surplus;
+    }
+
+    /// # Safety
+    /// `count <= self.len`, and `out` has room for that many.
+    #[inline(always)]
+    unsafe fn pop(&mut self, out: *mut Buffer, count: usize) {
+        self.len -= count;
+        // SAFETY: the caller's promise.
+        unsafe { out.copy_from_nonoverlapping(self.buffers.0.as_ptr().add(self.len), count) };
+    }
+
+    /// # Safety
+    /// They fit under the limit.
+    #[inline(always)]
+    unsafe fn push(&mut self, buffers: &[Buffer]) {
+        // SAFETY: the limit is at most the stack's size.
+        unsafe {
+            self.buffers
+                .0
+                .as_mut_ptr()
+                .add(self.len)
+                .copy_from_nonoverlapping(buffers.as_ptr(), buffers.len())
+        };
+        self.len += buffers.len();
+    }
+}
+
+/// # Safety
+/// The result is dropped before any other call into this module.
+#[inline(always)]
+unsafe fn recent<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
+    // SAFETY: `RECENT` is null or one of this thread's caches.
+    unsafe { RECENT.get().as_mut() }.filter(|cache| cache.anchor.home() == home)
+}
+
+/// Finds or makes this thread's cache. There is none for a closed pool, or as the thread exits.
+///
+/// # Safety
+/// As for `recent`, and the caller holds the pool.
+unsafe fn find<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
+    // SAFETY: the caller holds the pool.
+    let pool = unsafe { home.as_ref() };
+    let found = ALL.try_with(|all| {
+        let mut all = all.borrow_mut();
+        all.retain(|cache| !cache.anchor().is_closed());
+        if let Some(cache) = all.iter().find(|cache| cache.anchor().home() == home) {
+            return Some(cache.0);
+        }
+        if pool.is_closed() || pool.shape.cache == 0 {
+            return None;
+        }
+        // SAFETY: the caller holds the pool.
+        let anchor = unsafe { Anchor::new(home) };
+        let buffers = Stack([Buffer(NonNull::dangling()); MAX_CACHE]);
+        let cache = NonNull::from(Box::leak(Box::new(Cache {
+            anchor,
+            len: 0,
+            limit: pool.shape.cache,
+            buffers,
+        })));
+        all.push(Owned(cache));
+        Some(cache)
+    });
+    RECENT.set(found.ok()??.as_ptr());
+    // SAFETY: the caller's promise.
+    unsafe { recent(home) }
+}
+
+/// # Safety
+/// As for `Anchor::take`.
+#[inline(always)]
+pub(crate) unsafe fn take(pool: &Anchor, out: *mut Buffer, count: usize) -> bool {
+    // SAFETY: the caller's promise, and the length is checked.
+    unsafe {
+        match recent(pool.home()) {
+            Some(cache) if cache.len >= count => {
+                cache.pop(out, count);
+                true
+            }
+            _ => take_slowly(pool, out, count),
+        }
+    }
+}
+
+#[cold]
+unsafe fn take_slowly(pool: &Anchor, out: *mut Buffer, count: usize) -> bool {
+    // SAFETY: the caller's promise; the cache is filled no further than its limit.
+    unsafe {
+        let Some(cache) = find(pool.home()) else {
+            return pool.withdraw(count, count, out) == count;
+        };
+        let cached = cache.len.min(count);
+        let missing = count - cached;
+        if missing > 0 && pool.withdraw(missing, missing, out.add(cached)) == 0 {
+            return false;
+        }
+        cache.pop(out, cached);
+        if cache.len == 0 {
+            cache.len = pool.withdraw(1, cache.limit / 2, cache.buffers.0.as_mut_ptr());
+        }
+        true
+    }
+}
+
+/// # Safety
+/// As for `Home::give`.
+#[inline(always)]
+pub(crate) unsafe fn give(home: NonNull<Home>, buffers: &[Buffer]) {
+    // SAFETY: the caller's promise, and the room is checked.
+    unsafe {
+        match recent(home) {
+            Some(cache)
+                if cache.len + buffers.len() <= cache.limit && !cache.anchor.is_closed() =>
+            {
+                cache.push(buffers)
+            }
+            _ => give_slowly(home, buffers),
+        }
+    }
+}
+
+#[cold]
+unsafe fn give_slowly(home: NonNull<Home>, buffers: &[Buffer]) {
+    // SAFETY: the caller's promise; room is made before the push.
+    unsafe {
+        match find(home) {
+            Some(cache) if buffers.len() <= cache.limit => {
+                if cache.len + buffers.len() > cache.limit {
+                    cache.keep((cache.limit / 2).saturating_sub(buffers.len()));
+                }
+                cache.push(buffers);
+            }
+            _ => Home::deposit(home, buffers),
+        }
+    }
+}
+
+/// Returns this thread's cached buffers to the pool.
+pub(crate) fn flush(pool: &Anchor) {
+    // An exiting thread has flushed already.
+    let _ = ALL.try_with(|all| {
+        all.borrow_mut()
+            .retain(|cache| cache.anchor().home() != pool.home())
+    });
+}
+
+/// How many of the pool's buffers this thread has cached.
+pub(crate) fn len(pool: &Anchor) -> usize {
+    // SAFETY: the anchor holds the pool, and the cache is only read.
+    unsafe { find(pool.home()) }.map_or(0, |cache| cache.len)
+}

@@ -1,0 +1,65 @@
+//! DMA memory, buffer pools and packets.
+//!
+//! - A [`Pool`] cuts one block of [`DmaMemory`] into equal buffers, and caches some per thread.
+//! - A [`Packet`] owns one buffer, or a chain of them, and frees itself on any thread.
+//! - A [`Burst`] owns many packets and keeps their metadata in arrays. Queues move bursts, so
+//!   forwarding never touches a header per packet.
+//!
+//! ```
+//! use pollux_mempool::{Burst, Pool};
+//!
+//! let pool = Pool::builder().buffers(1024).build()?;
+//! let mut burst = Burst::new(32);
+//! burst.push(pool.packet(&[0xff; 60])?).expect("the burst has room");
+//! for frame in burst.frames_mut() {
+//!     frame[6..12].copy_from_slice(&[2, 0, 0, 0, 0, 1]);
+//! }
+//! assert_eq!(burst.lengths(), [60]);
+//! # Ok::<(), pollux_mempool::Error>(())
+//! ```
+//!
+//! A pool's memory stays mapped until its last handle and its last packet are gone, in any order.
+
+mod buffer;
+mod burst;
+mod cache;
+mod error;
+mod home;
+mod memory;
+mod packet;
+mod pool;
+mod rx_info;
+mod store;
+mod tx_offload;
+
+pub use burst::{Burst, Drain};
+pub use error::Error;
+pub use memory::{DmaMemory, Pages};
+pub use packet::Packet;
+pub use pool::{Pool, PoolBuilder};
+pub use rx_info::{Checksum, L3, L4, RxInfo};
+pub use tx_offload::{TxFlags, TxOffload};
+
+/// Raw access for drivers. It is no part of the stable interface.
+#[doc(hidden)]
+pub mod driver {
+    pub use crate::buffer::{Buffer, Header};
+    pub use crate::burst::Columns;
+    pub use crate::home::{Anchor, Home};
+    pub use crate::rx_info::status;
+}
+
+/// What `store` needs of threads, kept apart so that loom can stand in for it.
+mod sync {
+    pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+    /// Waits a moment for another thread, which may have lost its core.
+    pub(crate) fn pause(waits: &mut u32) {
+        if *waits < 100 {
+            *waits += 1;
+            std::hint::spin_loop();
+        } else {
+            std::thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What a card reports about a received frame.
+
+use std::fmt;
+
+/// The bits of the status word that drivers fill in. Each group fits a nibble, for table look-ups.
+pub mod status {
+    /// The innermost transport header; one of the three below, or zero.
+    pub const L4: u32 = 0x3;
+    /// A value of `L4`.
+    pub const TCP: u32 = 1;
+    /// A value of `L4`.
+    pub const UDP: u32 = 2;
+    /// A value of `L4`.
+    pub const FRAGMENT: u32 = 3;
+    /// The innermost network header is IPv6.
+    pub const IPV6: u32 = 1 << 2;
+    /// The innermost network header is IPv4.
+    pub const IPV4: u32 = 1 << 3;
+    /// A tag was removed, and is in the word's upper half.
+    pub const VLAN_STRIPPED: u32 = 1 << 4;
+    /// The network header's checksum is right.
+    pub const L3_GOOD: u32 = 1 << 5;
+    /// The transport checksum is right.
+    pub const L4_GOOD: u32 = 1 << 6;
+    /// The hash is meaningful.
+    pub const HASH: u32 = 1 << 7;
+    /// The card parsed a tunnel.
+    pub const TUNNEL: u32 = 1 << 8;
+    /// With `TUNNEL`: the outer header is IPv6.
+    pub const OUTER_IPV6: u32 = 1 << 9;
+    /// The mark is meaningful.
+    pub const MARK: u32 = 1 << 12;
+    /// The timestamp is meaningful.
+    pub const TIMESTAMP: u32 = 1 << 13;
+    /// In a burst: the packet is chained or has offloads, and its header is filled in.
+    pub const IN_HEADER: u32 = 1 << 15;
+    /// Where the VLAN tag starts.
+    pub const VLAN_SHIFT: u32 = 16;
+}
+
+/// A network protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum L3 {
+    /// IPv4, with or without options.
+    Ipv4,
+    /// IPv6, with or without extension headers.
+    Ipv6,
+}
+
+/// What follows the network header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum L4 {
+    /// TCP.
+    Tcp,
+    /// UDP.
+    Udp,
+    /// A fragment of any protocol.
+    Fragment,
+}
+
+/// The card's verdict on a checksum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checksum {
+    /// The card found no such header.
+    Unknown,
+    /// It is right.
+    Good,
+    /// The card found the header and did not vouch for it.
+    Bad,
+}
+
+/// What the card said of a frame. In a tunnel that the card parsed, the protocols and checksums
+/// are the inner ones.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct RxInfo {
+    pub(crate) status: u32,
+    pub(crate) hash: u32,
+    pub(crate) mark: u32,
+    /// In halves, so that a buffer's header fits one cache line.
+    timestamp: [u32; 2],
+}
+
+impl RxInfo {
+    /// Keeps only the values that `status` calls meaningful.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_raw(status: u32, hash: u32, mark: u32, timestamp: u64) -> Self {
+        let with = |bit: u32, value: u32| if status & bit != 0 { value } else { 0 };
+        Self {
+            status: status & 0xffff & !status::IN_HEADER
+                | with(status::VLAN_STRIPPED, status & !0xffff),
+            hash: with(status::HASH, hash),
+            mark: with(status::MARK, mark),
+            timestamp: [timestamp as u32, (timestamp >> 32) as u32]
+                .map(|half| with(status::TIMESTAMP, half)),
+        }
+    }
+
+    /// The RSS hash, if RSS is on.
+    #[inline]
+    pub fn rss_hash(&self) -> Option<u32> {
+        self.has(status::HASH).then_some(self.hash)
+    }
+
+    /// The tag control field of the VLAN tag that the card removed.
+    #[inline]
+    pub fn stripped_vlan(&self) -> Option<u16> {
+        self.has(status::VLAN_STRIPPED)
+            .then_some((self.status >> status::VLAN_SHIFT) as u16)
+    }
+
+    /// The mark of the flow rule that matched.
+    #[inline]
+    pub fn mark(&self) -> Option<u32> {
+        self.has(status::MARK).then_some(self.mark)
+    }
+
+    /// The card's clock as the frame arrived, in its own ticks.
+    #[inline]
+    pub fn timestamp(&self) -> Option<u64> {
+        self.has(status::TIMESTAMP)
+            .then(|| u64::from(self.timestamp[1]) << 32 | u64::from(self.timestamp[0]))
+    }
+
+    /// The network protocol.
+    #[inline]
+    pub fn l3(&self) -> Option<L3> {
+        match self.status & (status::IPV4 | status::IPV6) {
+            status::IPV4 => Some(L3::Ipv4),
+            status::IPV6 => Some(L3::Ipv6),
+            _ => None,
+        }
+    }
+
+    /// The transport protocol.
+    #[inline]
+    pub fn l4(&self) -> Option<L4> {
+        match self.status & status::L4 {
+            status::TCP => Some(L4::Tcp),
+            status::UDP => Some(L4::Udp),
+            status::FRAGMENT => Some(L4::Fragment),
+            _ => None,
+        }
+    }
+
+    /// The outer network protocol, if the card parsed a tunnel.
+    #[inline]
+    pub fn tunnel_l3(&self) -> Option<L3> {
+        self.has(status::TUNNEL)
+            .then_some(if self.has(status::OUTER_IPV6) {
+                L3::Ipv6
+            } else {
+                L3::Ipv4
+            })
+    }
+
+    /// The verdict on the IP header. IPv6 has no checksum, and is good if well formed.
+    #[inline]
+    pub fn l3_checksum(&self) -> Checksum {
+        self.verdict(self.l3().is_some(), status::L3_GOOD)
+    }
+
+    /// The verdict on the TCP or UDP checksum.
+    #[inline]
+    pub fn l4_checksum(&self) -> Checksum {
+        self.verdict(
+            matches!(self.l4(), Some(L4::Tcp | L4::Udp)),
+            status::L4_GOOD,
+        )
+    }
+
+    #[inline]
+    fn verdict(&self, present: bool, good: u32) -> Checksum {
+        match (present, self.has(good)) {
+            (false, _) => Checksum::Unknown,
+            (true, true) => Checksum::Good,
+            (true, false) => Checksum::Bad,
+        }
+    }
+
+    #[inline]
+    fn has(&self, bit: u32) -> bool {
+        self.status & bit != 0
+    }
+}
+
+impl fmt::Debug for RxInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RxInfo")
+            .field("l3", &(self.l3(), self.l3_checksum()))
+            .field("l4", &(self.l4(), self.l4_checksum()))
+            .field("tunnel_l3", &self.tunnel_l3())
+            .field("rss_hash", &self.rss_hash())
+            .field("stripped_vlan", &self.stripped_vlan())
+            .field("mark", &self.mark())
+            .field("timestamp", &self.timestamp())
+            .finish()
+    }
+}
