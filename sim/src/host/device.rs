@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 use std::fs::File;
 use std::sync::Arc;
 
-use super::{Netdev, Slot};
+use super::{Netdev, Problem, Slot};
 
 /// A positive error number, such as `libc::EINVAL`.
 pub(crate) type Errno = c_int;
@@ -92,4 +92,33 @@ pub(crate) struct Device {
     /// Port 0 is the uplink, and the others are representors.
     pub switchdev: bool,
     pub privilege: Privilege,
+    pub problems: Vec<Problem>,
+}
+
+impl Device {
+    pub(crate) fn has(&self, problem: Problem) -> bool {
+        self.problems.contains(&problem)
+    }
+
+    /// Each physical function's id is odd, and its virtual function's is the next.
+    pub(super) fn is_vf(&self) -> bool {
+        self.pci_id.is_multiple_of(2)
+    }
+
+    pub(super) fn net_admin(&self) -> bool {
+        self.privilege.net_admin && !self.has(Problem::NoNetAdmin)
+    }
+
+    /// Whether `mlx5_core` drives the function. Each of the next two layers needs the one before.
+    pub(super) fn has_interfaces(&self) -> bool {
+        !self.has(Problem::Vfio) && !self.has(Problem::Unbound)
+    }
+
+    pub(super) fn has_verbs(&self) -> bool {
+        self.has_interfaces() && !self.has(Problem::NoMlx5Ib)
+    }
+
+    pub(super) fn has_uverbs(&self) -> bool {
+        self.has_verbs() && !self.has(Problem::NoUverbs)
+    }
 }

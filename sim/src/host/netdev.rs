@@ -1,10 +1,15 @@
 //! The state of a port's kernel interface, shared with the card.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+use super::process::lock;
 
 /// Far above any index that the real kernel hands out, so the two never meet.
-static NEXT_INDEX: AtomicU32 = AtomicU32::new(0x7f00_0001);
+pub(super) const FIRST_INDEX: u32 = 0x7f00_0001;
+pub(super) const NAME_PREFIX: &str = "simeth";
+
+static NEXT_INDEX: AtomicU32 = AtomicU32::new(FIRST_INDEX);
 
 /// A port's network interface. Each getter is one relaxed load.
 #[derive(Debug)]
@@ -18,7 +23,7 @@ pub(crate) struct Netdev {
     carrier: AtomicBool,
     rx_pause: AtomicBool,
     tx_pause: AtomicBool,
-    speed: AtomicU32,
+    speed: u32,
     extra_macs: Mutex<Vec<[u8; 6]>>,
 }
 
@@ -40,7 +45,7 @@ impl Netdev {
             carrier: AtomicBool::new(true),
             rx_pause: AtomicBool::new(false),
             tx_pause: AtomicBool::new(false),
-            speed: AtomicU32::new(speed),
+            speed,
             extra_macs: Mutex::default(),
         }
     }
@@ -63,11 +68,8 @@ impl Netdev {
     }
 
     /// Addresses added to the interface's filter, beyond its own.
-    pub(crate) fn extra_macs(&self) -> Vec<[u8; 6]> {
-        self.extra_macs
-            .lock()
-            .map(|macs| macs.clone())
-            .unwrap_or_default()
+    pub(crate) fn extra_macs(&self) -> MutexGuard<'_, Vec<[u8; 6]>> {
+        lock(&self.extra_macs)
     }
 
     pub(crate) fn mtu(&self) -> u32 {
@@ -98,12 +100,47 @@ impl Netdev {
 
     /// In Mb/s.
     pub(crate) fn speed(&self) -> u32 {
-        self.speed.load(Relaxed)
+        self.speed
     }
 
     /// Plugs or pulls the cable, and tells netlink's listeners.
     pub(crate) fn set_carrier(&self, carrier: bool) {
-        self.carrier.store(carrier, Relaxed);
+        if self.carrier.swap(carrier, Relaxed) != carrier
+            && let Some(interface) = super::interface::Interface::by_index(self.index)
+        {
+            interface.announce();
+        }
+    }
+
+    /// The flags as the kernel reports them, with those that follow from the carrier.
+    pub(super) fn flags(&self) -> u32 {
+        let running = (libc::IFF_RUNNING | libc::IFF_LOWER_UP) as u32;
+        self.flags.load(Relaxed) | if self.link_up() { running } else { 0 }
+    }
+
+    /// Sets those flags in `mask` that a program may change.
+    pub(super) fn set_flags(&self, flags: u32, mask: u32) {
+        let settable = libc::IFF_UP
+            | libc::IFF_PROMISC
+            | libc::IFF_ALLMULTI
+            | libc::IFF_NOARP
+            | libc::IFF_MULTICAST;
+        let mask = mask & settable as u32;
+        self.flags.fetch_or(flags & mask, Relaxed);
+        self.flags.fetch_and(flags | !mask, Relaxed);
+    }
+
+    pub(super) fn set_mtu(&self, mtu: u32) {
+        self.mtu.store(mtu, Relaxed);
+    }
+
+    pub(super) fn set_mac(&self, mac: [u8; 6]) {
+        self.mac.store(pack(mac), Relaxed);
+    }
+
+    pub(super) fn set_pause(&self, rx: bool, tx: bool) {
+        self.rx_pause.store(rx, Relaxed);
+        self.tx_pause.store(tx, Relaxed);
     }
 
     fn has(&self, flag: libc::c_int) -> bool {

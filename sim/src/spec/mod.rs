@@ -6,6 +6,7 @@ mod text;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Problem;
 pub use model::Model;
 
 /// The MTUs that the kernel's mlx5 interface accepts.
@@ -67,6 +68,8 @@ pub struct Spec {
     pub faults: Option<u64>,
     /// `seed=`: the seed of whatever a card is free to vary, such as run lengths.
     pub seed: u64,
+    /// `problem=`: what is wrong with the machine around the card, joined by `+`.
+    pub problems: Vec<Problem>,
 }
 
 /// Why a [`Spec`] was refused.
@@ -114,6 +117,7 @@ impl Default for Spec {
             delay: None,
             faults: None,
             seed: 0,
+            problems: Vec::new(),
         }
     }
 }
@@ -150,6 +154,7 @@ impl Spec {
         delay(delay: Duration) = Some(delay);
         faults(seed: u64) = Some(seed);
         seed(seed: u64) = seed;
+        problems(problems: &[Problem]) = problems.to_vec();
     }
 
     /// Checks ranges and combinations. Parsing does this already.

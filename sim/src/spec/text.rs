@@ -6,10 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Spec, SpecError, Traffic};
+use crate::Problem;
 
 pub(super) const KEYS: &[&str] = &[
     "model", "vf", "mtu", "net_raw", "memlock", "rx", "tx", "gen", "flows", "tap", "peer", "delay",
-    "faults", "seed",
+    "faults", "seed", "problem",
 ];
 
 pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
@@ -24,6 +25,7 @@ pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
         "tap" => "an interface name of 1 to 15 characters, without spaces, `/`, `:` or `%`",
         "peer" => "the number of a simulated port, from 0 to 7",
         "delay" => "seconds, from 0 to 3600",
+        "problem" => Problem::CHOICES,
         _ => "a whole number below 2^64",
     };
     SpecError::BadValue {
@@ -90,6 +92,12 @@ fn set(spec: &mut Spec, key: &str, value: &str) -> Option<()> {
         "delay" => spec.delay = Some(Duration::try_from_secs_f64(value.parse().ok()?).ok()?),
         "faults" => spec.faults = Some(value.parse().ok()?),
         "seed" => spec.seed = value.parse().ok()?,
+        "problem" => {
+            spec.problems = value
+                .split('+')
+                .map(Problem::named)
+                .collect::<Option<_>>()?
+        }
         _ => return None,
     }
     Some(())
@@ -141,6 +149,7 @@ impl Display for Spec {
             shown((value != default).then_some(value))
         }
         let default = Self::default();
+        let problems: Vec<_> = self.problems.iter().map(|problem| problem.name()).collect();
         let items = [
             ("model", changed(self.model, default.model)),
             ("vf", shown(self.vf.then_some(1))),
@@ -156,6 +165,7 @@ impl Display for Spec {
             ("delay", shown(self.delay.map(|delay| delay.as_secs_f64()))),
             ("faults", shown(self.faults)),
             ("seed", changed(self.seed, default.seed)),
+            ("problem", changed(problems.join("+"), String::new())),
         ];
         let given: Vec<_> = items
             .into_iter()
@@ -180,6 +190,7 @@ mod tests {
             "gen=1518",
             "tap=tap0",
             "peer=1",
+            "problem=bond+default-route",
         ] {
             assert_eq!(text.parse::<Spec>().unwrap().to_string(), text);
         }

@@ -1,0 +1,249 @@
+//! The ethtool `ioctl`. Layouts are those of `linux/ethtool.h`.
+
+use super::interface::Interface;
+use super::{Counter, Errno, Netdev};
+
+const GSET: u32 = 0x01;
+const GDRVINFO: u32 = 0x03;
+const GLINK: u32 = 0x0a;
+const GPAUSEPARAM: u32 = 0x12;
+const SPAUSEPARAM: u32 = 0x13;
+const GSTRINGS: u32 = 0x1b;
+const GSTATS: u32 = 0x1d;
+const GPERMADDR: u32 = 0x20;
+const GPFLAGS: u32 = 0x27;
+const GSSET_INFO: u32 = 0x37;
+const GMODULEINFO: u32 = 0x42;
+const GMODULEEEPROM: u32 = 0x43;
+const GLINKSETTINGS: u32 = 0x4c;
+
+const SET_STATS: u32 = 1;
+const SET_PRIVATE_FLAGS: u32 = 2;
+const PRIVATE_FLAGS: [&str; 4] = [
+    "rx_cqe_moder",
+    "tx_cqe_moder",
+    "rx_cqe_compress",
+    "dropless_rq",
+];
+const MASK_WORDS: u8 = 4;
+const PORT_DIRECT_ATTACH: u8 = 5;
+
+/// `None` counts a fault that the simulated card never has.
+const STATISTICS: [(&str, Option<Counter>); 19] = [
+    ("rx_out_of_buffer", Some(Counter::OutOfBuffer)),
+    ("rx_vport_unicast_packets", Some(Counter::RxPackets)),
+    ("rx_vport_unicast_bytes", Some(Counter::RxBytes)),
+    ("tx_vport_unicast_packets", Some(Counter::TxPackets)),
+    ("tx_vport_unicast_bytes", Some(Counter::TxBytes)),
+    ("rx_wqe_err", None),
+    ("tx_packets_phy", Some(Counter::TxPackets)),
+    ("rx_packets_phy", Some(Counter::RxPackets)),
+    ("rx_crc_errors_phy", Some(Counter::RxCrcErrors)),
+    ("tx_bytes_phy", Some(Counter::TxBytes)),
+    ("rx_bytes_phy", Some(Counter::RxBytes)),
+    ("rx_in_range_len_errors_phy", None),
+    ("rx_oversize_pkts_phy", Some(Counter::RxOversize)),
+    ("rx_symbol_err_phy", None),
+    ("rx_pause_ctrl_phy", Some(Counter::RxPause)),
+    ("tx_pause_ctrl_phy", Some(Counter::TxPause)),
+    ("rx_discards_phy", Some(Counter::RxDiscards)),
+    ("tx_discards_phy", None),
+    ("tx_errors_phy", None),
+];
+
+/// The program's buffer, which is as long as its command implies.
+struct Command(*mut u8);
+
+impl Command {
+    fn get<T: zerocopy::FromBytes>(&self, offset: usize) -> T {
+        // SAFETY: `run`'s caller vouches for the fields of the command, and any bytes are a `T`.
+        unsafe { self.0.add(offset).cast::<T>().read_unaligned() }
+    }
+
+    fn put(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: as in `get`.
+        unsafe { self.0.add(offset).copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    fn put_words(&self, offset: usize, words: &[u32]) {
+        self.put(offset, zerocopy::IntoBytes::as_bytes(words));
+    }
+
+    fn put_text(&self, offset: usize, text: &str) {
+        self.put(offset, &[0; 32]);
+        self.put(offset, &text.as_bytes()[..text.len().min(31)]);
+    }
+}
+
+/// # Safety
+/// `command` must be null, or point to an ethtool command with room for its reply.
+pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Result<(), Errno> {
+    if command.is_null() {
+        return Err(libc::EFAULT);
+    }
+    let command = Command(command);
+    let netdev = interface.netdev();
+    let owns_port = !interface.device().is_vf() && !interface.is_representor();
+    // A virtual function cannot see the physical port's counters.
+    let statistics = || {
+        STATISTICS
+            .iter()
+            .filter(|(name, _)| owns_port || !name.ends_with("_phy"))
+    };
+    let strings = |set| match set {
+        SET_STATS => Some(statistics().map(|(name, _)| *name).collect()),
+        SET_PRIVATE_FLAGS => Some(PRIVATE_FLAGS.to_vec()),
+        _ => None,
+    };
+    match command.get::<u32>(0) {
+        GDRVINFO => {
+            let device = interface.device();
+            let driver = if interface.is_representor() {
+                "mlx5e_rep"
+            } else {
+                "mlx5_core"
+            };
+            let firmware = format!("{} (SIMULATED)", device.firmware);
+            command.put(4, &[0; 192]);
+            for (field, text) in [driver, "", &firmware, &device.slot.pci_address()]
+                .iter()
+                .enumerate()
+            {
+                command.put_text(4 + 32 * field, text);
+            }
+            command.put_words(
+                176,
+                &[PRIVATE_FLAGS.len() as u32, statistics().count() as u32],
+            );
+        }
+        GLINK => command.put_words(4, &[netdev.link_up().into()]),
+        GSET => old_link_settings(netdev, &command),
+        GLINKSETTINGS => link_settings(netdev, &command),
+        GPAUSEPARAM => command.put_words(4, &[0, netdev.pause().0.into(), netdev.pause().1.into()]),
+        SPAUSEPARAM => {
+            interface.require_admin()?;
+            match command.get::<[u32; 3]>(4) {
+                _ if !owns_port => return Err(libc::EOPNOTSUPP),
+                [0, rx, tx] => netdev.set_pause(rx != 0, tx != 0),
+                // mlx5 does not negotiate pause.
+                _ => return Err(libc::EINVAL),
+            }
+        }
+        GSSET_INFO => {
+            let wanted = command.get::<u64>(8);
+            let known = (0..64).filter(|set| wanted >> set & 1 == 1 && strings(*set).is_some());
+            let lengths = known
+                .clone()
+                .filter_map(strings)
+                .map(|names| names.len() as u32);
+            command.put(8, &known.map(|set| 1u64 << set).sum::<u64>().to_ne_bytes());
+            command.put_words(16, &lengths.collect::<Vec<_>>());
+        }
+        GSTRINGS => {
+            let names = strings(command.get(4)).ok_or(libc::EOPNOTSUPP)?;
+            command.put_words(8, &[names.len() as u32]);
+            for (row, name) in names.iter().enumerate() {
+                command.put_text(12 + 32 * row, name);
+            }
+        }
+        GSTATS => {
+            command.put_words(4, &[statistics().count() as u32]);
+            for (row, (_, counter)) in statistics().enumerate() {
+                let value = counter.map_or(0, |counter| interface.counter(counter));
+                command.put(8 + 8 * row, &value.to_ne_bytes());
+            }
+        }
+        GPFLAGS => command.put_words(4, &[1]),
+        GPERMADDR if command.get::<u32>(4) < 6 => return Err(libc::EOVERFLOW),
+        GPERMADDR => {
+            command.put_words(4, &[6]);
+            command.put(8, &netdev.permanent_mac());
+        }
+        request @ (GMODULEINFO | GMODULEEEPROM) => {
+            interface.require_admin()?;
+            let (standard, eeprom) = owns_port.then(|| module(netdev)).ok_or(libc::EOPNOTSUPP)?;
+            if request == GMODULEINFO {
+                command.put_words(4, &[standard, eeprom.len() as u32]);
+            } else {
+                let [offset, length] = command.get::<[u32; 2]>(8).map(|word| word as usize);
+                let part = eeprom
+                    .get(offset..offset + length)
+                    .filter(|part| !part.is_empty());
+                command.put(16, part.ok_or(libc::EINVAL)?);
+            }
+        }
+        _ => return Err(libc::EOPNOTSUPP),
+    }
+    Ok(())
+}
+
+/// Speed and duplex, which are both unknown while the link is down.
+fn negotiated(netdev: &Netdev) -> (u32, u8) {
+    if netdev.link_up() {
+        (netdev.speed(), 1)
+    } else {
+        (u32::MAX, 0xff)
+    }
+}
+
+/// Autonegotiation, pause, and a copper mode for each speed up to the port's.
+fn link_modes(netdev: &Netdev) -> u128 {
+    let modes = [
+        (1, 17),
+        (10, 19),
+        (25, 31),
+        (40, 24),
+        (50, 34),
+        (100, 38),
+        (200, 66),
+    ];
+    let reached = modes
+        .iter()
+        .filter(|(gigabits, _)| gigabits * 1000 <= netdev.speed());
+    reached.fold(1 << 6 | 1 << 13, |mask, (_, bit)| mask | 1 << bit)
+}
+
+fn old_link_settings(netdev: &Netdev, command: &Command) {
+    let (speed, duplex) = negotiated(netdev);
+    command.put(4, &[0; 40]);
+    command.put_words(4, &[link_modes(netdev) as u32; 2]);
+    command.put(12, &(speed as u16).to_ne_bytes());
+    command.put(14, &[duplex, PORT_DIRECT_ATTACH, 0, 0, 1]);
+    command.put(28, &((speed >> 16) as u16).to_ne_bytes());
+}
+
+fn link_settings(netdev: &Netdev, command: &Command) {
+    let agreed = command.get::<u8>(15) == MASK_WORDS;
+    command.put(4, &[0; 44]);
+    if !agreed {
+        // The handshake: the caller learns the masks' length, negated, and asks again.
+        return command.put(15, &[MASK_WORDS.wrapping_neg()]);
+    }
+    let (speed, duplex) = negotiated(netdev);
+    command.put_words(4, &[speed]);
+    command.put(8, &[duplex, PORT_DIRECT_ATTACH, 0, 1, 0, 0, 0, MASK_WORDS]);
+    let modes = [0, 32, 64, 96].map(|shift| (link_modes(netdev) >> shift) as u32);
+    command.put_words(48, &[modes, modes, [0; 4]].concat());
+}
+
+/// The standard and the contents of a passive copper cable's EEPROM: SFP28 or QSFP28.
+fn module(netdev: &Netdev) -> (u32, [u8; 256]) {
+    const SFF_8079: u32 = 1;
+    const SFF_8636: u32 = 3;
+    let (standard, identifier, page) = if netdev.speed() <= 25_000 {
+        (SFF_8079, 0x03, 0)
+    } else {
+        (SFF_8636, 0x11, 128)
+    };
+    let mut eeprom = [0; 256];
+    eeprom[0] = identifier;
+    let fields = &mut eeprom[page..];
+    fields[0] = identifier;
+    fields[2] = 0x23;
+    fields[20..36].copy_from_slice(b"POLLUX          ");
+    fields[40..56].copy_from_slice(b"SIMULATED CABLE ");
+    fields[63] = fields[..63]
+        .iter()
+        .fold(0, |sum, byte| byte.wrapping_add(sum));
+    (standard, eeprom)
+}
