@@ -1,0 +1,75 @@
+//! Processor cores: lists of them, pinning, and their clock.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// A list such as `2,4-7`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CoreList(pub Vec<usize>);
+
+impl FromStr for CoreList {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = |text: &str| {
+            let core = text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|&core| core < CpuSet::MAX_CPU);
+            core.with_context(|| format!("`{text}` is not a core's number; write a list as 2,4-7"))
+        };
+        let mut cores = Vec::new();
+        for item in text.split(',') {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let range = number(first)?..=number(last)?;
+            ensure!(!range.is_empty(), "`{item}` runs backwards");
+            for core in range {
+                ensure!(!cores.contains(&core), "core {core} is listed twice");
+                cores.push(core);
+            }
+        }
+        Ok(Self(cores))
+    }
+}
+
+/// The cores that this thread may run on.
+pub fn allowed() -> Result<Vec<usize>> {
+    let set = sched_getaffinity(None).context("cannot read the allowed cores")?;
+    Ok((0..CpuSet::MAX_CPU)
+        .filter(|&core| set.is_set(core))
+        .collect())
+}
+
+/// Keeps the calling thread on one core.
+pub fn pin(core: usize) -> Result<()> {
+    let mut set = CpuSet::new();
+    set.set(core);
+    sched_setaffinity(None, &set).with_context(|| format!("cannot run on core {core}"))
+}
+
+/// The time-stamp counter, which ticks at the processor's nominal frequency. Other architectures
+/// give programs no such counter, and there this stays at zero.
+#[inline]
+pub fn cycles() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_keep_their_order_and_refuse_nonsense() {
+        assert_eq!("6, 2-4".parse::<CoreList>().unwrap().0, [6, 2, 3, 4]);
+        for text in ["", "a", "3-1", "1,0-2", "0-99999999"] {
+            assert!(text.parse::<CoreList>().is_err(), "{text}");
+        }
+    }
+}
