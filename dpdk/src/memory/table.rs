@@ -1,0 +1,149 @@
+//! The registered regions of one port. They may overlap.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Region, Registration};
+
+/// What a region goes away with, besides its memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The mempool at this address.
+    Pool(usize),
+    Nobody,
+}
+
+/// What is left of a registration. Freeing its middle leaves two pieces, and its key stays valid
+/// until the last has gone, since the card may still be reading from them.
+#[derive(Clone)]
+struct Piece {
+    registration: Arc<Registration>,
+    owner: Owner,
+    whole: bool,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// By start, end and key.
+    pieces: BTreeMap<(usize, usize, u32), Piece>,
+}
+
+impl Table {
+    /// A region that holds all of `bytes`.
+    pub fn find(&self, bytes: &Range<usize>) -> Option<Region> {
+        let mut earlier = self.pieces.range(..=(bytes.start, usize::MAX, u32::MAX));
+        let (&(start, end, lkey), _) = earlier.rfind(|((_, end, _), _)| bytes.end <= *end)?;
+        Some(Region { start, end, lkey })
+    }
+
+    /// How far `bytes` can grow without entering another region that is for memory at large.
+    pub fn gap_around(&self, bytes: &Range<usize>) -> Range<usize> {
+        let mut gap = 0..usize::MAX;
+        for (&(start, end, _), piece) in &self.pieces {
+            if piece.owner == Owner::Nobody && start < bytes.start {
+                gap.start = gap.start.max(end.min(bytes.start));
+            }
+            if piece.owner == Owner::Nobody && end > bytes.end {
+                gap.end = gap.end.min(start.max(bytes.end));
+            }
+        }
+        gap
+    }
+
+    pub fn insert(&mut self, bytes: Range<usize>, owner: Owner, key: Registration) -> Region {
+        let (start, end, lkey) = (bytes.start, bytes.end, key.0);
+        let piece = Piece {
+            registration: Arc::new(key),
+            owner,
+            whole: true,
+        };
+        self.pieces.insert((start, end, lkey), piece);
+        Region { start, end, lkey }
+    }
+
+    /// Cuts `gone` out of every region, and returns whether it touched one.
+    pub fn remove_range(&mut self, gone: &Range<usize>) -> bool {
+        let touches = |(start, end, _): &(_, _, _)| *start < gone.end && gone.start < *end;
+        let touched: Vec<_> = self.pieces.keys().copied().filter(touches).collect();
+        for (key, mut piece) in touched.iter().zip(self.take(&touched)) {
+            piece.whole = false;
+            for (start, end) in [(key.0, gone.start), (gone.end, key.1)] {
+                if start < end {
+                    let lkey = piece.registration.0;
+                    self.pieces.insert((start, end, lkey), piece.clone());
+                }
+            }
+        }
+        !touched.is_empty()
+    }
+
+    fn take(&mut self, keys: &[(usize, usize, u32)]) -> Vec<Piece> {
+        let pieces = keys.iter().filter_map(|key| self.pieces.remove(key));
+        pieces.collect()
+    }
+
+    pub fn remove_pool(&mut self, pool: usize) {
+        let owner = Owner::Pool(pool);
+        self.pieces.retain(|_, piece| piece.owner != owner);
+    }
+
+    pub fn remove_partial(&mut self) {
+        self.pieces.retain(|_, piece| piece.whole);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns something that is shared for as long as the key is registered.
+    fn add(table: &mut Table, bytes: Range<usize>, owner: Owner, lkey: u32) -> Arc<()> {
+        let witness = Arc::new(());
+        table.insert(bytes, owner, (lkey, Box::new(witness.clone())));
+        witness
+    }
+
+    fn key(table: &Table, bytes: Range<usize>) -> Option<u32> {
+        table.find(&bytes).map(|region| region.lkey)
+    }
+
+    #[test]
+    fn regions_that_touch_are_told_apart() {
+        let mut table = Table::default();
+        add(&mut table, 100..200, Owner::Nobody, 1);
+        add(&mut table, 200..300, Owner::Nobody, 2);
+        assert_eq!(key(&table, 99..100), None);
+        assert_eq!(key(&table, 199..200), Some(1));
+        assert_eq!(key(&table, 200..201), Some(2));
+        assert_eq!(key(&table, 199..201), None);
+        assert_eq!(key(&table, 300..301), None);
+        assert_eq!(table.gap_around(&(400..410)), 300..usize::MAX);
+        assert_eq!(table.gap_around(&(190..210)), 190..210);
+    }
+
+    #[test]
+    fn a_region_is_found_behind_one_that_lies_within_it() {
+        let mut table = Table::default();
+        add(&mut table, 0..1000, Owner::Nobody, 1);
+        let pool = add(&mut table, 100..200, Owner::Pool(7), 2);
+        assert_eq!(key(&table, 500..600), Some(1));
+        table.remove_pool(7);
+        assert_eq!(Arc::strong_count(&pool), 1);
+        assert_eq!(key(&table, 100..200), Some(1));
+    }
+
+    #[test]
+    fn a_key_lasts_until_all_its_memory_is_freed() {
+        let mut table = Table::default();
+        let witness = add(&mut table, 0..300, Owner::Nobody, 1);
+        assert!(table.remove_range(&(100..200)));
+        assert!(!table.remove_range(&(100..200)));
+        assert_eq!(key(&table, 100..101), None);
+        assert!(table.remove_range(&(0..100)));
+        assert_eq!(key(&table, 200..300), Some(1));
+        assert_eq!(Arc::strong_count(&witness), 2);
+        assert!(table.remove_range(&(200..300)));
+        assert_eq!(Arc::strong_count(&witness), 1);
+    }
+}

@@ -1,0 +1,100 @@
+//! Generates bindings to the installed DPDK, and compiles the shims.
+
+mod constants;
+mod source;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+/// `rte_log` is part of `rte_eal` before DPDK 23.11.
+const LIBRARIES: &str = "rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
+/// DPDK counts buses as drivers, so its pkg-config file leaves them out.
+const BUSES: [&str; 2] = ["rte_bus_pci", "rte_bus_vdev"];
+
+const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_eal_process_type|rte_version.*|\
+    rte_eal_alarm_(set|cancel)|rte_socket_id|rte_z?malloc_socket|rte_free|\
+    rte_log|rte_log_can_log|rte_log_register_type_and_pick_level|\
+    rte_eth_dev_(allocated?|release_port|probing_finish|callback_process|close|stop)|\
+    rte_eth_pkt_burst_dummy|rte_eth_speed_bitflag|rte_flow_error_set|rte_intr_.*|\
+    rte_mem_(event_callback_register|virt2memseg|virt2memseg_list)|rte_mcfg_mem_read_.*|\
+    rte_mempool_(walk|event_callback_register|create|free|avail_count)|\
+    rte_mbuf_dyn.*|rte_pktmbuf_(pool_create|free_bulk)";
+const TYPES: &str = "rte_mbuf_ext_shared_info|rte_pktmbuf_pool_private|rte_flow_ops|\
+    rte_flow_item_(eth|vlan)|rte_flow_action_(queue|rss|mark|count)|rte_flow_query_count";
+const VARIABLES: &str = "rte_mempool_ops_table|rte_eth_devices|rte_eth_fp_ops|\
+    rte_flow_dynf_metadata_(offs|mask)|RTE_MBUF_DYN(FIELD|FLAG)_.*_NAME";
+
+fn main() -> ExitCode {
+    match generate() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn generate() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=c");
+    let dpdk = pkg_config::Config::new()
+        .atleast_version("22.11")
+        .cargo_metadata(false)
+        .probe("libdpdk")?;
+    let (year, month) = source::release(&dpdk.version).ok_or("DPDK's version is unreadable")?;
+    println!("cargo::metadata=release={year}{month:02}");
+
+    let cflags = Command::new(env::var("PKG_CONFIG").unwrap_or("pkg-config".into()))
+        .args(["--cflags", "libdpdk"])
+        .output()?;
+    let cflags = String::from_utf8(cflags.stdout)?;
+    let mut flags: Vec<_> = cflags.split_whitespace().map(String::from).collect();
+    flags.extend(["-DALLOW_INTERNAL_API", "-DALLOW_EXPERIMENTAL_API"].map(String::from));
+    // Searched last, so that the tree supplies only what is not installed.
+    for directory in source::header_directories(&dpdk.version)? {
+        flags.push(format!("-idirafter{}", directory.display()));
+    }
+
+    let mut shim = cc::Build::new();
+    shim.flags(&flags).flag("-fvisibility=hidden").opt_level(2);
+    let mut preprocessor = shim.get_compiler().to_command();
+    let defines = preprocessor.args(["-dM", "-E", "c/shim.h"]).output()?;
+    shim.file("c/shim.c").try_compile("dpdk_shim")?;
+
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let definitions = constants::definitions(&String::from_utf8(defines.stdout)?);
+    let header = format!("#include <shim.h>\n{definitions}");
+    fs::write(out.join("bindings.rs"), bindings(&header, &flags)?)?;
+
+    for directory in &dpdk.link_paths {
+        println!("cargo::rustc-link-search=native={}", directory.display());
+    }
+    let installed = |name: &&str| dpdk.libs.iter().any(|library| library == name);
+    for library in LIBRARIES.split(' ').filter(installed).chain(BUSES) {
+        println!("cargo::rustc-link-lib={library}");
+    }
+    Ok(())
+}
+
+fn bindings(header: &str, flags: &[String]) -> Result<String, bindgen::BindgenError> {
+    let bindings = bindgen::builder()
+        .header_contents("bound.h", header)
+        .clang_args(flags)
+        .clang_arg("-Ic")
+        .allowlist_function(FUNCTIONS)
+        .allowlist_type(TYPES)
+        .allowlist_var(VARIABLES)
+        .allowlist_var(format!("{}.*", constants::MARK))
+        .blocklist_type("rte_mbuf")
+        .opaque_type("_IO_FILE")
+        .generate_comments(false)
+        .generate_cstr(true)
+        .prepend_enum_name(false)
+        .derive_debug(false)
+        .derive_default(true)
+        .merge_extern_blocks(true)
+        .use_core()
+        .generate()?;
+    Ok(bindings.to_string().replace(constants::MARK, ""))
+}

@@ -1,0 +1,33 @@
+/* The headers that are bound, and functions for what is inline or thread-local in them. */
+#pragma once
+
+#include <stddef.h>
+
+#include <rte_config.h>
+
+#include <bus_pci_driver.h>
+#include <bus_vdev_driver.h>
+#include <ethdev_driver.h>
+#include <rte_alarm.h>
+#include <rte_eal_memconfig.h>
+#include <rte_flow_driver.h>
+#include <rte_malloc.h>
+#include <rte_mbuf_dyn.h>
+#include <rte_version.h>
+
+#ifdef RTE_LIBRTE_MEMPOOL_DEBUG
+#error "Pollux works on mempool caches directly, so it cannot keep RTE_LIBRTE_MEMPOOL_DEBUG's cookies"
+#endif
+
+unsigned int shim_lcore_id(void);
+int shim_errno(void);
+void shim_set_errno(int code);
+void shim_pktmbuf_free_seg(struct rte_mbuf *segment);
+struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment);
+int shim_mempool_get_bulk(struct rte_mempool *pool, void **objects, unsigned int count);
+void shim_mempool_put_bulk(struct rte_mempool *pool, void *const *objects, unsigned int count);
+uint16_t shim_pktmbuf_data_room_size(struct rte_mempool *pool);
+uint16_t shim_pktmbuf_priv_size(struct rte_mempool *pool);
+uint32_t shim_pktmbuf_priv_flags(struct rte_mempool *pool);
+/* Returns whether the link went up or down. */
+bool shim_set_link(struct rte_eth_dev *dev, uint32_t mbps, bool up, bool full_duplex, bool autoneg);

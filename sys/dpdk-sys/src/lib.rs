@@ -1,0 +1,28 @@
+//! Bindings to the parts of DPDK that an Ethernet driver uses, generated from the installed
+//! library's headers and the driver headers of its source tree.
+//!
+//! `DPDK_SOURCE` names that tree; by default it is the one that `scripts/setup` unpacks. Functions
+//! named `shim_*` stand for DPDK's inline functions and thread-local variables.
+
+mod lcore;
+mod mbuf;
+
+#[allow(
+    missing_docs,
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    unnecessary_transmutes,
+    unsafe_op_in_unsafe_fn,
+    clippy::all,
+    clippy::undocumented_unsafe_blocks
+)]
+mod generated {
+    use crate::rte_mbuf;
+
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
+
+pub use generated::*;
+pub use lcore::lcore_id;
+pub use mbuf::rte_mbuf;
