@@ -1,0 +1,151 @@
+//! What a driver implements. Applications need none of this, and it may change in any release.
+//!
+//! [`Port`] checks arguments against the capabilities and keeps the life cycle, so a driver sees
+//! only valid calls. A call that fails must leave things as they were.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub use crate::devargs::Arguments;
+use crate::flow::{Count, Layers, Rule, RuleId};
+use crate::pci::PciDevice;
+pub use crate::port::Claim;
+pub use crate::stats::{Counter, RxCounters, TxCounters};
+use crate::{
+    Burst, CardDrops, Event, Filters, Link, Module, Pause, Pool, Port, PortConfig, PortInfo,
+    QueueInfo, Result, Rss, RxConfig, TxConfig,
+};
+
+/// Which ports of a device to open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Selection<'a> {
+    /// Every physical port.
+    All,
+    /// The first of them.
+    First,
+    /// The one with this interface.
+    Interface(&'a str),
+}
+
+/// A driver for a family of cards.
+pub trait Driver: Send + Sync {
+    /// The driver's name.
+    fn name(&self) -> &'static str;
+    /// The product name for a PCI id, if this driver serves it.
+    fn model(&self, vendor_id: u16, device_id: u16) -> Option<&'static str>;
+    /// Opens ports.
+    fn probe(
+        &self,
+        device: &PciDevice,
+        ports: Selection,
+        arguments: &Arguments,
+    ) -> Result<Vec<Port>>;
+}
+
+/// One open port. Dropping it closes the port.
+pub trait PortDriver: Send + Sync {
+    /// What the port is.
+    fn info(&self) -> &PortInfo;
+    /// Whether the card has gone.
+    fn is_removed(&self) -> bool;
+    /// Takes new settings, with their RSS filled in. The port is stopped and has no queues.
+    fn configure(&mut self, config: &PortConfig) -> Result<()>;
+    /// Makes a receive queue.
+    fn rx_queue(
+        &mut self,
+        index: u16,
+        counters: Arc<RxCounters>,
+        pool: &Pool,
+        config: &RxConfig,
+    ) -> Result<Box<dyn RxDriver>>;
+    /// Makes a transmit queue.
+    fn tx_queue(
+        &mut self,
+        index: u16,
+        counters: Arc<TxCounters>,
+        config: &TxConfig,
+    ) -> Result<Box<dyn TxDriver>>;
+    /// Starts taking traffic. Every receive queue exists.
+    fn start(&mut self) -> Result<()>;
+    /// Gives the traffic back to the kernel.
+    fn stop(&mut self);
+
+    /// Replaces the filters and the RSS settings, at once if the port is started.
+    fn steer(&mut self, filters: &Filters, rss: &Rss) -> Result<()>;
+    /// Turns VLAN stripping on or off for every queue.
+    fn set_vlan_strip(&mut self, strip: bool) -> Result<()>;
+    /// Says whether the card can follow a rule.
+    fn validate_flow(&self, rule: &Rule, layers: &Layers) -> Result<()>;
+    /// Adds a valid rule, at once if the port is started.
+    fn add_flow(&mut self, id: RuleId, rule: &Rule, layers: &Layers) -> Result<()>;
+    /// Removes a rule that exists.
+    fn remove_flow(&mut self, id: RuleId) -> Result<()>;
+    /// Reads the counter of a counted rule.
+    fn flow_count(&self, id: RuleId) -> Result<Count>;
+
+    /// The interface's MTU.
+    fn mtu(&self) -> Result<u16>;
+    /// Sets it.
+    fn set_mtu(&mut self, mtu: u16) -> Result<()>;
+    /// The state of the link.
+    fn link(&self) -> Result<Link>;
+    /// Brings the interface up or down.
+    fn set_link_up(&mut self, up: bool) -> Result<()>;
+    /// The flow-control settings.
+    fn pause(&self) -> Result<Pause>;
+    /// Sets them.
+    fn set_pause(&mut self, pause: Pause) -> Result<()>;
+    /// Describes the plug-in module.
+    fn module(&self) -> Result<Module>;
+    /// Fills `data` from the module's EEPROM.
+    fn read_module(&self, offset: u32, data: &mut [u8]) -> Result<()>;
+    /// The card's clock.
+    fn clock(&self) -> Result<u64>;
+    /// The oldest event not yet taken.
+    fn next_event(&self) -> Option<Event>;
+    /// A descriptor that is readable while an event waits.
+    fn event_fd(&self) -> BorrowedFd<'_>;
+
+    /// What the card dropped since the last reset.
+    fn drops(&self) -> CardDrops;
+    /// The card's own counters since the last reset, always the same names in the same order.
+    fn card_counters(&self) -> Vec<(String, u64)>;
+    /// Makes the card's counters read zero.
+    fn reset_counters(&self);
+}
+
+/// One receive queue. See [`RxQueue`](crate::RxQueue) for the meaning of each call.
+pub trait RxDriver: Send {
+    /// Appends packets.
+    fn receive(&mut self, burst: &mut Burst) -> usize;
+    /// Stops the queue.
+    fn stop(&mut self) -> Result<()>;
+    /// Starts it again.
+    fn start(&mut self) -> Result<()>;
+    /// Describes it.
+    fn info(&self) -> QueueInfo;
+    /// Counts the packets that wait.
+    fn pending(&mut self) -> usize;
+    /// Asks for an interrupt, unless packets wait.
+    fn arm(&mut self) -> Result<bool>;
+    /// Consumes the interrupts that have come, if any.
+    fn acknowledge(&mut self);
+    /// The descriptor that interrupts make readable.
+    fn interrupt_fd(&self) -> Option<BorrowedFd<'_>>;
+}
+
+/// One transmit queue. See [`TxQueue`](crate::TxQueue) for the meaning of each call.
+pub trait TxDriver: Send {
+    /// Takes packets from the front.
+    fn send(&mut self, burst: &mut Burst) -> usize;
+    /// Stops the queue.
+    fn stop(&mut self) -> Result<()>;
+    /// Starts it again.
+    fn start(&mut self) -> Result<()>;
+    /// Describes it.
+    fn info(&self) -> QueueInfo;
+    /// Frees sent buffers.
+    fn reclaim(&mut self) -> usize;
+    /// Counts the buffers that the queue holds.
+    fn in_flight(&self) -> usize;
+}

@@ -1,0 +1,82 @@
+//! What a port is, and what it can do.
+
+use crate::pci::PciAddress;
+use crate::{MacAddress, RssTypes, RxOffloads, TxOffloads};
+
+/// The facts about a port that never change.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortInfo {
+    /// The port's name in messages: its PCI address, and its number if the device has several.
+    pub name: String,
+    /// The driver's name.
+    pub driver: &'static str,
+    /// The card's product name.
+    pub model: &'static str,
+    /// Where the card is.
+    pub pci_address: PciAddress,
+    /// The kernel's interface for this port.
+    pub interface: String,
+    /// That interface's index.
+    pub interface_index: u32,
+    /// The verbs device, if the card has one.
+    pub verbs_device: Option<String>,
+    /// The port's number on its device, from 1.
+    pub port_number: u8,
+    /// The address that the interface had when the port was opened.
+    pub mac_address: MacAddress,
+    /// The NUMA node of the card, if the machine tells.
+    pub numa_node: Option<u32>,
+    /// Whether this is an SR-IOV virtual function.
+    pub virtual_function: bool,
+    /// The card's firmware version.
+    pub firmware: String,
+    /// The libraries beneath the driver, with their versions.
+    pub libraries: String,
+    /// What the port can do.
+    pub capabilities: Capabilities,
+}
+
+/// The limits and abilities of a port.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The most receive queues.
+    pub max_rx_queues: u16,
+    /// The most transmit queues.
+    pub max_tx_queues: u16,
+    /// The largest receive ring.
+    pub max_rx_descriptors: u32,
+    /// The largest transmit ring.
+    pub max_tx_descriptors: u32,
+    /// The smallest MTU.
+    pub min_mtu: u16,
+    /// The largest MTU.
+    pub max_mtu: u16,
+    /// The receive offloads on offer.
+    pub rx_offloads: RxOffloads,
+    /// The transmit offloads on offer.
+    pub tx_offloads: TxOffloads,
+    /// The headers that RSS can hash.
+    pub rss_types: RssTypes,
+    /// Whether RSS can hash the inner headers of tunnels.
+    pub inner_rss: bool,
+    /// The RSS key used when none is given. Any other must have the same length.
+    pub default_rss_key: Vec<u8>,
+    /// The most entries of the RSS table.
+    pub max_rss_table: usize,
+    /// The most addresses in the filter, beside the port's own.
+    pub max_addresses: usize,
+    /// The most VLAN ids in the filter.
+    pub max_vlans: usize,
+    /// Flow rules have priorities from 0 to one less than this.
+    pub flow_priorities: u8,
+    /// The largest mark that a flow rule can set.
+    pub max_flow_mark: u32,
+    /// The lowest and highest rate limit in kilobits a second, if the card can pace a queue.
+    pub rate_limit_kbps: Option<(u32, u32)>,
+    /// The frequency of the card's clock in kilohertz, if it can be read.
+    pub clock_khz: Option<u64>,
+    /// The speeds that the port supports, in megabits a second, slowest first.
+    pub speeds_mbps: Vec<u32>,
+}

@@ -1,0 +1,55 @@
+//! Ethernet ports and queues, whatever the card.
+//!
+//! A [`Port`] is opened by name through a [`Registry`] of drivers, configured, given its queues
+//! and started. Each [`RxQueue`] and [`TxQueue`] is an owned handle that moves to its polling
+//! thread, and moves packets a [`Burst`] at a time.
+//!
+//! ```
+//! use pollux_ethdev::{Burst, Pool, Port, PortConfig, Result, RxConfig, TxConfig};
+//!
+//! fn reflect(mut port: Port) -> Result<()> {
+//!     let pool = Pool::builder().build()?;
+//!     port.configure(&PortConfig::new())?;
+//!     let mut rx = port.rx_queue(0, &pool, &RxConfig::new())?;
+//!     let mut tx = port.tx_queue(0, &TxConfig::new())?;
+//!     port.start()?;
+//!     let mut burst = Burst::new(32);
+//!     loop {
+//!         rx.receive(&mut burst);
+//!         tx.send(&mut burst);
+//!     }
+//! }
+//! ```
+//!
+//! Ports, queues, pools and packets may be dropped in any order.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod devargs;
+pub mod driver;
+mod error;
+pub mod flow;
+mod info;
+mod link;
+mod mac;
+pub mod pci;
+mod port;
+mod queue;
+mod registry;
+mod rss;
+mod stats;
+
+pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
+pub use error::{Error, ErrorKind, Result};
+pub use info::{Capabilities, PortInfo};
+pub use link::{Event, Link, Module, Pause};
+pub use mac::{Filters, MacAddress};
+pub use pollux_mempool::{
+    Burst, Checksum, L3, L4, Packet, Pages, Pool, PoolBuilder, RxInfo, TxFlags, TxOffload,
+};
+pub use port::Port;
+pub use queue::{QueueInfo, RxQueue, TxQueue};
+pub use registry::Registry;
+pub use rss::{FlowTuple, Rss, RssTypes};
+pub use stats::{CardDrops, PortStats, RxStats, TxStats};

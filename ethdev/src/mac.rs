@@ -1,0 +1,76 @@
+//! Ethernet addresses, and the filters that decide which frames a port takes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// An Ethernet address.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MacAddress(pub [u8; 6]);
+
+impl MacAddress {
+    /// The address of everyone on the link.
+    pub const BROADCAST: Self = Self([0xff; 6]);
+
+    /// Whether it names a group. The broadcast address does.
+    pub fn is_multicast(self) -> bool {
+        self.0[0] & 1 != 0
+    }
+}
+
+impl From<[u8; 6]> for MacAddress {
+    fn from(bytes: [u8; 6]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl fmt::Display for MacAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}
+
+impl fmt::Debug for MacAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for MacAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let byte = |part| crate::pci::hex(part, 2).map(|value| value as u8);
+        let bytes: Option<Vec<u8>> = text.trim().split([':', '-']).map(byte).collect();
+        bytes
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(Self)
+            .ok_or_else(|| {
+                Error::invalid(format!(
+                    "'{text}' is no MAC address; write it like 02:00:00:00:00:01"
+                ))
+            })
+    }
+}
+
+/// Which frames a started port takes from the kernel, apart from those of its flow rules.
+///
+/// It always takes broadcasts and IPv6 multicast (`33:33:*`), unless it is isolated.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Filters {
+    /// The port's own address.
+    pub address: MacAddress,
+    /// Further addresses, unicast or multicast.
+    pub addresses: BTreeSet<MacAddress>,
+    /// If there are any, the addresses match only in frames with one of these VLAN ids.
+    pub vlans: BTreeSet<u16>,
+    /// Take every frame.
+    pub promiscuous: bool,
+    /// Take every multicast frame.
+    pub all_multicast: bool,
+    /// Take nothing but what flow rules match.
+    pub isolated: bool,
+}

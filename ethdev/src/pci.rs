@@ -1,0 +1,140 @@
+//! The PCI devices in sysfs. Looking at them changes nothing.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// The address of a PCI function.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PciAddress {
+    /// The domain, usually 0.
+    pub domain: u32,
+    /// The bus.
+    pub bus: u8,
+    /// The device, below 32.
+    pub device: u8,
+    /// The function, below 8.
+    pub function: u8,
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            domain,
+            bus,
+            device,
+            function,
+        } = self;
+        f.pad(&format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (rest, function) = text.split_once('.')?;
+            let (rest, device) = rest.rsplit_once(':')?;
+            let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+            Some(Self {
+                domain: hex(domain, 8)?,
+                bus: hex(bus, 2)? as u8,
+                device: hex(device, 2).filter(|&device| device < 32)? as u8,
+                function: hex(function, 1).filter(|&function| function < 8)? as u8,
+            })
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format!(
+                "'{text}' is no PCI address; write it like 3b:00.0 or 0000:3b:00.0"
+            ))
+        })
+    }
+}
+
+/// Reads up to `digits` hexadecimal digits, and nothing else.
+pub(crate) fn hex(text: &str, digits: usize) -> Option<u32> {
+    let plain = text.len() <= digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    u32::from_str_radix(text, 16).ok().filter(|_| plain)
+}
+
+/// A PCI network function, as sysfs describes it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PciDevice {
+    /// Where it is.
+    pub address: PciAddress,
+    /// Who made it.
+    pub vendor_id: u16,
+    /// What it is.
+    pub device_id: u16,
+    /// The kernel driver that it is bound to.
+    pub kernel_driver: Option<String>,
+    /// Its network interfaces in this network namespace, sorted.
+    pub interfaces: Vec<String>,
+    /// Its verbs devices, sorted.
+    pub verbs_devices: Vec<String>,
+    /// Its NUMA node, if the machine tells.
+    pub numa_node: Option<u32>,
+    /// Whether it is a virtual function of a card in this machine.
+    pub virtual_function: bool,
+    /// Its directory in sysfs.
+    pub path: PathBuf,
+}
+
+impl PciDevice {
+    /// The text of one of the device's files in sysfs, such as `current_link_width`.
+    pub fn attribute(&self, name: impl AsRef<Path>) -> Option<String> {
+        read(&self.path.join(name))
+    }
+
+    fn read(path: PathBuf) -> Option<Self> {
+        const NETWORK_CLASS: u32 = 2;
+        let number = |name| hex(read(&path.join(name))?.trim_start_matches("0x"), 6);
+        if number("class")? >> 16 != NETWORK_CLASS {
+            return None;
+        }
+        let driver = fs::read_link(path.join("driver")).ok();
+        Some(Self {
+            address: path.file_name()?.to_str()?.parse().ok()?,
+            vendor_id: number("vendor")? as u16,
+            device_id: number("device")? as u16,
+            kernel_driver: driver.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
+            interfaces: names(&path.join("net")),
+            verbs_devices: names(&path.join("infiniband")),
+            numa_node: read(&path.join("numa_node")).and_then(|node| node.parse().ok()),
+            virtual_function: fs::read_link(path.join("physfn")).is_ok(),
+            path,
+        })
+    }
+}
+
+/// Where sysfs is: `$SYSFS_PATH`, as for libibverbs, or else `/sys`.
+pub fn sysfs_root() -> PathBuf {
+    std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
+}
+
+/// Every PCI network function, in order of address.
+pub fn scan() -> Vec<PciDevice> {
+    let directory = sysfs_root().join("bus/pci/devices");
+    let paths = names(&directory)
+        .into_iter()
+        .map(|name| directory.join(name));
+    paths.filter_map(PciDevice::read).collect()
+}
+
+fn read(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn names(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,291 @@
+//! A port's life cycle: configure, set up queues, start, stop, close.
+
+mod link;
+mod rules;
+mod slots;
+mod statistics;
+mod steering;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use slots::Claim;
+use slots::Slots;
+
+use crate::driver::{PortDriver, RxCounters, TxCounters};
+use crate::flow::{Rule, RuleId};
+use crate::{
+    Capabilities, Error, ErrorKind, Filters, Pool, PortConfig, PortInfo, Result, Rss, RxConfig,
+    RxQueue, TxConfig, TxQueue,
+};
+
+/// One Ethernet port.
+///
+/// A call that fails changes nothing. Dropping the port closes it: its traffic returns to the
+/// kernel, and whatever it changed on the kernel's interface is put back.
+pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
+    driver: Box<D>,
+    config: PortConfig,
+    configured: bool,
+    started: bool,
+    filters: Filters,
+    rules: BTreeMap<RuleId, Rule>,
+    rules_added: u64,
+    rx: Slots<RxCounters>,
+    tx: Slots<TxCounters>,
+}
+
+impl<D: PortDriver + ?Sized> Port<D> {
+    /// What the port is.
+    pub fn info(&self) -> &PortInfo {
+        self.driver.info()
+    }
+
+    /// What the port can do.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.info().capabilities
+    }
+
+    /// The settings in force. Before the first [`configure`](Self::configure) there are no queues.
+    pub fn config(&self) -> &PortConfig {
+        &self.config
+    }
+
+    /// Applies settings. The port must be stopped, with its queues dropped.
+    /// Filters and flow rules stay.
+    pub fn configure(&mut self, config: &PortConfig) -> Result<()> {
+        self.check_present()?;
+        if self.started {
+            return Err(self.wrong_state("stop the port before configuring it"));
+        }
+        if self.rx.first(true).or(self.tx.first(true)).is_some() {
+            return Err(self.wrong_state("drop the port's queues before configuring it"));
+        }
+        let config = self
+            .resolve(config)
+            .map_err(|error| error.about(&self.info().name))?;
+        self.driver.configure(&config)?;
+        self.rx.configure(config.rx_queues);
+        self.tx.configure(config.tx_queues);
+        self.config = config;
+        self.configured = true;
+        Ok(())
+    }
+
+    /// Sets up a receive queue that fills buffers of `pool`.
+    pub fn rx_queue(&mut self, index: u16, pool: &Pool, config: &RxConfig) -> Result<RxQueue> {
+        let claim = self.claim_rx(index, config)?;
+        let driver = self
+            .driver
+            .rx_queue(index, claim.counters().clone(), pool, config)?;
+        Ok(RxQueue::new(driver, claim))
+    }
+
+    /// Sets up a transmit queue, which takes packets of any pool.
+    pub fn tx_queue(&mut self, index: u16, config: &TxConfig) -> Result<TxQueue> {
+        let claim = self.claim_tx(index, config)?;
+        let driver = self
+            .driver
+            .tx_queue(index, claim.counters().clone(), config)?;
+        Ok(TxQueue::new(driver, claim))
+    }
+
+    /// Lets the queues move packets, and takes the port's traffic from the kernel.
+    /// Every receive queue must be set up. Starting a started port does nothing.
+    pub fn start(&mut self) -> Result<()> {
+        self.check_configured()?;
+        if self.started {
+            return Ok(());
+        }
+        if let Some(index) = self.rx.first(false) {
+            return Err(self.invalid(format!(
+                "receive queue {index} is not set up, or was dropped; set it up, or configure fewer queues"
+            )));
+        }
+        self.driver.start()?;
+        self.started = true;
+        Ok(())
+    }
+
+    /// Gives the traffic back to the kernel. The queues stay, and move nothing until a start.
+    pub fn stop(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.started) {
+            self.driver.stop();
+        }
+        self.check_present()
+    }
+
+    /// Whether the port is started.
+    pub fn is_started(&self) -> bool {
+        self.started
+    }
+
+    /// Whether the card has gone.
+    pub fn is_removed(&self) -> bool {
+        self.driver.is_removed()
+    }
+
+    fn resolve(&self, config: &PortConfig) -> Result<PortConfig> {
+        let limits = self.capabilities();
+        check_range(
+            "the number of receive queues",
+            config.rx_queues,
+            0,
+            limits.max_rx_queues,
+        )?;
+        check_range(
+            "the number of transmit queues",
+            config.tx_queues,
+            0,
+            limits.max_tx_queues,
+        )?;
+        if let Some(mtu) = config.mtu {
+            check_range("the MTU", mtu, limits.min_mtu, limits.max_mtu)?;
+        }
+        let (rx, tx) = (
+            config.rx_offloads - limits.rx_offloads,
+            config.tx_offloads - limits.tx_offloads,
+        );
+        let missing: Vec<_> = (rx
+            .iter_names()
+            .map(|(name, _)| format!("receive offload {name}")))
+        .chain(
+            tx.iter_names()
+                .map(|(name, _)| format!("transmit offload {name}")),
+        )
+        .collect();
+        if !missing.is_empty() {
+            let missing = missing.join(" or ");
+            return Err(Error::unsupported(format!(
+                "this port has no {missing}; leave it out"
+            )));
+        }
+        let rss = config
+            .rss
+            .resolve(limits, &self.config.rss.key, config.rx_queues)?;
+        let config = config.clone().rss(rss);
+        for rule in self.rules.values() {
+            _ = rules::resolve(rule, limits, &config).map_err(|error| {
+                error
+                    .about("a flow rule no longer fits")
+                    .with_remedy("remove it first")
+            })?;
+        }
+        Ok(config)
+    }
+
+    fn check_present(&self) -> Result<()> {
+        if self.is_removed() {
+            Err(Error::removed(&self.info().name))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_configured(&self) -> Result<()> {
+        self.check_present()?;
+        if self.configured {
+            Ok(())
+        } else {
+            Err(self.wrong_state("configure the port first"))
+        }
+    }
+
+    fn wrong_state(&self, remedy: &str) -> Error {
+        Error::new(ErrorKind::WrongState, remedy).about(&self.info().name)
+    }
+
+    fn invalid(&self, message: String) -> Error {
+        Error::invalid(message).about(&self.info().name)
+    }
+}
+
+/// For drivers, and for adapters that set up queues over buffers of their own.
+#[doc(hidden)]
+impl<D: PortDriver + ?Sized> Port<D> {
+    pub fn new(driver: Box<D>) -> Self {
+        let info = driver.info();
+        let rss = Rss::new().key(info.capabilities.default_rss_key.clone());
+        Self {
+            config: PortConfig::new().rx_queues(0).tx_queues(0).rss(rss),
+            configured: false,
+            started: false,
+            filters: Filters {
+                address: info.mac_address,
+                ..Filters::default()
+            },
+            rules: BTreeMap::new(),
+            rules_added: 0,
+            rx: Slots::new("receive"),
+            tx: Slots::new("transmit"),
+            driver,
+        }
+    }
+
+    pub fn driver(&self) -> &D {
+        &self.driver
+    }
+
+    /// Checks the settings and reserves the index, for as long as the claim is kept.
+    pub fn claim_rx(&mut self, index: u16, config: &RxConfig) -> Result<Claim<RxCounters>> {
+        self.check_configured()?;
+        let most = self.capabilities().max_rx_descriptors;
+        check_range(
+            "the number of receive descriptors",
+            config.descriptors,
+            1,
+            most,
+        )
+        .and_then(|()| self.rx.claim(index))
+        .map_err(|error| error.about(&self.info().name))
+    }
+
+    /// Checks the settings and reserves the index, for as long as the claim is kept.
+    pub fn claim_tx(&mut self, index: u16, config: &TxConfig) -> Result<Claim<TxCounters>> {
+        self.check_configured()?;
+        let limits = self.capabilities();
+        let most = limits.max_tx_descriptors;
+        match (config.rate_limit_kbps, limits.rate_limit_kbps) {
+            (None, _) => Ok(()),
+            (Some(rate), Some((least, most))) => {
+                check_range("the rate limit in kb/s", rate, least, most)
+            }
+            (Some(_), None) => Err(Error::unsupported(
+                "the card cannot pace a queue; leave the rate limit out",
+            )),
+        }
+        .and_then(|()| {
+            check_range(
+                "the number of transmit descriptors",
+                config.descriptors,
+                1,
+                most,
+            )
+        })
+        .and_then(|()| self.tx.claim(index))
+        .map_err(|error| error.about(&self.info().name))
+    }
+}
+
+impl<D: PortDriver + ?Sized> fmt::Debug for Port<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Port")
+            .field("name", &self.info().name)
+            .field("started", &self.started)
+            .finish_non_exhaustive()
+    }
+}
+
+fn check_range<T: PartialOrd + fmt::Display>(
+    setting: &str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<()> {
+    if least <= value && value <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{setting} is {value}; choose from {least} to {most}"
+    )))
+}

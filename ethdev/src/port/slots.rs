@@ -1,0 +1,86 @@
+//! Which queue indices are in use, and their counters.
+
+use std::sync::{Arc, Weak};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The right to be the queue with some index. Dropping it frees the index.
+#[derive(Debug)]
+pub struct Claim<C> {
+    index: u16,
+    counters: Arc<C>,
+    _held: Arc<()>,
+}
+
+impl<C> Claim<C> {
+    /// The queue's index.
+    pub fn index(&self) -> u16 {
+        self.index
+    }
+
+    /// The counters that the queue alone may raise.
+    pub fn counters(&self) -> &Arc<C> {
+        &self.counters
+    }
+}
+
+/// The queues of one direction. Counters outlive their queues, so a port's totals never fall.
+#[derive(Debug)]
+pub(super) struct Slots<C> {
+    direction: &'static str,
+    configured: u16,
+    slots: Vec<(Arc<C>, Weak<()>)>,
+}
+
+impl<C: Default> Slots<C> {
+    pub fn new(direction: &'static str) -> Self {
+        Self {
+            direction,
+            configured: 0,
+            slots: Vec::new(),
+        }
+    }
+
+    pub fn configure(&mut self, count: u16) {
+        self.configured = count;
+        self.slots
+            .resize_with(self.slots.len().max(count.into()), Default::default);
+    }
+
+    pub fn claim(&mut self, index: u16) -> Result<Claim<C>> {
+        let (direction, count) = (self.direction, self.configured);
+        if index >= count {
+            return Err(Error::invalid(format!(
+                "there is no {direction} queue {index}: the port is configured with {count}"
+            )));
+        }
+        let (counters, holder) = &mut self.slots[usize::from(index)];
+        if holder.strong_count() > 0 {
+            let message =
+                format!("{direction} queue {index} exists; drop it before setting it up again");
+            return Err(Error::new(ErrorKind::WrongState, message));
+        }
+        let held = Arc::new(());
+        *holder = Arc::downgrade(&held);
+        Ok(Claim {
+            index,
+            counters: Arc::clone(counters),
+            _held: held,
+        })
+    }
+
+    /// The first configured index that is claimed, or the first that is not.
+    pub fn first(&self, claimed: bool) -> Option<usize> {
+        let mut configured = self.slots.iter().take(self.configured.into());
+        configured.position(|(_, holder)| (holder.strong_count() > 0) == claimed)
+    }
+
+    /// The counters of every queue that the port has ever had.
+    pub fn counters(&self) -> impl Iterator<Item = &C> {
+        self.slots.iter().map(|(counters, _)| &**counters)
+    }
+
+    pub fn configured(&self) -> usize {
+        self.configured.into()
+    }
+}

@@ -1,0 +1,108 @@
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::driver::{Claim, RxCounters, RxDriver};
+use crate::{Burst, Error, QueueInfo, Result, RxStats};
+
+/// A receive queue. It moves to the thread that polls it, and may outlive its port.
+pub struct RxQueue {
+    // Dropped before the claim, so that an index is free only once its rings are.
+    driver: Box<dyn RxDriver>,
+    claim: Claim<RxCounters>,
+}
+
+impl RxQueue {
+    pub(crate) fn new(driver: Box<dyn RxDriver>, claim: Claim<RxCounters>) -> Self {
+        Self { driver, claim }
+    }
+
+    /// Appends the packets that have arrived, as far as `burst` has room, and returns how many.
+    #[inline]
+    pub fn receive(&mut self, burst: &mut Burst) -> usize {
+        self.driver.receive(burst)
+    }
+
+    /// Counts the packets that wait, without taking them.
+    pub fn pending(&mut self) -> usize {
+        self.driver.pending()
+    }
+
+    /// Stops receiving. Frames for this queue are dropped until it is started again.
+    pub fn stop(&mut self) -> Result<()> {
+        self.driver.stop()
+    }
+
+    /// Undoes [`stop`](Self::stop). A new queue needs no start.
+    pub fn start(&mut self) -> Result<()> {
+        self.driver.start()
+    }
+
+    /// Sleeps until packets may be waiting, or for `timeout`. Returns false if the time ran out or
+    /// a signal came. The port needs [`interrupts`](crate::PortConfig::interrupts).
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        if !self.arm()? {
+            return Ok(true);
+        }
+        let milliseconds = timeout.as_nanos().div_ceil(1_000_000);
+        let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
+        let descriptor = self.interrupt_fd().ok_or_else(no_interrupts)?;
+        let ready = match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], timeout) {
+            Ok(ready) => ready > 0,
+            Err(Errno::EINTR) => false,
+            Err(errno) => return Err(Error::system("cannot wait for packets", &errno.into())),
+        };
+        if ready {
+            self.acknowledge();
+        }
+        Ok(ready)
+    }
+
+    /// Asks the card to make [`interrupt_fd`](Self::interrupt_fd) readable at the next packet.
+    /// Returns false if packets already wait: receive them instead of sleeping.
+    pub fn arm(&mut self) -> Result<bool> {
+        self.interrupt_fd().ok_or_else(no_interrupts)?;
+        self.driver.arm()
+    }
+
+    /// Consumes an interrupt, so that the descriptor is no longer readable.
+    pub fn acknowledge(&mut self) {
+        self.driver.acknowledge();
+    }
+
+    /// The descriptor to poll after [`arm`](Self::arm), if the port has interrupts.
+    pub fn interrupt_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.driver.interrupt_fd()
+    }
+
+    /// The queue's index on its port.
+    pub fn index(&self) -> u16 {
+        self.claim.index()
+    }
+
+    /// The ring's size and the burst routine's name.
+    pub fn info(&self) -> QueueInfo {
+        self.driver.info()
+    }
+
+    /// What the queue has done since the port's statistics were last reset.
+    pub fn stats(&self) -> RxStats {
+        self.claim.counters().read()
+    }
+}
+
+fn no_interrupts() -> Error {
+    Error::invalid("the queue has no interrupt; configure its port with interrupts(true)")
+}
+
+impl fmt::Debug for RxQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RxQueue")
+            .field(&self.index())
+            .field(&self.info())
+            .finish()
+    }
+}

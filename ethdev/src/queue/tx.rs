@@ -1,0 +1,71 @@
+use std::fmt;
+
+use crate::driver::{Claim, TxCounters, TxDriver};
+use crate::{Burst, QueueInfo, Result, TxStats};
+
+/// A transmit queue. It moves to the thread that sends on it, and may outlive its port.
+pub struct TxQueue {
+    // Dropped before the claim, so that an index is free only once its rings are.
+    driver: Box<dyn TxDriver>,
+    claim: Claim<TxCounters>,
+}
+
+impl TxQueue {
+    pub(crate) fn new(driver: Box<dyn TxDriver>, claim: Claim<TxCounters>) -> Self {
+        Self { driver, claim }
+    }
+
+    /// Takes packets from the front of `burst`, and returns how many. Those that do not fit in the
+    /// ring stay in the burst. One that can never be sent is taken, freed and counted as rejected.
+    #[inline]
+    pub fn send(&mut self, burst: &mut Burst) -> usize {
+        self.driver.send(burst)
+    }
+
+    /// Frees the buffers that have been sent, and returns how many.
+    ///
+    /// Sending does this too, so call it when idle. It asks the card to report the last few
+    /// packets as well, which a later call then frees.
+    pub fn reclaim(&mut self) -> usize {
+        self.driver.reclaim()
+    }
+
+    /// The buffers that the queue has accepted and not yet freed.
+    pub fn in_flight(&self) -> usize {
+        self.driver.in_flight()
+    }
+
+    /// Stops sending, and frees the buffers in flight.
+    pub fn stop(&mut self) -> Result<()> {
+        self.driver.stop()
+    }
+
+    /// Undoes [`stop`](Self::stop). A new queue needs no start.
+    pub fn start(&mut self) -> Result<()> {
+        self.driver.start()
+    }
+
+    /// The queue's index on its port.
+    pub fn index(&self) -> u16 {
+        self.claim.index()
+    }
+
+    /// The ring's size and the burst routine's name.
+    pub fn info(&self) -> QueueInfo {
+        self.driver.info()
+    }
+
+    /// What the queue has done since the port's statistics were last reset.
+    pub fn stats(&self) -> TxStats {
+        self.claim.counters().read()
+    }
+}
+
+impl fmt::Debug for TxQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TxQueue")
+            .field(&self.index())
+            .field(&self.info())
+            .finish()
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds the driver for a device, and opens its ports.
+
+use crate::driver::{Driver, Selection};
+use crate::pci::{self, PciAddress, PciDevice};
+use crate::{Error, ErrorKind, Port, Result};
+
+/// A set of drivers. The first that knows a device's id takes it.
+#[derive(Default)]
+pub struct Registry {
+    drivers: Vec<Box<dyn Driver>>,
+}
+
+impl Registry {
+    /// A registry with no drivers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a driver.
+    #[must_use]
+    pub fn register(mut self, driver: impl Driver + 'static) -> Self {
+        self.drivers.push(Box::new(driver));
+        self
+    }
+
+    /// The devices that some driver knows, each with its product name. None is opened.
+    pub fn devices(&self) -> Vec<(PciDevice, &'static str)> {
+        let known = |device| self.driver(&device).map(|(_, model)| (device, model));
+        pci::scan().into_iter().filter_map(known).collect()
+    }
+
+    /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs
+    /// device. Of a device with several ports, this opens the named interface's, or the first.
+    pub fn open(&self, device: &str) -> Result<Port> {
+        let port = self.probe(device, Selection::First)?.pop();
+        port.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{device} has no port")))
+    }
+
+    /// Like [`open`](Self::open), but opens every port of the device, unless an interface is named.
+    pub fn open_all(&self, device: &str) -> Result<Vec<Port>> {
+        self.probe(device, Selection::All)
+    }
+
+    /// Finds a device by its PCI address, one of its interfaces or its verbs name.
+    pub fn find(&self, name: &str) -> Result<PciDevice> {
+        let address = name.parse::<PciAddress>().ok();
+        let named = |device: &PciDevice| {
+            let mut names = device.interfaces.iter().chain(&device.verbs_devices);
+            Some(device.address) == address || names.any(|other| other == name)
+        };
+        pci::scan().into_iter().find(named).ok_or_else(|| {
+            let known: Vec<_> = self
+                .devices()
+                .iter()
+                .map(|(device, _)| device.address.to_string())
+                .collect();
+            let choice = match known.as_slice() {
+                [] => "this machine has no supported card".to_owned(),
+                known => format!("choose from {}", known.join(", ")),
+            };
+            let message = format!(
+                "no network card has the PCI address, interface or verbs name '{name}'; {choice}"
+            );
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    fn probe(&self, text: &str, otherwise: Selection) -> Result<Vec<Port>> {
+        let (name, arguments) = text.split_once(',').unwrap_or((text, ""));
+        let (name, arguments) = (name.trim(), arguments.parse()?);
+        let device = self.find(name)?;
+        let (driver, _) = self.driver(&device).ok_or_else(|| {
+            let names: Vec<_> = self.drivers.iter().map(|driver| driver.name()).collect();
+            Error::unsupported(format!(
+                "{name} has the PCI id {:04x}:{:04x}, which no driver here knows (drivers: {})",
+                device.vendor_id,
+                device.device_id,
+                names.join(", ")
+            ))
+        })?;
+        let selection = if device.interfaces.iter().any(|interface| interface == name) {
+            Selection::Interface(name)
+        } else {
+            otherwise
+        };
+        driver.probe(&device, selection, &arguments)
+    }
+
+    fn driver(&self, device: &PciDevice) -> Option<(&dyn Driver, &'static str)> {
+        self.drivers
+            .iter()
+            .find_map(|driver| Some((&**driver, driver.model(device.vendor_id, device.device_id)?)))
+    }
+}
+
+impl std::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list()
+            .entries(self.drivers.iter().map(|driver| driver.name()))
+            .finish()
+    }
+}

@@ -1,0 +1,73 @@
+//! Generates the bindings from the installed headers, with a C shim for each inline function.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+/// All of these are in rdma-core 22 (2019), so no particular release or OFED is needed.
+const FUNCTIONS: &[&str] = &[
+    "ibv_(get|free)_device_list|ibv_get_device_name|ibv_(open|close)_device",
+    "ibv_query_(device_ex|rt_values_ex)|___ibv_query_port",
+    "ibv_(get|ack)_async_event|ibv_event_type_str",
+    "ibv_(alloc|dealloc)_pd|ibv_(reg|dereg)_mr",
+    "ibv_(create|destroy)_comp_channel|ibv_get_cq_event|ibv_ack_cq_events",
+    "ibv_destroy_cq|ibv_(create|modify|destroy)_wq|ibv_(create|destroy)_rwq_ind_table",
+    "ibv_create_qp_ex|ibv_(modify|destroy)_qp|ibv_modify_qp_rate_limit",
+    "ibv_(create|destroy)_flow|ibv_(create|destroy|read)_counters|ibv_attach_counters_point_flow",
+    "mlx5dv_(query_device|set_context_attr|init_obj|create_(cq|wq|qp))",
+];
+
+/// Types that are passed as integers or through void pointers, so that no function names them.
+const TYPES: &[&str] = &[
+    "ibv_(access_flags|device_cap_flags|raw_packet_caps|values_mask|read_counters_flags)",
+    "ibv_(wq_(flags|attr_mask|init_attr_mask)|qp_(attr_mask|init_attr_mask))",
+    "ibv_rx_hash_(fields|function_flags)|ibv_flow_spec_.*",
+    "mlx5dv_(context_(comp_mask|flags)|ctx_allocators|obj_type|qp_create_flags|qp_comp_mask)",
+    "mlx5dv_((cq|wq|qp)_init_attr_(mask|flags)|cqe_comp_res_format)",
+    "mlx5dv_(sw_parsing_offloads|tunnel_offloads)",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    let find = |name, link| {
+        let found = pkg_config::Config::new().cargo_metadata(link).probe(name);
+        found.map_err(|error| {
+            eprintln!("{error}");
+            format!(
+                "{name} is missing: install libibverbs-dev (Debian) or rdma-core-devel (Fedora)"
+            )
+        })
+    };
+    let mlx5 = find("libmlx5", false)?;
+    let includes = mlx5.include_paths.iter();
+    let shims = out.join("shims");
+    bindgen::builder()
+        .header("wrapper.h")
+        .clang_args(includes.map(|path| format!("-I{}", path.display())))
+        .allowlist_function(FUNCTIONS.join("|"))
+        .allowlist_type(TYPES.join("|"))
+        .allowlist_var("IBV_LINK_LAYER_.*")
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .wrap_static_fns(true)
+        .wrap_static_fns_path(&shims)
+        .wrap_static_fns_suffix("_pollux_shim")
+        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
+        .generate()?
+        .write_to_file(out.join("bindings.rs"))?;
+    cc::Build::new()
+        .file(shims.with_extension("c"))
+        .include(".")
+        .includes(&mlx5.include_paths)
+        .warnings_into_errors(true)
+        .extra_warnings(false)
+        .compile("rdma_core_shims");
+    // The libraries come after the shims, which need them.
+    find("libmlx5", true)?;
+    let verbs = find("libibverbs", true)?;
+    println!(
+        "cargo::rustc-env=LIBRARY_VERSIONS=libibverbs {}, libmlx5 {}",
+        verbs.version, mlx5.version
+    );
+    Ok(())
+}
