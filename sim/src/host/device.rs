@@ -109,13 +109,17 @@ impl Device {
         self.privilege.net_admin && !self.has(Problem::NoNetAdmin)
     }
 
-    /// Whether `mlx5_core` drives the function. Each of the next two layers needs the one before.
-    pub(super) fn has_interfaces(&self) -> bool {
+    /// Whether `mlx5_core` drives the function. Everything else needs that.
+    pub(super) fn has_driver(&self) -> bool {
         !self.has(Problem::Vfio) && !self.has(Problem::Unbound)
     }
 
+    pub(super) fn has_interfaces(&self) -> bool {
+        self.has_driver() && !self.has(Problem::NoInterface)
+    }
+
     pub(super) fn has_verbs(&self) -> bool {
-        self.has_interfaces() && !self.has(Problem::NoMlx5Ib)
+        self.has_driver() && !self.has(Problem::NoMlx5Ib) && !self.has(Problem::NoVerbsDevice)
     }
 
     pub(super) fn has_uverbs(&self) -> bool {

@@ -56,8 +56,13 @@ pub(super) fn find(path: &[u8]) -> Option<Arc<Entry>> {
 }
 
 pub(super) fn check_access(device: &Device) -> Result<(), Errno> {
-    let forbidden = device.has(Problem::NodeMode) || device.has(Problem::SecurityPolicy);
-    if forbidden { Err(libc::EACCES) } else { Ok(()) }
+    if device.has(Problem::NodeMode) || device.has(Problem::SecurityPolicy) {
+        Err(libc::EACCES)
+    } else if device.has(Problem::DeviceCgroup) {
+        Err(libc::EPERM)
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn open(entry: &Entry, flags: c_int) -> Result<RawFd, Errno> {

@@ -36,6 +36,8 @@ problems! {
     Unbound = "unbound",
     /// The `mlx5_ib` module is not loaded.
     NoMlx5Ib = "no-mlx5-ib",
+    /// The function has no verbs device, although `mlx5_ib` is loaded.
+    NoVerbsDevice = "no-verbs-device",
     /// The `ib_uverbs` module is not loaded.
     NoUverbs = "no-uverbs",
     /// The device node is missing.
@@ -44,6 +46,12 @@ problems! {
     NodeMode = "node-mode",
     /// A security module forbids opening the device node.
     SecurityPolicy = "security-policy",
+    /// A device cgroup forbids opening the device node.
+    DeviceCgroup = "device-cgroup",
+    /// The interface is in another network namespace.
+    NoInterface = "no-interface",
+    /// The cable is out.
+    LinkDown = "link-down",
     /// The port is in InfiniBand mode.
     Infiniband = "infiniband",
     /// The process lacks CAP_NET_ADMIN.

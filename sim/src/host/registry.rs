@@ -92,11 +92,9 @@ impl Drop for Plugged {
 /// Makes a device visible, and switches the hooks on for the rest of the process's life.
 pub(crate) fn plug(device: Device, hardware: Arc<dyn Hardware>) -> io::Result<Plugged> {
     process::switch_on()?;
-    if device.has(Problem::Pause) {
-        device
-            .ports
-            .iter()
-            .for_each(|port| port.set_pause(true, true));
+    for port in &device.ports {
+        port.set_pause(device.has(Problem::Pause), device.has(Problem::Pause));
+        port.set_carrier(!device.has(Problem::LinkDown));
     }
     let plugged = Plugged(Arc::new(Entry {
         device,

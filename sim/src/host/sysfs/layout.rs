@@ -154,7 +154,7 @@ fn add_function(layout: &mut Layout, device: &Device) {
     let driver = if device.has(Problem::Vfio) {
         Some("vfio-pci")
     } else {
-        device.has_interfaces().then_some("mlx5_core")
+        device.has_driver().then_some("mlx5_core")
     };
     let uevent = format!(
         "{}PCI_CLASS=20000\nPCI_ID=15B3:{id:04X}\nPCI_SUBSYS_ID=15B3:0001\n\
@@ -208,6 +208,7 @@ fn add_function(layout: &mut Layout, device: &Device) {
             ],
         );
         layout.link(&directory, "physfn", &physical);
+        layout.link(&physical, "virtfn0", &directory);
     } else {
         let functions = if device.switchdev {
             device.ports.len() - 1
@@ -357,6 +358,8 @@ fn add_master(layout: &mut Layout, interface: &Interface, net: &str) {
     } else {
         return;
     };
+    let name = master.rsplit('/').next().unwrap_or_default();
+    layout.link(net, &format!("upper_{name}"), &master);
     layout.link(net, "master", &master);
     layout.list("class/net", &master);
 }

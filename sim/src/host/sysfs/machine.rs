@@ -57,11 +57,14 @@ pub(super) fn redirect(root: &Path, path: &str) -> Option<PathBuf> {
         "/sys/kernel/mm/transparent_hugepage/enabled" if staged(Problem::NoHugePages) => {
             "always madvise [never]\n".to_owned()
         }
-        "/proc/net/route" if staged(Problem::DefaultRoute) => {
-            let route = |name: &str| {
+        "/proc/net/route" if staged(Problem::DefaultRoute) || staged(Problem::Address) => {
+            let default = |name: &str| {
                 format!("{name}\t00000000\t010200C0\t0003\t0\t0\t0\t00000000\t0\t0\t0\n")
             };
-            real() + &routes(Problem::DefaultRoute, route)
+            let subnet = |name: &str| {
+                format!("{name}\t000200C0\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\t0\t0\n")
+            };
+            real() + &routes(Problem::DefaultRoute, default) + &routes(Problem::Address, subnet)
         }
         "/proc/net/ipv6_route" if staged(Problem::DefaultRoute6) => {
             let (anywhere, router) = (format!("{:032} 00", 0), format!("fe80{:028}", 1));
