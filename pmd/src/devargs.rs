@@ -1,0 +1,248 @@
+//! The arguments after a device's name. They keep the names and defaults of DPDK's mlx5 driver.
+
+use std::ops::RangeInclusive;
+
+use pollux_ethdev::driver::Arguments;
+use pollux_ethdev::{Error, Result, Simd};
+
+use crate::verbs::MiniFormat;
+
+/// The settings. One that is `None` is chosen for each queue.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Devargs {
+    /// A cap on the instruction set, for both directions.
+    pub simd: Option<Simd>,
+    /// Vector receive routines.
+    pub rx_vec_en: bool,
+    /// Compressed completions.
+    pub rxq_cqe_comp_en: bool,
+    /// The format of compressed completions, if `rxq_cqe_comp_en` names one.
+    pub mini_format: Option<MiniFormat>,
+    /// Completion entries of 128 bytes, from `rxq_cqe_size`.
+    pub wide_cqes: bool,
+    /// Padding of received frames to the end of a cache line.
+    pub rxq_pkt_pad_en: bool,
+    /// Striding receive queues.
+    pub mprq_en: bool,
+    /// Log2 of the strides in a buffer.
+    pub mprq_log_stride_num: Option<u32>,
+    /// Log2 of the bytes in a stride.
+    pub mprq_log_stride_size: Option<u32>,
+    /// Frames up to this length are copied out of their strides.
+    pub mprq_max_memcpy_len: u32,
+    /// Striding is used from this many receive queues up.
+    pub rxqs_min_mprq: u32,
+    /// The bytes that each send descriptor must hold inline.
+    pub txq_inline_min: Option<u32>,
+    /// The most inline bytes in an ordinary send descriptor.
+    pub txq_inline_max: Option<u32>,
+    /// The longest packet that is inlined in a multi-packet descriptor.
+    pub txq_inline_mpw: Option<u32>,
+    /// Inlining is used from this many transmit queues up.
+    pub txqs_min_inline: Option<u32>,
+    /// Multi-packet send. By default the enhanced kind is on, and the legacy kind off.
+    pub txq_mpw_en: Option<bool>,
+}
+
+impl Default for Devargs {
+    fn default() -> Self {
+        Self {
+            simd: None,
+            rx_vec_en: true,
+            rxq_cqe_comp_en: true,
+            mini_format: None,
+            wide_cqes: false,
+            rxq_pkt_pad_en: false,
+            mprq_en: false,
+            mprq_log_stride_num: None,
+            mprq_log_stride_size: None,
+            mprq_max_memcpy_len: 128,
+            rxqs_min_mprq: 12,
+            txq_inline_min: None,
+            txq_inline_max: None,
+            txq_inline_mpw: None,
+            txqs_min_inline: None,
+            txq_mpw_en: None,
+        }
+    }
+}
+
+type Setter = fn(&mut Devargs, &str) -> Result<()>;
+
+const ANY: RangeInclusive<u32> = 0..=65535;
+/// What fits in the largest send descriptor.
+const INLINE: RangeInclusive<u32> = 0..=960;
+
+#[rustfmt::skip]
+const SETTINGS: &[(&str, Setter)] = &[
+    ("simd", |to, text| text.parse().map(|level| to.simd = Some(level))),
+    ("rx_vec_en", |to, text| switch(text).map(|on| to.rx_vec_en = on)),
+    ("rxq_cqe_comp_en", Devargs::set_compression),
+    ("rxq_cqe_size", Devargs::set_cqe_size),
+    ("rxq_pkt_pad_en", |to, text| switch(text).map(|on| to.rxq_pkt_pad_en = on)),
+    ("mprq_en", |to, text| switch(text).map(|on| to.mprq_en = on)),
+    ("mprq_log_stride_num", |to, text| number(text, 3..=16).map(|n| to.mprq_log_stride_num = Some(n))),
+    ("mprq_log_stride_size", |to, text| number(text, 6..=13).map(|n| to.mprq_log_stride_size = Some(n))),
+    ("mprq_max_memcpy_len", |to, text| number(text, ANY).map(|n| to.mprq_max_memcpy_len = n)),
+    ("rxqs_min_mprq", |to, text| number(text, ANY).map(|n| to.rxqs_min_mprq = n)),
+    ("txq_inline_min", |to, text| number(text, INLINE).map(|n| to.txq_inline_min = Some(n))),
+    ("txq_inline_max", |to, text| number(text, ANY).map(|n| to.txq_inline_max = Some(n))),
+    ("txq_inline_mpw", |to, text| number(text, ANY).map(|n| to.txq_inline_mpw = Some(n))),
+    ("txqs_min_inline", |to, text| number(text, ANY).map(|n| to.txqs_min_inline = Some(n))),
+    ("txq_mpw_en", |to, text| switch(text).map(|on| to.txq_mpw_en = Some(on))),
+];
+
+/// Older names that DPDK still takes.
+const RENAMED: &[(&str, &str)] = &[
+    ("txq_inline", "txq_inline_max"),
+    ("txq_max_inline_len", "txq_inline_mpw"),
+];
+
+/// DPDK's arguments that change nothing here, by the reason.
+#[rustfmt::skip]
+const IGNORED: &[(&str, &[&str])] = &[
+    ("flow rules always go through verbs", &[
+        "dv_flow_en", "dv_esw_en", "dv_xmeta_en", "decap_en", "l3_vxlan_en", "lacp_by_user",
+        "reclaim_mem_mode", "allow_duplicate_pattern", "fdb_def_rule_en", "repr_matching_en",
+        "service_core", "svc_cycle_time", "vf_nl_en",
+    ]),
+    ("memory is registered as it is needed", &["mr_ext_memseg_en", "mr_mempool_reg_en", "sys_mem_en"]),
+    ("set MLX5_SHUT_UP_BF=1 in the environment for a non-cached doorbell", &["sq_db_nc", "tx_db_nc"]),
+    ("DPDK ignores it too", &["tx_vec_en", "txqs_max_vec", "txq_mpw_hdr_dseg_en"]),
+    ("it tunes a feature that this driver lacks", &[
+        "lro_timeout_usec", "hp_buf_log_sz", "max_dump_files_num", "tx_skew",
+    ]),
+];
+
+/// DPDK's arguments that ask for something missing here, unless they have the value given.
+const UNSUPPORTED: &[(&str, &str, &str)] = &[
+    ("class", "eth", "classes other than eth"),
+    ("tx_pp", "0", "send scheduling"),
+    ("delay_drop", "0", "delayed dropping"),
+    ("representor", "", "representors"),
+    ("cmd_fd", "", "imported contexts"),
+    ("pd_handle", "", "imported protection domains"),
+];
+
+impl Devargs {
+    /// Reads the arguments, and logs a notice for each that is ignored.
+    pub fn parse(arguments: &Arguments) -> Result<Self> {
+        let mut devargs = Self::default();
+        for (key, value) in arguments.iter() {
+            let about = |error: Error| error.about(format_args!("the device argument {key}"));
+            devargs.set(key, value).map_err(about)?;
+        }
+        Ok(devargs)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let key = RENAMED
+            .iter()
+            .find(|(old, _)| *old == key)
+            .map_or(key, |(_, new)| new);
+        if let Some((_, set)) = SETTINGS.iter().find(|(name, _)| *name == key) {
+            return set(self, value);
+        }
+        if let Some((reason, _)) = IGNORED.iter().find(|(_, names)| names.contains(&key)) {
+            log::info!("the device argument {key} is ignored: {reason}");
+            return Ok(());
+        }
+        match UNSUPPORTED.iter().find(|(name, ..)| *name == key) {
+            Some((_, harmless, _)) if value == *harmless => Ok(()),
+            Some((.., feature)) => Err(Error::unsupported(format!(
+                "this driver has no {feature}; leave it out"
+            ))),
+            None => {
+                let names: Vec<_> = SETTINGS.iter().map(|(name, _)| *name).collect();
+                Err(Error::invalid(format!(
+                    "unknown; choose from {}",
+                    names.join(", ")
+                )))
+            }
+        }
+    }
+
+    fn set_compression(&mut self, text: &str) -> Result<()> {
+        (self.rxq_cqe_comp_en, self.mini_format) = match text.to_ascii_lowercase().as_str() {
+            "hash" => (true, Some(MiniFormat::Hash)),
+            "checksum" => (true, Some(MiniFormat::Checksum)),
+            "stride" | "3" => (true, Some(MiniFormat::StrideIndex)),
+            other => match switch(other) {
+                Ok(on) => (on, None),
+                Err(_) => {
+                    return Err(Error::invalid(format!(
+                        "'{text}' is no format that verbs offers; choose 0, 1, hash, checksum or stride"
+                    )));
+                }
+            },
+        };
+        Ok(())
+    }
+
+    fn set_cqe_size(&mut self, text: &str) -> Result<()> {
+        match number(text, ANY) {
+            Ok(size @ (64 | 128)) => self.wide_cqes = size == 128,
+            _ => return Err(Error::invalid(format!("'{text}' is neither 64 nor 128"))),
+        }
+        Ok(())
+    }
+}
+
+fn number(text: &str, range: RangeInclusive<u32>) -> Result<u32> {
+    let parsed = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    parsed
+        .ok()
+        .filter(|value| range.contains(value))
+        .ok_or_else(|| {
+            let (least, most) = range.into_inner();
+            Error::invalid(format!("'{text}' is not a number from {least} to {most}"))
+        })
+}
+
+fn switch(text: &str) -> Result<bool> {
+    number(text, 0..=1).map(|value| value == 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Devargs> {
+        Devargs::parse(&text.parse()?)
+    }
+
+    #[test]
+    fn a_dpdk_command_line_is_understood() {
+        let given = "class=eth,dv_flow_en=0,MPRQ_EN=1,txq_inline=0x80,rxq_cqe_comp_en=0,simd=AVX2";
+        let expected = Devargs {
+            mprq_en: true,
+            txq_inline_max: Some(128),
+            rxq_cqe_comp_en: false,
+            simd: Some(Simd::Avx2),
+            ..Devargs::default()
+        };
+        assert_eq!(parse(given), Ok(expected));
+    }
+
+    #[test]
+    fn a_refusal_names_the_argument_and_the_way_out() {
+        for (text, way_out) in [
+            ("mprq=1", "mprq_en"),
+            ("rx_vec_en=yes", "from 0 to 1"),
+            ("mprq_log_stride_size=14", "from 6 to 13"),
+            ("rxq_cqe_comp_en=4", "hash, checksum or stride"),
+            ("rxq_cqe_size=96", "64 nor 128"),
+            ("representor=[0,1]", "leave it out"),
+        ] {
+            let message = parse(text).unwrap_err().to_string();
+            let key = text.split('=').next().unwrap();
+            assert!(
+                message.contains(key) && message.contains(way_out),
+                "{message}"
+            );
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a port shares with its queues, which may outlive it.
+
+mod setup;
+mod signal;
+
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+
+use pollux_ethdev::{Error, PortConfig, PortInfo, Result, RxOffloads};
+pub use setup::{QueueSetup, RxAttachment};
+pub use signal::Signal;
+use signal::Signals;
+
+use crate::caps::Caps;
+use crate::devargs::Devargs;
+use crate::lock;
+use crate::verbs::{Context, Wq};
+
+type Shared = HashMap<(TypeId, u64), Weak<dyn Any + Send + Sync>>;
+
+/// One port of a card, as its queues see it.
+#[derive(Debug)]
+pub struct Device {
+    /// The open device.
+    pub context: Arc<Context>,
+    /// What it can do.
+    pub caps: Caps,
+    /// The user's device arguments.
+    pub devargs: Devargs,
+    /// The port's name, number and so on.
+    pub info: PortInfo,
+    config: Mutex<PortConfig>,
+    queues: Mutex<BTreeMap<u16, Arc<Wq>>>,
+    signals: Mutex<Signals>,
+    shared: Mutex<Shared>,
+}
+
+impl Device {
+    /// A stopped port with no queues.
+    pub fn new(context: Arc<Context>, caps: Caps, devargs: Devargs, info: PortInfo) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            caps,
+            devargs,
+            info,
+            config: Mutex::default(),
+            queues: Mutex::default(),
+            signals: Mutex::new(Signals::new()),
+            shared: Mutex::default(),
+        })
+    }
+
+    /// The receive offloads in force. `VLAN_STRIP` can change, and [`Signal::CHECK`] then says so.
+    pub fn rx_offloads(&self) -> RxOffloads {
+        lock(&self.config).rx_offloads
+    }
+
+    /// Fails if the card has gone.
+    pub fn check_present(&self) -> Result<()> {
+        if self.context.is_removed() {
+            return Err(Error::removed(&self.info.name));
+        }
+        Ok(())
+    }
+
+    /// Makes a ready ring the port's receive queue `index`.
+    pub fn attach_rx(self: &Arc<Self>, index: u16, wq: &Arc<Wq>) -> Result<RxAttachment> {
+        self.place_rx(index, wq)?;
+        Ok(RxAttachment {
+            device: Arc::clone(self),
+            index,
+        })
+    }
+
+    /// The `T` with this key that some queue of the port still holds, or else a new one.
+    /// Queues share completion queues and memory regions this way. `make` must not call this.
+    pub fn shared<T: Any + Send + Sync>(
+        &self,
+        key: u64,
+        make: impl FnOnce() -> Result<Arc<T>>,
+    ) -> Result<Arc<T>> {
+        let key = (TypeId::of::<T>(), key);
+        let mut shared = lock(&self.shared);
+        if let Some(found) = shared
+            .get(&key)
+            .and_then(|it| it.upgrade()?.downcast().ok())
+        {
+            return Ok(found);
+        }
+        let made = make()?;
+        shared.retain(|_, other| other.strong_count() > 0);
+        shared.insert(key, Arc::downgrade(&made) as _);
+        Ok(made)
+    }
+
+    /// Gathers what a new queue needs.
+    pub fn queue_setup<C>(
+        self: &Arc<Self>,
+        index: u16,
+        counters: Arc<C>,
+        mtu: u16,
+        numa_node: Option<u32>,
+    ) -> QueueSetup<C> {
+        let config = lock(&self.config).clone();
+        QueueSetup {
+            device: Arc::clone(self),
+            index,
+            counters,
+            signal: lock(&self.signals).subscribe(),
+            simd: config.simd.into_iter().chain(self.devargs.simd).min(),
+            config,
+            mtu,
+            numa_node: numa_node.or(self.info.numa_node),
+        }
+    }
+
+    /// Sets or clears bits of every queue's signal.
+    pub fn signal(&self, bits: u32, on: bool) {
+        lock(&self.signals).set(bits, on);
+    }
+
+    fn place_rx(&self, index: u16, wq: &Arc<Wq>) -> Result<()> {
+        wq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
+        lock(&self.queues).insert(index, Arc::clone(wq));
+        Ok(())
+    }
+
+    fn detach_rx(&self, index: u16) {
+        lock(&self.queues).remove(&index);
+    }
+}

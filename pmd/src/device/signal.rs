@@ -1,0 +1,69 @@
+//! How a port tells its queues, on other threads, that something has changed.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+
+/// One word that a queue reads once in each burst. It is zero while all is well.
+#[derive(Debug)]
+#[repr(align(128))]
+pub struct Signal(AtomicU32);
+
+impl Signal {
+    /// The port is not started, or has been closed: move nothing.
+    pub const PORT_STOPPED: u32 = 1 << 0;
+    /// The card has gone for good.
+    pub const REMOVED: u32 = 1 << 1;
+    /// A completion queue may be broken, or the port's settings have changed.
+    pub const CHECK: u32 = 1 << 2;
+
+    /// The bits that are set.
+    #[inline(always)]
+    pub fn load(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Sets bits. The high 16 are the queue's own, so that one test can cover its state too.
+    pub fn raise(&self, bits: u32) {
+        self.0.fetch_or(bits, Ordering::Release);
+    }
+
+    /// Clears bits, and says whether any was set. Clear `CHECK` before looking.
+    pub fn clear(&self, bits: u32) -> bool {
+        self.0.fetch_and(!bits, Ordering::AcqRel) & bits != 0
+    }
+}
+
+/// The signals of a port's queues.
+#[derive(Debug)]
+pub(super) struct Signals {
+    /// What a new queue starts with.
+    standing: u32,
+    queues: Vec<Weak<Signal>>,
+}
+
+impl Signals {
+    pub fn new() -> Self {
+        Self {
+            standing: Signal::PORT_STOPPED,
+            queues: Vec::new(),
+        }
+    }
+
+    pub fn subscribe(&mut self) -> Arc<Signal> {
+        let signal = Arc::new(Signal(self.standing.into()));
+        self.queues.retain(|queue| queue.strong_count() > 0);
+        self.queues.push(Arc::downgrade(&signal));
+        signal
+    }
+
+    pub fn set(&mut self, bits: u32, on: bool) {
+        self.standing = (self.standing & !bits) | if on { bits & !Signal::CHECK } else { 0 };
+        for signal in self.queues.iter().filter_map(Weak::upgrade) {
+            if on {
+                signal.raise(bits);
+            } else {
+                signal.clear(bits);
+            }
+        }
+    }
+}

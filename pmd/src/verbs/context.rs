@@ -1,0 +1,297 @@
+//! An open verbs device, with its protection domain.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, io, process, slice};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use pollux_ethdev::pci::PciDevice;
+use pollux_ethdev::{Error, ErrorKind, Result};
+use rdma_core_sys::*;
+
+use super::arena::Arena;
+
+/// Something that the card reports unasked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AsyncEvent {
+    /// The card has gone.
+    Removed,
+    /// A port went up or down.
+    Port,
+    /// A queue failed, as the library words it. A completion queue is now marked broken.
+    QueueFailed(String),
+    /// Something that concerns only RDMA.
+    Other,
+}
+
+/// A device context and its one protection domain.
+#[derive(Debug)]
+pub struct Context {
+    raw: NonNull<ibv_context>,
+    domain: *mut ibv_pd,
+    name: String,
+    process: u32,
+    removed: AtomicBool,
+    /// Boxed because the library has its address.
+    pub(super) arena: Box<Arena>,
+}
+
+// SAFETY: libibverbs lets any thread use a context.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Opens the verbs device whose sysfs entry names this PCI function.
+    pub fn open(pci: &PciDevice) -> Result<Arc<Self>> {
+        let (raw, name) = open_device(pci)?;
+        let mut context = Self {
+            raw,
+            domain: ptr::null_mut(),
+            name,
+            process: process::id(),
+            removed: AtomicBool::new(false),
+            arena: Box::default(),
+        };
+        let mut hook = context.arena.hook();
+        let kind = MLX5DV_CTX_ATTR_BUF_ALLOCATORS;
+        // SAFETY: the library copies the hook, and the arena is dropped after the context is closed.
+        let status =
+            unsafe { mlx5dv_set_context_attr(context.raw(), kind, (&raw mut hook).cast()) };
+        context.check("mlx5dv_set_context_attr", status)?;
+        set_nonblocking(context.event_fd())?;
+        // SAFETY: the context is open.
+        let domain = unsafe { ibv_alloc_pd(context.raw()) };
+        context.domain = context.created("ibv_alloc_pd", domain)?.as_ptr();
+        Ok(Arc::new(context))
+    }
+
+    /// The device's name, such as `mlx5_0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What libibverbs and libmlx5 say of the device.
+    pub fn attributes(&self) -> Result<(ibv_device_attr_ex, mlx5dv_context)> {
+        let mut general = ibv_device_attr_ex::default();
+        // SAFETY: the context is open, and the call fills the struct.
+        let status = unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
+        self.check("ibv_query_device_ex", status)?;
+        let wanted = MLX5DV_CONTEXT_MASK_CQE_COMPRESION
+            | MLX5DV_CONTEXT_MASK_SWP
+            | MLX5DV_CONTEXT_MASK_STRIDING_RQ
+            | MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS;
+        let mut own = mlx5dv_context {
+            comp_mask: wanted.into(),
+            ..Default::default()
+        };
+        // SAFETY: as above.
+        self.check("mlx5dv_query_device", unsafe {
+            mlx5dv_query_device(self.raw(), &mut own)
+        })?;
+        Ok((general, own))
+    }
+
+    /// Whether a port, counted from 1, is in Ethernet mode.
+    pub fn is_ethernet(&self, port: u8) -> Result<bool> {
+        let mut state = ibv_port_attr::default();
+        // SAFETY: the context is open, and the call fills the struct.
+        self.check("ibv_query_port", unsafe {
+            ___ibv_query_port(self.raw(), port, &mut state)
+        })?;
+        Ok(u32::from(state.link_layer) == IBV_LINK_LAYER_ETHERNET)
+    }
+
+    /// The card's clock, in ticks.
+    pub fn clock(&self) -> Result<u64> {
+        let mut values = ibv_values_ex {
+            comp_mask: IBV_VALUES_MASK_RAW_CLOCK,
+            ..Default::default()
+        };
+        // SAFETY: the context is open, and the call fills the struct.
+        let status = unsafe { ibv_query_rt_values_ex(self.raw(), &mut values) };
+        self.check("ibv_query_rt_values_ex", status)?;
+        Ok(values.raw_clock.tv_nsec as u64)
+    }
+
+    /// A descriptor that is readable while an event waits.
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the context.
+        unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) }
+    }
+
+    /// Takes the oldest event, without waiting.
+    pub fn next_event(&self) -> Option<AsyncEvent> {
+        let mut event = ibv_async_event::default();
+        // SAFETY: the context is open. A CQ is not destroyed until its event is acknowledged, and
+        // its context pointer is its `broken` flag, which outlives it.
+        unsafe {
+            if ibv_get_async_event(self.raw(), &mut event) != 0 {
+                return None;
+            }
+            let kind = event.event_type;
+            if kind == IBV_EVENT_CQ_ERR {
+                (*(*event.element.cq).cq_context.cast::<AtomicBool>()).store(true, Relaxed);
+            }
+            ibv_ack_async_event(&mut event);
+            Some(match kind {
+                IBV_EVENT_DEVICE_FATAL => {
+                    self.removed.store(true, Relaxed);
+                    AsyncEvent::Removed
+                }
+                IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => AsyncEvent::Port,
+                IBV_EVENT_CQ_ERR | IBV_EVENT_WQ_FATAL | IBV_EVENT_QP_FATAL => {
+                    AsyncEvent::QueueFailed(text(ibv_event_type_str(kind)))
+                }
+                _ => AsyncEvent::Other,
+            })
+        }
+    }
+
+    /// Whether the card is known to have gone.
+    pub fn is_removed(&self) -> bool {
+        self.removed.load(Relaxed)
+    }
+
+    /// Asks the kernel whether the card has gone, since a call can fail before the event is read.
+    pub fn check_removed(&self) -> bool {
+        let mut general = ibv_device_attr_ex::default();
+        // SAFETY: the context is open, and the call fills the struct.
+        let mut ask = || unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
+        if !self.is_removed() && ask() == libc::EIO {
+            self.removed.store(true, Relaxed);
+        }
+        self.is_removed()
+    }
+
+    /// Whether this is a forked child's copy. The objects are the parent's, and must be left alone.
+    pub fn is_inherited(&self) -> bool {
+        self.process != process::id()
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_context {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn domain(&self) -> *mut ibv_pd {
+        self.domain
+    }
+
+    /// Judges a call that returns an errno.
+    pub(super) fn check(&self, call: &str, status: c_int) -> Result<()> {
+        match status {
+            0 => Ok(()),
+            -1 => Err(self.failure(call, &io::Error::last_os_error())),
+            _ => Err(self.failure(call, &io::Error::from_raw_os_error(status.abs()))),
+        }
+    }
+
+    /// Judges a call that has just returned an object, or null and an errno.
+    pub(super) fn created<T>(&self, call: &str, object: *mut T) -> Result<NonNull<T>> {
+        NonNull::new(object).ok_or_else(|| self.failure(call, &io::Error::last_os_error()))
+    }
+
+    /// Has the library describe the memory of the live object that `query` names.
+    pub(super) fn expose(&self, query: &mut mlx5dv_obj, kind: mlx5dv_obj_type) -> Result<()> {
+        // SAFETY: callers in this module set the two pointers that `kind` selects.
+        self.check("mlx5dv_init_obj", unsafe {
+            mlx5dv_init_obj(query, kind.into())
+        })
+    }
+
+    /// Checks a ring as the library describes it, since the data path trusts that.
+    pub(super) fn ring(
+        &self,
+        start: *mut u8,
+        entries: u32,
+        entry_size: u32,
+    ) -> Result<NonNull<u8>> {
+        let size = entries as usize * entry_size as usize;
+        NonNull::new(start)
+            .filter(|&start| entries.is_power_of_two() && self.arena.holds(start, size))
+            .ok_or_else(|| self.surprise(format_args!("a ring of {entries} entries at {start:?}")))
+    }
+
+    /// The library made something other than what was asked for.
+    pub(super) fn surprise(&self, what: std::fmt::Arguments) -> Error {
+        let message = format!("libmlx5 made {what}, which is not what was asked for");
+        Error::new(ErrorKind::System, message).about(&self.name)
+    }
+
+    fn failure(&self, call: &str, cause: &io::Error) -> Error {
+        if self.check_removed() {
+            return Error::removed(&self.name);
+        }
+        verbs_error(call, cause).about(&self.name)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
+        // SAFETY: every object held this context, so none is left. Closing destroys the domain
+        // even if the first call fails.
+        unsafe {
+            if !self.domain.is_null() {
+                ibv_dealloc_pd(self.domain);
+            }
+            ibv_close_device(self.raw());
+        }
+    }
+}
+
+fn verbs_error(call: &str, cause: &io::Error) -> Error {
+    Error::system(format_args!("{call} failed"), cause)
+}
+
+pub(super) fn set_nonblocking(descriptor: BorrowedFd) -> Result<()> {
+    fcntl(descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
+        .map(drop)
+        .map_err(|errno| verbs_error("fcntl", &errno.into()))
+}
+
+/// # Safety
+/// `string` is a C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(string) }
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn open_device(pci: &PciDevice) -> Result<(NonNull<ibv_context>, String)> {
+    let failed = |call| verbs_error(call, &io::Error::last_os_error()).about(pci.address);
+    let slot = format!("PCI_SLOT_NAME={}", pci.address);
+    let is_ours = |directory: String| {
+        let facts = fs::read_to_string(PathBuf::from(directory).join("device/uevent"));
+        facts.is_ok_and(|facts| facts.lines().any(|line| line == slot))
+    };
+    let mut count = 0;
+    // SAFETY: the list has `count` devices, whose names are C strings, until it is freed. An open
+    // context keeps its own device.
+    unsafe {
+        let list = ibv_get_device_list(&mut count);
+        if list.is_null() {
+            return Err(failed("ibv_get_device_list"));
+        }
+        let mut devices = slice::from_raw_parts(list, count as usize).iter();
+        let opened = match devices.find(|&&device| is_ours(text((*device).ibdev_path.as_ptr()))) {
+            Some(&device) => NonNull::new(ibv_open_device(device))
+                .ok_or_else(|| failed("ibv_open_device"))
+                .map(|context| (context, text(ibv_get_device_name(device)))),
+            None => Err(Error::new(
+                ErrorKind::NotFound,
+                "libibverbs lists no device for it; check that ibverbs-providers is installed",
+            )
+            .about(pci.address)),
+        };
+        ibv_free_device_list(list);
+        opened
+    }
+}

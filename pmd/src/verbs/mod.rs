@@ -1,0 +1,27 @@
+//! Owning wrappers round libibverbs and libmlx5.
+//!
+//! Each object holds what it depends on, so they may be dropped in any order. The libraries
+//! serve only to make and change queues: the data path works on the rings that they expose.
+
+mod arena;
+mod context;
+mod cq;
+mod handle;
+mod region;
+mod send_qp;
+mod wq;
+
+pub use arena::RING_SLACK;
+pub use context::{AsyncEvent, Context};
+pub use cq::{CompChannel, Cq, CqOptions, CqRing, MiniFormat};
+pub use region::MemoryRegion;
+pub use send_qp::{SendOptions, SendQp, SendRing};
+pub use wq::{Striding, Wq, WqOptions, WqRing};
+
+/// Anything that must outlive the card's use of a queue.
+pub type Kept = std::sync::Arc<dyn std::any::Any + Send + Sync>;
+
+fn page_size() -> usize {
+    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
+    size.ok().flatten().map_or(4096, |size| size as usize)
+}

@@ -1,0 +1,181 @@
+//! Receive queues, which verbs calls work queues.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pollux_ethdev::Result;
+use rdma_core_sys::*;
+
+use super::handle::Handle;
+use super::{Cq, Kept, arena};
+
+const SEGMENT_SIZE: u32 = 16;
+
+/// The shape of a striding queue's buffers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Striding {
+    /// Log2 of the bytes in a stride.
+    pub log_stride_size: u32,
+    /// Log2 of the strides in a buffer.
+    pub log_strides: u32,
+}
+
+/// How to make a receive queue.
+#[derive(Debug, Clone, Default)]
+pub struct WqOptions {
+    /// The descriptors, at least.
+    pub entries: u32,
+    /// The buffers in each descriptor. Zero means one.
+    pub segments: u32,
+    /// Makes it a striding queue.
+    pub striding: Option<Striding>,
+    /// Strips the outer VLAN tag.
+    pub vlan_strip: bool,
+    /// Leaves the FCS in the frame.
+    pub keep_fcs: bool,
+    /// Lets the card write on to the end of the cache line.
+    pub end_padding: bool,
+    /// Where the ring goes.
+    pub numa_node: Option<u32>,
+}
+
+/// The memory of a receive queue, valid while its [`Wq`] lives.
+#[derive(Debug, Clone, Copy)]
+pub struct WqRing {
+    /// The first descriptor, aligned to a page. [`RING_SLACK`](super::RING_SLACK) follows the last.
+    pub buffer: NonNull<u8>,
+    /// The number of descriptors: the request rounded up to a power of two, and to 64 bytes.
+    pub entries: u32,
+    /// The bytes in each.
+    pub entry_size: u32,
+    /// The big-endian count of descriptors posted.
+    pub doorbell_record: NonNull<u32>,
+    /// The queue's number.
+    pub wqn: u32,
+}
+
+// SAFETY: these are only addresses; whoever uses them answers for that.
+unsafe impl Send for WqRing {}
+// SAFETY: as above.
+unsafe impl Sync for WqRing {}
+
+/// A receive queue. It starts in the reset state.
+#[derive(Debug)]
+pub struct Wq {
+    handle: Handle<ibv_wq>,
+    ring: WqRing,
+    strips_vlan: AtomicBool,
+}
+
+impl Wq {
+    /// Makes the queue, and checks its shape.
+    pub fn new(cq: &Arc<Cq>, options: &WqOptions) -> Result<Arc<Self>> {
+        let context = cq.handle().context();
+        let flag = |wanted, flag| if wanted { flag } else { 0 };
+        let create_flags = flag(options.vlan_strip, IBV_WQ_FLAGS_CVLAN_STRIPPING)
+            | flag(options.keep_fcs, IBV_WQ_FLAGS_SCATTER_FCS)
+            | flag(options.end_padding, IBV_WQ_FLAGS_PCI_WRITE_END_PADDING);
+        let segments = options.segments.max(1);
+        let mut general = ibv_wq_init_attr {
+            wq_type: IBV_WQT_RQ,
+            max_wr: options.entries,
+            max_sge: segments,
+            pd: context.domain(),
+            cq: cq.handle().raw(),
+            comp_mask: IBV_WQ_INIT_ATTR_FLAGS,
+            create_flags,
+            ..Default::default()
+        };
+        let mut own = mlx5dv_wq_init_attr::default();
+        if let Some(striding) = options.striding {
+            own.comp_mask = MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ.into();
+            own.striding_rq_attrs.single_stride_log_num_of_bytes = striding.log_stride_size;
+            own.striding_rq_attrs.single_wqe_log_num_of_strides = striding.log_strides;
+        }
+        // SAFETY: the attributes name live objects, and the CQ is kept below.
+        let handle = arena::on_node(options.numa_node, || unsafe {
+            let wq = mlx5dv_create_wq(context.raw(), &mut general, &mut own);
+            Handle::new(context, "mlx5dv_create_wq", wq, ibv_destroy_wq)
+        })?;
+        handle.keep(cq.clone());
+
+        let mut shape = mlx5dv_rwq::default();
+        let mut query = mlx5dv_obj::default();
+        (query.rwq.in_, query.rwq.out) = (handle.raw(), &mut shape);
+        context.expose(&mut query, MLX5DV_OBJ_RWQ)?;
+        let header = u32::from(options.striding.is_some());
+        let entry_size = (segments + header).next_power_of_two() * SEGMENT_SIZE;
+        let entries = options.entries.next_power_of_two().max(64 / entry_size);
+        let made = (shape.wqe_cnt, shape.stride);
+        let surprise = || context.surprise(format_args!("a WQ of {} by {} bytes", made.0, made.1));
+        if made != (entries, entry_size) {
+            return Err(surprise());
+        }
+        let ring = WqRing {
+            buffer: context.ring(shape.buf.cast(), entries, entry_size)?,
+            entries,
+            entry_size,
+            doorbell_record: NonNull::new(shape.dbrec).ok_or_else(surprise)?,
+            // SAFETY: the queue is alive.
+            wqn: unsafe { (*handle.raw()).wq_num },
+        };
+        Ok(Arc::new(Self {
+            handle,
+            ring,
+            strips_vlan: options.vlan_strip.into(),
+        }))
+    }
+
+    /// The ring.
+    pub fn ring(&self) -> WqRing {
+        self.ring
+    }
+
+    /// From reset to ready. This zeroes the doorbell record, so announce buffers afterwards.
+    pub fn ready(&self) -> Result<()> {
+        self.enter(IBV_WQS_RDY)
+    }
+
+    /// From ready, or from error, to reset. Once this succeeds the card writes to no buffer.
+    pub fn reset(&self) -> Result<()> {
+        self.enter(IBV_WQS_RESET)
+    }
+
+    /// Holds buffers or regions until the queue is destroyed.
+    pub fn keep_until_destroyed(&self, used: Kept) {
+        self.handle.keep(used);
+    }
+
+    /// Turns VLAN stripping on or off.
+    pub fn set_vlan_strip(&self, strip: bool) -> Result<()> {
+        if self.strips_vlan.load(Relaxed) != strip {
+            self.modify(ibv_wq_attr {
+                attr_mask: IBV_WQ_ATTR_FLAGS,
+                flags_mask: IBV_WQ_FLAGS_CVLAN_STRIPPING,
+                flags: if strip {
+                    IBV_WQ_FLAGS_CVLAN_STRIPPING
+                } else {
+                    0
+                },
+                ..Default::default()
+            })?;
+            self.strips_vlan.store(strip, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn enter(&self, wq_state: ibv_wq_state) -> Result<()> {
+        self.modify(ibv_wq_attr {
+            attr_mask: IBV_WQ_ATTR_STATE,
+            wq_state,
+            ..Default::default()
+        })
+    }
+
+    fn modify(&self, mut change: ibv_wq_attr) -> Result<()> {
+        // SAFETY: the queue is alive.
+        let status = unsafe { ibv_modify_wq(self.handle.raw(), &mut change) };
+        self.handle.context().check("ibv_modify_wq", status)
+    }
+}
