@@ -1,13 +1,21 @@
 //! A simulated ConnectX card beneath the real rdma-core.
 
-#[allow(dead_code, unused_imports)]
+mod behaviour;
+mod card;
+mod counters;
+mod engine;
 mod frame;
-#[allow(dead_code, unused_imports)]
 mod host;
+mod port;
+mod simulator;
 mod spec;
-#[allow(dead_code, unused_imports)]
+mod uverbs;
 mod wire;
 
+pub use behaviour::{Fault, Quirk, Runs};
+pub use counters::{Counters, Loss};
 pub use host::{Problem, preload};
+pub use port::Port;
+pub use simulator::{Error, Simulator};
 pub use spec::{Model, Spec, SpecError, Traffic};
 pub use wire::{Mismatch, Verifier, WireError, check_files};

@@ -123,7 +123,7 @@ impl Headers {
 
     /// Where the IP header says that the packet ends, if that can be true.
     #[inline(always)]
-    fn ip_end(&self, frame: &[u8]) -> Option<usize> {
+    pub fn ip_end(&self, frame: &[u8]) -> Option<usize> {
         let at = usize::from(self.l3_at);
         let end = match self.l3 {
             L3::Ipv4 => at + usize::from(be16(frame, at + 2)?),

@@ -33,12 +33,12 @@ fn array<const N: usize>(frame: &[u8], at: usize) -> Option<&[u8; N]> {
 }
 
 #[inline(always)]
-fn be16(frame: &[u8], at: usize) -> Option<u16> {
+pub(crate) fn be16(frame: &[u8], at: usize) -> Option<u16> {
     array(frame, at).map(|bytes| u16::from_be_bytes(*bytes))
 }
 
 #[inline(always)]
-fn be32(frame: &[u8], at: usize) -> Option<u32> {
+pub(crate) fn be32(frame: &[u8], at: usize) -> Option<u32> {
     array(frame, at).map(|bytes| u32::from_be_bytes(*bytes))
 }
 

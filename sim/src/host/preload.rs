@@ -12,7 +12,7 @@ use std::process::Command;
 use std::sync::{Once, OnceLock};
 
 use super::process;
-use crate::Spec;
+use crate::{Simulator, Spec};
 
 /// Holds one port's description after another, each ended by `END`.
 const VARIABLE: &str = "POLLUX_SIM";
@@ -49,7 +49,10 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[String]) -> io::R
             .parse::<Spec>()
             .map_err(|error| refuse(error.to_string()))?;
         // The program may change directory before it looks for a card.
-        for file in [&mut spec.rx, &mut spec.tx].into_iter().flatten() {
+        for file in [&mut spec.rx, &mut spec.tx, &mut spec.report]
+            .into_iter()
+            .flatten()
+        {
             *file = std::path::absolute(&file)?;
         }
         let text = spec.to_string();
@@ -109,8 +112,7 @@ fn start(ports: &str) -> Result<(), Box<dyn std::error::Error>> {
         .split_terminator(END)
         .map(str::parse)
         .collect::<Result<Vec<Spec>, _>>()?;
-    // START CARDS
-    drop(specs);
+    Simulator::start_for_good(&specs)?;
     Ok(())
 }
 

@@ -44,6 +44,13 @@ pub struct Spec {
     pub model: Model,
     /// `vf=`: whether the port is a virtual function.
     pub vf: bool,
+    /// `min_inline=`: 0 or 18, the bytes of a frame that its descriptor must hold, in place of the
+    /// model's own minimum.
+    pub min_inline: Option<u8>,
+    /// `ports=`: how many ports the verbs device has. Only the first has this cable.
+    pub ports: u8,
+    /// `switchdev=`: whether the further ports are representors.
+    pub switchdev: bool,
     /// `mtu=`: the interface's MTU at start.
     pub mtu: u16,
     /// `net_raw=`: whether the process holds `CAP_NET_RAW`.
@@ -68,6 +75,8 @@ pub struct Spec {
     pub faults: Option<u64>,
     /// `seed=`: the seed of whatever a card is free to vary, such as run lengths.
     pub seed: u64,
+    /// `report=`: a file that takes the port's counters, the breaches and the recording at the end.
+    pub report: Option<PathBuf>,
     /// `problem=`: what is wrong with the machine around the card, joined by `+`.
     pub problems: Vec<Problem>,
 }
@@ -95,6 +104,9 @@ pub enum SpecError {
     /// Two keys both claim the same end of the cable.
     #[error("`{0}=` and `{1}=` both claim this port's cable; keep one, or add another port")]
     Conflict(&'static str, &'static str),
+    /// A `peer=` names a port that is missing, or whose cable goes elsewhere.
+    #[error("port {0} has `peer={1}`, but {2}")]
+    Peer(usize, usize, &'static str),
     /// A key has no meaning without another.
     #[error("`{0}=` does nothing without {1}")]
     Needs(&'static str, &'static str),
@@ -105,6 +117,10 @@ impl Default for Spec {
         Self {
             model: Model::default(),
             vf: false,
+            min_inline: None,
+            ports: 1,
+            switchdev: false,
+            report: None,
             mtu: 1500,
             net_raw: true,
             memlock: None,
@@ -142,6 +158,9 @@ impl Spec {
     setters! {
         model(model: Model) = model;
         vf(on: bool) = on;
+        min_inline(bytes: u8) = Some(bytes);
+        ports(count: u8) = count;
+        switchdev(on: bool) = on;
         mtu(mtu: u16) = mtu;
         net_raw(granted: bool) = granted;
         memlock(bytes: u64) = Some(bytes);
@@ -154,6 +173,7 @@ impl Spec {
         delay(delay: Duration) = Some(delay);
         faults(seed: u64) = Some(seed);
         seed(seed: u64) = seed;
+        report(file: impl Into<PathBuf>) = Some(file.into());
         problems(problems: &[Problem]) = problems.to_vec();
     }
 
@@ -178,7 +198,34 @@ impl Spec {
         Ok(())
     }
 
+    /// Checks each description, and that every `peer=` names a port whose cable is free.
+    pub(crate) fn validate_all(specs: &[Self]) -> Result<(), SpecError> {
+        for (index, spec) in specs.iter().enumerate() {
+            spec.validate()?;
+            let Some(peer) = spec.peer else { continue };
+            let refuse = |reason| Err(SpecError::Peer(index, peer, reason));
+            let Some(other) = specs.get(peer) else {
+                return refuse("there is no such port; they are numbered from 0");
+            };
+            let has_wire = other.rx.is_some()
+                || other.tx.is_some()
+                || other.generate.is_some()
+                || other.tap.is_some();
+            let claims = specs.iter().filter(|spec| spec.peer == Some(peer)).count();
+            if has_wire || claims > 1 || other.peer.is_some_and(|back| back != index) {
+                return refuse("that port's cable already goes elsewhere");
+            }
+        }
+        Ok(())
+    }
+
     fn check_ranges(&self) -> Result<(), SpecError> {
+        if let Some(bytes) = self.min_inline.filter(|bytes| ![0, 18].contains(bytes)) {
+            return Err(text::bad_value("min_inline", bytes));
+        }
+        if !(1..=8).contains(&self.ports) {
+            return Err(text::bad_value("ports", self.ports));
+        }
         if !MTU_RANGE.contains(&self.mtu) {
             return Err(text::bad_value("mtu", self.mtu));
         }

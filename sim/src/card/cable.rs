@@ -1,0 +1,102 @@
+//! The far end of a port's cable: where frames come from, and where they go.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::frames::{Frames, Kept};
+use crate::wire::{CaptureReader, CaptureWriter, Generator, Tap};
+use crate::{Spec, Verifier, WireError};
+
+/// What a frame will wait for, rather than be lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    None,
+    /// For a buffer, as on a link with flow control.
+    Buffers,
+    /// For the link, the queue and the driver too.
+    Everything,
+}
+
+#[derive(Default)]
+pub(crate) enum Source {
+    #[default]
+    None,
+    Capture(Box<CaptureReader>),
+    /// A capture that has been read to its end.
+    Finished,
+    Generator(Box<Generator>),
+    Tap(Tap),
+}
+
+impl Source {
+    pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
+        Ok(match (&spec.rx, spec.generate, &spec.tap) {
+            (Some(path), ..) => Self::Capture(Box::new(CaptureReader::open(path, spec.mtu)?)),
+            (_, Some(traffic), _) => {
+                Self::Generator(Box::new(Generator::new(traffic, spec.flows, mac)))
+            }
+            (.., Some(name)) => Self::Tap(Tap::open(name, spec.mtu)?),
+            _ => Self::None,
+        })
+    }
+
+    pub fn patience(&self) -> Patience {
+        match self {
+            Self::Capture(_) => Patience::Everything,
+            _ => Patience::Buffers,
+        }
+    }
+
+    #[inline]
+    pub fn peek(&mut self) -> Result<Option<&[u8]>, WireError> {
+        match self {
+            Self::Generator(generator) => Ok(Some(generator.peek())),
+            Self::Capture(reader) => reader.peek(),
+            Self::Tap(tap) => tap.peek(),
+            Self::None | Self::Finished => Ok(None),
+        }
+    }
+
+    #[inline]
+    pub fn advance(&mut self) {
+        match self {
+            Self::Generator(generator) => generator.advance(),
+            Self::Capture(reader) => reader.advance(),
+            Self::Tap(tap) => tap.advance(),
+            Self::None | Self::Finished => {}
+        }
+    }
+}
+
+/// When `rx=` and `gen=` flow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    Held,
+    /// Once the port has had steering rules, unchanged, for this long.
+    After(Duration),
+    Released,
+}
+
+#[derive(Default)]
+pub(crate) struct Cable {
+    pub source: Source,
+    /// Frames that arrive in this step or the next, whatever becomes of them.
+    pub arrivals: Frames,
+    /// The same, from the card's own loopback.
+    pub looped: Frames,
+    pub fed: VecDeque<Vec<u8>>,
+    pub capture: Option<CaptureWriter>,
+    pub peer: Option<usize>,
+    pub verifier: Option<Verifier>,
+    pub sent: Kept,
+}
+
+impl Cable {
+    pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
+        Ok(Self {
+            source: Source::open(spec, mac)?,
+            capture: spec.tx.as_deref().map(CaptureWriter::create).transpose()?,
+            ..Self::default()
+        })
+    }
+}

@@ -1,0 +1,304 @@
+//! Completion queues: ownership, compressed runs, overrun and arming.
+
+use super::caps::LONGEST_RUN;
+use super::cqe::{Common, Entry, MiniFormat, Received};
+use super::dma::Memory;
+use super::events::{Event, Subscription};
+use super::journal::Journal;
+use super::random::Random;
+use crate::Runs;
+
+/// How a program asked for its queue.
+pub(crate) struct CqShape {
+    pub number: u32,
+    pub device: usize,
+    pub ring: Memory,
+    pub record: Memory,
+    pub entries: u32,
+    pub entry_bytes: usize,
+    pub padded: bool,
+    pub compression: Option<MiniFormat>,
+    pub ignore_overrun: bool,
+    pub uar: usize,
+}
+
+/// The freedoms that a card has in writing completions.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Habits {
+    pub runs: Runs,
+    pub cross_ring_end: bool,
+    pub garbage: bool,
+    pub pause_before_title: bool,
+}
+
+/// The queue cannot take completions any more.
+pub(crate) struct Broken;
+
+pub(crate) struct Cq {
+    pub shape: CqShape,
+    pub habits: Habits,
+    pub channel: Subscription,
+    pub errors: Subscription,
+    pub broken: bool,
+    random: Random,
+    /// Slots taken so far, the open run's included.
+    produced: u32,
+    /// The consumer index when its record was last read.
+    consumed: u32,
+    run_first: Received,
+    run: Vec<[u8; 8]>,
+    run_limit: usize,
+    /// A title and its slot, held back although its mini arrays are written.
+    withheld: Option<(u32, Entry)>,
+    /// The consumer index past which a completion raises an event.
+    armed: Option<u32>,
+    arm_sequence: u32,
+    fired_sequence: Option<u32>,
+    /// A breach that the next `finish_step` reports.
+    complaint: Option<String>,
+}
+
+impl Cq {
+    pub fn new(shape: CqShape, habits: Habits, seed: u64, events: [Subscription; 2]) -> Self {
+        let [channel, errors] = events;
+        Self {
+            shape,
+            habits,
+            channel,
+            errors,
+            broken: false,
+            random: Random::new(seed),
+            produced: 0,
+            consumed: 0,
+            run_first: Received::default(),
+            run: Vec::with_capacity(LONGEST_RUN as usize),
+            run_limit: 0,
+            withheld: None,
+            armed: None,
+            arm_sequence: 0,
+            fired_sequence: None,
+            complaint: None,
+        }
+    }
+
+    /// How far `index`, from a doorbell, is behind the card. The record has 24 bits, but DPDK
+    /// sometimes fills only 16 and works on cards, so no more are compared than are needed.
+    fn behind(&self, index: u32) -> u32 {
+        let mask = if self.shape.entries < 1 << 16 {
+            0xffff
+        } else {
+            0xff_ffff
+        };
+        self.produced.wrapping_sub(index) & mask
+    }
+
+    /// The slots that the program has not yet given back.
+    pub fn backlog(&mut self) -> u32 {
+        let backlog = self.behind(self.shape.record.load_be32(0));
+        self.consumed = self.produced.wrapping_sub(backlog);
+        backlog
+    }
+
+    /// Whether fewer than `limit` slots are in the program's hands.
+    #[inline]
+    pub fn backlog_below(&mut self, limit: u32) -> bool {
+        self.produced.wrapping_sub(self.consumed) < limit || self.backlog() < limit
+    }
+
+    #[inline]
+    fn check_room(&mut self) -> Result<(), Broken> {
+        if self.broken {
+            return Err(Broken);
+        }
+        if self.backlog_below(self.shape.entries) || self.shape.ignore_overrun {
+            return Ok(());
+        }
+        self.overrun();
+        Err(Broken)
+    }
+
+    #[cold]
+    fn overrun(&mut self) {
+        let CqShape {
+            number,
+            entries,
+            record,
+            ..
+        } = self.shape;
+        let (produced, consumed) = (self.produced & 0xff_ffff, record.load_be32(0));
+        self.complaint = Some(format!(
+            "completion queue {number:#x} overran its {entries} entries: the card is at index \
+             {produced} and the doorbell record says {consumed}"
+        ));
+        self.fail();
+    }
+
+    /// Makes the queue unusable, as an overrun does.
+    pub fn fail(&mut self) {
+        self.close_run();
+        self.broken = true;
+        self.errors.raise(Event::CqError);
+    }
+
+    pub fn push(&mut self, entry: Entry) -> Result<(), Broken> {
+        self.close_run();
+        self.check_room()?;
+        self.release_title();
+        self.publish(self.produced, entry);
+        self.produced = self.produced.wrapping_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn push_received(&mut self, completion: &Received) -> Result<(), Broken> {
+        let Some(format) = self.shape.compression else {
+            return self.push(completion.entry());
+        };
+        self.check_room()?;
+        if self.run.len() >= self.run_limit || self.run_first.common != completion.common {
+            self.open_run(completion);
+        }
+        self.run.push(completion.mini(format));
+        self.produced = self.produced.wrapping_add(1);
+        Ok(())
+    }
+
+    /// What the open run shares, if it is about the same descriptor as `own`; else `own`.
+    pub fn joinable(&self, own: Common) -> Common {
+        let open = self.run_first.common;
+        let same = (open.queue, open.wqe_id, open.error) == (own.queue, own.wqe_id, own.error);
+        if same && self.run.len() < self.run_limit {
+            open
+        } else {
+            own
+        }
+    }
+
+    /// Whether the last completion joined the one before it.
+    #[inline]
+    pub fn is_compressing(&self) -> bool {
+        self.run.len() > 1
+    }
+
+    fn open_run(&mut self, first: &Received) {
+        self.close_run();
+        let wanted = match self.habits.runs {
+            Runs::None => 1,
+            Runs::Short => self.random.between(2, 8),
+            Runs::Long => LONGEST_RUN,
+            Runs::Of(packets) => u32::from(packets).clamp(1, LONGEST_RUN),
+            Runs::Random => {
+                let longest = [1, 4, 18, LONGEST_RUN][self.random.between(0, 3) as usize];
+                self.random.between(1, longest)
+            }
+        };
+        let to_end = self.shape.entries - (self.produced & (self.shape.entries - 1));
+        let limit = if self.habits.cross_ring_end {
+            wanted
+        } else {
+            wanted.min(to_end)
+        };
+        self.run_limit = limit as usize;
+        self.run_first = *first;
+    }
+
+    /// Writes out the open run: the mini arrays, then the title. The other slots are holes.
+    pub fn close_run(&mut self) {
+        self.run_limit = 0;
+        let packets = self.run.len() as u32;
+        if packets == 0 {
+            return;
+        }
+        self.release_title();
+        let title_slot = self.produced.wrapping_sub(packets);
+        if packets == 1 {
+            self.run.clear();
+            return self.publish(title_slot, self.run_first.entry());
+        }
+        let garbage =
+            self.habits.garbage || (self.habits.runs == Runs::Random && self.random.one_in(4));
+        if garbage {
+            for hole in 1..packets {
+                let noise = self.random.line();
+                self.shape
+                    .ring
+                    .write(self.offset(title_slot.wrapping_add(hole)), &noise);
+            }
+        }
+        // Last to first, so that the array beside the title is visible without it only briefly.
+        for (number, minis) in self.run.chunks(8).enumerate().rev() {
+            let mut array = if garbage { self.random.line() } else { [0; 64] };
+            array[..minis.len() * 8].copy_from_slice(minis.as_flattened());
+            let slot = title_slot.wrapping_add((number as u32 * 8).max(1));
+            self.shape.ring.write(self.offset(slot), &array);
+        }
+        self.run.clear();
+        self.withheld = Some((title_slot, self.run_first.title(packets)));
+        if !self.habits.pause_before_title {
+            self.release_title();
+        }
+    }
+
+    /// Publishes a withheld title, and says whether there was one.
+    #[inline]
+    pub fn release_title(&mut self) -> bool {
+        let Some((slot, title)) = self.withheld else {
+            return false;
+        };
+        self.withheld = None;
+        self.publish(slot, title);
+        true
+    }
+
+    /// In a 128-byte entry the completion is the second half.
+    #[inline]
+    fn offset(&self, slot: u32) -> usize {
+        ((slot & (self.shape.entries - 1)) as usize + 1) * self.shape.entry_bytes - 64
+    }
+
+    #[inline]
+    fn publish(&mut self, slot: u32, entry: Entry) {
+        let (ring, offset) = (self.shape.ring, self.offset(slot));
+        if self.shape.padded {
+            ring.write(offset - 64, &self.random.line());
+        }
+        let owner = u8::from(slot & self.shape.entries != 0);
+        ring.write(offset, &entry[..63]);
+        ring.publish(offset + 63, entry[63] | owner);
+    }
+
+    /// The arm register of this queue's page was written with `value`. An earlier write, for
+    /// another queue, may lie beneath it, so each queue on the page looks at its own record.
+    pub fn hear_arm(&mut self, value: u64, journal: &mut Journal) {
+        let record = self.shape.record.load_be32(4);
+        let named = value as u32 & 0xff_ffff == self.shape.number;
+        if named && record == 0 && value >> 32 != 0 && self.fired_sequence.is_none() {
+            let number = self.shape.number;
+            journal.breach(format!(
+                "completion queue {number:#x} was armed without its record"
+            ));
+        }
+        let sequence = record >> 28 & 3;
+        if self.channel.is_connected() && self.fired_sequence != Some(sequence) {
+            self.armed = Some(record & 0xff_ffff);
+            self.arm_sequence = sequence;
+        }
+    }
+
+    /// Makes everything so far visible, and raises the event if the queue is armed.
+    #[inline]
+    pub fn finish_step(&mut self, journal: &mut Journal) {
+        self.close_run();
+        if let Some(index) = self.armed
+            && self.withheld.is_none()
+            && self.behind(index) != 0
+        {
+            self.armed = None;
+            self.fired_sequence = Some(self.arm_sequence);
+            self.channel.completion();
+        }
+        if self.complaint.is_some() {
+            journal.breach(self.complaint.take().unwrap_or_default());
+        }
+    }
+}

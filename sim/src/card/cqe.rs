@@ -1,0 +1,189 @@
+//! The layout of completion entries.
+
+pub(crate) type Entry = [u8; 64];
+
+const SENT: u8 = 0x0;
+const RECEIVED: u8 = 0x2;
+const SEND_ERROR: u8 = 0xd;
+const RECEIVE_ERROR: u8 = 0xe;
+const COMPRESSED: u8 = 3 << 2;
+
+/// Why a descriptor failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Syndrome {
+    Length = 0x01,
+    Operation = 0x02,
+    Protection = 0x04,
+    Flushed = 0x05,
+}
+
+impl Syndrome {
+    fn vendor_code(self) -> u8 {
+        match self {
+            Self::Length => 0xd7,
+            Self::Operation => 0x68,
+            Self::Protection => 0x53,
+            Self::Flushed => 0xf9,
+        }
+    }
+}
+
+/// What the parser and the steering rules say of a frame, as the completion reports it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(4))]
+pub(crate) struct Kind {
+    pub tag: u32,
+    /// Header types and checksum results.
+    pub headers: u16,
+    pub tunnel: u8,
+    pub hash_type: u8,
+}
+
+impl Kind {
+    pub const VLAN_STRIPPED: u16 = 1 << 0;
+    pub const IP_OPTIONS: u16 = 1 << 1;
+    pub const IPV6: u16 = 1 << 2;
+    pub const IPV4: u16 = 2 << 2;
+    pub const TCP: u16 = 1 << 4;
+    pub const UDP: u16 = 2 << 4;
+    pub const TCP_EMPTY_ACK: u16 = 3 << 4;
+    pub const TCP_DATA_ACK: u16 = 4 << 4;
+    pub const FRAGMENT: u16 = 1 << 7;
+    pub const L2_GOOD: u16 = 1 << 8;
+    pub const L3_GOOD: u16 = 1 << 9;
+    pub const L4_GOOD: u16 = 1 << 10;
+
+    pub const TUNNELLED: u8 = 1 << 0;
+    pub const OUTER_IPV6: u8 = 1 << 1;
+}
+
+/// The part of a receive completion that all packets of a compressed run have in common.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Common {
+    pub kind: Kind,
+    pub queue: u32,
+    pub user_index: u32,
+    pub vlan: u16,
+    /// The descriptor's index, on a striding queue.
+    pub wqe_id: u16,
+    pub error: Option<Syndrome>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Received {
+    pub common: Common,
+    pub hash: u32,
+    pub byte_count: u32,
+    pub checksum: u16,
+    /// The descriptor's index, or on a striding queue the stride's.
+    pub counter: u16,
+    pub timestamp: u64,
+}
+
+/// What a mini entry holds beside the byte count.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MiniFormat {
+    Hash,
+    Checksum,
+    StrideIndex,
+}
+
+#[inline]
+fn put<const N: usize>(entry: &mut Entry, offset: usize, bytes: [u8; N]) {
+    entry[offset..offset + N].copy_from_slice(&bytes);
+}
+
+fn put_error(entry: &mut Entry, syndrome: Syndrome) {
+    put(entry, 52, [0, 0, syndrome.vendor_code(), syndrome as u8]);
+}
+
+impl Received {
+    #[inline]
+    pub fn entry(&self) -> Entry {
+        let Common {
+            kind,
+            queue,
+            user_index,
+            vlan,
+            wqe_id,
+            error,
+        } = self.common;
+        let mut entry = [0; 64];
+        put(&mut entry, 2, wqe_id.to_be_bytes());
+        put(&mut entry, 32, user_index.to_be_bytes());
+        put(&mut entry, 44, self.byte_count.to_be_bytes());
+        put(&mut entry, 60, self.counter.to_be_bytes());
+        if let Some(syndrome) = error {
+            put(&mut entry, 20, self.counter.to_be_bytes());
+            put_error(&mut entry, syndrome);
+            put(&mut entry, 56, queue.to_be_bytes());
+            entry[63] = RECEIVE_ERROR << 4;
+            return entry;
+        }
+        entry[0] = kind.tunnel;
+        put(&mut entry, 12, self.hash.to_be_bytes());
+        entry[16] = kind.hash_type;
+        put(&mut entry, 20, self.checksum.to_be_bytes());
+        put(&mut entry, 28, kind.headers.to_be_bytes());
+        put(&mut entry, 30, vlan.to_be_bytes());
+        put(&mut entry, 48, self.timestamp.to_be_bytes());
+        put(&mut entry, 56, kind.tag.to_be_bytes());
+        entry[63] = RECEIVED << 4;
+        entry
+    }
+
+    /// The title of a run of `packets` that begins with this one.
+    pub fn title(&self, packets: u32) -> Entry {
+        let mut entry = Self {
+            byte_count: packets,
+            ..*self
+        }
+        .entry();
+        entry[63] |= COMPRESSED;
+        entry
+    }
+
+    #[inline]
+    pub fn mini(&self, format: MiniFormat) -> [u8; 8] {
+        let first = match format {
+            MiniFormat::Hash => self.hash,
+            MiniFormat::Checksum => u32::from(self.checksum) << 16,
+            MiniFormat::StrideIndex => u32::from(self.checksum) << 16 | u32::from(self.counter),
+        };
+        (u64::from(first) << 32 | u64::from(self.byte_count)).to_be_bytes()
+    }
+}
+
+pub(crate) struct Sent {
+    pub queue: u32,
+    pub user_index: u32,
+    pub opcode: u8,
+    pub counter: u16,
+    pub timestamp: u64,
+    pub error: Option<Syndrome>,
+}
+
+impl Sent {
+    pub fn entry(&self) -> Entry {
+        let mut entry = [0; 64];
+        put(&mut entry, 32, self.user_index.to_be_bytes());
+        put(
+            &mut entry,
+            56,
+            (u32::from(self.opcode) << 24 | self.queue).to_be_bytes(),
+        );
+        put(&mut entry, 60, self.counter.to_be_bytes());
+        match self.error {
+            None => {
+                put(&mut entry, 48, self.timestamp.to_be_bytes());
+                entry[63] = SENT << 4;
+            }
+            Some(syndrome) => {
+                put_error(&mut entry, syndrome);
+                // Cards set the solicited bit here, which trips a decoder that does not mask.
+                entry[63] = SEND_ERROR << 4 | 2;
+            }
+        }
+        entry
+    }
+}

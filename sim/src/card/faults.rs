@@ -1,0 +1,151 @@
+//! Faults that wait for their moment, and the random ones of `faults=`.
+
+use super::Card;
+use super::random::Random;
+use crate::host::Errno;
+use crate::{Fault, Loss};
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// Those that wait for a command, a frame or a descriptor, oldest first.
+    waiting: Vec<Fault>,
+    stalled_steps: u32,
+    slow_steps: u32,
+    down_steps: u32,
+    /// With the count of frames at which the next fault is due.
+    random: Option<(Random, u64)>,
+}
+
+impl Faults {
+    pub fn at_random(seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let first = random.between(10, 300).into();
+        Self {
+            random: Some((random, first)),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_steps > 0
+    }
+
+    /// How much of `wanted` the port does in this step.
+    pub fn ration(&self, wanted: usize) -> usize {
+        match (self.stalled_steps, self.slow_steps) {
+            (0, 0) => wanted,
+            (0, _) => wanted.min(1),
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, is_due: impl Fn(&Fault) -> bool) -> Option<Fault> {
+        let position = self.waiting.iter().position(is_due)?;
+        Some(self.waiting.remove(position))
+    }
+
+    #[inline]
+    pub fn for_frame(&mut self) -> Option<Fault> {
+        self.take(|fault| matches!(fault, Fault::RxLength | Fault::RxFatal | Fault::CqOverrun))
+    }
+
+    #[inline]
+    pub fn for_descriptor(&mut self) -> bool {
+        self.take(|fault| *fault == Fault::TxFatal).is_some()
+    }
+
+    pub fn for_command(&mut self, destroys: bool) -> Option<Errno> {
+        let mut failure = None;
+        self.waiting.retain_mut(|fault| match (fault, destroys) {
+            (Fault::Command { skip, errno }, false) | (Fault::Teardown { skip, errno }, true) => {
+                let due = *skip == 0 && failure.is_none();
+                failure = failure.or(due.then_some(*errno));
+                *skip = skip.saturating_sub(1);
+                !due
+            }
+            _ => true,
+        });
+        failure
+    }
+
+    /// The next random fault, if `frames` have made it due. A driver can recover from each.
+    fn draw(&mut self, frames: u64) -> Option<(Fault, u32)> {
+        let (random, due) = self.random.as_mut().filter(|(_, due)| frames >= *due)?;
+        *due = frames + u64::from(random.between(300, 6000));
+        let steps = random.between(1, 40);
+        let (fault, times) = match random.between(0, 7) {
+            0 => (Fault::RxLength, 1),
+            1 => (Fault::RxLength, random.between(2, 12)),
+            2 => (Fault::RxFatal, 1),
+            3 | 4 => (Fault::TxFatal, 1),
+            5 => (Fault::Stall { steps }, 1),
+            6 => (Fault::Slow { steps }, 1),
+            _ => (
+                Fault::LinkFlap {
+                    steps: steps.min(4),
+                },
+                1,
+            ),
+        };
+        // A port that only sends would pile up receive faults for ever, and the reverse.
+        (!self.waiting.contains(&fault)).then_some((fault, times))
+    }
+}
+
+impl Card {
+    pub fn inject_fault(&mut self, index: usize, fault: Fault) {
+        let port = &mut self.ports[index];
+        match fault {
+            Fault::Stall { steps } => port.faults.stalled_steps = steps,
+            Fault::Slow { steps } => port.faults.slow_steps = steps,
+            Fault::LinkFlap { steps } => {
+                port.faults.down_steps = steps.max(1);
+                self.set_carrier(index, false);
+            }
+            Fault::CounterWrap => {
+                let count = port.counters.lost(Loss::OutOfBuffer) as u32;
+                port.out_of_buffer_bias = (u32::MAX - count).into();
+            }
+            Fault::Removal => {
+                let function = port.function;
+                self.remove_function(function);
+            }
+            _ => return port.faults.waiting.push(fault),
+        }
+        self.ports[index].counters.faults += 1;
+    }
+
+    pub fn clear_faults(&mut self, index: usize) -> bool {
+        let faults = std::mem::take(&mut self.ports[index].faults);
+        if faults.down_steps > 0 {
+            self.set_carrier(index, true);
+        }
+        !faults.waiting.is_empty()
+            || faults.stalled_steps | faults.slow_steps | faults.down_steps != 0
+    }
+
+    /// Ends a step for a port's faults, and says whether one is still running its course.
+    pub(super) fn age_faults(&mut self, index: usize) -> bool {
+        let port = &mut self.ports[index];
+        let faults = &mut port.faults;
+        let link_returns = faults.down_steps == 1;
+        let mut running = false;
+        for steps in [
+            &mut faults.stalled_steps,
+            &mut faults.slow_steps,
+            &mut faults.down_steps,
+        ] {
+            running |= *steps > 0;
+            *steps = steps.saturating_sub(1);
+        }
+        let drawn = faults.draw(port.counters.arrived + port.counters.sent);
+        if link_returns {
+            self.set_carrier(index, true);
+        }
+        if let Some((fault, times)) = drawn {
+            (0..times).for_each(|_| self.inject_fault(index, fault));
+        }
+        running
+    }
+}

@@ -1,0 +1,65 @@
+//! What the card has to say about a driver: its breaches and, on request, what it posted.
+
+use std::collections::BTreeSet;
+
+use super::shape::Shape;
+use crate::Error;
+
+/// A driver that is wrong on every packet must not exhaust memory.
+const MOST_BREACHES: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    pub breaches: Vec<String>,
+    /// The first failure of a cable.
+    pub failure: Option<Error>,
+    /// A foreign program has no logger and asks for no failure, so both go to standard error.
+    pub print: bool,
+    pub recording: bool,
+    pub commands: BTreeSet<String>,
+    pub shapes: BTreeSet<Shape>,
+}
+
+impl Journal {
+    #[cold]
+    pub fn breach(&mut self, words: String) {
+        if self.breaches.len() == MOST_BREACHES {
+            return;
+        }
+        if self.print {
+            eprintln!("pollux-sim: breach: {words}");
+        } else {
+            log::error!("breach: {words}");
+        }
+        self.breaches.push(words);
+    }
+
+    #[cold]
+    pub fn fail(&mut self, error: impl Into<Error>) {
+        if self.failure.is_none() {
+            let error = self.failure.insert(error.into());
+            if self.print {
+                eprintln!("pollux-sim: {error}");
+            }
+        }
+    }
+
+    pub fn start_recording(&mut self) {
+        self.recording = true;
+        self.commands.clear();
+        self.shapes.clear();
+    }
+
+    pub fn recording(&self) -> Vec<String> {
+        let commands = self
+            .commands
+            .iter()
+            .map(|command| format!("verb {command}"));
+        let shapes = self.shapes.iter().map(|shape| format!("wqe {shape}"));
+        commands
+            .chain(shapes)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! What a steering rule delivers to: it picks a queue by hash, and describes the frame.
+
+use super::cqe::Kind;
+use crate::frame::{Headers, L3, L4, Parsed, Toeplitz};
+
+/// `enum mlx5_rx_hash_fields`. Each pair is the source's bit, then the destination's.
+pub(crate) mod hash_fields {
+    pub const IPV4: u64 = 0b11;
+    pub const IPV6: u64 = 0b11 << 2;
+    pub const TCP: u64 = 0b11 << 4;
+    pub const UDP: u64 = 0b11 << 6;
+    pub const SPI: u64 = 1 << 8;
+    pub const INNER: u64 = 1 << 31;
+    pub const ALL: u64 = IPV4 | IPV6 | TCP | UDP | SPI | INNER;
+}
+
+pub(crate) struct Receiver {
+    /// A power of two of receive queues.
+    pub queues: Vec<usize>,
+    pub hash: Option<(Toeplitz, u64)>,
+    /// Whether completions describe the inner headers of tunnels.
+    pub tunnels: bool,
+    /// Whether it takes the port's own unicast frames, and its own multicast ones.
+    pub loopback: [bool; 2],
+    pub function: usize,
+}
+
+impl Receiver {
+    /// The hash, and the completion's account of what went into it.
+    #[inline]
+    pub fn hash(&self, frame: &[u8], parsed: &Parsed) -> (u32, u8) {
+        let Some((key, fields)) = &self.hash else {
+            return (0, 0);
+        };
+        let headers = if fields & hash_fields::INNER == 0 {
+            &parsed.outer
+        } else {
+            parsed.innermost()
+        };
+        let (addresses, l3_type) = match headers.l3 {
+            L3::Ipv4 => (fields & 3, 1),
+            L3::Ipv6 => (fields >> 2 & 3, 2),
+            L3::None => return (0, 0),
+        };
+        let (ports, bytes, l4_type) = match headers.l4 {
+            L4::Tcp => (fields >> 4 & 3, headers.ports(frame), 1),
+            L4::Udp => (fields >> 6 & 3, headers.ports(frame), 2),
+            L4::Esp if fields & hash_fields::SPI != 0 => (3, headers.spi(frame), 3),
+            _ => (0, None, 0),
+        };
+        let addresses = halves(headers.addresses(frame), addresses);
+        let ports = bytes.map_or(&[][..], |bytes| halves(bytes, ports));
+        let used = |part: &[u8], kind: u8| if part.is_empty() { 0 } else { kind };
+        (
+            key.hash(addresses) ^ key.hash_at(addresses.len(), ports),
+            used(addresses, l3_type << 2) | used(ports, l4_type << 6),
+        )
+    }
+
+    /// The frame's header types and checksum results.
+    #[inline]
+    pub fn describe(&self, frame: &[u8], parsed: &Parsed) -> Kind {
+        let outer = &parsed.outer;
+        match parsed
+            .inner
+            .as_ref()
+            .filter(|inner| self.tunnels && inner.l3 != L3::None)
+        {
+            None => Kind {
+                headers: header_bits(frame, outer),
+                ..Kind::default()
+            },
+            Some(inner) => Kind {
+                headers: header_bits(frame, inner) & !flag(!outer.l3_ok(frame), Kind::L3_GOOD),
+                tunnel: Kind::TUNNELLED | flag(outer.l3 == L3::Ipv6, Kind::OUTER_IPV6),
+                ..Kind::default()
+            },
+        }
+    }
+}
+
+#[inline]
+fn flag<T: Default>(set: bool, bits: T) -> T {
+    if set { bits } else { T::default() }
+}
+
+/// The first half of `pair` if bit 0 of `chosen` is set, and the second if bit 1 is.
+#[inline]
+fn halves(pair: &[u8], chosen: u64) -> &[u8] {
+    let middle = pair.len() / 2;
+    let start = if chosen & 1 == 0 { middle } else { 0 };
+    &pair[start..if chosen & 2 == 0 { middle } else { pair.len() }]
+}
+
+#[inline(always)]
+fn header_bits(frame: &[u8], headers: &Headers) -> u16 {
+    const ACK: u8 = 0x10;
+    let (l3, plain_length) = match headers.l3 {
+        L3::None => return Kind::L2_GOOD,
+        L3::Ipv4 => (Kind::IPV4, 20),
+        L3::Ipv6 => (Kind::IPV6, 40),
+    };
+    let l4 = match headers.l4 {
+        L4::Udp => Kind::UDP,
+        L4::Tcp if frame[usize::from(headers.l4_at) + 13] & ACK == 0 => Kind::TCP,
+        L4::Tcp if headers.ip_end(frame) == Some(headers.headers_end(frame)) => Kind::TCP_EMPTY_ACK,
+        L4::Tcp => Kind::TCP_DATA_ACK,
+        _ => 0,
+    };
+    Kind::L2_GOOD
+        | l3
+        | l4
+        | flag(
+            headers.l4_at - headers.l3_at > plain_length,
+            Kind::IP_OPTIONS,
+        )
+        | flag(headers.fragment, Kind::FRAGMENT)
+        | flag(headers.l3_ok(frame), Kind::L3_GOOD)
+        | flag(headers.l4_ok(frame), Kind::L4_GOOD)
+}

@@ -1,0 +1,232 @@
+//! Parsing send descriptors, and gathering the packets that they describe.
+
+use super::caps::{Caps, MAX_TSO_BYTES, MultiPacket};
+use super::cqe::Syndrome;
+use super::frames::Frames;
+use super::keys::{Keys, Pointer, Violation};
+
+const INLINE: u32 = 1 << 31;
+const INSERT_VLAN: u16 = 1 << 15;
+/// The inline header begins in the last two bytes of the Ethernet segment.
+const INLINE_HEADER_AT: usize = 30;
+const MOST_GATHERED: usize = MAX_TSO_BYTES as usize + 1024;
+
+/// The first segment of every descriptor.
+#[derive(Clone, Copy)]
+pub(crate) struct Control {
+    pub modifier: u8,
+    pub index: u16,
+    pub opcode: u8,
+    pub queue: u32,
+    /// The descriptor's size, in units of 16 bytes.
+    pub units: u8,
+    /// 0: report every error; 1: only the first; 2 and 3: always complete.
+    pub completion: u8,
+}
+
+impl Control {
+    pub fn parse(segment: [u8; 16]) -> Self {
+        Self {
+            modifier: segment[0],
+            index: u16::from_be_bytes([segment[1], segment[2]]),
+            opcode: segment[3],
+            queue: u32::from_be_bytes([0, segment[4], segment[5], segment[6]]),
+            units: segment[7],
+            completion: segment[11] >> 2 & 3,
+        }
+    }
+
+    pub fn blocks(&self) -> u16 {
+        u16::from(self.units).div_ceil(4).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Operation {
+    #[default]
+    Nop,
+    Send,
+    Tso,
+    LegacyMulti,
+    EnhancedMulti,
+}
+
+/// What a descriptor asks for, besides its data.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Request {
+    pub operation: Operation,
+    /// In units of two bytes: outer L4, outer L3, inner L4, inner L3.
+    pub parser_offsets: [u8; 4],
+    pub parser_flags: u8,
+    pub checksums: u8,
+    pub mss: u16,
+    pub metadata: u32,
+    pub vlan: Option<u16>,
+    pub inline_header: usize,
+    pub pointers: usize,
+    pub inline_segments: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Malformed {
+    #[error("it calls itself descriptor {0}")]
+    WrongIndex(u16),
+    #[error("it names queue {0:#x}")]
+    WrongQueue(u32),
+    #[error("its size is {0} units of 16 bytes, and must be from {1} to 63")]
+    Size(u8, u8),
+    #[error("it takes {0} blocks, but the doorbell record announces only {1}")]
+    Unannounced(u16, u16),
+    #[error("this card has no opcode {0:#04x} with modifier {1}")]
+    Opcode(u8, u8),
+    #[error("{0} inline bytes run past its end")]
+    InlineOverrun(usize),
+    #[error("a data segment has length 0, which means 2 GiB")]
+    EmptySegment,
+    #[error("it gathers more than {MOST_GATHERED} bytes")]
+    TooLong,
+    #[error("{0}")]
+    Rule(&'static str),
+    #[error("{0}")]
+    Violation(Violation),
+}
+
+impl Malformed {
+    pub fn syndrome(&self) -> Syndrome {
+        match self {
+            Self::Violation(_) => Syndrome::Protection,
+            Self::EmptySegment | Self::TooLong => Syndrome::Length,
+            _ => Syndrome::Operation,
+        }
+    }
+}
+
+fn operation(control: Control, caps: &Caps) -> Result<Operation, Malformed> {
+    match (control.opcode, control.modifier, caps.multi_packet) {
+        (0x00, 0, _) => Ok(Operation::Nop),
+        (0x0a, 0, _) => Ok(Operation::Send),
+        (0x0e, 0, _) => Ok(Operation::Tso),
+        (0x0e, 1, MultiPacket::Legacy) => Ok(Operation::LegacyMulti),
+        (0x29, 0, MultiPacket::Enhanced) => Ok(Operation::EnhancedMulti),
+        (opcode, modifier, _) => Err(Malformed::Opcode(opcode, modifier)),
+    }
+}
+
+fn array<const N: usize>(wqe: &[u8], offset: usize) -> [u8; N] {
+    wqe[offset..offset + N]
+        .try_into()
+        .expect("the range has N bytes")
+}
+
+fn parse_ethernet(wqe: &[u8], operation: Operation, caps: &Caps) -> Result<Request, Malformed> {
+    let header = u16::from_be_bytes(array(wqe, 28));
+    let inserts = header & INSERT_VLAN != 0;
+    let request = Request {
+        operation,
+        parser_offsets: array(wqe, 16),
+        checksums: wqe[20],
+        parser_flags: wqe[21],
+        mss: u16::from_be_bytes(array(wqe, 22)),
+        metadata: u32::from_be_bytes(array(wqe, 24)),
+        vlan: inserts.then(|| u16::from_be_bytes(array(wqe, 30))),
+        inline_header: if inserts { 0 } else { usize::from(header) },
+        ..Request::default()
+    };
+    let multi = matches!(operation, Operation::LegacyMulti | Operation::EnhancedMulti);
+    let needs_mss = matches!(operation, Operation::Tso | Operation::LegacyMulti);
+    let broken_rule = if multi && header != 0 {
+        "a multi-packet send can have neither an inline header nor a VLAN tag to insert"
+    } else if inserts && !caps.inserts_vlan {
+        "this card cannot insert VLAN tags"
+    } else if request.parser_offsets != [0; 4] && !caps.software_parser {
+        "this card has no software parser"
+    } else if needs_mss && request.mss == 0 {
+        "its MSS is 0"
+    } else if operation == Operation::Tso && request.inline_header == 0 {
+        "TSO needs the packet's headers inline"
+    } else {
+        return Ok(request);
+    };
+    Err(Malformed::Rule(broken_rule))
+}
+
+/// Gathers the packets of `wqe`, a whole number of 16-byte units, into the empty `packets`. After
+/// a bad key it goes on, so that even a failed descriptor's packets can be counted.
+pub(crate) fn gather(
+    wqe: &[u8],
+    caps: &Caps,
+    keys: &Keys,
+    domain: u32,
+    packets: &mut Frames,
+) -> Result<Request, Malformed> {
+    let control = Control::parse(array(wqe, 0));
+    let operation = operation(control, caps)?;
+    if operation == Operation::Nop {
+        return Ok(Request::default());
+    }
+    if wqe.len() < 48 {
+        return Err(Malformed::Size(control.units, 3));
+    }
+    let mut request = parse_ethernet(wqe, operation, caps)?;
+    let inline = |at: usize, length: usize| {
+        let bytes = wqe
+            .get(at..at + length)
+            .ok_or(Malformed::InlineOverrun(length))?;
+        Ok((bytes, (at + length).next_multiple_of(16)))
+    };
+    let (header, mut at) = inline(INLINE_HEADER_AT, request.inline_header)?;
+    packets.bytes.extend_from_slice(header);
+
+    let mut failure = None;
+    while at < wqe.len() {
+        let pointer = Pointer::parse(array(wqe, at));
+        if pointer.length & INLINE != 0 {
+            let (bytes, next) = inline(at + 4, (pointer.length & !INLINE) as usize)?;
+            packets.bytes.extend_from_slice(bytes);
+            request.inline_segments += 1;
+            at = next;
+        } else {
+            if let Err(error) = follow(pointer, keys, domain, &mut packets.bytes) {
+                failure = failure.or(Some(error));
+            }
+            request.pointers += 1;
+            at += 16;
+        }
+        if operation == Operation::EnhancedMulti {
+            packets.end_frame();
+        }
+    }
+    match operation {
+        Operation::EnhancedMulti => {}
+        Operation::LegacyMulti => {
+            packets.cut_every(request.mss.into());
+            if !packets.bytes.len().is_multiple_of(request.mss.into()) {
+                failure.get_or_insert(Malformed::Rule(
+                    "its packets differ from the length in its MSS",
+                ));
+            }
+        }
+        _ => packets.end_frame(),
+    }
+    failure.map_or(Ok(request), Err)
+}
+
+#[inline]
+fn follow(
+    pointer: Pointer,
+    keys: &Keys,
+    domain: u32,
+    bytes: &mut Vec<u8>,
+) -> Result<(), Malformed> {
+    if pointer.length == 0 {
+        return Err(Malformed::EmptySegment);
+    }
+    let buffer = keys
+        .resolve(domain, pointer, false)
+        .map_err(Malformed::Violation)?;
+    if bytes.len() + buffer.len() > MOST_GATHERED {
+        return Err(Malformed::TooLong);
+    }
+    buffer.append_to(bytes);
+    Ok(())
+}

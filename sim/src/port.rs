@@ -1,0 +1,152 @@
+//! A test's hold on one simulated port: the far end of its cable, and its counters and faults.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use crate::card::PortState;
+use crate::engine::Engine;
+use crate::host::Plugged;
+use crate::{Counters, Fault, Loss, Quirk, Runs, Traffic, Verifier};
+
+/// One port of a [`Simulator`](crate::Simulator).
+#[derive(Clone)]
+pub struct Port {
+    engine: Arc<Engine>,
+    index: usize,
+    device: Weak<Plugged>,
+    pci_address: String,
+    verbs_name: String,
+    interface: String,
+}
+
+impl Port {
+    pub(crate) fn new(engine: &Arc<Engine>, index: usize, device: &Arc<Plugged>) -> Self {
+        let slot = &device.device().slot;
+        Self {
+            engine: Arc::clone(engine),
+            index,
+            device: Arc::downgrade(device),
+            pci_address: slot.pci_address(),
+            verbs_name: slot.verbs_name(),
+            interface: engine.lock().ports[index].netdev.name().to_owned(),
+        }
+    }
+
+    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut PortState) -> T) -> T {
+        action(&mut self.engine.lock().ports[self.index])
+    }
+
+    /// Such as `0000:7f:00.0`.
+    pub fn pci_address(&self) -> &str {
+        &self.pci_address
+    }
+
+    /// Such as `mlx5_0`.
+    pub fn verbs_name(&self) -> &str {
+        &self.verbs_name
+    }
+
+    /// The name of the kernel's interface.
+    pub fn interface(&self) -> &str {
+        &self.interface
+    }
+
+    /// The interface's present address.
+    pub fn mac(&self) -> [u8; 6] {
+        self.with(|port| port.netdev.mac())
+    }
+
+    /// Makes a frame, without FCS, arrive in the next step. As on a cable, it is lost if the
+    /// driver has no buffer for it.
+    pub fn inject(&self, frame: &[u8]) {
+        self.with(|port| port.cable.arrivals.push(frame));
+    }
+
+    /// As [`inject`](Self::inject), but the frame waits as those of `rx=` do, and is not lost.
+    pub fn feed(&self, frame: &[u8]) {
+        self.with(|port| port.cable.fed.push_back(frame.to_vec()));
+    }
+
+    /// The frames sent since the last call, if the port has no `tx=`, `tap=` or `peer=`.
+    pub fn take_sent(&self) -> Vec<Vec<u8>> {
+        self.with(|port| port.cable.sent.take())
+    }
+
+    /// The frames that the kernel's interface received since the last call.
+    pub fn take_kernel(&self) -> Vec<Vec<u8>> {
+        self.with(|port| port.kernel.take())
+    }
+
+    /// The frames lost since the last call. One whose descriptor was bad may lack bytes.
+    pub fn take_lost(&self) -> Vec<(Loss, Vec<u8>)> {
+        self.with(PortState::take_lost)
+    }
+
+    /// Sets how many bytes of frames each `take_` list holds, 1 MiB at first. A full list takes
+    /// no more frames, though they are still counted.
+    pub fn keep(&self, bytes: usize) {
+        self.with(|port| port.keep(bytes));
+    }
+
+    /// Checks from now on that every sent frame is one of `gen=TRAFFIC,flows=FLOWS`, as
+    /// [`Verifier`] does, in place of keeping it.
+    pub fn verify(&self, traffic: Traffic, flows: u32) {
+        self.with(|port| port.cable.verifier = Some(Verifier::new(traffic, flows)));
+    }
+
+    /// What has happened on the port so far.
+    pub fn counters(&self) -> Counters {
+        self.with(|port| port.counters)
+    }
+
+    /// Sets the most frames that come from `rx=`, `gen=`, `tap=` or [`feed`](Self::feed) in one
+    /// step, 64 at first.
+    pub fn set_batch(&self, frames: usize) {
+        self.with(|port| port.batch = frames);
+    }
+
+    /// Sets the length of compressed runs on this port's device.
+    pub fn set_runs(&self, runs: Runs) {
+        self.engine
+            .lock()
+            .change_habits(self.index, |habits| habits.runs = runs);
+    }
+
+    /// Switches a quirk of this port's device on or off.
+    pub fn set_quirk(&self, quirk: Quirk, on: bool) {
+        self.engine
+            .lock()
+            .change_habits(self.index, |habits| match quirk {
+                Quirk::RunsCrossRingEnd => habits.cross_ring_end = on,
+                Quirk::Garbage => habits.garbage = on,
+                Quirk::PauseBeforeTitle => habits.pause_before_title = on,
+            });
+    }
+
+    /// Plugs the cable in, or pulls it.
+    pub fn set_link(&self, up: bool) {
+        self.engine.lock().set_carrier(self.index, up);
+    }
+
+    /// Makes a fault strike, now or at the moment that it names.
+    pub fn fault(&self, fault: Fault) {
+        self.engine.lock().inject_fault(self.index, fault);
+        if let (Fault::Removal, Some(device)) = (fault, self.device.upgrade()) {
+            device.remove();
+        }
+    }
+
+    /// Calls off the faults that have not struck or not ended, and says whether there were any.
+    pub fn clear_faults(&self) -> bool {
+        self.engine.lock().clear_faults(self.index)
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Port")
+            .field(&self.pci_address)
+            .field(&self.interface)
+            .finish()
+    }
+}

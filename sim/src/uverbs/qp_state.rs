@@ -1,0 +1,128 @@
+//! A raw queue pair's states, and what each change does to its rings.
+
+use libc::{EINVAL, ENOSYS, EOPNOTSUPP};
+use zerocopy::FromZeros;
+
+use super::abi::{CORE_IN, CORE_OUT, DRIVER_OUT, ModifyQp, QpReply};
+use super::qp::Qp;
+use super::{Call, Outcome, require};
+use crate::card::caps::RATE_LIMITS;
+use crate::card::rq::QueueState;
+
+const SETS_STATE: u32 = 1 << 0;
+const SETS_PORT: u32 = 1 << 5;
+const SETS_RATE: u32 = 1 << 25;
+
+/// `enum ibv_qp_state`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum State {
+    #[default]
+    Reset = 0,
+    Init = 1,
+    Rtr = 2,
+    Rts = 3,
+    Error = 6,
+}
+
+/// The attributes that a change needs, and those that it may have.
+fn attributes(from: State, to: State) -> Outcome<(u32, u32)> {
+    use State::{Error, Init, Reset, Rtr, Rts};
+    match (from, to) {
+        (Reset, Error) => Err(EINVAL),
+        (_, Reset | Error) | (Init, Init | Rtr) => Ok((0, 0)),
+        (Reset, Init) => Ok((SETS_PORT, 0)),
+        (Rtr | Rts, Rts) => Ok((0, SETS_RATE)),
+        _ => Err(EINVAL),
+    }
+}
+
+impl Call<'_> {
+    pub fn modify_qp(&mut self) -> Outcome {
+        let wish: ModifyQp = self.request.input(CORE_IN)?;
+        let mut qp = *self.qp(wish.qp)?;
+        require(qp.sq.is_some() || qp.rq.is_some(), ENOSYS)?;
+        let states = [
+            State::Reset,
+            State::Init,
+            State::Rtr,
+            State::Rts,
+            State::Error,
+        ];
+        let state = match wish.mask & SETS_STATE {
+            0 => qp.state,
+            _ => *states
+                .iter()
+                .find(|&&state| state as u8 == wish.state)
+                .ok_or(EINVAL)?,
+        };
+        let (needed, optional) = attributes(qp.state, state)?;
+        require(wish.mask & !(SETS_STATE | optional) == needed, EINVAL)?;
+        if wish.mask & SETS_PORT != 0 {
+            let port = self.port(wish.port.into())?;
+            qp.port = wish.port;
+            qp.sq.inspect(|&sq| self.card.sqs[sq].port = port);
+        }
+        let rate = (wish.mask & SETS_RATE != 0).then_some(wish.rate_limit);
+        if let Some(rate @ 1..) = rate {
+            require(self.caps().rate_limit, EOPNOTSUPP)?;
+            require(RATE_LIMITS.contains(&rate), EINVAL)?;
+        }
+        self.move_rings(qp, state, rate)?;
+        *self.qp(wish.qp)? = Qp { state, ..qp };
+        self.request.reply(CORE_OUT, &[0u32, 8]);
+        self.request.reply(DRIVER_OUT, &0u32);
+        let name = format!("{state:?}").to_lowercase();
+        self.note(format_args!("state={name} mask={:#x}", wish.mask));
+        Ok(())
+    }
+
+    fn move_rings(&mut self, qp: Qp, state: State, rate: Option<u32>) -> Outcome {
+        let (rq_state, sq_state) = match (qp.state, state) {
+            (_, State::Reset) => (Some(QueueState::Reset), Some(QueueState::Reset)),
+            (_, State::Error) => (Some(QueueState::Error), Some(QueueState::Error)),
+            (State::Reset, State::Init) => (Some(QueueState::Ready), None),
+            (_, State::Rts) => (None, Some(QueueState::Ready)),
+            _ => (None, None),
+        };
+        if let (Some(index), Some(state)) = (qp.sq, sq_state) {
+            require(
+                state != QueueState::Ready || self.card.sqs[index].state.may_become(state),
+                EINVAL,
+            )?;
+            if state == QueueState::Reset {
+                self.card.abandon_sends(index);
+            }
+            let sq = &mut self.card.sqs[index];
+            sq.enter(state);
+            rate.inspect(|&rate| (sq.rate_limit, sq.not_before) = (rate, 0));
+        }
+        if let (Some(rq), Some(state)) = (qp.rq, rq_state) {
+            self.card.rqs[rq].enter(state);
+        }
+        Ok(())
+    }
+
+    pub fn query_qp(&mut self) -> Outcome {
+        let [_, _, handle, _]: [u32; 4] = self.request.input(CORE_IN)?;
+        let qp = *self.qp(handle)?;
+        require(qp.sq.is_some() || qp.rq.is_some(), ENOSYS)?;
+        let rings = [
+            qp.sq.map(|sq| self.card.sqs[sq].state),
+            qp.rq.map(|rq| self.card.rqs[rq].state),
+        ];
+        let state = if rings.contains(&Some(QueueState::Error)) {
+            State::Error
+        } else {
+            qp.state
+        } as u8;
+        let reply = QpReply {
+            sizes: qp.sizes,
+            state,
+            current: state,
+            port: qp.port,
+            ..QpReply::new_zeroed()
+        };
+        self.request.reply(CORE_OUT, &reply);
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Work queues, which receive, and the indirection tables that list them.
+
+use libc::{EINVAL, ENOSPC, EOPNOTSUPP};
+
+use super::abi::{CORE_IN, CORE_OUT, CreateWq, DRIVER_IN, DRIVER_OUT, ModifyWq};
+use super::objects::Object;
+use super::{Call, Outcome, require};
+use crate::card::caps::{Caps, LOG_STRIDE_BYTES, MAX_QUEUE_DEPTH, MAX_TABLE_SIZE};
+use crate::card::rq::{QueueState, Rq, RqShape, Striding};
+
+const HANDLE: u16 = 0;
+const DOMAIN: u16 = 1;
+const CQ: u16 = 2;
+const KIND: u16 = 4;
+const DEPTH: u16 = 6;
+const SEGMENTS: u16 = 7;
+const FLAGS: u16 = 8;
+const DEPTH_OUT: u16 = 9;
+const SEGMENTS_OUT: u16 = 10;
+const NUMBER_OUT: u16 = 11;
+
+pub(super) const STRIP_VLAN: u64 = 1 << 0;
+pub(super) const KEEP_FCS: u64 = 1 << 1;
+const DELAY_DROP: u64 = 1 << 2;
+pub(super) const PAD_END: u64 = 1 << 3;
+/// The firmware's least striding buffer, as a power of two. The kernel does not know it.
+const LOG_LEAST_STRIDING_BYTES: u32 = 14;
+
+fn striding(wish: &CreateWq, caps: Caps) -> Outcome<Option<Striding>> {
+    require(wish.mask <= 1, EOPNOTSUPP)?;
+    if wish.mask == 0 {
+        return Ok(None);
+    }
+    let (log_bytes, log_strides) = (wish.log_stride_bytes, wish.log_strides);
+    let fewest = caps.min_log_strides.ok_or(EOPNOTSUPP)?;
+    require(
+        LOG_STRIDE_BYTES.contains(&log_bytes) && (fewest..=16).contains(&log_strides),
+        EINVAL,
+    )?;
+    require(
+        log_bytes + log_strides >= LOG_LEAST_STRIDING_BYTES && wish.log_wqe_bytes >= 5,
+        EINVAL,
+    )?;
+    let shift = if wish.shift == 0 { 0 } else { 2 };
+    Ok(Some(Striding {
+        log_bytes,
+        strides: 1 << log_strides,
+        shift,
+    }))
+}
+
+impl Call<'_> {
+    /// Checks and pins a receive queue, of a WQ or a QP. `owners` are its domain and its CQ.
+    pub fn plan_rq(
+        &mut self,
+        wish: &CreateWq,
+        owners: [u32; 2],
+        flags: u64,
+        pages: &mut usize,
+    ) -> Outcome<Rq> {
+        require(
+            wish.depth.is_power_of_two() && wish.depth <= MAX_QUEUE_DEPTH,
+            EINVAL,
+        )?;
+        require((4..=9).contains(&wish.log_wqe_bytes), EINVAL)?;
+        let shape = RqShape {
+            domain: *self.domain(owners[0])?,
+            cq: *self.cq(owners[1])?,
+            striding: striding(wish, self.caps())?,
+            ring: self.pin_ring(
+                wish.ring,
+                u64::from(wish.depth) << wish.log_wqe_bytes,
+                pages,
+            )?,
+            record: self.record(wish.record)?,
+            number: self.card.next_number(),
+            user_index: wish.user_index,
+            depth: wish.depth,
+            log_wqe_bytes: wish.log_wqe_bytes,
+            strip_vlan: flags & STRIP_VLAN != 0,
+            keep_fcs: flags & KEEP_FCS != 0,
+            pad_end: flags & PAD_END != 0,
+        };
+        Ok(Rq::new(shape, self.device().random.next()))
+    }
+
+    pub fn create_wq(&mut self) -> Outcome {
+        let wish: CreateWq = self.request.input(DRIVER_IN)?;
+        let flags = self.request.flags(FLAGS)?;
+        let sizes: [u32; 2] = [self.request.input(DEPTH)?, self.request.input(SEGMENTS)?];
+        require(flags < 16 && self.request.input::<u64>(KIND)? == 0, EINVAL)?;
+        require(
+            flags & DELAY_DROP == 0 && wish.flags == 0 && !self.device().infiniband,
+            EOPNOTSUPP,
+        )?;
+        let owners = [self.request.handle(DOMAIN)?, self.request.handle(CQ)?];
+        let mut pages = 0;
+        let rq = self.plan_rq(&wish, owners, flags, &mut pages)?;
+        let layout = match rq.shape.striding {
+            Some(Striding { shift, .. }) => format!("striding shift={shift}"),
+            None if wish.log_wqe_bytes > 4 => "scatter".into(),
+            None => "plain".into(),
+        };
+        self.note(format_args!("{layout} flags={flags:#x}"));
+        self.request.reply(DEPTH_OUT, &sizes[0]);
+        self.request.reply(SEGMENTS_OUT, &sizes[1]);
+        self.request.reply(NUMBER_OUT, &rq.shape.number);
+        self.request.reply(DRIVER_OUT, &8u32);
+        let rq = self.card.rqs.insert(rq);
+        let handle = self.add(Object::Wq(rq), &owners, pages);
+        self.request.set_handle(HANDLE, handle);
+        Ok(())
+    }
+
+    pub fn modify_wq(&mut self) -> Outcome {
+        const SETS_STATE: u32 = 1 << 0;
+        const SETS_FLAGS: u32 = 1 << 2;
+        let wish: ModifyWq = self.request.input(CORE_IN)?;
+        require((1..8).contains(&wish.mask), EINVAL)?;
+        let rq = *self.wq(wish.wq)?;
+        let rq = &mut self.card.rqs[rq];
+        let states = [QueueState::Reset, QueueState::Ready, QueueState::Error];
+        let state = match wish.mask & SETS_STATE {
+            0 => rq.state,
+            _ => *states.get(wish.state as usize).ok_or(EINVAL)?,
+        };
+        let changed = u64::from(if wish.mask & SETS_FLAGS == 0 {
+            0
+        } else {
+            wish.flags_mask
+        });
+        require(changed & PAD_END == 0, EOPNOTSUPP)?;
+        require(rq.state.may_become(state), EINVAL)?;
+        if changed & STRIP_VLAN != 0 {
+            rq.shape.strip_vlan = u64::from(wish.flags) & STRIP_VLAN != 0;
+        }
+        rq.enter(state);
+        match wish.mask & SETS_STATE {
+            0 => self.note(format_args!("flags={changed:#x}")),
+            _ => self.note(format_args!(
+                "state={}",
+                format!("{state:?}").to_lowercase()
+            )),
+        }
+        Ok(())
+    }
+
+    pub fn create_table(&mut self) -> Outcome {
+        let words = self.request.bytes(CORE_IN).as_chunks().0.iter();
+        let words: Vec<_> = words.map(|&word| u32::from_ne_bytes(word)).collect();
+        let ([mask, log_size], handles) = words.split_first_chunk().ok_or(ENOSPC)?;
+        require(*mask == 0, EOPNOTSUPP)?;
+        require(*log_size <= MAX_TABLE_SIZE.ilog2(), EINVAL)?;
+        let handles = handles.get(..1 << log_size).ok_or(ENOSPC)?;
+        let queues = handles
+            .iter()
+            .map(|&handle| self.wq(handle).copied())
+            .collect::<Outcome<_>>()?;
+        let handle = self.add(Object::Table(queues), handles, 0);
+        let number = self.card.next_number();
+        self.request.reply(CORE_OUT, &[0, 16, handle, number]);
+        self.request.reply(DRIVER_OUT, &8u32);
+        Ok(())
+    }
+}
