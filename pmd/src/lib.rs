@@ -11,7 +11,33 @@ pub mod models;
 #[doc(hidden)]
 pub mod verbs;
 
+pub mod diagnosis;
+mod netdev;
+mod port;
+mod steering;
+
 pub use pollux_ethdev::*;
+
+/// For adapters that set up queues over buffers of their own. It may change in any release.
+#[doc(hidden)]
+pub mod adapter {
+    pub use crate::device::{Device, QueueSetup};
+    pub use crate::models::Model;
+    pub use crate::port::{Mlx5, probe};
+    pub use crate::verbs::MemoryRegion;
+}
+
+/// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.
+///
+/// The kernel keeps the port's traffic until it is [started](Port::start).
+pub fn open(device: &str) -> Result<Port> {
+    registry().open(device)
+}
+
+/// A registry with this driver, to list the cards or to open all ports of one.
+pub fn registry() -> Registry {
+    Registry::new().register(port::Mlx5Driver)
+}
 
 /// Locks, whether or not a thread has panicked: closing a port must always work.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -4,10 +4,10 @@ mod setup;
 mod signal;
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use pollux_ethdev::{Error, PortConfig, PortInfo, Result, RxOffloads};
+use pollux_ethdev::{Error, Filters, PortConfig, PortInfo, Result, RxOffloads};
 pub use setup::{QueueSetup, RxAttachment};
 pub use signal::Signal;
 use signal::Signals;
@@ -15,6 +15,7 @@ use signal::Signals;
 use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::lock;
+use crate::steering::Steering;
 use crate::verbs::{Context, Wq};
 
 type Shared = HashMap<(TypeId, u64), Weak<dyn Any + Send + Sync>>;
@@ -31,7 +32,7 @@ pub struct Device {
     /// The port's name, number and so on.
     pub info: PortInfo,
     config: Mutex<PortConfig>,
-    queues: Mutex<BTreeMap<u16, Arc<Wq>>>,
+    steering: Mutex<Steering>,
     signals: Mutex<Signals>,
     shared: Mutex<Shared>,
 }
@@ -40,12 +41,12 @@ impl Device {
     /// A stopped port with no queues.
     pub fn new(context: Arc<Context>, caps: Caps, devargs: Devargs, info: PortInfo) -> Arc<Self> {
         Arc::new(Self {
+            steering: Mutex::new(Steering::new(context.clone(), info.port_number)),
             context,
             caps,
             devargs,
             info,
-            config: Mutex::default(),
-            queues: Mutex::default(),
+            config: Mutex::new(PortConfig::new().rx_queues(0).tx_queues(0)),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
         })
@@ -120,13 +121,42 @@ impl Device {
         lock(&self.signals).set(bits, on);
     }
 
-    fn place_rx(&self, index: u16, wq: &Arc<Wq>) -> Result<()> {
-        wq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
-        lock(&self.queues).insert(index, Arc::clone(wq));
+    pub(crate) fn config(&self) -> PortConfig {
+        lock(&self.config).clone()
+    }
+
+    /// Taken before the settings' lock, where both are held.
+    pub(crate) fn steering(&self) -> MutexGuard<'_, Steering> {
+        lock(&self.steering)
+    }
+
+    pub(crate) fn configure(&self, config: &PortConfig, filters: &Filters) -> Result<()> {
+        self.steering().set_filters(filters, config)?;
+        *lock(&self.config) = config.clone();
         Ok(())
     }
 
+    pub(crate) fn set_vlan_strip(&self, strip: bool) -> Result<()> {
+        let steering = self.steering();
+        let before = self.rx_offloads().contains(RxOffloads::VLAN_STRIP);
+        let set_all = |strip| steering.rings().try_for_each(|wq| wq.set_vlan_strip(strip));
+        set_all(strip).inspect_err(|_| _ = set_all(before))?;
+        lock(&self.config)
+            .rx_offloads
+            .set(RxOffloads::VLAN_STRIP, strip);
+        self.signal(Signal::CHECK, true);
+        Ok(())
+    }
+
+    fn place_rx(&self, index: u16, wq: &Arc<Wq>) -> Result<()> {
+        let mut steering = self.steering();
+        wq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
+        steering.attach(index, wq)
+    }
+
     fn detach_rx(&self, index: u16) {
-        lock(&self.queues).remove(&index);
+        if !self.context.is_inherited() {
+            self.steering().detach(index);
+        }
     }
 }

@@ -247,7 +247,7 @@ impl Drop for Context {
 }
 
 fn verbs_error(call: &str, cause: &io::Error) -> Error {
-    Error::system(format_args!("{call} failed"), cause)
+    crate::diagnosis::explain_verbs(Error::system(format_args!("{call} failed"), cause))
 }
 
 pub(super) fn set_nonblocking(descriptor: BorrowedFd) -> Result<()> {

@@ -6,7 +6,9 @@
 mod arena;
 mod context;
 mod cq;
+mod flow;
 mod handle;
+mod hash_qp;
 mod region;
 mod send_qp;
 mod wq;
@@ -14,6 +16,8 @@ mod wq;
 pub use arena::RING_SLACK;
 pub use context::{AsyncEvent, Context};
 pub use cq::{CompChannel, Cq, CqOptions, CqRing, MiniFormat};
+pub(crate) use flow::{Flow, FlowCounter, FlowOptions};
+pub(crate) use hash_qp::{HashQp, Hashing, QueueTable};
 pub use region::MemoryRegion;
 pub use send_qp::{SendOptions, SendQp, SendRing};
 pub use wq::{Striding, Wq, WqOptions, WqRing};

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
@@ -58,7 +59,8 @@ pub struct SendQp {
     handle: Handle<ibv_qp>,
     ring: SendRing,
     port: u8,
-    rate_limit_kbps: Option<u32>,
+    /// Zero for none.
+    rate_limit_kbps: AtomicU32,
 }
 
 impl SendQp {
@@ -116,7 +118,8 @@ impl SendQp {
             // SAFETY: the queue is alive.
             qpn: unsafe { (*handle.raw()).qp_num },
         };
-        let (port, rate_limit_kbps) = (options.port, options.rate_limit_kbps);
+        let port = options.port;
+        let rate_limit_kbps = options.rate_limit_kbps.unwrap_or(0).into();
         Ok(Arc::new(Self {
             handle,
             ring,
@@ -135,9 +138,15 @@ impl SendQp {
         self.enter(IBV_QPS_INIT, IBV_QP_PORT)?;
         self.enter(IBV_QPS_RTR, 0)?;
         self.enter(IBV_QPS_RTS, 0)?;
-        let Some(rate_limit) = self.rate_limit_kbps else {
-            return Ok(());
-        };
+        match self.rate_limit_kbps.load(Relaxed) {
+            0 => Ok(()),
+            rate => self.set_rate_limit(Some(rate)),
+        }
+    }
+
+    /// Changes the rate limit of a ready queue, from any thread. It outlasts a reset.
+    pub fn set_rate_limit(&self, kbps: Option<u32>) -> Result<()> {
+        let rate_limit = kbps.unwrap_or(0);
         let mut limit = ibv_qp_rate_limit_attr {
             rate_limit,
             ..Default::default()
@@ -146,7 +155,9 @@ impl SendQp {
         let status = unsafe { ibv_modify_qp_rate_limit(self.handle.raw(), &mut limit) };
         self.handle
             .context()
-            .check("ibv_modify_qp_rate_limit", status)
+            .check("ibv_modify_qp_rate_limit", status)?;
+        self.rate_limit_kbps.store(rate_limit, Relaxed);
+        Ok(())
     }
 
     /// From any state to reset, which zeroes the doorbell record. The card then reads no buffer.

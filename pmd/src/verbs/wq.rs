@@ -165,6 +165,10 @@ impl Wq {
         Ok(())
     }
 
+    pub(super) fn handle(&self) -> &Handle<ibv_wq> {
+        &self.handle
+    }
+
     fn enter(&self, wq_state: ibv_wq_state) -> Result<()> {
         self.modify(ibv_wq_attr {
             attr_mask: IBV_WQ_ATTR_STATE,

@@ -1,0 +1,104 @@
+//! Why a card will not work, or will be slow. Looking changes nothing.
+//!
+//! The driver's own errors and `pollux doctor` both take their words from here.
+//!
+//! ```
+//! use pollux_pmd::diagnosis;
+//!
+//! for (device, _) in pollux_pmd::registry().devices() {
+//!     for finding in diagnosis::device(&device) {
+//!         println!("{}: {}: {finding}", device.address, finding.severity);
+//!     }
+//! }
+//! ```
+
+mod files;
+mod finding;
+mod kernel;
+mod privilege;
+mod sharing;
+mod speed;
+
+use pollux_ethdev::pci::PciDevice;
+use pollux_ethdev::{Error, ErrorKind, Result};
+
+pub use finding::{Finding, Remedy, Severity};
+pub use sharing::kernel_use;
+
+/// What concerns every card: the process's privilege and the machine's memory. Worst first.
+pub fn machine() -> Vec<Finding> {
+    worst_first([
+        privilege::net_raw(),
+        privilege::memlock(),
+        privilege::net_admin(),
+        speed::huge_pages(),
+    ])
+}
+
+/// What concerns one card. Worst first.
+pub fn device(device: &PciDevice) -> Vec<Finding> {
+    let obstacle = kernel::first_obstacle(device);
+    let bond = sharing::bond(device).filter(|_| !device.verbs_devices.is_empty());
+    let interfaces = device.interfaces.iter();
+    let links = interfaces.flat_map(|interface| [kernel_use(interface), speed::link(interface)]);
+    worst_first(
+        [obstacle, bond, sharing::trust(device)]
+            .into_iter()
+            .chain(links)
+            .chain(hidden_losses(device)),
+    )
+}
+
+fn worst_first(findings: impl IntoIterator<Item = Option<Finding>>) -> Vec<Finding> {
+    let mut findings: Vec<_> = findings.into_iter().flatten().collect();
+    findings.sort_by_key(|finding| finding.severity);
+    findings
+}
+
+/// What costs packets while no call fails.
+fn hidden_losses(device: &PciDevice) -> impl Iterator<Item = Option<Finding>> {
+    let pause = device.interfaces.iter().map(|name| speed::pause(name));
+    let others = [sharing::netvsc, speed::pcie, speed::numa];
+    others.into_iter().map(|check| check(device)).chain(pause)
+}
+
+/// Fails with whatever keeps the device from being opened, and logs what will cost packets.
+pub(crate) fn check(device: &PciDevice) -> Result<()> {
+    if let Some(finding) = kernel::first_obstacle(device) {
+        let kind = match finding.cause {
+            "infiniband" => ErrorKind::Unsupported,
+            "node-mode" | "node-refused" | "security-policy" => ErrorKind::PermissionDenied,
+            _ => ErrorKind::NotFound,
+        };
+        return Err(Error::new(kind, finding.to_string()).about(device.address));
+    }
+    for finding in hidden_losses(device).flatten() {
+        let level = match finding.severity {
+            Severity::Note => log::Level::Info,
+            _ => log::Level::Warn,
+        };
+        log::log!(level, "{}: {finding}", device.address);
+    }
+    Ok(())
+}
+
+/// Adds the likely cause to the error of a verbs call.
+pub(crate) fn explain_verbs(error: Error) -> Error {
+    match error.errno() {
+        libc::EPERM => Finding::explain(privilege::net_raw(), error),
+        libc::ENOMEM => Finding::explain(privilege::memlock(), error),
+        libc::EACCES => error.with_remedy(
+            "the kernel refuses a process that forked or changed its user after opening the \
+             port, so open it afterwards",
+        ),
+        _ => error,
+    }
+}
+
+/// Adds the likely cause to the error of a change to an interface.
+pub(crate) fn explain_interface(error: Error) -> Error {
+    match error.errno() {
+        libc::EPERM => Finding::explain(privilege::net_admin(), error),
+        _ => error,
+    }
+}

@@ -1,0 +1,71 @@
+//! What a port offers to applications, given what its device reports.
+
+use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
+use rdma_core_sys::IBV_RX_HASH_INNER;
+
+use crate::caps::Caps;
+use crate::netdev::Netdev;
+use crate::steering;
+
+/// The key of DPDK's mlx5 driver, so that flows keep their queues when an application moves here.
+const DEFAULT_RSS_KEY: [u8; 40] = [
+    0x2c, 0xc6, 0x81, 0xd1, 0x5b, 0xdb, 0xf4, 0xf7, 0xfc, 0xa2, 0x83, 0x19, 0xdb, 0x1a, 0x3e, 0x94,
+    0x6b, 0x9e, 0x38, 0xd9, 0x2c, 0x9c, 0x03, 0xd1, 0xad, 0x99, 0x44, 0xa7, 0xd9, 0x56, 0x3d, 0x59,
+    0x06, 0x3c, 0x25, 0xf3, 0xfc, 0x1f, 0xdc, 0x2a,
+];
+const MAX_RSS_TABLE: u32 = 512;
+const MAX_TX_QUEUES: u32 = 1024;
+/// The card's ring indices have 16 bits.
+const MAX_RING: u32 = 1 << 15;
+
+pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities> {
+    let interface = netdev.state()?;
+    let table = power_of_two_within(caps.max_rss_table.min(MAX_RSS_TABLE));
+    let ring = power_of_two_within(caps.max_ring.min(MAX_RING));
+    let mut offer = Capabilities::default();
+    offer.max_rx_queues = caps.max_queues.min(table) as u16;
+    offer.max_tx_queues = caps.max_queues.min(MAX_TX_QUEUES) as u16;
+    offer.max_rx_descriptors = ring;
+    // A descriptor with an inline header takes two of the ring's blocks.
+    offer.max_tx_descriptors = ring / 2;
+    offer.min_mtu = interface.min_mtu.unwrap_or(68);
+    offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
+    offer.rx_offloads = rx_offloads(caps);
+    offer.tx_offloads = tx_offloads(caps);
+    offer.rss_types = RssTypes::all();
+    offer.inner_rss = caps.tunnels && caps.hash_fields & u64::from(IBV_RX_HASH_INNER) != 0;
+    offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();
+    offer.max_rss_table = table as usize;
+    offer.max_addresses = 256;
+    offer.max_vlans = 128;
+    offer.flow_priorities = steering::PRIORITIES;
+    offer.max_flow_mark = steering::MAX_MARK;
+    offer.rate_limit_kbps = caps.rate_limit_kbps;
+    offer.clock_khz = caps.clock_khz;
+    offer.speeds_mbps = netdev.speeds()?;
+    Ok(offer)
+}
+
+fn power_of_two_within(limit: u32) -> u32 {
+    limit.checked_ilog2().map_or(0, |log| 1 << log)
+}
+
+fn rx_offloads(caps: &Caps) -> RxOffloads {
+    let mut offloads = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
+    offloads.set(RxOffloads::CHECKSUM, caps.checksum);
+    offloads.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
+    offloads.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
+    offloads.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
+    offloads
+}
+
+fn tx_offloads(caps: &Caps) -> TxOffloads {
+    let tso = caps.max_tso > 0;
+    let mut offloads = TxOffloads::VLAN_INSERT | TxOffloads::CHAINS | TxOffloads::METADATA;
+    offloads.set(TxOffloads::CHECKSUM, caps.checksum);
+    offloads.set(TxOffloads::TUNNEL_CHECKSUM, caps.checksum && caps.tunnels);
+    offloads.set(TxOffloads::TSO, tso);
+    offloads.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);
+    offloads.set(TxOffloads::DESCRIBED_TUNNELS, caps.software_parser_checksum);
+    offloads
+}

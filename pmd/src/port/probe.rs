@@ -1,0 +1,175 @@
+//! From a PCI function to its open ports.
+
+use std::sync::{Arc, Mutex};
+
+use pollux_ethdev::driver::{Arguments, Driver, PortDriver, Selection};
+use pollux_ethdev::pci::PciDevice;
+use pollux_ethdev::{Error, ErrorKind, Filters, Port, PortInfo, Result};
+
+use super::counters::CardCounters;
+use super::monitor::Monitor;
+use super::{Mlx5, offer};
+use crate::caps::Caps;
+use crate::devargs::Devargs;
+use crate::device::Device;
+use crate::diagnosis;
+use crate::models::Model;
+use crate::netdev::{Changes, Netdev};
+use crate::verbs::Context;
+
+const DRIVER_NAME: &str = "pollux";
+
+#[derive(Debug)]
+pub(crate) struct Mlx5Driver;
+
+impl Driver for Mlx5Driver {
+    fn name(&self) -> &'static str {
+        DRIVER_NAME
+    }
+
+    fn model(&self, vendor_id: u16, device_id: u16) -> Option<&'static str> {
+        Model::find(vendor_id, device_id).map(|model| model.name)
+    }
+
+    fn probe(&self, pci: &PciDevice, ports: Selection, arguments: &Arguments) -> Result<Vec<Port>> {
+        let erase = |port| Port::new(Box::new(port) as Box<dyn PortDriver>);
+        Ok(open_ports(pci, ports, arguments)?
+            .into_iter()
+            .map(erase)
+            .collect())
+    }
+}
+
+/// Opens every physical port of a device.
+pub fn probe(pci: &PciDevice, arguments: &Arguments) -> Result<Vec<Port<Mlx5>>> {
+    let ports = open_ports(pci, Selection::All, arguments)?;
+    Ok(ports.into_iter().map(Box::new).map(Port::new).collect())
+}
+
+/// A physical port, as sysfs shows it.
+struct Found<'a> {
+    interface: &'a str,
+    index: u32,
+    number: u8,
+}
+
+fn open_ports(pci: &PciDevice, selection: Selection, arguments: &Arguments) -> Result<Vec<Mlx5>> {
+    let model = Model::find(pci.vendor_id, pci.device_id)
+        .ok_or_else(|| Error::unsupported("it is no ConnectX card").about(pci.address))?;
+    let devargs = Devargs::parse(arguments).map_err(|error| error.about(pci.address))?;
+    diagnosis::check(pci)?;
+    let mut found = physical_ports(pci);
+    let several = found.len() > 1;
+    match selection {
+        Selection::All => {}
+        Selection::First => found.truncate(1),
+        Selection::Interface(name) => found.retain(|port| port.interface == name),
+    }
+    if found.is_empty() {
+        let message = "only an uplink can be opened, not a representor; name the card by its PCI \
+                       address, in the network namespace that has its uplink";
+        return Err(Error::new(ErrorKind::NotFound, message).about(pci.address));
+    }
+    let open = |port: Found| {
+        let name = match several {
+            true => format!("{}/{}", pci.address, port.number),
+            false => pci.address.to_string(),
+        };
+        open_port(pci, model, &port, name, devargs.clone())
+    };
+    found.into_iter().map(open).collect()
+}
+
+fn physical_ports(pci: &PciDevice) -> Vec<Found<'_>> {
+    let attribute = |interface: &str, name| pci.attribute(format!("net/{interface}/{name}"));
+    // An uplink is named like `p0`, and a representor like `pf0vf1`, or `1` on old kernels.
+    let is_uplink = |name: String| {
+        name.is_empty()
+            || name
+                .strip_prefix('p')
+                .is_some_and(|rest| rest.parse::<u8>().is_ok())
+    };
+    let interfaces = pci.interfaces.iter().map(String::as_str);
+    let (uplinks, representors): (Vec<_>, Vec<_>) = interfaces
+        .partition(|interface| attribute(interface, "phys_port_name").is_none_or(is_uplink));
+    if !representors.is_empty() {
+        let (address, names) = (pci.address, representors.join(", "));
+        log::info!(
+            "{address} is in switchdev mode: using its uplink, not the representors {names}"
+        );
+    }
+    let describe = |interface| {
+        let position = attribute(interface, "dev_port")?.parse::<u8>().ok()?;
+        let index = attribute(interface, "ifindex")?.parse().ok()?;
+        Some(Found {
+            interface,
+            index,
+            number: position.checked_add(1)?,
+        })
+    };
+    let mut ports: Vec<_> = uplinks.into_iter().filter_map(describe).collect();
+    ports.sort_by_key(|port| port.number);
+    ports
+}
+
+/// Every step makes a value that undoes it when dropped, so a failure leaves nothing behind.
+fn open_port(
+    pci: &PciDevice,
+    model: &Model,
+    port: &Found,
+    name: String,
+    devargs: Devargs,
+) -> Result<Mlx5> {
+    let context = Context::open(pci)?;
+    let caps = Caps::query(&context, model, &devargs)?;
+    if !context.is_ethernet(port.number)? {
+        return Err(Error::unsupported(
+            "the port is in InfiniBand mode; set its LINK_TYPE to 2 with mlxconfig, and reboot",
+        )
+        .about(name));
+    }
+    if caps.max_rss_table == 0 {
+        return Err(Error::unsupported(
+            "the device offers no raw Ethernet queues; turn multi-port RoCE off in its firmware",
+        )
+        .about(name));
+    }
+    let netdev = Netdev::new(port.index, port.interface);
+    let mut info = PortInfo::default();
+    info.name = name;
+    info.driver = DRIVER_NAME;
+    info.model = model.name;
+    info.pci_address = pci.address;
+    info.interface = port.interface.to_owned();
+    info.interface_index = port.index;
+    info.verbs_device = Some(context.name().to_owned());
+    info.port_number = port.number;
+    info.mac_address = netdev.state()?.address;
+    info.numa_node = pci.numa_node;
+    info.virtual_function = model.virtual_function || pci.virtual_function;
+    info.firmware = caps.firmware.clone();
+    info.libraries = rdma_core_sys::LIBRARY_VERSIONS.to_owned();
+    info.capabilities = offer::capabilities(&caps, &netdev)?;
+
+    let directory = format!("infiniband/{}/ports/{}", context.name(), port.number);
+    let out_of_buffer = pci.path.join(directory).join("hw_counters/out_of_buffer");
+    let counters = Arc::new(Mutex::new(CardCounters::new(netdev.clone(), out_of_buffer)));
+    let mut filters = Filters::default();
+    filters.address = info.mac_address;
+    let device = Device::new(context, caps, devargs, info);
+    // This listens before the link is brought up, so that the change cannot be missed.
+    let monitor = Monitor::start(device.clone(), netdev.clone(), counters.clone())
+        .map_err(|cause| Error::system("cannot watch for events", &cause).about(pci.address))?;
+    let mut changes = Changes::new(netdev.clone());
+    if let Err(error) = changes.set_up(true) {
+        log::warn!("{error}");
+    }
+    Ok(Mlx5 {
+        monitor,
+        changes,
+        device,
+        netdev,
+        counters,
+        filters,
+    })
+}

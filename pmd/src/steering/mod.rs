@@ -1,0 +1,208 @@
+//! Which frames reach which receive queue.
+//!
+//! Filters and rules are planned as entries, each at a place in the card. While the port is
+//! started, each place holds the entry of its oldest claimant. A change that fails changes nothing.
+
+mod installed;
+mod pattern;
+mod plan;
+mod receivers;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use installed::Installed;
+pub(crate) use pattern::validate;
+use plan::{Entries, Place, Target};
+pub(crate) use plan::{MAX_MARK, PRIORITIES};
+use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
+use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
+use receivers::Receivers;
+
+use crate::verbs::{Context, Wq};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Rule(RuleId),
+    Filters,
+}
+
+/// The steering of one port.
+#[derive(Debug)]
+pub(crate) struct Steering {
+    receivers: Receivers,
+    installed: Installed,
+    started: bool,
+    loopback: bool,
+    inner_rss: bool,
+    places: BTreeMap<Owner, Vec<Place>>,
+    claims: HashMap<Place, BTreeMap<Owner, Target>>,
+}
+
+impl Steering {
+    pub fn new(context: Arc<Context>, port: u8) -> Self {
+        Self {
+            receivers: Receivers::new(context),
+            installed: Installed::new(port),
+            started: false,
+            loopback: false,
+            inner_rss: false,
+            places: BTreeMap::new(),
+            claims: HashMap::new(),
+        }
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.install(self.claims.keys().copied().collect())?;
+        self.started = true;
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.started = false;
+        self.installed.clear();
+        self.receivers.release_abandoned();
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.started
+    }
+
+    /// Takes the filters, and what in the port's settings concerns steering.
+    /// Loopback changes only while the port is stopped.
+    pub fn set_filters(&mut self, filters: &Filters, config: &PortConfig) -> Result<()> {
+        let rss = &config.rss;
+        let spreads = rss.table.iter().any(|queue| *queue != rss.table[0]);
+        let hashed = spreads || rss.inner || config.rx_offloads.contains(RxOffloads::RSS_HASH);
+        let unhashed = Rss::off()
+            .key(rss.key.clone())
+            .table(rss.table.first().copied());
+        let entries = plan::filters(
+            filters,
+            if hashed { rss } else { &unhashed },
+            config.loopback,
+        )?;
+        if rss.inner {
+            let rules = self.places.range(..Owner::Filters);
+            check_room_for_inner_rss(rules.flat_map(|(_, places)| places))?;
+        }
+        self.set(Owner::Filters, entries)?;
+        (self.loopback, self.inner_rss) = (config.loopback, rss.inner);
+        for target in self.claims.values_mut().flat_map(BTreeMap::values_mut) {
+            target.hashing.loopback = config.loopback;
+        }
+        Ok(())
+    }
+
+    /// Says whether a rule that the card can follow has room beside the filters.
+    pub fn check_rule(&self, rule: &Rule, layers: &Layers) -> Result<()> {
+        if !self.inner_rss {
+            return Ok(());
+        }
+        check_room_for_inner_rss(
+            plan::rule(rule, layers, &[], false)
+                .iter()
+                .map(|(place, _)| place),
+        )
+    }
+
+    pub fn add_rule(&mut self, id: RuleId, rule: &Rule, layers: &Layers, key: &[u8]) -> Result<()> {
+        self.set(
+            Owner::Rule(id),
+            plan::rule(rule, layers, key, self.loopback),
+        )
+    }
+
+    pub fn remove_rule(&mut self, id: RuleId) -> Result<()> {
+        self.set(Owner::Rule(id), Vec::new())?;
+        self.installed.forget_count(id);
+        Ok(())
+    }
+
+    pub fn count(&self, id: RuleId) -> Result<Count> {
+        self.installed
+            .count(id, self.places.get(&Owner::Rule(id)).into_iter().flatten())
+    }
+
+    /// The rings of the queues that exist.
+    pub fn rings(&self) -> impl Iterator<Item = &Arc<Wq>> {
+        self.receivers.rings()
+    }
+
+    /// Makes this the ring of a queue, at once if the port is started.
+    pub fn attach(&mut self, index: u16, ring: &Arc<Wq>) -> Result<()> {
+        let before = self.receivers.set_ring(index, Some(Arc::clone(ring)));
+        if self.started {
+            let leads_here = |target: &Target| target.queues.contains(&index);
+            let affected = self
+                .claims
+                .iter()
+                .filter(|(_, claims)| claims.values().any(leads_here));
+            self.install(affected.map(|(place, _)| *place).collect())
+                .inspect_err(|_| drop(self.receivers.set_ring(index, before)))?;
+        }
+        self.receivers.set_abandoned(index, false);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, index: u16) {
+        self.receivers.set_abandoned(index, true);
+        if !self.started {
+            self.receivers.release_abandoned();
+        }
+    }
+
+    fn set(&mut self, owner: Owner, entries: Entries) -> Result<()> {
+        let mut affected: HashSet<_> = entries.iter().map(|(place, _)| *place).collect();
+        let before = self.claim(owner, entries);
+        if !self.started {
+            return Ok(());
+        }
+        affected.extend(before.iter().map(|(place, _)| *place));
+        self.install(affected)
+            .inspect_err(|_| drop(self.claim(owner, before)))
+    }
+
+    /// Replaces an owner's claims, and returns those that it had.
+    fn claim(&mut self, owner: Owner, entries: Entries) -> Entries {
+        let mut before = Vec::new();
+        for place in self.places.remove(&owner).unwrap_or_default() {
+            let claims = self.claims.entry(place).or_default();
+            before.extend(claims.remove(&owner).map(|target| (place, target)));
+            if claims.is_empty() {
+                self.claims.remove(&place);
+            }
+        }
+        for (place, target) in entries {
+            if self
+                .claims
+                .entry(place)
+                .or_default()
+                .insert(owner, target)
+                .is_none()
+            {
+                self.places.entry(owner).or_default().push(place);
+            }
+        }
+        before
+    }
+
+    fn install(&mut self, places: HashSet<Place>) -> Result<()> {
+        let wanted = places.into_iter().map(|place| {
+            let oldest = self.claims.get(&place).and_then(BTreeMap::first_key_value);
+            (place, oldest.map(|(owner, target)| (*owner, target)))
+        });
+        self.installed.update(&mut self.receivers, wanted.collect())
+    }
+}
+
+fn check_room_for_inner_rss<'a>(mut rules: impl Iterator<Item = &'a Place>) -> Result<()> {
+    if rules.all(|place| place.level < plan::FIRST_INNER_LEVEL) {
+        return Ok(());
+    }
+    Err(Error::unsupported(format!(
+        "inner RSS on the port takes the level of rules at priority {} with no IP header; give \
+         such a rule a lower number",
+        PRIORITIES - 1
+    )))
+}

@@ -1,0 +1,279 @@
+//! Turns filters and rules into the entries that the card needs. Nothing here touches the card.
+//!
+//! One hash object hashes one kind of packet, so a pattern with RSS becomes an entry for each kind
+//! that it can match. The narrower an entry, the earlier its level.
+
+use std::sync::Arc;
+
+use pollux_ethdev::flow::{
+    Action, Ethernet, Ipv4, Ipv6, Layers, Masked, Network, Rule, Stack, Tcp, Transport, Udp, Vlan,
+};
+use pollux_ethdev::{Error, ErrorKind, Filters, MacAddress, Result, Rss, RssTypes};
+use rdma_core_sys::*;
+
+use super::pattern;
+use crate::verbs::Hashing;
+
+/// The priorities that rules may have.
+pub(crate) const PRIORITIES: u8 = 4;
+/// The largest mark. The card's tag has 24 bits, and its highest values are reserved.
+pub(crate) const MAX_MARK: u32 = 0xff_fff0;
+/// Transport headers, IP headers, and the rest.
+const LEVELS_PER_PRIORITY: u16 = 3;
+/// The kernel's last level, which is that of the filters' widest entries.
+pub(super) const LAST_LEVEL: u16 = 15;
+/// Hashing the inner headers of all traffic takes two more levels, from this one on.
+pub(super) const FIRST_INNER_LEVEL: u16 = LAST_LEVEL - 4;
+/// Each costs up to 13 calls to the kernel, and they are made in one go.
+const MAX_FILTER_PATTERNS: usize = 2048;
+
+/// A place in the card. Two flows with the same place would each get a copy of every frame.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub level: u16,
+    pub layers: Layers,
+}
+
+/// What happens to the frames that match.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Target {
+    /// The indirection table. With no entries, frames are dropped.
+    pub queues: Arc<[u16]>,
+    pub hashing: Hashing,
+    pub tag: Option<u32>,
+    pub counted: bool,
+}
+
+pub(super) type Entries = Vec<(Place, Target)>;
+
+/// The entries that take a port's ordinary traffic.
+pub(super) fn filters(filters: &Filters, rss: &Rss, loopback: bool) -> Result<Entries> {
+    if filters.isolated || rss.table.is_empty() {
+        return Ok(Vec::new());
+    }
+    let spread = Spread::new(rss, loopback);
+    let mut entries = Vec::new();
+    for outer in filter_patterns(filters)? {
+        let layers = Layers {
+            outer,
+            ..Layers::default()
+        };
+        entries.extend(spread.entries(layers, false, LAST_LEVEL - 2));
+        if rss.inner {
+            let tunnelled = spread.entries(layers, true, FIRST_INNER_LEVEL);
+            entries.extend(tunnelled.filter(|(place, _)| place.layers.inner.network.is_some()));
+        }
+    }
+    Ok(entries)
+}
+
+/// The entries of a valid rule. `key` serves those that hash nothing.
+pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8], loopback: bool) -> Entries {
+    let unhashed = Rss::off().key(key);
+    let rss = match &rule.action {
+        Action::Rss(rss) => rss.clone(),
+        Action::Queue(queue) => unhashed.table([*queue]),
+        _ => unhashed,
+    };
+    let first_level = u16::from(rule.priority) * LEVELS_PER_PRIORITY;
+    let spread = Spread::new(&rss, loopback);
+    let mut entries: Entries = spread.entries(*layers, rss.inner, first_level).collect();
+    for (_, target) in &mut entries {
+        // A tag of zero means that there is no mark.
+        target.tag = rule.mark.map(|mark| mark + 1);
+        target.counted = rule.counted;
+    }
+    entries
+}
+
+fn filter_patterns(filters: &Filters) -> Result<Vec<Stack>> {
+    if filters.promiscuous {
+        return Ok(vec![Stack::default()]);
+    }
+    let group_bit = MacAddress([1, 0, 0, 0, 0, 0]);
+    let mut destinations = if filters.all_multicast {
+        vec![Masked::new(group_bit, group_bit)]
+    } else {
+        let ipv6_groups = Masked::prefix(MacAddress([0x33, 0x33, 0, 0, 0, 0]), 16);
+        vec![MacAddress::BROADCAST.into(), ipv6_groups]
+    };
+    for &address in filters.addresses.iter().chain([&filters.address]) {
+        if !destinations.iter().any(|taken| taken.matches(address)) {
+            destinations.push(address.into());
+        }
+    }
+    let mut vlans: Vec<_> = filters
+        .vlans
+        .iter()
+        .map(|&id| Some(Vlan::new().id(id)))
+        .collect();
+    if vlans.is_empty() {
+        vlans.push(None);
+    }
+    if destinations.len() * vlans.len() > MAX_FILTER_PATTERNS {
+        let message = format!(
+            "{} addresses in each of {} VLANs make over {MAX_FILTER_PATTERNS} filters; remove \
+             some, or be promiscuous",
+            destinations.len(),
+            vlans.len()
+        );
+        return Err(Error::new(ErrorKind::Exhausted, message));
+    }
+    let patterns = destinations.into_iter().flat_map(|destination| {
+        let ethernet = Some(Ethernet::new().destination(destination));
+        vlans.iter().map(move |&vlan| Stack {
+            ethernet,
+            vlan,
+            ..Stack::default()
+        })
+    });
+    Ok(patterns.collect())
+}
+
+/// RSS settings, in a form that many entries can share.
+struct Spread {
+    types: RssTypes,
+    key: Arc<[u8]>,
+    table: Arc<[u16]>,
+    loopback: bool,
+}
+
+impl Spread {
+    fn new(rss: &Rss, loopback: bool) -> Self {
+        Self {
+            types: rss.types,
+            key: rss.key[..].into(),
+            table: rss.table[..].into(),
+            loopback,
+        }
+    }
+
+    fn entries(
+        &self,
+        layers: Layers,
+        inner: bool,
+        first_level: u16,
+    ) -> impl Iterator<Item = (Place, Target)> {
+        let (hashed, closed) = match inner {
+            true => (layers.inner, false),
+            // What follows the outer headers of a tunnel is settled.
+            false => (layers.outer, layers.tunnel.is_some()),
+        };
+        let kinds = if closed {
+            vec![hashed]
+        } else {
+            self.kinds(hashed)
+        };
+        kinds.into_iter().map(move |stack| {
+            let layers = match inner {
+                true => Layers {
+                    inner: stack,
+                    ..layers
+                },
+                false => Layers {
+                    outer: stack,
+                    ..layers
+                },
+            };
+            let open = u16::from(stack.network.is_none()) + u16::from(stack.transport.is_none());
+            let level = first_level + if closed { 0 } else { open };
+            let place = Place {
+                level,
+                layers: pattern::canonical(layers),
+            };
+            (place, self.target(self.fields(&stack), inner, closed))
+        })
+    }
+
+    fn target(&self, fields: u32, inner: bool, tunnelled: bool) -> Target {
+        let (queues, fields) = match fields {
+            0 => (self.table.iter().copied().take(1).collect(), 0),
+            _ if inner => (self.table.clone(), fields | IBV_RX_HASH_INNER),
+            _ => (self.table.clone(), fields),
+        };
+        let (key, tunnels, loopback) = (self.key.clone(), inner || tunnelled, self.loopback);
+        let hashing = Hashing {
+            key,
+            fields,
+            tunnels,
+            loopback,
+        };
+        Target {
+            queues,
+            hashing,
+            tag: None,
+            counted: false,
+        }
+    }
+
+    /// The stack, and each longer one that is hashed otherwise than the one before it.
+    fn kinds(&self, stack: Stack) -> Vec<Stack> {
+        let mut kinds = vec![stack];
+        self.add_longer(stack, &mut kinds);
+        kinds
+    }
+
+    fn add_longer(&self, stack: Stack, kinds: &mut Vec<Stack>) {
+        let longer = match (stack.network, stack.transport) {
+            (None, _) => {
+                [Network::V4(Ipv4::new()), Network::V6(Ipv6::new())].map(|network| Stack {
+                    network: Some(network),
+                    ..stack
+                })
+            }
+            (_, None) => {
+                [Transport::Tcp(Tcp::new()), Transport::Udp(Udp::new())].map(|transport| Stack {
+                    transport: Some(transport),
+                    ..stack
+                })
+            }
+            _ => return,
+        };
+        for longer in longer.into_iter().filter(Stack::is_possible) {
+            if self.fields(&longer) != self.fields(&stack) {
+                kinds.push(longer);
+            }
+            self.add_longer(longer, kinds);
+        }
+    }
+
+    /// The `IBV_RX_HASH_*` fields of packets with exactly these headers.
+    fn fields(&self, stack: &Stack) -> u32 {
+        let (family, addresses) = match stack.network {
+            None => return 0,
+            Some(Network::V4(_)) => (
+                RssTypes::IPV4 | RssTypes::IPV4_TCP | RssTypes::IPV4_UDP,
+                [IBV_RX_HASH_SRC_IPV4, IBV_RX_HASH_DST_IPV4],
+            ),
+            Some(Network::V6(_)) => (
+                RssTypes::IPV6 | RssTypes::IPV6_TCP | RssTypes::IPV6_UDP,
+                [IBV_RX_HASH_SRC_IPV6, IBV_RX_HASH_DST_IPV6],
+            ),
+        };
+        let (transport, ports) = match stack.transport {
+            None => (RssTypes::empty(), [0, 0]),
+            Some(Transport::Tcp(_)) => (
+                RssTypes::TCP,
+                [IBV_RX_HASH_SRC_PORT_TCP, IBV_RX_HASH_DST_PORT_TCP],
+            ),
+            Some(Transport::Udp(_)) => (
+                RssTypes::UDP,
+                [IBV_RX_HASH_SRC_PORT_UDP, IBV_RX_HASH_DST_PORT_UDP],
+            ),
+        };
+        let chosen = |fields: [u32; 2], [source, destination]: [bool; 2]| {
+            (fields[0] * u32::from(source)) | (fields[1] * u32::from(destination))
+        };
+        let (enabled, addresses) = (
+            self.types & family,
+            chosen(addresses, self.types.addresses()),
+        );
+        if enabled.intersects(transport) {
+            addresses | chosen(ports, self.types.ports())
+        } else if enabled.intersects(RssTypes::IP) {
+            addresses
+        } else {
+            0
+        }
+    }
+}
