@@ -107,6 +107,7 @@ impl Counters {
             ("verified", self.verified),
             ("mismatched", self.mismatched),
             ("faults", self.faults),
+            ("lost", self.total_lost()),
         ];
         let losses = self.losses().map(|(cause, count)| (cause.name(), count));
         counts.into_iter().chain(losses)

@@ -1,6 +1,7 @@
 //! A simulated ConnectX card beneath the real rdma-core.
 
 mod behaviour;
+mod c_api;
 mod card;
 mod counters;
 mod engine;

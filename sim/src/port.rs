@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use crate::card::PortState;
+use crate::card::{PortState, Source};
 use crate::engine::Engine;
 use crate::host::Plugged;
-use crate::{Counters, Fault, Loss, Quirk, Runs, Traffic, Verifier};
+use crate::{Counters, Fault, Loss, Quirk, Runs, Spec, SpecError, Traffic, Verifier};
 
 /// One port of a [`Simulator`](crate::Simulator).
 #[derive(Clone)]
@@ -90,8 +90,23 @@ impl Port {
 
     /// Checks from now on that every sent frame is one of `gen=TRAFFIC,flows=FLOWS`, as
     /// [`Verifier`] does, in place of keeping it.
-    pub fn verify(&self, traffic: Traffic, flows: u32) {
+    ///
+    /// # Errors
+    /// If the length or the count of flows is out of range.
+    pub fn verify(&self, traffic: Traffic, flows: u32) -> Result<(), SpecError> {
+        Spec::new().generate(traffic).flows(flows).validate()?;
         self.with(|port| port.cable.verifier = Some(Verifier::new(traffic, flows)));
+        Ok(())
+    }
+
+    /// Replaces whatever the port receives from with a new `gen=TRAFFIC,flows=FLOWS`.
+    ///
+    /// # Errors
+    /// As for [`verify`](Self::verify).
+    pub fn generate(&self, traffic: Traffic, flows: u32) -> Result<(), SpecError> {
+        Spec::new().generate(traffic).flows(flows).validate()?;
+        self.with(|port| port.cable.source = Source::generator(traffic, flows, port.netdev.mac()));
+        Ok(())
     }
 
     /// What has happened on the port so far.

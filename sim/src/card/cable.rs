@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::frames::{Frames, Kept};
 use crate::wire::{CaptureReader, CaptureWriter, Generator, Tap};
-use crate::{Spec, Verifier, WireError};
+use crate::{Spec, Traffic, Verifier, WireError};
 
 /// What a frame will wait for, rather than be lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,12 +32,14 @@ impl Source {
     pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
         Ok(match (&spec.rx, spec.generate, &spec.tap) {
             (Some(path), ..) => Self::Capture(Box::new(CaptureReader::open(path, spec.mtu)?)),
-            (_, Some(traffic), _) => {
-                Self::Generator(Box::new(Generator::new(traffic, spec.flows, mac)))
-            }
+            (_, Some(traffic), _) => Self::generator(traffic, spec.flows, mac),
             (.., Some(name)) => Self::Tap(Tap::open(name, spec.mtu)?),
             _ => Self::None,
         })
+    }
+
+    pub fn generator(traffic: Traffic, flows: u32, mac: [u8; 6]) -> Self {
+        Self::Generator(Box::new(Generator::new(traffic, flows, mac)))
     }
 
     pub fn patience(&self) -> Patience {

@@ -27,12 +27,11 @@ pub(crate) mod sq;
 pub(crate) mod steering;
 mod wqe;
 
-pub(crate) use cable::Start;
+pub(crate) use cable::{Source, Start};
 pub(crate) use port::PortState;
 
 use crate::host::Privilege;
 use crate::uverbs::Context;
-use cable::Source;
 use cq::{Cq, Habits};
 use events::Event;
 use rq::{QueueState, Rq};

@@ -113,18 +113,6 @@ impl Headers {
         .unwrap_or_default()
     }
 
-    #[inline]
-    pub fn src_ip<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
-        let both = self.addresses(frame);
-        &both[..both.len() / 2]
-    }
-
-    #[inline]
-    pub fn dst_ip<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
-        let both = self.addresses(frame);
-        &both[both.len() / 2..]
-    }
-
     /// The TCP or UDP source and destination ports, as on the wire.
     #[inline]
     pub fn ports<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8; 4]> {

@@ -59,8 +59,7 @@ fn finds_headers_behind_two_tags_and_ip_options() {
         (outer.l3_at, outer.l4_at, outer.headers_end(&frame)),
         (22, 46, 54)
     );
-    assert_eq!(outer.src_ip(&frame), [10, 0, 0, 1]);
-    assert_eq!(outer.dst_ip(&frame), [10, 0, 0, 2]);
+    assert_eq!(outer.addresses(&frame), [10, 0, 0, 1, 10, 0, 0, 2]);
     assert_eq!(outer.ports(&frame), Some(&[0, 7, 0, 9]));
     assert!(outer.l4_ok(&frame) && !outer.l3_ok(&frame));
     outer.fill_l3(&mut frame);

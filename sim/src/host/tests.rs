@@ -174,10 +174,8 @@ fn interface_changes_are_checked_as_the_kernel_does() {
     assert_eq!(mtu.unwrap(), "9000\n");
     let name = CString::new(netdev.name()).unwrap();
     // SAFETY: the name is a C string.
-    assert_eq!(
-        unsafe { libc::if_nametoindex(name.as_ptr()) },
-        netdev.index()
-    );
+    let index = unsafe { libc::if_nametoindex(name.as_ptr()) };
+    assert_eq!(index, netdev.index());
     assert_eq!(interface_ioctl("lo", libc::SIOCGIFINDEX, 0), Ok(1));
 
     let (_plugged, netdev, _) = card(&[Problem::NoNetAdmin]);

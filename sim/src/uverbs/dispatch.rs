@@ -65,6 +65,7 @@ impl<'a> Call<'a> {
             (0, 2) => ("query_port", Self::query_port),
             (0, 3) => ("get_context", Self::get_context),
             (0, 4) => ("query_context", Self::query_context),
+            (0, 6) => ("query_gid", Self::query_gid),
             (1, 0) => ("destroy_pd", |call| call.destroy(0, Class::Domain)),
             (3, 0) => ("create_cq", Self::create_cq),
             (3, 1) => ("destroy_cq", |call| call.destroy(0, Class::Cq)),

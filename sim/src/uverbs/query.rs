@@ -1,7 +1,7 @@
 //! What a device and its ports say about themselves.
 
-use libc::ENOSPC;
-use zerocopy::FromZeros;
+use libc::{EINVAL, ENOSPC};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::abi::{
     CORE_IN, CORE_OUT, DRIVER_OUT, DeviceReply, DriverDeviceReply, PortReply, RAW_PACKET,
@@ -109,6 +109,36 @@ impl Call<'_> {
         };
         driver.length = size_of_val(&driver).min(self.request.room(DRIVER_OUT)) as u32;
         self.request.reply(DRIVER_OUT, &driver);
+        Ok(())
+    }
+
+    /// Each port has one address, the link-local one that comes from its MAC.
+    pub fn query_gid(&mut self) -> Outcome {
+        let number: u64 = self.request.input(0)?;
+        require(self.request.input::<u64>(1)? == 0, EINVAL)?;
+        let kind = u32::from(!self.device().infiniband);
+        let netdev = &self.card.ports[self.port(number)?].netdev;
+        let [a, b, c, d, e, f] = netdev.mac();
+        let gid = [
+            0xfe,
+            0x80,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            a ^ 2,
+            b,
+            c,
+            0xff,
+            0xfe,
+            d,
+            e,
+            f,
+        ];
+        let rest = [0, number as u32, kind, netdev.index()];
+        self.request.reply(3, &[&gid, rest.as_bytes()].concat()[..]);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ fn ibv_devinfo_finds_an_active_ethernet_port() {
         "4119",
         "PORT_ACTIVE",
         "Ethernet",
-        "IBV_QPT_RAW_PACKET",
+        "SUPPORT_RAW_PACKET",
     ] {
         assert!(info.stdout.contains(text), "no {text} in:\n{}", info.stdout);
     }
