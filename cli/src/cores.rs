@@ -43,6 +43,30 @@ pub fn allowed() -> Result<Vec<usize>> {
         .collect())
 }
 
+/// The cores to forward on: those listed, or else all that are allowed, starting with the highest
+/// of the card's NUMA node.
+pub fn choose(listed: Option<&CoreList>, node: Option<u32>) -> Result<Vec<usize>> {
+    let mut usable = allowed()?;
+    if let Some(CoreList(listed)) = listed {
+        for core in listed {
+            ensure!(
+                usable.contains(core),
+                "core {core} is not one of those allowed: {usable:?}"
+            );
+        }
+        return Ok(listed.clone());
+    }
+    let local = node.map(of_node).unwrap_or_default();
+    usable.sort_by_key(|core| (!local.contains(core), usize::MAX - core));
+    Ok(usable)
+}
+
+fn of_node(node: u32) -> Vec<usize> {
+    let path = format!("/sys/devices/system/node/node{node}/cpulist");
+    let list = std::fs::read_to_string(path).unwrap_or_default();
+    list.parse().map_or(Vec::new(), |CoreList(cores)| cores)
+}
+
 /// Keeps the calling thread on one core.
 pub fn pin(core: usize) -> Result<()> {
     let mut set = CpuSet::new();

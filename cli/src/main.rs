@@ -1,11 +1,18 @@
 //! The `pollux` command. Each subcommand is a module with its `Options` and a `run`.
 
 mod cores;
+mod crew;
+mod devices;
+mod doctor;
 mod interrupt;
+mod l2fwd;
 mod logging;
+mod losses;
 mod manual;
+mod output;
 mod ports;
 mod run;
+mod values;
 mod watch;
 
 use std::process::ExitCode;
@@ -22,6 +29,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List the ConnectX cards
+    Devices(devices::Options),
+    /// Say why a card will not work or will be slow, and how to fix that
+    Doctor(doctor::Options),
+    /// Forward frames between pairs of ports
+    L2fwd(l2fwd::Options),
     /// Run any program on simulated cards
     Run(run::Options),
     /// Print a completion script for a shell
@@ -34,12 +47,15 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::init();
     let outcome = match cli.command {
+        Command::Devices(options) => devices::run(options),
+        Command::Doctor(options) => doctor::run(options),
+        Command::L2fwd(options) => l2fwd::run(options),
         Command::Run(options) => run::run(options),
         Command::Completions(options) => manual::completions(options),
         Command::Man(options) => manual::man(options),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("pollux: error: {error:#}");
+        output::tell!("pollux: error: {error:#}");
         ExitCode::FAILURE
     })
 }

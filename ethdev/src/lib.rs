@@ -38,6 +38,8 @@ mod port;
 mod queue;
 mod registry;
 mod rss;
+#[cfg(feature = "smoltcp")]
+mod smoltcp_device;
 mod stats;
 
 pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
@@ -52,4 +54,6 @@ pub use port::Port;
 pub use queue::{QueueInfo, RxQueue, TxQueue};
 pub use registry::Registry;
 pub use rss::{FlowTuple, Rss, RssTypes};
+#[cfg(feature = "smoltcp")]
+pub use smoltcp_device::SmoltcpDevice;
 pub use stats::{CardDrops, PortStats, RxStats, TxStats};

@@ -5,19 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 
-/// A hexadecimal mask with a bit for each port.
-#[derive(Clone, Copy, Debug)]
-pub struct PortMask(u64);
-
-impl FromStr for PortMask {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let mask = u64::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16);
-        let mask = mask.ok().filter(|&mask| mask != 0);
-        mask.map(Self).context("expected a hexadecimal mask with a bit set, such as 0x3")
-    }
-}
+use crate::values::Mask;
 
 /// Pairs of ports, as in `(0,2),(1,3)`.
 #[derive(Clone, Debug)]
@@ -28,14 +16,19 @@ impl FromStr for PortMap {
 
     fn from_str(text: &str) -> Result<Self> {
         let pair = |item: &str| {
-            let inside = item.trim_start_matches(',').strip_prefix('(')?.strip_suffix(')')?;
+            let inside = item
+                .trim_start_matches(',')
+                .strip_prefix('(')?
+                .strip_suffix(')')?;
             let (first, second) = inside.split_once(',')?;
             Some([first.parse().ok()?, second.parse().ok()?])
         };
         let compact: String = text.split_whitespace().collect();
         let pairs: Option<Vec<_>> = compact.split_inclusive(')').map(pair).collect();
         let pairs = pairs.filter(|pairs| !pairs.is_empty());
-        pairs.map(Self).context("expected pairs of port numbers, such as (0,2),(1,3)")
+        pairs
+            .map(Self)
+            .context("expected pairs of port numbers, such as (0,2),(1,3)")
     }
 }
 
@@ -43,23 +36,40 @@ impl FromStr for PortMap {
 /// and an odd port out sends back what it receives.
 pub fn plan(
     port_count: usize,
-    mask: Option<PortMask>,
+    mask: Option<Mask>,
     map: Option<&PortMap>,
 ) -> Result<BTreeMap<usize, usize>> {
     let enabled: Vec<usize> = match mask {
-        Some(PortMask(mask)) => (0..64).filter(|port| mask >> port & 1 != 0).collect(),
+        Some(mask) => mask.members(),
         None => (0..port_count).collect(),
     };
-    let neighbours = || enabled.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]]).collect();
+    let neighbours = || {
+        enabled
+            .chunks(2)
+            .map(|pair| [pair[0], pair[pair.len() - 1]])
+            .collect()
+    };
     let pairs: Vec<_> = map.map_or_else(neighbours, |map| map.0.clone());
     let mut routes = BTreeMap::new();
     for &port in enabled.iter().chain(pairs.iter().flatten()) {
-        ensure!(port < port_count, "there is no port {port}: only {port_count} chosen, from 0");
-        ensure!(enabled.contains(&port), "--portmap names port {port}, which -p leaves out");
+        ensure!(
+            port < port_count,
+            "there is no port {port}: only {port_count} chosen, from 0"
+        );
+        ensure!(
+            enabled.contains(&port),
+            "--portmap names port {port}, which -p leaves out"
+        );
     }
     for [first, second] in pairs {
-        let used = [first, second].into_iter().find(|port| routes.contains_key(port));
-        ensure!(used.is_none(), "--portmap names port {} twice", used.unwrap_or(first));
+        let used = [first, second]
+            .into_iter()
+            .find(|port| routes.contains_key(port));
+        ensure!(
+            used.is_none(),
+            "--portmap names port {} twice",
+            used.unwrap_or(first)
+        );
         routes.extend([(first, second), (second, first)]);
     }
     Ok(routes)
@@ -80,7 +90,10 @@ mod tests {
         assert_eq!(routes(3, None, None).unwrap(), [(0, 1), (1, 0), (2, 2)]);
         assert_eq!(routes(4, Some("0XA"), None).unwrap(), [(1, 3), (3, 1)]);
         for map in ["(0,2),(1,3)", "(0, 2) (3, 1)"] {
-            assert_eq!(routes(4, None, Some(map)).unwrap(), [(0, 2), (1, 3), (2, 0), (3, 1)]);
+            assert_eq!(
+                routes(4, None, Some(map)).unwrap(),
+                [(0, 2), (1, 3), (2, 0), (3, 1)]
+            );
         }
     }
 

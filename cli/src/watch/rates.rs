@@ -3,6 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use pollux_ethdev::PortStats;
+
+use crate::losses::CAUSES;
+
 /// A forwarder's totals since it began. Lists keep their order from one sample to the next.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
@@ -32,6 +36,26 @@ pub struct Rates {
 }
 
 impl Sample {
+    /// Gathers the statistics of numbered ports.
+    pub fn of(at: Duration, ports: &[(usize, PortStats)], busy_cycles: u64) -> Self {
+        let stats = || ports.iter().map(|(_, stats)| stats);
+        let queues = ports.iter().flat_map(|(port, stats)| {
+            let queues = stats.rx_queues.iter().enumerate();
+            queues.map(move |(queue, rx)| (format!("port {port} queue {queue}"), rx.packets))
+        });
+        Self {
+            at,
+            queues: queues.collect(),
+            tx_packets: stats().map(|port| port.tx.packets).sum(),
+            tx_bytes: stats().map(|port| port.tx.bytes).sum(),
+            drops: CAUSES
+                .iter()
+                .map(|cause| (cause.words.into(), cause.total(stats())))
+                .collect(),
+            busy_cycles,
+        }
+    }
+
     pub fn rates_since(&self, earlier: &Self) -> Rates {
         let seconds = self.at.saturating_sub(earlier.at).as_secs_f64().max(1e-9);
         let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;

@@ -1,0 +1,134 @@
+//! `-a` and `--sim`, which choose ports in the same way in every subcommand.
+
+mod pool;
+mod simulation;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use pollux_ethdev::Port;
+use pollux_ethdev::pci::PciDevice;
+use pollux_pmd::{diagnosis, registry};
+use pollux_sim::Spec;
+
+use crate::devices;
+use crate::output::tell;
+pub use pool::pool_for;
+pub use simulation::Simulation;
+
+const SPEC_HELP: &str = "\
+Add a simulated port; the Nth is 0000:7f:00.N. Real cards are then hidden.
+
+SPEC is a comma-separated list, which may be empty:
+  model=NAME     cx4, cx4lx, cx5 (the default) or cx6dx
+  vf=1           a virtual function
+  mtu=BYTES      the interface's MTU at start
+  net_raw=0      act as without CAP_NET_RAW
+  memlock=BYTES  act as under this limit on locked memory
+  rx=FILE        receive this capture once, losing nothing
+  tx=FILE        write what is sent to this pcap file
+  gen=LEN|imix   receive generated UDP frames without end; LEN counts the FCS
+  flows=N        spread gen= over N flows
+  tap=NAME       cable the port to this TAP interface
+  peer=N         cable the port to simulated port N
+  delay=SECONDS  hold rx= and gen= until the steering rules have stood this long
+  faults=SEED    inject recoverable faults at random
+  seed=SEED      vary what a card is free to vary";
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct SimulatedPorts {
+    /// Add a simulated port, such as gen=64, rx=in.pcap, tx=out.pcap or ''
+    #[arg(long = "sim", value_name = "SPEC", long_help = SPEC_HELP)]
+    pub specs: Vec<Spec>,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct PortChoice {
+    /// Use this port: a PCI address, interface or verbs name, then any devargs
+    #[arg(short = 'a', long = "allow", value_name = "DEVICE[,DEVARGS]")]
+    pub allowed: Vec<String>,
+
+    #[command(flatten)]
+    pub simulated: SimulatedPorts,
+}
+
+/// The chosen ports, numbered in the order given. They close before their simulated cards go.
+pub struct Chosen {
+    pub ports: Vec<Port>,
+    pub simulation: Option<Simulation>,
+}
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+pub struct TakeOver {
+    /// Start a port even though the kernel has an address or a route on it
+    #[arg(long)]
+    take_over: bool,
+}
+
+impl TakeOver {
+    /// Call this before starting a port that is not isolated.
+    pub fn check(self, port: &Port) -> Result<()> {
+        match diagnosis::kernel_use(&port.info().interface) {
+            Some(finding) if !self.take_over => bail!(
+                "{}; use another port or a virtual function, or add --take-over",
+                finding.problem
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl PortChoice {
+    /// Brings up the simulated cards, if there are any. Keep the result for as long as they serve.
+    pub fn simulate(&self) -> Result<Option<Simulation>> {
+        let specs = &self.simulated.specs;
+        (!specs.is_empty())
+            .then(|| Simulation::start(specs))
+            .transpose()
+    }
+
+    /// The cards that `-a` names, or else all, each with its product name. None is opened.
+    pub fn cards(&self) -> Result<Vec<(PciDevice, &'static str)>> {
+        let registry = registry();
+        let mut cards = registry.devices();
+        let mut chosen = Vec::new();
+        for name in self.allowed.iter().flat_map(|name| name.split(',').next()) {
+            let address = registry.find(name.trim())?.address;
+            let known = cards.iter().any(|(device, _)| device.address == address);
+            ensure!(
+                known,
+                "{name} is no ConnectX card; `pollux devices` lists those"
+            );
+            chosen.push(address);
+        }
+        cards.retain(|(device, _)| chosen.is_empty() || chosen.contains(&device.address));
+        Ok(cards)
+    }
+
+    /// With nothing chosen, this lists what there is and fails.
+    pub fn open(&self) -> Result<Chosen> {
+        let (simulation, registry) = (self.simulate()?, registry());
+        let names = match &simulation {
+            Some(simulation) if self.allowed.is_empty() => simulation.addresses(),
+            _ => self.allowed.clone(),
+        };
+        if names.is_empty() {
+            tell!("{}", devices::table(&registry.devices()));
+            bail!(
+                "no port is chosen, and none is taken unasked since its traffic would leave the \
+                 kernel; name one with -a DEVICE, or simulate one with --sim SPEC"
+            );
+        }
+        let mut ports: Vec<Port> = Vec::new();
+        for name in &names {
+            for port in registry.open_all(name)? {
+                let name = &port.info().name;
+                ensure!(
+                    ports.iter().all(|earlier| earlier.info().name != *name),
+                    "{name} is chosen twice; keep one -a for it"
+                );
+                ports.push(port);
+            }
+        }
+        Ok(Chosen { ports, simulation })
+    }
+}

@@ -1,0 +1,59 @@
+//! The simulated cards of one run, and what only they know.
+
+use anyhow::{Result, ensure};
+use pollux_ethdev::Port;
+use pollux_sim::{Counters, Simulator, Spec};
+
+pub struct Simulation {
+    pub cards: Simulator,
+    /// Frames can keep coming although `rx=` and `gen=` are held.
+    pub has_live_cable: bool,
+    /// The ports that have an `rx=` file.
+    readers: Vec<usize>,
+}
+
+impl Simulation {
+    pub fn start(specs: &[Spec]) -> Result<Self> {
+        Ok(Self {
+            cards: Simulator::start(specs)?,
+            readers: (0..specs.len())
+                .filter(|&port| specs[port].rx.is_some())
+                .collect(),
+            has_live_cable: specs
+                .iter()
+                .any(|spec| spec.tap.is_some() || spec.peer.is_some()),
+        })
+    }
+
+    /// Each card's address, once.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses: Vec<String> = Vec::new();
+        for port in self.cards.ports() {
+            if !addresses.iter().any(|known| known == port.pci_address()) {
+                addresses.push(port.pci_address().to_owned());
+            }
+        }
+        addresses
+    }
+
+    /// An `rx=` file waits for a receiver, so one on a port that is never started would not end.
+    pub fn check_sources_are_used<'a>(&self, used: impl Iterator<Item = &'a Port>) -> Result<()> {
+        let used: Vec<_> = used.map(|port| port.info().interface.as_str()).collect();
+        for port in self.readers.iter().map(|&reader| self.cards.port(reader)) {
+            ensure!(
+                used.contains(&port.interface()),
+                "{} has an rx= file but does not forward; choose it too, or leave rx= out",
+                port.pci_address()
+            );
+        }
+        Ok(())
+    }
+
+    /// The true counts of each port, by its interface.
+    pub fn counters(&self) -> Vec<(String, Counters)> {
+        let ports = self.cards.ports().iter();
+        ports
+            .map(|port| (port.interface().to_owned(), port.counters()))
+            .collect()
+    }
+}
