@@ -84,6 +84,8 @@ counters! {
         errors,
         /// Frames dropped because they did not fit the queue's buffers.
         oversize,
+        /// Frames that had arrived, and were dropped when the queue was stopped or reset.
+        discarded,
         /// Refills that failed because the pool was empty. This counts attempts, not packets.
         no_buffer,
         /// Times that the queue was reset after an error.
@@ -96,14 +98,17 @@ counters! {
     TxCounters,
     /// What transmit queues have done.
     TxStats {
-        /// Packets accepted.
+        /// Packets accepted. One that the card segments counts as its segments.
         packets,
         /// Their bytes.
         bytes,
         /// Packets that can never be sent, and so were taken and freed.
         rejected,
-        /// Packets accepted, then lost to an error or a stop.
+        /// Packets accepted, then lost to an error completion.
         failed,
+        /// Packets that the card had not reported when the queue was stopped or replaced. Most
+        /// will have been sent.
+        unconfirmed,
         /// Times that the queue was reset after an error.
         recoveries,
     }

@@ -38,6 +38,22 @@ pub struct Buffer(pub(crate) NonNull<Header>);
 unsafe impl Send for Buffer {}
 
 impl Buffer {
+    /// # Safety
+    /// `address` is that of a buffer.
+    #[inline(always)]
+    pub unsafe fn from_raw(address: *mut u8) -> Self {
+        // SAFETY: a buffer's address is not null.
+        Self(unsafe { NonNull::new_unchecked(address.cast()) })
+    }
+
+    /// # Safety
+    /// Each address is that of a buffer.
+    #[inline(always)]
+    pub unsafe fn slice_from_raw(addresses: &[*mut u8]) -> &[Self] {
+        // SAFETY: a `Buffer` is a pointer that is not null.
+        unsafe { std::slice::from_raw_parts(addresses.as_ptr().cast(), addresses.len()) }
+    }
+
     /// The address `offset` bytes past the start of the header.
     #[inline(always)]
     pub fn at(self, offset: usize) -> *mut u8 {

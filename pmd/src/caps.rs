@@ -11,6 +11,8 @@ use crate::verbs::{Context, MiniFormat};
 
 /// An Ethernet header with one VLAN tag.
 const L2_HEADER: u32 = 18;
+/// The card's ring indices have 16 bits.
+const MAX_RING: u32 = 1 << 15;
 /// A macro in verbs.h, too wide for its enum.
 const DEVICE_END_PADDING: u64 = 1 << 36;
 
@@ -45,7 +47,7 @@ pub struct Caps {
     pub ports: u32,
     /// The most queues of each direction.
     pub max_queues: u32,
-    /// The most descriptors in a receive queue, and blocks in a send queue.
+    /// The most descriptors in a receive queue, and blocks in a send queue: a power of two.
     pub max_ring: u32,
     /// The largest completion queue.
     pub max_cq_entries: u32,
@@ -115,7 +117,7 @@ impl Caps {
                 .collect(),
             ports: device.phys_port_cnt_ex.max(basic.phys_port_cnt.into()),
             max_queues: basic.max_cq.min(basic.max_qp) as u32,
-            max_ring: basic.max_qp_wr as u32,
+            max_ring: 1 << (basic.max_qp_wr as u32).clamp(1, MAX_RING).ilog2(),
             max_cq_entries: basic.max_cqe as u32 + 1,
             max_segments: basic.max_sge as u32,
             checksum: device.device_cap_flags_ex & u64::from(IBV_DEVICE_RAW_IP_CSUM) != 0,

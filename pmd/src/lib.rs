@@ -1,20 +1,27 @@
 //! A poll-mode Ethernet driver for NVIDIA ConnectX (mlx5) cards.
 
+mod barrier;
+mod buffers;
+mod caps;
+mod copy;
+mod cq;
 #[doc(hidden)]
-pub mod caps;
-#[doc(hidden)]
-pub mod devargs;
-#[doc(hidden)]
-pub mod device;
-#[doc(hidden)]
-pub mod models;
-#[doc(hidden)]
-pub mod verbs;
-
+pub mod datapath;
+mod devargs;
+mod device;
 pub mod diagnosis;
+mod models;
+mod native;
 mod netdev;
 mod port;
+mod recovery;
+mod report;
+mod rx;
+mod simd;
 mod steering;
+mod tx;
+mod verbs;
+mod wqe;
 
 pub use pollux_ethdev::*;
 

@@ -21,24 +21,7 @@ pub use probe::probe;
 
 use crate::device::{Device, QueueSetup, Signal};
 use crate::netdev::{Changes, Listening, Netdev};
-use crate::{lock, steering};
-
-/// Until the burst routines exist.
-mod native {
-    use super::*;
-
-    pub fn rx_queue(
-        _: QueueSetup<RxCounters>,
-        _: &Pool,
-        _: &RxConfig,
-    ) -> Result<Box<dyn RxDriver>> {
-        Err(Error::unsupported("this build has no receive routine"))
-    }
-
-    pub fn tx_queue(_: QueueSetup<TxCounters>, _: &TxConfig) -> Result<Box<dyn TxDriver>> {
-        Err(Error::unsupported("this build has no transmit routine"))
-    }
-}
+use crate::{lock, native, steering};
 
 /// One open port of a ConnectX card.
 #[derive(Debug)]

@@ -1,11 +1,11 @@
 //! What a port offers to applications, given what its device reports.
 
-use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
+use pollux_ethdev::{Capabilities, Result, RssTypes};
 use rdma_core_sys::IBV_RX_HASH_INNER;
 
 use crate::caps::Caps;
 use crate::netdev::Netdev;
-use crate::steering;
+use crate::{rx, steering, tx};
 
 /// The key of DPDK's mlx5 driver, so that flows keep their queues when an application moves here.
 const DEFAULT_RSS_KEY: [u8; 40] = [
@@ -15,23 +15,20 @@ const DEFAULT_RSS_KEY: [u8; 40] = [
 ];
 const MAX_RSS_TABLE: u32 = 512;
 const MAX_TX_QUEUES: u32 = 1024;
-/// The card's ring indices have 16 bits.
-const MAX_RING: u32 = 1 << 15;
 
 pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities> {
     let interface = netdev.state()?;
     let table = power_of_two_within(caps.max_rss_table.min(MAX_RSS_TABLE));
-    let ring = power_of_two_within(caps.max_ring.min(MAX_RING));
+    let ring = caps.max_ring;
     let mut offer = Capabilities::default();
     offer.max_rx_queues = caps.max_queues.min(table) as u16;
     offer.max_tx_queues = caps.max_queues.min(MAX_TX_QUEUES) as u16;
     offer.max_rx_descriptors = ring;
-    // A descriptor with an inline header takes two of the ring's blocks.
-    offer.max_tx_descriptors = ring / 2;
+    offer.max_tx_descriptors = ring;
     offer.min_mtu = interface.min_mtu.unwrap_or(68);
     offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
-    offer.rx_offloads = rx_offloads(caps);
-    offer.tx_offloads = tx_offloads(caps);
+    offer.rx_offloads = rx::offloads(caps);
+    offer.tx_offloads = tx::offloads(caps);
     offer.rss_types = RssTypes::all();
     offer.inner_rss = caps.tunnels && caps.hash_fields & u64::from(IBV_RX_HASH_INNER) != 0;
     offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();
@@ -48,24 +45,4 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
 
 fn power_of_two_within(limit: u32) -> u32 {
     limit.checked_ilog2().map_or(0, |log| 1 << log)
-}
-
-fn rx_offloads(caps: &Caps) -> RxOffloads {
-    let mut offloads = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
-    offloads.set(RxOffloads::CHECKSUM, caps.checksum);
-    offloads.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
-    offloads.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
-    offloads.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
-    offloads
-}
-
-fn tx_offloads(caps: &Caps) -> TxOffloads {
-    let tso = caps.max_tso > 0;
-    let mut offloads = TxOffloads::VLAN_INSERT | TxOffloads::CHAINS | TxOffloads::METADATA;
-    offloads.set(TxOffloads::CHECKSUM, caps.checksum);
-    offloads.set(TxOffloads::TUNNEL_CHECKSUM, caps.checksum && caps.tunnels);
-    offloads.set(TxOffloads::TSO, tso);
-    offloads.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);
-    offloads.set(TxOffloads::DESCRIBED_TUNNELS, caps.software_parser_checksum);
-    offloads
 }

@@ -20,7 +20,7 @@ pub(crate) use flow::{Flow, FlowCounter, FlowOptions};
 pub(crate) use hash_qp::{HashQp, Hashing, QueueTable};
 pub use region::MemoryRegion;
 pub use send_qp::{SendOptions, SendQp, SendRing};
-pub use wq::{Striding, Wq, WqOptions, WqRing};
+pub use wq::{Striding, Wq, WqOptions};
 
 /// Anything that must outlive the card's use of a queue.
 pub type Kept = std::sync::Arc<dyn std::any::Any + Send + Sync>;

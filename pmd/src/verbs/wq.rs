@@ -21,6 +21,13 @@ pub struct Striding {
     pub log_strides: u32,
 }
 
+impl Striding {
+    /// The bytes in a buffer.
+    pub fn buffer_size(self) -> u32 {
+        1 << (self.log_stride_size + self.log_strides)
+    }
+}
+
 /// How to make a receive queue.
 #[derive(Debug, Clone, Default)]
 pub struct WqOptions {

@@ -1,0 +1,153 @@
+//! The layout of a completion.
+
+use std::fmt;
+
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The upper half of a completion's last byte.
+pub(crate) mod opcode {
+    pub(crate) const SENT: u8 = 0x0;
+    pub(crate) const RECEIVED: u8 = 0x2;
+    pub(crate) const SEND_ERROR: u8 = 0xd;
+    pub(crate) const RECEIVE_ERROR: u8 = 0xe;
+    pub(crate) const INVALID: u8 = 0xf;
+}
+
+/// A completion, or the second half of a 128-byte one.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Cqe {
+    /// Bit 0: a tunnel. Bit 1: its outer header is IPv6.
+    pub(crate) tunnel: u8,
+    _to_hash: [u8; 11],
+    pub(crate) hash: U32,
+    _to_headers: [u8; 12],
+    /// The protocols found, and their checksums.
+    pub(crate) headers: U16,
+    pub(crate) vlan: U16,
+    _to_byte_count: [u8; 12],
+    /// In the title of a compressed run, the number of packets.
+    pub(crate) byte_count: U32,
+    /// In an error, the last two bytes are the vendor's code and the syndrome.
+    pub(crate) timestamp: U64,
+    /// The low 24 bits: a received frame's flow tag, or the number of a send queue.
+    pub(crate) tag: U32,
+    /// The descriptor's index; on a striding queue, the stride's.
+    pub(crate) counter: U16,
+    _signature: u8,
+    pub(crate) kind: u8,
+}
+
+const _: () = {
+    use std::mem::offset_of;
+    assert!(size_of::<Cqe>() == 64 && offset_of!(Cqe, hash) == 12);
+    assert!(offset_of!(Cqe, headers) == 28 && offset_of!(Cqe, byte_count) == 44);
+    assert!(offset_of!(Cqe, tag) == Tail::OFFSET);
+};
+
+impl Cqe {
+    pub(crate) fn opcode(&self) -> u8 {
+        self.kind >> 4
+    }
+
+    pub(crate) fn tag(&self) -> u32 {
+        self.tag.get() & 0xff_ffff
+    }
+
+    pub(crate) fn failure(&self) -> Failure {
+        let [.., vendor_code, syndrome] = self.timestamp.to_bytes();
+        Failure {
+            syndrome,
+            vendor_code,
+        }
+    }
+}
+
+/// A completion's last eight bytes, which one load reads whole.
+#[derive(Clone, Copy)]
+pub(crate) struct Tail(pub(crate) u64);
+
+impl Tail {
+    pub(crate) const OFFSET: usize = 56;
+    /// The opcode, the format and the owner bit.
+    pub(crate) const KIND: u64 = 0xfd << 56;
+    pub(crate) const TAG: u64 = 0xffff_ff00;
+
+    /// The `KIND` of an ordinary received frame on this lap of the ring.
+    #[inline(always)]
+    pub(crate) fn of_frame(odd_lap: bool) -> u64 {
+        u64::from(opcode::RECEIVED << 4 | u8::from(odd_lap)) << 56
+    }
+
+    #[inline(always)]
+    pub(crate) fn opcode(self) -> u8 {
+        (self.0 >> 60) as u8
+    }
+
+    /// The index of the descriptor.
+    #[inline(always)]
+    pub(crate) fn counter(self) -> u16 {
+        ((self.0 >> 32) as u16).swap_bytes()
+    }
+
+    /// The number of the send queue.
+    pub(crate) fn queue_number(self) -> u32 {
+        (self.0 as u32).swap_bytes() & 0xff_ffff
+    }
+
+    /// Whether the card has written it on this lap.
+    #[inline(always)]
+    pub(crate) fn is_ours(self, odd_lap: bool) -> bool {
+        (self.0 >> 56 & 1 == u64::from(odd_lap)) & (self.opcode() != opcode::INVALID)
+    }
+
+    /// Whether it starts a compressed run.
+    #[inline(always)]
+    pub(crate) fn is_title(self) -> bool {
+        self.0 >> 58 & 3 == 3
+    }
+}
+
+/// Why a descriptor failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Failure {
+    syndrome: u8,
+    vendor_code: u8,
+}
+
+impl Failure {
+    pub(crate) fn is_too_long(self) -> bool {
+        self.syndrome == 0x01
+    }
+
+    /// Whether the descriptor was only cleared out after another's error.
+    pub(crate) fn is_flush(self) -> bool {
+        self.syndrome == 0x05
+    }
+
+    /// Whether a receive queue stops until it is reset. A send queue always does.
+    pub(crate) fn stops_receiving(self) -> bool {
+        matches!(self.syndrome, 0x02 | 0x04 | 0x05)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            syndrome,
+            vendor_code,
+        } = self;
+        let meaning = match syndrome {
+            0x01 => "the frame does not fit the descriptor's buffers",
+            0x02 => "the card cannot carry out the descriptor",
+            0x04 => "a buffer is not registered under its key",
+            0x05 => "the queue is in its error state",
+            _ => "the card reports an error",
+        };
+        write!(
+            f,
+            "{meaning} (syndrome {syndrome:#04x}, vendor code {vendor_code:#04x})"
+        )
+    }
+}

@@ -1,0 +1,8 @@
+//! The queues of the Rust API: the burst routines, compiled for pools and bursts.
+
+mod region;
+mod rx;
+mod tx;
+
+pub(crate) use rx::rx_queue;
+pub(crate) use tx::tx_queue;

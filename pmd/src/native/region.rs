@@ -1,0 +1,34 @@
+//! A pool's registration with a port, which that port's queues share.
+
+use std::sync::Arc;
+
+use pollux_ethdev::Result;
+use pollux_mempool::driver::Anchor;
+
+use crate::device::Device;
+use crate::verbs::MemoryRegion;
+
+pub(super) struct PoolRegion {
+    pub(super) pool: Anchor,
+    pub(super) key: u32,
+    _region: MemoryRegion,
+}
+
+impl PoolRegion {
+    pub(super) fn of(device: &Device, pool: &Anchor) -> Result<Arc<Self>> {
+        device.shared(pool.home().addr().get() as u64, || {
+            let memory = pool.memory();
+            let region = MemoryRegion::register(
+                &device.context,
+                memory.start().addr().get(),
+                memory.size(),
+            )?;
+            region.keep_until_destroyed(Arc::new(pool.clone()));
+            Ok(Arc::new(Self {
+                pool: pool.clone(),
+                key: region.lkey(),
+                _region: region,
+            }))
+        })
+    }
+}

@@ -1,0 +1,252 @@
+//! Sends from a burst's arrays. Packets of one pool with no offloads need no header read.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use pollux_ethdev::driver::{TxCounters, TxDriver};
+use pollux_ethdev::{QueueInfo, Result, TxConfig};
+use pollux_mempool::driver::{Anchor, Buffer, Columns, Home, status};
+use pollux_mempool::{Burst, TxFlags, TxOffload};
+
+use super::region::PoolRegion;
+use crate::buffers::{Handle, Likeness, Outgoing, Segment, Spans, TxBuffers};
+use crate::device::{Device, QueueSetup};
+use crate::report::Reporter;
+use crate::simd::Lanes;
+use crate::tx::Tx;
+
+/// Makes a transmit queue, which registers pools as their packets come.
+pub(crate) fn tx_queue(
+    setup: QueueSetup<TxCounters>,
+    config: &TxConfig,
+) -> Result<Box<dyn TxDriver>> {
+    let device = setup.device.clone();
+    let reporter = Reporter::new(&device.info.name);
+    Ok(Box::new(Tx::new(
+        setup,
+        Packets {
+            current: None,
+            regions: Vec::new(),
+            device,
+            reporter,
+        },
+        config,
+    )?))
+}
+
+struct Packets {
+    /// The pool of plain packets, and its key. It is one of `regions`.
+    current: Option<(NonNull<Home>, u32)>,
+    regions: Vec<Arc<PoolRegion>>,
+    device: Arc<Device>,
+    reporter: Reporter,
+}
+
+// SAFETY: a pool may be used from any thread.
+unsafe impl Send for Packets {}
+
+impl Packets {
+    /// # Safety
+    /// The caller owns a buffer of this pool.
+    #[inline(never)]
+    unsafe fn key_of(&mut self, home: NonNull<Home>) -> Option<u32> {
+        if let Some(known) = self
+            .regions
+            .iter()
+            .find(|region| region.pool.home() == home)
+        {
+            return Some(known.key);
+        }
+        let current = self.current.map(|(home, _)| home);
+        self.regions
+            .retain(|region| Some(region.pool.home()) == current || !region.pool.is_finished());
+        // SAFETY: the caller's promise.
+        let region = PoolRegion::of(&self.device, &unsafe { Anchor::new(home) });
+        let region = region.map_err(|error| self.reporter.warn(error)).ok()?;
+        self.regions.push(region);
+        self.regions.last().map(|region| region.key)
+    }
+}
+
+/// The address of one cell of a row that holds a packet.
+macro_rules! cell {
+    ($columns:expr, $column:ident, $row:expr) => {
+        (*$columns).$column.as_ptr().add($row)
+    };
+}
+
+/// # Safety
+/// The row holds a packet. Unless it is chained, the segment is all of it.
+#[inline(always)]
+unsafe fn whole(columns: *const Columns, row: usize) -> Segment {
+    // SAFETY: the caller's promise.
+    let (buffer, offset, len) = unsafe {
+        (
+            *cell!(columns, buffers, row),
+            *cell!(columns, offsets, row),
+            *cell!(columns, lengths, row),
+        )
+    };
+    Segment {
+        buffer: buffer.at(0),
+        data: buffer.at(offset as usize),
+        len,
+    }
+}
+
+// SAFETY: a region covers its whole pool, and is kept until no buffer of the pool is left.
+unsafe impl TxBuffers for Packets {
+    type Burst = *const Columns;
+    /// A burst knows whether all its packets are alike.
+    type Pattern = ();
+
+    #[inline(always)]
+    unsafe fn handles(burst: Self::Burst) -> *const Handle {
+        // SAFETY: the caller's promise; a `Buffer` is a pointer.
+        unsafe { cell!(burst, buffers, 0).cast() }
+    }
+
+    #[inline(always)]
+    unsafe fn likeness(&mut self, burst: Self::Burst, _: usize) -> Option<Likeness<()>> {
+        // SAFETY: the burst has a packet, so `uniform` is meaningful and its pool is alive.
+        let home = unsafe { (*burst).uniform }?;
+        let (key, new_pool) = match self.current {
+            Some((current, key)) if current == home => (key, false),
+            _ => {
+                // SAFETY: as above.
+                let key = unsafe { self.key_of(home) }?;
+                self.current = Some((home, key));
+                (key, true)
+            }
+        };
+        Some(Likeness {
+            key,
+            flags: TxFlags::empty(),
+            new_pool,
+            pattern: (),
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn plain((): &(), burst: Self::Burst, row: usize) -> Option<Segment> {
+        // SAFETY: the caller's promise.
+        Some(unsafe { whole(burst, row) })
+    }
+
+    #[inline(always)]
+    unsafe fn plain_lanes<V: Lanes>((): &(), burst: Self::Burst, row: usize) -> Spans<V> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let data = V::spread64(cell!(burst, buffers, row).cast())
+                .add64(V::spread32(cell!(burst, offsets, row)));
+            Spans {
+                data,
+                len: V::spread32(cell!(burst, lengths, row)),
+                unlike: V::splat(0),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn recycle(&mut self, buffers: &[Handle]) {
+        if let Some((home, _)) = self.current {
+            // SAFETY: the caller's promise.
+            unsafe { Home::give(home, Buffer::slice_from_raw(buffers)) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> Outgoing {
+        // SAFETY: the caller's promise; the status says whether the header is filled in.
+        unsafe {
+            let first = whole(burst, row);
+            if *cell!(burst, status, row) & status::IN_HEADER == 0 {
+                return Outgoing {
+                    first,
+                    chained: false,
+                    offload: TxOffload::new(),
+                };
+            }
+            let header = Buffer::from_raw(first.buffer).header();
+            Outgoing {
+                first: Segment {
+                    len: header.len.into(),
+                    ..first
+                },
+                chained: header.next.is_some(),
+                offload: header.tx,
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn next(buffer: Handle) -> Option<Segment> {
+        // SAFETY: the caller's promise; every segment of a chain has its header filled in.
+        unsafe {
+            let next = Buffer::from_raw(buffer).header().next?;
+            let header = next.header();
+            Some(Segment {
+                buffer: next.at(0),
+                data: next.at(header.offset.into()),
+                len: header.len.into(),
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn key(&mut self, segment: Segment) -> Option<u32> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let home = Buffer::from_raw(segment.buffer).header().home;
+            match self.regions.first() {
+                Some(first) if first.pool.home() == home => Some(first.key),
+                _ => self.key_of(home),
+            }
+        }
+    }
+
+    unsafe fn free(&mut self, buffers: &[Handle]) {
+        // SAFETY: the caller's promise. Each run is of one pool, and is unchained first.
+        unsafe {
+            let buffers = Buffer::slice_from_raw(buffers);
+            buffers
+                .iter()
+                .for_each(|buffer| buffer.header_mut().next = None);
+            for run in buffers.chunk_by(|a, b| a.header().home == b.header().home) {
+                Home::give(run[0].header().home, run);
+            }
+        }
+    }
+}
+
+impl TxDriver for Tx<Packets> {
+    fn send(&mut self, burst: &mut Burst) -> usize {
+        // SAFETY: the rows hold packets, and those taken are forgotten.
+        unsafe {
+            let columns = burst.columns();
+            let taken = Tx::send(self, columns, columns.count);
+            columns.forget_front(taken);
+            taken
+        }
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        Tx::stop(self)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        Tx::start(self)
+    }
+
+    fn info(&self) -> QueueInfo {
+        Tx::info(self)
+    }
+
+    fn reclaim(&mut self) -> usize {
+        Tx::reclaim(self)
+    }
+
+    fn in_flight(&self) -> usize {
+        Tx::in_flight(self)
+    }
+}

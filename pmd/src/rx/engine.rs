@@ -1,0 +1,111 @@
+//! A receive queue's burst routine, together with the state that it works on.
+
+use std::sync::Arc;
+
+use pollux_ethdev::Result;
+use pollux_mempool::DmaMemory;
+
+use super::inbox::{Inbox, Posted};
+use super::plan::Plan;
+use super::receiver::{Receive, Receiver};
+use super::ring::{Ring, RqMemory};
+use super::striding::{Slab, Strides};
+use crate::buffers::{Keepsake, RxBuffers};
+use crate::simd::{self, Compiled};
+use crate::verbs::{Context, MemoryRegion};
+
+pub(super) enum Engine<B: RxBuffers> {
+    Ordinary(Receiver<B>, Compiled<Receiver<B>, B::Burst>),
+    Striding(Inbox, Box<Strides<B>>),
+}
+
+/// Registered memory for a striding queue, if the plan is for one.
+pub(super) fn slab(context: &Arc<Context>, plan: &Plan) -> Result<Option<(Slab, Keepsake)>> {
+    let Some(striding) = plan.wq.striding else {
+        return Ok(None);
+    };
+    let size = plan.wq.entries as usize * striding.buffer_size() as usize;
+    let memory = Arc::new(DmaMemory::new(size, plan.wq.numa_node)?);
+    let start = memory.start().as_ptr();
+    let region = MemoryRegion::register(context, start.addr(), size)?;
+    region.keep_until_destroyed(memory);
+    Ok(Some((
+        Slab {
+            start,
+            key: region.lkey(),
+            striding,
+        },
+        Arc::new(region),
+    )))
+}
+
+impl<B: RxBuffers> Engine<B> {
+    /// # Safety
+    /// As for `Ring::new` and `Strides::new`.
+    pub(super) unsafe fn new(
+        plan: &Plan,
+        inbox: Inbox,
+        memory: RqMemory,
+        slab: Option<Slab>,
+        buffers: B,
+    ) -> Self {
+        if let Some(slab) = slab {
+            // SAFETY: the caller's promise.
+            return Self::Striding(
+                inbox,
+                Box::new(unsafe { Strides::new(memory, slab, buffers, plan.segments) }),
+            );
+        }
+        let routine = match plan.is_general() {
+            true => simd::compile::<Receive<B, true>>(plan.simd),
+            false => simd::compile::<Receive<B, false>>(plan.simd),
+        };
+        Self::Ordinary(
+            Receiver {
+                inbox,
+                // SAFETY: the caller's promise.
+                ring: unsafe { Ring::new(memory, buffers) },
+            },
+            routine,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn inbox(&self) -> &Inbox {
+        match self {
+            Self::Ordinary(Receiver { inbox, .. }, _) | Self::Striding(inbox, _) => inbox,
+        }
+    }
+
+    pub(super) fn parts(&mut self) -> (&mut Inbox, &mut dyn Posted) {
+        match self {
+            Self::Ordinary(Receiver { inbox, ring }, _) => (inbox, ring),
+            Self::Striding(inbox, strides) => (inbox, &mut **strides),
+        }
+    }
+
+    /// Whether a burst would find nothing to do.
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        match self {
+            Self::Ordinary(receiver, _) => receiver.is_idle(),
+            Self::Striding(inbox, _) => !inbox.reader.has_more(),
+        }
+    }
+
+    /// # Safety
+    /// The burst has `limit` rows, and the rings are live.
+    #[inline(always)]
+    pub(super) unsafe fn receive(&mut self, burst: B::Burst, limit: usize) -> usize {
+        if self.is_idle() {
+            return 0;
+        }
+        // SAFETY: the caller's promise; `compile` has checked the CPU.
+        unsafe {
+            match self {
+                Self::Ordinary(receiver, routine) => routine(receiver, burst, limit),
+                Self::Striding(inbox, strides) => strides.receive(inbox, burst, limit),
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Receiving.
+//!
+//! `queue` owns the verbs objects and mends faults. `receiver`, `stretch` and `striding` are the
+//! burst routines, which see only memory: completions through `reader`, descriptors through `ring`.
+
+mod engine;
+mod inbox;
+mod plan;
+mod queue;
+mod reader;
+mod receiver;
+mod ring;
+mod rings;
+mod status;
+mod stretch;
+mod striding;
+
+pub(crate) use plan::offloads;
+pub use queue::Rx;

@@ -1,0 +1,245 @@
+//! Chooses the shape of a receive queue from the settings, the pool and the card.
+
+use std::ops::RangeInclusive;
+
+use pollux_ethdev::driver::RxCounters;
+use pollux_ethdev::{Error, Result, RxConfig, RxOffloads, Simd};
+
+use super::reader::Reading;
+use super::status::StatusRule;
+use crate::buffers::Shape;
+use crate::caps::{Caps, StridingLimits};
+use crate::devargs::Devargs;
+use crate::device::QueueSetup;
+use crate::simd;
+use crate::verbs::{CqOptions, MiniFormat, Striding, WqOptions};
+
+/// An Ethernet header with one VLAN tag.
+const OVERHEAD: u32 = 18;
+const FCS: u32 = 4;
+/// The most buffers for one frame.
+const MAX_SEGMENTS: u32 = 32;
+/// The smallest ring that the library makes.
+const MIN_ENTRIES: u32 = 4;
+
+/// The receive offloads that work on this card.
+pub(crate) fn offloads(caps: &Caps) -> RxOffloads {
+    let mut all = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
+    all.set(RxOffloads::CHECKSUM, caps.checksum);
+    all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
+    all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
+    all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
+    all
+}
+
+/// What a queue will be.
+pub(super) struct Plan {
+    pub(super) cq: CqOptions,
+    pub(super) wq: WqOptions,
+    /// The buffers that one frame may take.
+    pub(super) segments: u32,
+    /// The buffers or strides in the ring.
+    pub(super) descriptors: u32,
+    pub(super) reading: Reading,
+    pub(super) trim: u32,
+    pub(super) simd: Simd,
+}
+
+impl Plan {
+    pub(super) fn new(
+        setup: &QueueSetup<RxCounters>,
+        config: &RxConfig,
+        shape: Shape,
+        name: &str,
+    ) -> Result<Self> {
+        let (caps, devargs) = (&setup.device.caps, &setup.device.devargs);
+        let wants = |offload| setup.config.rx_offloads.contains(offload);
+        let keep_fcs = wants(RxOffloads::KEEP_FCS);
+        let fcs = if keep_fcs { FCS } else { 0 };
+        let longest = u32::from(setup.mtu) + OVERHEAD + fcs;
+        let segments = segments(caps, shape, setup.mtu, longest, wants(RxOffloads::SCATTER))?;
+        let asked = config.descriptors.next_power_of_two();
+
+        let striding = striding(setup, longest, name)?;
+        let (entries, descriptors, completions) = match striding {
+            Some(Striding { log_strides, .. }) => {
+                let entries = (asked >> log_strides).max(2);
+                (entries, entries << log_strides, entries << log_strides)
+            }
+            None => {
+                let entries = (asked / segments).max(MIN_ENTRIES);
+                (entries, entries * segments, entries)
+            }
+        };
+        if striding.is_none() && shape.count < descriptors as usize {
+            return Err(Error::invalid(format!(
+                "the ring needs {descriptors} buffers, and the pool has {}; use a larger pool or fewer descriptors",
+                shape.count
+            )));
+        }
+        if devargs.rxq_pkt_pad_en && !caps.end_padding {
+            return Err(Error::unsupported(
+                "this card cannot pad frames; leave out rxq_pkt_pad_en",
+            ));
+        }
+        let timestamps = wants(RxOffloads::TIMESTAMP);
+        let compression = compression(caps, devargs, striding.is_some(), timestamps, name)?;
+        let vector = devargs.rx_vec_en && striding.is_none();
+        Ok(Self {
+            cq: CqOptions {
+                entries: completions,
+                wide_entries: devargs.wide_cqes,
+                pad_entries: devargs.wide_cqes && caps.pad_wide_entries,
+                compression,
+                channel: None,
+                numa_node: setup.numa_node,
+            },
+            wq: WqOptions {
+                entries,
+                segments: if striding.is_some() { 1 } else { segments },
+                striding,
+                vlan_strip: setup.device.rx_offloads().contains(RxOffloads::VLAN_STRIP),
+                keep_fcs,
+                end_padding: devargs.rxq_pkt_pad_en,
+                numa_node: setup.numa_node,
+            },
+            segments,
+            descriptors,
+            reading: Reading {
+                rule: StatusRule::new(wants(RxOffloads::CHECKSUM), wants(RxOffloads::RSS_HASH)),
+                format: compression.unwrap_or(MiniFormat::Hash),
+                timestamps,
+            },
+            trim: if shape.counts_fcs { 0 } else { fcs },
+            simd: if vector {
+                simd::widest(setup.simd)
+            } else {
+                Simd::Scalar
+            },
+        })
+    }
+
+    /// Whether it needs the routine that does everything.
+    pub(super) fn is_general(&self) -> bool {
+        self.cq.wide_entries || self.segments > 1 || self.trim > 0 || self.reading.timestamps
+    }
+
+    /// The name of the burst routine, such as "avx2, compressed".
+    pub(super) fn path(&self) -> String {
+        let features = [
+            (self.wq.striding.is_some(), ", striding"),
+            (self.segments > 1, ", scatter"),
+            (self.cq.compression.is_some(), ", compressed"),
+        ];
+        let used = features
+            .into_iter()
+            .filter_map(|(used, name)| used.then_some(name));
+        used.fold(self.simd.to_string(), |path, name| path + name)
+    }
+}
+
+/// The buffers that the longest frame needs, as a power of two.
+fn segments(caps: &Caps, shape: Shape, mtu: u16, longest: u32, scatter: bool) -> Result<u32> {
+    let Shape {
+        headroom,
+        data_room,
+        ..
+    } = shape;
+    let needed = (1 + shape.tails_for(longest) as u32).next_power_of_two();
+    let most = if scatter {
+        caps.max_segments.min(MAX_SEGMENTS)
+    } else {
+        1
+    };
+    if needed <= most && data_room > 0 {
+        return Ok(needed);
+    }
+    let (framing, buffer) = (longest - u32::from(mtu), headroom + data_room);
+    let (limit, way_out) = match scatter {
+        true => (
+            format!(", of which a frame can have {}", 1 << most.ilog2()),
+            "",
+        ),
+        false => (String::new(), "turn on scatter, "),
+    };
+    Err(Error::invalid(format!(
+        "a frame needs {} bytes (MTU {mtu} + {framing} of framing + {headroom} of headroom), and the \
+         pool's buffers have {buffer}{limit}; {way_out}use larger buffers, or lower the MTU",
+        longest + headroom
+    )))
+}
+
+fn striding(setup: &QueueSetup<RxCounters>, longest: u32, name: &str) -> Result<Option<Striding>> {
+    let devargs = &setup.device.devargs;
+    if !devargs.mprq_en {
+        return Ok(None);
+    }
+    let Some(StridingLimits {
+        log_stride_size,
+        log_strides,
+        log_min_buffer,
+    }) = &setup.device.caps.striding
+    else {
+        return Err(Error::unsupported(
+            "this card has no striding queues; leave out mprq_en",
+        ));
+    };
+    if u32::from(setup.config.rx_queues) < devargs.rxqs_min_mprq {
+        let least = devargs.rxqs_min_mprq;
+        log::info!(
+            "{name}: not striding with under {least} queues; set rxqs_min_mprq=1 to force it"
+        );
+        return Ok(None);
+    }
+    let within = |log: u32, range: &RangeInclusive<u32>| log.clamp(*range.start(), *range.end());
+    let size = within(devargs.mprq_log_stride_size.unwrap_or(11), log_stride_size);
+    let least = longest
+        .next_power_of_two()
+        .ilog2()
+        .max(*log_min_buffer)
+        .saturating_sub(size);
+    let strides = within(
+        devargs.mprq_log_stride_num.unwrap_or(6).max(least),
+        log_strides,
+    );
+    let differs = |asked: Option<u32>, chosen| asked.is_some_and(|asked| asked != chosen);
+    if differs(devargs.mprq_log_stride_size, size) || differs(devargs.mprq_log_stride_num, strides)
+    {
+        log::warn!(
+            "{name}: using 2^{strides} strides of 2^{size} bytes, to suit the card and the MTU"
+        );
+    }
+    Ok(Some(Striding {
+        log_stride_size: size,
+        log_strides: strides,
+    }))
+}
+
+fn compression(
+    caps: &Caps,
+    devargs: &Devargs,
+    striding: bool,
+    timestamps: bool,
+    name: &str,
+) -> Result<Option<MiniFormat>> {
+    if !devargs.rxq_cqe_comp_en {
+        return Ok(None);
+    }
+    if timestamps {
+        log::info!("{name}: completions are not compressed, as a run would share one timestamp");
+        return Ok(None);
+    }
+    let usual = if striding {
+        MiniFormat::StrideIndex
+    } else {
+        MiniFormat::Hash
+    };
+    let format = devargs.mini_format.unwrap_or(usual);
+    let works = caps.compresses(format) && (!devargs.wide_cqes || caps.compress_wide_entries);
+    if !works && devargs.mini_format.is_some() {
+        return Err(Error::unsupported(
+            "this card cannot compress completions in that format; use rxq_cqe_comp_en=1",
+        ));
+    }
+    Ok(works.then_some(format))
+}

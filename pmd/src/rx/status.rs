@@ -1,0 +1,104 @@
+//! From a completion's fields to a packet's status word, one at a time and in vectors.
+
+use pollux_mempool::driver::status::*;
+
+use crate::buffers::{Arrival, Extras};
+use crate::cq::Cqe;
+use crate::simd::Lanes;
+
+/// The tag of a rule that flags frames without a mark. Marks are carried plus one.
+const FLAG_ONLY: u32 = 0xff_ffff;
+
+/// The status of each value of the card's transport type; its fourth bit is for fragments.
+const TRANSPORT: [u8; 16] = {
+    let mut table = [FRAGMENT as u8; 16];
+    let (tcp, udp) = (TCP as u8, UDP as u8);
+    (table[0], table[1], table[2], table[3], table[4]) = (0, tcp, udp, tcp, tcp);
+    (table[5], table[6], table[7]) = (0, 0, 0);
+    table
+};
+
+/// Which status bits a queue reports.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct StatusRule {
+    keep: u32,
+    add: u32,
+}
+
+impl StatusRule {
+    pub(super) fn new(checksums: bool, hash: bool) -> Self {
+        Self {
+            keep: if checksums { !0 } else { !(L3_GOOD | L4_GOOD) },
+            add: if hash { HASH } else { 0 },
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn status(self, cqe: &Cqe) -> u32 {
+        let headers = u32::from(cqe.headers.get());
+        let found = u32::from(TRANSPORT[headers as usize >> 4 & 0xf])
+            | headers & (IPV4 | IPV6)
+            | headers << 4 & VLAN_STRIPPED
+            | headers >> 4 & (L3_GOOD | L4_GOOD)
+            | u32::from(cqe.tunnel) << 8 & (TUNNEL | OUTER_IPV6)
+            | u32::from(cqe.vlan.get()) << VLAN_SHIFT;
+        found & self.keep | self.add
+    }
+
+    /// Decodes `V::WORDS` completions, `stride` bytes apart.
+    ///
+    /// # Safety
+    /// They are readable.
+    #[inline(always)]
+    pub(super) unsafe fn frames<V: Lanes>(self, first: *const u8, stride: usize) -> Arrival<V> {
+        let line =
+            |column: usize| move |lane: usize| first.wrapping_add((4 * lane + column) * stride);
+        // SAFETY: the caller's promise.
+        let [tunnel, headers, len, hash] = V::transpose(unsafe {
+            [
+                V::load_digests(line(0)),
+                V::load_digests(line(1)),
+                V::load_digests(line(2)),
+                V::load_digests(line(3)),
+            ]
+        });
+        // The header bits below, the VLAN tag above.
+        let headers = headers.arrange([1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14]);
+        let found = headers.shr(4).mask(0xf).look_up(TRANSPORT)
+            | headers.mask(IPV4 | IPV6 | !0 << VLAN_SHIFT)
+            | headers.shl(4).mask(VLAN_STRIPPED)
+            | headers.shr(4).mask(L3_GOOD | L4_GOOD)
+            | tunnel.shl(8).mask(TUNNEL | OUTER_IPV6);
+        Arrival {
+            len: len.swap_bytes(),
+            status: found.mask(self.keep) | V::splat(self.add),
+            hash: hash.swap_bytes(),
+        }
+    }
+}
+
+/// Decodes `V::WORDS` mini entries, which are at most eight.
+///
+/// # Safety
+/// 96 bytes are readable.
+#[inline(always)]
+pub(super) unsafe fn mini_frames<V: Lanes>(first: *const u8, status: V) -> Arrival<V> {
+    // SAFETY: the caller's promise.
+    let [low, high, ..] = unsafe { V::load_quarters(|lane| first.wrapping_add(32 * lane)) };
+    let hashes_then_lengths = [3, 2, 1, 0, 11, 10, 9, 8, 7, 6, 5, 4, 15, 14, 13, 12];
+    let [hash, len] = low
+        .arrange(hashes_then_lengths)
+        .zip64(high.arrange(hashes_then_lengths));
+    Arrival { len, status, hash }
+}
+
+/// A frame's flow mark and timestamp, if it has either.
+#[inline(always)]
+pub(super) fn extras(cqe: &Cqe, timestamps: bool) -> Option<Extras> {
+    let tag = cqe.tag();
+    (tag != 0 || timestamps).then(|| Extras {
+        flagged: tag != 0,
+        mark: tag.checked_sub(1).filter(|_| tag != FLAG_ONLY),
+        timestamp: timestamps.then(|| cqe.timestamp.get()),
+    })
+}

@@ -1,0 +1,137 @@
+//! The buffers that a send queue holds until the card has read them.
+
+use std::ptr::null_mut;
+
+use crate::buffers::{Handle, TxBuffers};
+
+/// A ring of single segments, oldest first. It owns those from `freed` to `added`.
+pub(super) struct Held<B: TxBuffers> {
+    pub(super) buffers: B,
+    handles: Box<[Handle]>,
+    added: u16,
+    freed: u16,
+    /// How many of the oldest are not known to be plain and of the current pool.
+    mixed: u16,
+}
+
+// SAFETY: it owns the buffers that it points to.
+unsafe impl<B: TxBuffers> Send for Held<B> {}
+
+impl<B: TxBuffers> Held<B> {
+    /// `size` is a power of two, at most 2^15.
+    pub(super) fn new(buffers: B, size: u32) -> Self {
+        Self {
+            buffers,
+            handles: vec![null_mut(); size as usize].into(),
+            added: 0,
+            freed: 0,
+            mixed: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn added(&self) -> u16 {
+        self.added
+    }
+
+    #[inline(always)]
+    pub(super) fn freed(&self) -> u16 {
+        self.freed
+    }
+
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.added.wrapping_sub(self.freed).into()
+    }
+
+    #[inline(always)]
+    pub(super) fn room(&self) -> usize {
+        self.handles.len() - self.len()
+    }
+
+    #[inline(always)]
+    fn slot(&self, count: u16) -> usize {
+        usize::from(count) & (self.handles.len() - 1)
+    }
+
+    /// Has all that are held now freed one by one, with every check.
+    #[inline(always)]
+    pub(super) fn mark_mixed(&mut self) {
+        self.mixed = self.added.wrapping_sub(self.freed);
+    }
+
+    /// Takes any segment.
+    ///
+    /// # Safety
+    /// It is the caller's to give, and there is room.
+    #[inline(always)]
+    pub(super) unsafe fn push(&mut self, buffer: Handle) {
+        let slot = self.slot(self.added);
+        // SAFETY: the slot is masked.
+        unsafe { *self.handles.get_unchecked_mut(slot) = buffer };
+        self.added = self.added.wrapping_add(1);
+        self.mark_mixed();
+    }
+
+    /// Takes plain packets of the current pool.
+    ///
+    /// # Safety
+    /// As for `push`.
+    #[inline(always)]
+    pub(super) unsafe fn extend(&mut self, buffers: *const Handle, count: usize) {
+        let (slot, ring) = (self.slot(self.added), self.handles.as_mut_ptr());
+        let before_end = count.min(self.handles.len() - slot);
+        // SAFETY: the caller's promise; the copy is split at the ring's end.
+        unsafe {
+            crate::copy::handles(buffers, ring.add(slot), before_end);
+            if before_end < count {
+                ring.copy_from_nonoverlapping(buffers.add(before_end), count - before_end);
+            }
+        }
+        self.added = self.added.wrapping_add(count as u16);
+    }
+
+    /// Frees buffers until `freed` is `end`. Returns false if that is not in the ring.
+    ///
+    /// # Safety
+    /// The card has done with them.
+    #[inline(always)]
+    pub(super) unsafe fn free_until(&mut self, end: u16) -> bool {
+        if usize::from(end.wrapping_sub(self.freed)) > self.len() {
+            return false;
+        }
+        while self.freed != end {
+            let slot = self.slot(self.freed);
+            let count = usize::from(end.wrapping_sub(self.freed)).min(self.handles.len() - slot);
+            self.freed = self.freed.wrapping_add(count as u16);
+            // SAFETY: they are in the ring, were ours, and are now past `freed`.
+            unsafe {
+                let batch = self.handles.get_unchecked(slot..slot + count);
+                if self.mixed == 0 {
+                    self.buffers.recycle(batch);
+                } else {
+                    self.mixed = self.mixed.saturating_sub(count as u16);
+                    self.buffers.free(batch);
+                }
+            }
+        }
+        true
+    }
+
+    /// Frees every buffer, and counts from zero again.
+    ///
+    /// # Safety
+    /// The card has done with them.
+    pub(super) unsafe fn clear(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.free_until(self.added) };
+        (self.added, self.freed) = (0, 0);
+    }
+}
+
+impl<B: TxBuffers> Drop for Held<B> {
+    fn drop(&mut self) {
+        // SAFETY: a queue drops this only once the card has let go.
+        unsafe { self.clear() };
+    }
+}

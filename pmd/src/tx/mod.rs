@@ -1,0 +1,21 @@
+//! Sending.
+//!
+//! `queue` owns the verbs objects and mends faults. `sender` is the burst routine, which writes
+//! descriptors through `plain`, `general` and `single`, and keeps their buffers in `held`.
+
+mod completions;
+mod descriptor;
+mod dump;
+mod general;
+mod held;
+mod offload;
+mod plain;
+mod plan;
+mod queue;
+mod ring;
+mod sender;
+mod single;
+
+pub use plan::MAX_SEGMENTS;
+pub(crate) use plan::offloads;
+pub use queue::Tx;

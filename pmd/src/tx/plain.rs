@@ -1,0 +1,183 @@
+//! Sends plain packets, which are alike in all but address and length, many to a descriptor.
+
+use super::descriptor::{self, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation};
+use super::offload;
+use super::plan::{MAX_PACKETS, MIN_FRAME};
+use super::sender::Sender;
+use crate::buffers::{Likeness, TxBuffers};
+use crate::caps::MultiPacket;
+use crate::simd::{Lanes, Level};
+use crate::wqe::data_segments;
+
+/// The rows that are to share a descriptor.
+struct Batch<'a, B: TxBuffers> {
+    burst: B::Burst,
+    row: usize,
+    end: usize,
+    like: &'a Likeness<B::Pattern>,
+    draft: Draft,
+    bytes: u64,
+}
+
+impl<B: TxBuffers> Sender<B> {
+    /// Takes rows from the first, for as long as they are alike and fit. Returns how many.
+    ///
+    /// # Safety
+    /// The burst has `count` packets, which are the caller's to give.
+    #[inline(always)]
+    pub(super) unsafe fn plain<L: Level>(
+        &mut self,
+        burst: B::Burst,
+        count: usize,
+        bytes: &mut u64,
+    ) -> usize {
+        let (count, inline) = (count.min(self.held.room()), self.rules.inline_multi);
+        // A lone packet is inlined in an ordinary descriptor.
+        if self.rules.multi != MultiPacket::Enhanced || count <= usize::from(inline > 0) {
+            return 0;
+        }
+        // SAFETY: the caller's promise; each descriptor has room before it is written.
+        unsafe {
+            let Some(like) = self.held.buffers.likeness(burst, 0) else {
+                return 0;
+            };
+            if like.new_pool {
+                self.held.mark_mixed();
+            }
+            if !self.rules.allowed.contains(like.flags) {
+                return 0;
+            }
+            let (ethernet, mut row) = (offload::checksums(like.flags), 0);
+            while row < count {
+                let end = count.min(row + MAX_PACKETS);
+                let blocks = if inline > 0 {
+                    MAX_BLOCKS
+                } else {
+                    descriptor::blocks(HEADER_UNITS + end - row)
+                };
+                if !self.ring.has_room(blocks) {
+                    break;
+                }
+                let draft = Draft::new(self.ring.next(), ethernet);
+                let mut batch = Batch::<B> {
+                    burst,
+                    row,
+                    end,
+                    like: &like,
+                    draft,
+                    bytes: 0,
+                };
+                let alike = if inline > 0 {
+                    batch.copy(inline)
+                } else {
+                    batch.point::<L>()
+                };
+                let taken = batch.row - row;
+                if taken > 0 {
+                    let lone = taken == 1 && inline == 0;
+                    let operation = if lone {
+                        Operation::Send
+                    } else {
+                        Operation::EnhancedMulti
+                    };
+                    self.held.extend(B::handles(burst).add(row), taken);
+                    self.ring
+                        .commit(batch.draft, operation, taken as u16, self.held.added());
+                    *bytes += batch.bytes;
+                    row = batch.row;
+                }
+                if !alike {
+                    break;
+                }
+            }
+            row
+        }
+    }
+}
+
+impl<B: TxBuffers> Batch<'_, B> {
+    /// Points to each packet. Returns false at one that is unlike the rest.
+    ///
+    /// # Safety
+    /// Here and below: the rows hold packets, and the descriptor has room.
+    #[inline(always)]
+    unsafe fn point<L: Level>(&mut self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if L::VECTOR {
+                self.point_lanes::<L::Wide>();
+            }
+            while self.row < self.end {
+                match B::plain(&self.like.pattern, self.burst, self.row) {
+                    Some(packet) if packet.len >= MIN_FRAME => {
+                        self.draft.point_to(packet.data, packet.len, self.like.key);
+                        self.bytes += u64::from(packet.len);
+                    }
+                    _ => return false,
+                }
+                self.row += 1;
+            }
+        }
+        true
+    }
+
+    /// Takes all the whole vectors, or none if any packet in them is unlike the rest.
+    #[inline(always)]
+    unsafe fn point_lanes<V: Lanes>(&mut self) {
+        let count = (self.end - self.row) / V::LANES * V::LANES;
+        if count == 0 {
+            return;
+        }
+        let (mut unlike, mut bytes, mut shortest) = (V::splat(0), V::splat(0), V::splat(MIN_FRAME));
+        for i in (0..count).step_by(V::LANES) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let spans = B::plain_lanes::<V>(&self.like.pattern, self.burst, self.row + i);
+                data_segments(spans.data, spans.len, self.like.key)
+                    .store(self.draft.end().add(i * descriptor::UNIT));
+                (unlike, bytes, shortest) = (
+                    unlike | spans.unlike,
+                    bytes.add32(spans.len),
+                    shortest.min(spans.len),
+                );
+            }
+        }
+        let wrong = unlike | (shortest ^ V::splat(MIN_FRAME)) & V::repeat(u32::MAX.into());
+        if !wrong.any(wrong) {
+            self.row += count;
+            self.draft.units += count;
+            self.bytes += u64::from(bytes.sum_lanes());
+        }
+    }
+
+    /// Copies packets of at most `longest` bytes in and points to the others, until it is full.
+    #[inline(always)]
+    unsafe fn copy(&mut self, longest: u32) -> bool {
+        while self.row < self.end {
+            // SAFETY: the caller's promise, and the size is checked.
+            unsafe {
+                let Some(packet) = B::plain(&self.like.pattern, self.burst, self.row)
+                    .filter(|it| it.len >= MIN_FRAME)
+                else {
+                    return false;
+                };
+                let units = if packet.len <= longest {
+                    descriptor::packet_units(packet.len)
+                } else {
+                    1
+                };
+                if self.draft.units + units > MAX_UNITS {
+                    break;
+                }
+                if packet.len <= longest {
+                    self.draft.inline_packet(packet.data, packet.len);
+                } else {
+                    self.draft.point_to(packet.data, packet.len, self.like.key);
+                }
+                self.bytes += u64::from(packet.len);
+            }
+            self.row += 1;
+        }
+        true
+    }
+}
