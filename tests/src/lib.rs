@@ -3,6 +3,8 @@
 pub mod built;
 pub mod capture;
 pub mod dpdk;
+pub mod flows;
 pub mod frames;
 pub mod namespace;
 pub mod process;
+pub mod rig;

@@ -1,0 +1,136 @@
+//! `pollux doctor` and `pollux devices`, with each fault of set-up staged around a simulated card.
+
+use pollux_tests::built::pollux;
+use pollux_tests::process::run;
+use serde_json::Value;
+
+/// A SPEC, the finding's cause and severity, and part of a command that puts it right.
+#[rustfmt::skip]
+const STAGED: &[(&str, &str, &str, &str)] = &[
+    ("problem=vfio", "wrong-driver", "error", "vfio-pci/unbind"),
+    ("problem=unbound", "no-driver", "error", "drivers_probe"),
+    ("problem=no-mlx5-ib", "no-mlx5-ib", "error", "modprobe mlx5_ib"),
+    ("problem=no-verbs-device", "no-verbs-device", "error", "enable_rdma"),
+    ("problem=no-verbs-device+bond", "bond", "error", "nomaster"),
+    ("problem=no-uverbs", "no-uverbs", "error", "modprobe ib_uverbs"),
+    ("problem=no-node+container", "no-node", "error", "--device /dev/infiniband/uverbs"),
+    ("problem=no-node", "no-node", "error", "mknod"),
+    ("problem=node-mode", "node-mode", "error", "chmod 666"),
+    ("problem=security-policy", "security-policy", "error", "audit2allow"),
+    ("problem=device-cgroup", "node-refused", "error", "--device"),
+    ("problem=no-interface", "no-interface", "error", "netns"),
+    ("problem=infiniband", "infiniband", "error", "LINK_TYPE_P1=2"),
+    ("net_raw=0", "no-net-raw", "error", "setcap cap_net_raw"),
+    ("net_raw=0,problem=container", "no-net-raw", "error", "--cap-add NET_RAW"),
+    ("memlock=65536", "memlock", "error", "--memlock=unlimited"),
+    ("memlock=100000000", "memlock", "warning", "--memlock=unlimited"),
+    ("problem=no-net-admin", "no-net-admin", "note", "cap_net_admin"),
+    ("problem=link-down", "link-down", "warning", "ethtool simeth0"),
+    ("problem=bond", "bond", "warning", "simeth0 nomaster"),
+    ("problem=netvsc,vf=1", "netvsc", "warning", "netvsc driver"),
+    ("vf=1", "vf-trust", "note", "vf 0 trust on"),
+    ("problem=narrow-slot", "narrow-slot", "warning", "8 GT/s x16"),
+    ("problem=remote-numa", "remote-numa", "warning", "--cpunodebind=1"),
+    ("problem=pause", "pause", "warning", "rx off tx off"),
+    ("problem=no-huge-pages", "no-huge-pages", "warning", "vm.nr_hugepages"),
+    ("problem=address", "address", "warning", "isolated mode"),
+    ("problem=default-route", "default-route", "warning", "isolated mode"),
+    ("problem=default-route6", "default-route", "warning", "isolated mode"),
+    ("problem=default-route+bond", "default-route", "warning", "isolated mode"),
+];
+
+fn findings(report: &Value) -> Vec<&Value> {
+    let lists = [&report["machine"], &report["devices"][0]["findings"]];
+    lists
+        .into_iter()
+        .flat_map(|list| list.as_array().unwrap())
+        .collect()
+}
+
+#[test]
+fn each_staged_fault_is_named_with_its_remedy_and_only_errors_fail() {
+    for (spec, cause, severity, remedy) in STAGED {
+        let doctor = run(&mut pollux(&format!("doctor --json --sim {spec}")));
+        let report = doctor.json();
+        let finding = findings(&report)
+            .into_iter()
+            .find(|finding| finding["cause"] == *cause);
+        let finding = finding.unwrap_or_else(|| panic!("{spec}: {report:#}"));
+        assert_eq!(finding["severity"], *severity, "{spec}");
+        assert!(
+            finding["remedies"].to_string().contains(remedy),
+            "{spec}: {finding:#}"
+        );
+        assert_eq!(
+            doctor.status.code(),
+            Some((*severity == "error").into()),
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn the_librarys_errors_give_the_doctors_remedies() {
+    for (spec, .., remedy) in STAGED.iter().filter(|staged| staged.2 == "error") {
+        run(&mut pollux(&format!("l2fwd --duration 0 --sim {spec}"))).failed_with(remedy);
+    }
+}
+
+#[test]
+fn a_sound_card_has_no_finding_and_one_usable_card_is_enough() {
+    let report = run(&mut pollux("doctor --json --sim seed=1"))
+        .succeeded()
+        .json();
+    assert_eq!(report["devices"][0]["findings"], serde_json::json!([]));
+    let cards = "doctor --sim problem=vfio --sim seed=1";
+    run(&mut pollux(cards))
+        .succeeded()
+        .printed("bound to vfio-pci")
+        .printed("Usable: 1 of 2");
+    assert_eq!(
+        run(pollux(cards).args(["-a", "7f:00.0"])).status.code(),
+        Some(1)
+    );
+}
+
+#[test]
+fn a_port_that_the_kernel_uses_is_taken_only_when_told() {
+    for (problem, held) in [
+        ("default-route", "the default route"),
+        ("address", "an address"),
+    ] {
+        let command = format!("l2fwd --duration 0 --sim problem={problem}");
+        run(&mut pollux(&command))
+            .failed_with(held)
+            .failed_with("--take-over");
+        run(pollux(&command).arg("--take-over")).succeeded();
+    }
+}
+
+#[test]
+fn net_admin_is_needed_only_to_change_the_interface() {
+    run(&mut pollux(
+        "l2fwd --duration 0 -P --sim problem=no-net-admin",
+    ))
+    .succeeded();
+    run(&mut pollux(
+        "l2fwd --duration 0 -P --sim problem=no-net-admin,vf=1",
+    ))
+    .failed_with("CAP_NET_ADMIN");
+}
+
+#[test]
+fn devices_lists_cards_that_cannot_be_opened_too() {
+    let cards = "devices --sim model=cx4lx,mtu=9000,net_raw=0 --sim problem=vfio";
+    run(&mut pollux(cards))
+        .succeeded()
+        .printed("ConnectX-4 Lx")
+        .printed("vfio-pci");
+    let report = run(pollux(cards).args(["--json", "-a", "simeth0"]))
+        .succeeded()
+        .json();
+    assert_eq!(report["devices"].as_array().unwrap().len(), 1);
+    assert_eq!(report["devices"][0]["interfaces"][0]["mtu"], 9000);
+    run(pollux(cards).args(["-a", "7f:00.5"]))
+        .failed_with("choose from 0000:7f:00.0, 0000:7f:00.1");
+}

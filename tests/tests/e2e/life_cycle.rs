@@ -1,0 +1,256 @@
+//! Setting a port up and taking it down, in any order and with any step failing.
+
+use pollux_pmd::flow::{Action, Ipv4, Rule, Udp};
+use pollux_pmd::{ErrorKind, Pool, PortConfig, Result, Rss, RxConfig, RxOffloads, TxConfig};
+use pollux_sim::Fault;
+use pollux_tests::flows::{Flow, not_ip, tagged};
+use pollux_tests::frames::STRANGER_MAC;
+use pollux_tests::rig::{Card, Fate, Rig};
+
+/// Fails the first verbs command of `step`, then the second and so on, until it succeeds. After
+/// each failure no object may be left, and `unchanged` must hold.
+#[track_caller]
+fn fail_each_command<S, T>(
+    state: &mut S,
+    card: fn(&S) -> &Card,
+    mut step: impl FnMut(&mut S) -> Result<T>,
+    mut unchanged: impl FnMut(&mut S),
+) -> T {
+    let (objects, mut failures) = (card(state).0.live_objects(), 0);
+    for skip in 0.. {
+        card(state).cable().fault(Fault::Command {
+            skip,
+            errno: libc::ENOMEM,
+        });
+        let outcome = step(state);
+        let struck = !card(state).cable().clear_faults();
+        match outcome {
+            Ok(made) if !struck => {
+                assert!(failures > 0, "no command failed");
+                return made;
+            }
+            // The libraries do without some of their own queries.
+            Ok(_) => {}
+            Err(error) => {
+                assert!(struck, "{error}");
+                failures += 1;
+            }
+        }
+        assert_eq!(
+            card(state).0.live_objects(),
+            objects,
+            "after failing command {skip}"
+        );
+        unchanged(state);
+    }
+    unreachable!()
+}
+
+fn on_rig<T>(
+    rig: &mut Rig,
+    step: impl FnMut(&mut Rig) -> Result<T>,
+    unchanged: impl FnMut(&mut Rig),
+) -> T {
+    fail_each_command(rig, |rig| &rig.card, step, unchanged)
+}
+
+#[test]
+fn a_failure_at_any_step_of_probe_leaves_nothing_and_a_retry_works() {
+    let port = |card: &mut Card| card.open();
+    let mut card = Card::new("");
+    assert!(
+        fail_each_command(&mut card, |card| card, port, |_| ())
+            .link()
+            .unwrap()
+            .up
+    );
+}
+
+#[test]
+fn a_failure_at_any_step_of_queue_set_up_or_start_leaves_nothing_and_a_retry_works() {
+    for spec in ["", "model=cx4lx,vf=1"] {
+        let mut rig = Rig::stopped(spec, &PortConfig::new().rx_queues(0).tx_queues(0));
+        let config = PortConfig::new().rx_queues(2).interrupts(true);
+        rig.port.configure(&config).unwrap();
+        for index in 0..2 {
+            let free = rig.pool.available();
+            let set_up = |rig: &mut Rig| rig.port.rx_queue(index, &rig.pool, &RxConfig::new());
+            let queue = on_rig(&mut rig, set_up, |rig| {
+                assert_eq!(rig.pool.available(), free)
+            });
+            rig.rx.push(queue);
+        }
+        let queue = on_rig(
+            &mut rig,
+            |rig| rig.port.tx_queue(0, &TxConfig::new()),
+            |_| (),
+        );
+        rig.tx.push(queue);
+
+        let frame = not_ip(rig.mac());
+        rig.port.set_promiscuous(true).unwrap();
+        rig.port
+            .add_flow(&Rule::new(Action::Drop).matching(Ipv4::new()).counted())
+            .unwrap();
+        let still_stopped = |rig: &mut Rig| {
+            assert!(!rig.port.is_started() && !rig.card.has_flag(libc::IFF_PROMISC));
+            assert_eq!(rig.fate(&frame), Fate::Kernel);
+        };
+        on_rig(&mut rig, |rig| rig.port.start(), still_stopped);
+        assert_eq!(rig.fate(&frame), Fate::Queue(0));
+        rig.send(&frame);
+        assert_eq!(rig.card.cable().take_sent(), [frame]);
+    }
+}
+
+#[test]
+fn a_change_that_fails_at_any_step_leaves_the_old_steering_in_force() {
+    let mut rig = Rig::started(
+        "",
+        &PortConfig::new().rx_queues(2).rss(Rss::new().table([0])),
+    );
+    let (own, foreign) = (Flow::udp_to(53).frame(rig.mac()), not_ip(STRANGER_MAC));
+    let goes = |frame: &[u8], fate| {
+        let frame = frame.to_vec();
+        move |rig: &mut Rig| assert_eq!(rig.fate(&frame), fate)
+    };
+    on_rig(
+        &mut rig,
+        |rig| rig.port.set_rss(&Rss::new().table([1])),
+        goes(&own, Fate::Queue(0)),
+    );
+    on_rig(
+        &mut rig,
+        |rig| rig.port.set_promiscuous(true),
+        goes(&foreign, Fate::Lost),
+    );
+    let rule = Rule::new(Action::Drop)
+        .matching(Ipv4::new())
+        .matching(Udp::new())
+        .counted();
+    on_rig(
+        &mut rig,
+        |rig| rig.port.add_flow(&rule),
+        goes(&own, Fate::Queue(1)),
+    );
+    assert_eq!(
+        [rig.fate(&own), rig.fate(&foreign)],
+        [Fate::Lost, Fate::Queue(1)]
+    );
+
+    rig.port.set_rss(&Rss::off()).unwrap();
+    let keeps_its_tag = goes(&tagged(&foreign, 7), Fate::Queue(0));
+    on_rig(&mut rig, |rig| rig.port.set_vlan_strip(true), keeps_its_tag);
+}
+
+#[test]
+fn calls_out_of_order_are_refused_with_the_way_out() {
+    let (card, pool) = (
+        Card::new(""),
+        Pool::builder().buffers(1024).build().unwrap(),
+    );
+    drop(card.open().unwrap());
+    let mut port = card.open().unwrap();
+    let refused = |outcome: Result<()>, words: &str| {
+        let message = outcome.unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    };
+    refused(port.start(), "configure the port first");
+    port.stop().unwrap();
+    port.configure(&PortConfig::new()).unwrap();
+    refused(port.start(), "receive queue 0 is not set up");
+    refused(
+        port.rx_queue(1, &pool, &RxConfig::new()).map(drop),
+        "no receive queue 1",
+    );
+    let _queue = port.rx_queue(0, &pool, &RxConfig::new()).unwrap();
+    refused(
+        port.rx_queue(0, &pool, &RxConfig::new()).map(drop),
+        "drop it before",
+    );
+    refused(port.configure(&PortConfig::new()), "drop the port's queues");
+    port.start().unwrap();
+    refused(port.configure(&PortConfig::new()), "stop the port");
+}
+
+#[test]
+fn a_queue_is_replaced_while_its_port_runs() {
+    let mut rig = Rig::started(
+        "",
+        &PortConfig::new().rx_queues(2).rss(Rss::new().table([1])),
+    );
+    let frame = Flow::udp_to(9).frame(rig.mac());
+    let mut objects = None;
+    for descriptors in [64, 512, 100, 8] {
+        rig.rx.pop();
+        assert_eq!(rig.fate(&frame), Fate::Lost);
+        rig.port
+            .set_promiscuous(!rig.port.filters().promiscuous)
+            .unwrap();
+        let config = RxConfig::new().descriptors(descriptors);
+        rig.rx
+            .push(rig.port.rx_queue(1, &rig.pool, &config).unwrap());
+        assert_eq!(rig.fate(&frame), Fate::Queue(1));
+        if rig.port.filters().promiscuous {
+            let now = rig.card.0.live_objects();
+            assert_eq!(
+                *objects.get_or_insert(now),
+                now,
+                "an old ring is still held"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_largest_advertised_rings_work_on_every_model() {
+    for spec in ["model=cx4", "model=cx4lx", "model=cx5", "model=cx6dx"] {
+        let mut rig = Rig::stopped(spec, &PortConfig::new().rx_queues(0).tx_queues(0));
+        let limits = rig.port.capabilities().clone();
+        let rx_offloads = limits.rx_offloads - RxOffloads::KEEP_FCS - RxOffloads::SCATTER;
+        let config = PortConfig::new()
+            .rx_offloads(rx_offloads)
+            .tx_offloads(limits.tx_offloads);
+        rig.port.configure(&config.mtu(200)).unwrap();
+        let pool = Pool::builder().buffers(limits.max_rx_descriptors as usize + 1024);
+        rig.pool = pool.data_room(256).build().unwrap();
+        let rx = RxConfig::new().descriptors(limits.max_rx_descriptors);
+        let tx = TxConfig::new().descriptors(limits.max_tx_descriptors);
+        let refusal = rig
+            .port
+            .tx_queue(0, &tx.clone().descriptors(tx.descriptors + 1));
+        assert_eq!(refusal.unwrap_err().kind(), ErrorKind::InvalidInput);
+        rig.rx.push(rig.port.rx_queue(0, &rig.pool, &rx).unwrap());
+        rig.tx.push(rig.port.tx_queue(0, &tx).unwrap());
+        rig.port.start().unwrap();
+        let frame = not_ip(rig.mac());
+        assert_eq!(rig.fate(&frame), Fate::Queue(0));
+        rig.send(&frame);
+        assert_eq!(rig.card.cable().take_sent(), [frame]);
+    }
+}
+
+#[test]
+fn the_most_advertised_queues_each_receive() {
+    let mut rig = Rig::stopped("", &PortConfig::new().rx_queues(0).tx_queues(0));
+    let most = rig.port.capabilities().max_rx_queues;
+    rig.port
+        .configure(&PortConfig::new().rx_queues(most))
+        .unwrap();
+    rig.pool = Pool::builder()
+        .buffers(usize::from(most) * 16 + 1024)
+        .build()
+        .unwrap();
+    for index in 0..most {
+        rig.rx.push(
+            rig.port
+                .rx_queue(index, &rig.pool, &RxConfig::new().descriptors(16))
+                .unwrap(),
+        );
+    }
+    rig.port.start().unwrap();
+    for flow in Flow::assorted(60) {
+        let queue = rig.port.rss().queue(&flow.tuple()).unwrap();
+        assert_eq!(rig.fate(&flow.frame(rig.mac())), Fate::Queue(queue));
+    }
+}
