@@ -32,6 +32,8 @@ pub mod status {
     pub const MARK: u32 = 1 << 12;
     /// The timestamp is meaningful.
     pub const TIMESTAMP: u32 = 1 << 13;
+    /// The queue does not report checksums, so the two `GOOD` bits mean nothing.
+    pub const UNCHECKED: u32 = 1 << 14;
     /// In a burst: the packet is chained or has offloads, and its header is filled in.
     pub const IN_HEADER: u32 = 1 << 15;
     /// Where the VLAN tag starts.
@@ -63,7 +65,7 @@ pub enum L4 {
 /// The card's verdict on a checksum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Checksum {
-    /// The card found no such header.
+    /// The card found no such header, or the port does not report checksums.
     Unknown,
     /// It is right.
     Good,
@@ -173,7 +175,7 @@ impl RxInfo {
 
     #[inline]
     fn verdict(&self, present: bool, good: u32) -> Checksum {
-        match (present, self.has(good)) {
+        match (present && !self.has(status::UNCHECKED), self.has(good)) {
             (false, _) => Checksum::Unknown,
             (true, true) => Checksum::Good,
             (true, false) => Checksum::Bad,

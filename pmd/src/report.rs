@@ -1,6 +1,7 @@
 //! Logs a queue's errors, without flooding the log.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 /// At most this many messages in each period.
@@ -37,9 +38,11 @@ impl Reporter {
             return;
         }
         self.in_period += 1;
-        match std::mem::take(&mut self.withheld) {
+        let log = || match std::mem::take(&mut self.withheld) {
             0 => log::warn!("{}: {message}", self.name),
             count => log::warn!("{}: {message} (and {count} more since the last)", self.name),
-        }
+        };
+        // The logger is the application's. Its panic would leave a burst's buffers with two owners.
+        _ = catch_unwind(AssertUnwindSafe(log));
     }
 }

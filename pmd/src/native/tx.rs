@@ -224,7 +224,10 @@ impl TxDriver for Tx<Packets> {
         // SAFETY: the rows hold packets, and those taken are forgotten.
         unsafe {
             let columns = burst.columns();
-            let taken = Tx::send(self, columns, columns.count);
+            // The burst owns nothing meanwhile, so that a panic can only leak.
+            let count = std::mem::take(&mut columns.count);
+            let taken = Tx::send(self, columns, count);
+            columns.count = count;
             columns.forget_front(taken);
             taken
         }

@@ -14,6 +14,8 @@ mod rings;
 mod status;
 mod stretch;
 mod striding;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use plan::offloads;
 pub use queue::Rx;

@@ -29,7 +29,7 @@ impl StatusRule {
     pub(super) fn new(checksums: bool, hash: bool) -> Self {
         Self {
             keep: if checksums { !0 } else { !(L3_GOOD | L4_GOOD) },
-            add: if hash { HASH } else { 0 },
+            add: if hash { HASH } else { 0 } | if checksums { 0 } else { UNCHECKED },
         }
     }
 

@@ -4,6 +4,8 @@
 //! every width. A lane holds one descriptor, or one 32-bit field of four packets.
 
 mod portable;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
