@@ -57,7 +57,8 @@ impl FromStr for MacAddress {
 
 /// Which frames a started port takes from the kernel, apart from those of its flow rules.
 ///
-/// It always takes broadcasts and IPv6 multicast (`33:33:*`), unless it is isolated.
+/// It always takes broadcasts and IPv6 multicast (`33:33:*`), unless it is isolated. A virtual
+/// function sees only the groups that it or the kernel has added, unless it takes all multicast.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Filters {

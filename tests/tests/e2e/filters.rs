@@ -30,11 +30,14 @@ fn taken(rig: &mut Rig, vlan: Option<u16>) -> [bool; 5] {
 fn address_filters_apply_at_once_on_physical_and_virtual_functions() {
     for spec in ["", "vf=1"] {
         let mut rig = Rig::started(spec, &PortConfig::new());
-        let usual = [true, true, true, false, false];
+        // The card's switch gives a virtual function only the groups that it has joined.
+        let ipv6 = spec.is_empty();
+        let usual = [true, true, ipv6, false, false];
         assert_eq!(taken(&mut rig, None), usual);
         for (address, expected) in [
-            (STRANGER_MAC, [true, true, true, true, false]),
-            (GROUP, [true, true, true, false, true]),
+            (STRANGER_MAC, [true, true, ipv6, true, false]),
+(IPV6_GROUP, [true, true, true, false, false]),
+            (GROUP, [true, true, ipv6, false, true]),
         ] {
             rig.port.add_address(address.into()).unwrap();
             assert_eq!(taken(&mut rig, None), expected, "{spec}");
@@ -55,7 +58,7 @@ fn address_filters_apply_at_once_on_physical_and_virtual_functions() {
         rig.port.set_mac_address(STRANGER_MAC.into()).unwrap();
         assert_eq!(
             taken(&mut rig, None),
-            [false, true, true, true, false],
+            [false, true, ipv6, true, false],
             "{spec}"
         );
     }

@@ -30,7 +30,7 @@ fn fail_each_command<S, T>(
                 return made;
             }
             // The libraries do without some of their own queries.
-            Ok(_) => {}
+            Ok(made) => drop(made),
             Err(error) => {
                 assert!(struck, "{error}");
                 failures += 1;
