@@ -1,4 +1,15 @@
 //! `net_pollux`: Pollux as a driver inside unmodified DPDK applications.
+//!
+//! `bus` registers the driver and makes its ports, `operations` is their table of callbacks, and
+//! `burst` runs the driver's own burst routines on the buffers of `mbuf`.
 
-#[allow(dead_code)]
+mod boundary;
+mod burst;
+mod bus;
+mod flags;
+mod flow;
+mod logging;
+mod mbuf;
 mod memory;
+mod operations;
+mod port;

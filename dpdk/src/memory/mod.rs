@@ -7,13 +7,13 @@ mod extent;
 mod table;
 
 use std::ffi::c_void;
-use std::io;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Once, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use dpdk_sys::*;
+use pollux_ethdev::Result;
 
 use extent::MemoryMap;
 use table::{Owner, Table};
@@ -32,9 +32,16 @@ pub struct Region {
     pub lkey: u32,
 }
 
+impl Region {
+    #[inline(always)]
+    pub fn holds(&self, address: usize, len: usize) -> bool {
+        self.start <= address && address < self.end && len <= self.end - address
+    }
+}
+
 /// A key, and what keeps it valid until it is dropped.
 pub type Registration = (u32, Box<dyn Send + Sync>);
-type Register = Box<dyn Fn(Range<usize>) -> io::Result<Registration> + Send + Sync>;
+type Register = Box<dyn Fn(Range<usize>) -> Result<Registration> + Send + Sync>;
 
 /// The memory that one port has registered.
 pub struct Registry {
@@ -89,20 +96,22 @@ impl Registry {
     }
 
     /// Registers all of a pool now, so that a failure comes at set-up and not in a burst.
+    /// Returns its key, if it has only one.
     ///
     /// # Safety
     ///
     /// `pool` is a live mempool.
-    pub unsafe fn add_pool(&self, pool: *mut rte_mempool) -> io::Result<()> {
+    pub unsafe fn add_pool(&self, pool: *mut rte_mempool) -> Result<Option<u32>> {
         // SAFETY: the caller's promise.
-        for run in unsafe { extent::runs(pool) } {
-            self.add(&mut self.write(), run, Owner::Pool(pool.addr()))?;
-        }
-        Ok(())
+        let runs = unsafe { extent::runs(pool) }.into_iter();
+        let add = |run| self.add(&mut self.write(), run, Owner::Pool(pool.addr()));
+        let regions = runs.map(add).collect::<Result<Vec<_>>>()?;
+        let first = regions.first().map(|region| region.lkey);
+        Ok(first.filter(|&key| regions.iter().all(|region| region.lkey == key)))
     }
 
     /// `rte_dev_dma_map`.
-    pub fn map(&self, bytes: Range<usize>) -> io::Result<()> {
+    pub fn map(&self, bytes: Range<usize>) -> Result<()> {
         self.add(&mut self.write(), bytes, Owner::Nobody).map(drop)
     }
 
@@ -125,7 +134,7 @@ impl Registry {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn add(&self, table: &mut Table, bytes: Range<usize>, owner: Owner) -> io::Result<Region> {
+    fn add(&self, table: &mut Table, bytes: Range<usize>, owner: Owner) -> Result<Region> {
         if let Some(region) = table.find(&bytes) {
             return Ok(region);
         }
@@ -135,7 +144,7 @@ impl Registry {
 
     /// For a buffer outside any pool. Its neighbours are likely to be sent next, so it takes them
     /// too, unless that is more than the process may lock.
-    fn add_surroundings(&self, bytes: &Range<usize>) -> Option<io::Result<Region>> {
+    fn add_surroundings(&self, bytes: &Range<usize>) -> Option<Result<Region>> {
         let map = MemoryMap::lock();
         let pages = map.pages(bytes)?;
         let mut table = self.write();

@@ -56,11 +56,10 @@ impl Plan {
         let wants = |offload| setup.config.rx_offloads.contains(offload);
         let keep_fcs = wants(RxOffloads::KEEP_FCS);
         let fcs = if keep_fcs { FCS } else { 0 };
-        let longest = u32::from(setup.mtu) + OVERHEAD + fcs;
-        let segments = segments(caps, shape, setup.mtu, longest, wants(RxOffloads::SCATTER))?;
+        let segments = frame_segments(setup, shape)?;
         let asked = config.descriptors.next_power_of_two();
 
-        let striding = striding(setup, longest, name)?;
+        let striding = striding(setup, longest_frame(setup), name)?;
         let (entries, descriptors, completions) = match striding {
             Some(Striding { log_strides, .. }) => {
                 let entries = (asked >> log_strides).max(2);
@@ -138,8 +137,15 @@ impl Plan {
     }
 }
 
+fn longest_frame(setup: &QueueSetup<RxCounters>) -> u32 {
+    let keep_fcs = setup.config.rx_offloads.contains(RxOffloads::KEEP_FCS);
+    u32::from(setup.mtu) + OVERHEAD + if keep_fcs { FCS } else { 0 }
+}
+
 /// The buffers that the longest frame needs, as a power of two.
-fn segments(caps: &Caps, shape: Shape, mtu: u16, longest: u32, scatter: bool) -> Result<u32> {
+pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: Shape) -> Result<u32> {
+    let (caps, mtu, longest) = (&setup.device.caps, setup.mtu, longest_frame(setup));
+    let scatter = setup.config.rx_offloads.contains(RxOffloads::SCATTER);
     let Shape {
         headroom,
         data_room,

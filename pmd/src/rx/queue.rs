@@ -10,10 +10,10 @@ use pollux_ethdev::{Error, QueueInfo, Result, RxConfig};
 
 use super::engine::{self, Engine};
 use super::inbox::Inbox;
-use super::plan::Plan;
+use super::plan::{self, Plan};
 use super::reader::Fault;
 use super::rings::Rings;
-use crate::buffers::{Keepsake, RxBuffers};
+use crate::buffers::{Keepsake, RxBuffers, Shape};
 use crate::device::{Device, QueueSetup, RxAttachment, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
@@ -84,6 +84,16 @@ impl<B: RxBuffers> Rx<B> {
         };
         queue.fill()?;
         Ok(queue)
+    }
+
+    /// Fails as `new` would if such buffers cannot hold the longest frame.
+    pub fn check_room(setup: &QueueSetup<RxCounters>, shape: Shape) -> Result<()> {
+        plan::frame_segments(setup, shape).map(drop)
+    }
+
+    /// The ring's size.
+    pub fn descriptors(&self) -> usize {
+        self.plan.descriptors as usize
     }
 
     /// Fills at most `limit` rows from the first, and returns how many.

@@ -142,6 +142,11 @@ impl<B: TxBuffers> Tx<B> {
         self.sender.held.len()
     }
 
+    /// The most buffers in flight.
+    pub fn descriptors(&self) -> usize {
+        self.plan.descriptors as usize
+    }
+
     /// Stops sending, and frees the buffers in flight.
     pub fn stop(&mut self) -> Result<()> {
         self.device.check_present()?;

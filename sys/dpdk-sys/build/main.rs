@@ -14,7 +14,7 @@ const LIBRARIES: &str = "rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
 const BUSES: [&str; 2] = ["rte_bus_pci", "rte_bus_vdev"];
 
 const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_eal_process_type|rte_version.*|\
-    rte_eal_alarm_(set|cancel)|rte_socket_id|rte_z?malloc_socket|rte_free|\
+    rte_thread_is_intr|rte_socket_id|rte_z?malloc_socket|rte_free|\
     rte_log|rte_log_can_log|rte_log_register_type_and_pick_level|\
     rte_eth_dev_(allocated?|release_port|probing_finish|callback_process|close|stop)|\
     rte_eth_pkt_burst_dummy|rte_eth_speed_bitflag|rte_flow_error_set|rte_intr_.*|\
@@ -22,7 +22,8 @@ const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_eal_process_type|rt
     rte_mempool_(walk|event_callback_register|create|free|avail_count)|\
     rte_mbuf_dyn.*|rte_pktmbuf_(pool_create|free_bulk)";
 const TYPES: &str = "rte_mbuf_ext_shared_info|rte_pktmbuf_pool_private|rte_flow_ops|\
-    rte_flow_item_(eth|vlan)|rte_flow_action_(queue|rss|mark|count)|rte_flow_query_count";
+    rte_flow_item_(eth|vlan|ipv4|ipv6|tcp|udp|vxlan|gre)|\
+    rte_flow_action_(queue|rss|mark|count)|rte_flow_query_count";
 const VARIABLES: &str = "rte_mempool_ops_table|rte_eth_devices|rte_eth_fp_ops|\
     rte_flow_dynf_metadata_(offs|mask)|RTE_MBUF_DYN(FIELD|FLAG)_.*_NAME";
 
@@ -87,6 +88,7 @@ fn bindings(header: &str, flags: &[String]) -> Result<String, bindgen::BindgenEr
         .allowlist_var(VARIABLES)
         .allowlist_var(format!("{}.*", constants::MARK))
         .blocklist_type("rte_mbuf")
+        .blocklist_var(format!("{}RTE_ETH_RSS_L3_SRC_ONLY", constants::MARK))
         .opaque_type("_IO_FILE")
         .generate_comments(false)
         .generate_cstr(true)

@@ -19,6 +19,8 @@
 #error "Pollux works on mempool caches directly, so it cannot keep RTE_LIBRTE_MEMPOOL_DEBUG's cookies"
 #endif
 
+_Static_assert(RTE_ETH_RSS_L3_SRC_ONLY == UINT64_C(1) << 63, "lib.rs spells this flag out");
+
 unsigned int shim_lcore_id(void);
 int shim_errno(void);
 void shim_set_errno(int code);

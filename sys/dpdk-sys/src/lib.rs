@@ -26,3 +26,6 @@ mod generated {
 pub use generated::*;
 pub use lcore::lcore_id;
 pub use mbuf::rte_mbuf;
+
+/// Spelled out, since bindgen evaluates no constant with the top bit set.
+pub const RTE_ETH_RSS_L3_SRC_ONLY: u64 = 1 << 63;

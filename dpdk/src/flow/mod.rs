@@ -1,0 +1,213 @@
+//! `rte_flow` over the port's rules.
+
+mod actions;
+mod pattern;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_int, c_void};
+use std::ptr::{null, null_mut, without_provenance_mut};
+use std::sync::LazyLock;
+
+use dpdk_sys::*;
+use pollux_ethdev::flow::{Count, Rule, RuleId};
+use pollux_ethdev::{Error, Result};
+
+use crate::boundary::contain;
+use crate::logging::c_string;
+use crate::port::{self, Adapter};
+
+pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
+    validate: Some(validate),
+    create: Some(create),
+    destroy: Some(destroy),
+    flush: Some(flush),
+    query: Some(query),
+    isolate: Some(isolate),
+    ..Default::default()
+});
+
+/// A port's rules by handle. A handle is a number that is never used twice, so a stale one is
+/// refused.
+#[derive(Default)]
+pub struct Flows {
+    /// Each with its count at the last reset.
+    rules: BTreeMap<usize, (RuleId, Count)>,
+    created: usize,
+}
+
+/// An error, and the part of the rule that caused it.
+pub struct Refusal {
+    error: Error,
+    part: rte_flow_error_type,
+    cause: *const c_void,
+}
+
+impl Refusal {
+    fn of<T>(part: rte_flow_error_type, cause: *const T) -> impl FnOnce(Error) -> Self {
+        let cause = cause.cast();
+        move |error| Self { error, part, cause }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::of(RTE_FLOW_ERROR_TYPE_UNSPECIFIED, null::<()>())(error)
+    }
+}
+
+impl Adapter {
+    fn flow(&mut self, handle: *mut rte_flow) -> Result<&mut (RuleId, Count)> {
+        let missing = || Error::invalid("there is no such rule; stopping a port removes them all");
+        self.flows.rules.get_mut(&handle.addr()).ok_or_else(missing)
+    }
+
+    pub fn flush_flows(&mut self) -> Result<()> {
+        while let Some(entry) = self.flows.rules.first_entry() {
+            self.port.remove_flow(entry.get().0)?;
+            entry.remove();
+        }
+        Ok(())
+    }
+}
+
+/// Runs a call on the port, and reports its refusal in `report`.
+///
+/// # Safety
+///
+/// `dev` is one of our ports, and `report` is null or writable.
+unsafe fn answer(
+    dev: *mut rte_eth_dev,
+    report: *mut rte_flow_error,
+    call: impl FnOnce(&mut Adapter) -> Result<(), Refusal>,
+) -> c_int {
+    thread_local! {
+        /// The report only points to its message.
+        static MESSAGE: RefCell<CString> = RefCell::default();
+    }
+    let outcome = contain(|| port::with(dev, |adapter| Ok(call(adapter))));
+    let Err(Refusal { error, part, cause }) = outcome.unwrap_or_else(|error| Err(error.into()))
+    else {
+        return 0;
+    };
+    MESSAGE.with_borrow_mut(|message| {
+        *message = c_string(&error);
+        // SAFETY: the caller's promise. The message lasts until this thread's next refusal.
+        unsafe { rte_flow_error_set(report, error.errno(), part, cause, message.as_ptr()) }
+    })
+}
+
+/// # Safety
+///
+/// The three parts are as `rte_flow_create` requires them.
+unsafe fn read_rule(
+    adapter: &Adapter,
+    attributes: *const rte_flow_attr,
+    items: *const rte_flow_item,
+    list: *const rte_flow_action,
+) -> Result<Rule, Refusal> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let missing = || Error::invalid("the rule has no attributes");
+        let priority = actions::priority(attributes.as_ref().ok_or_else(missing)?)?;
+        let mut rule = actions::read(list, adapter.port.capabilities())?;
+        rule.pattern = pattern::read(items)?;
+        Ok(rule.priority(priority))
+    }
+}
+
+unsafe extern "C" fn validate(
+    dev: *mut rte_eth_dev,
+    attributes: *const rte_flow_attr,
+    items: *const rte_flow_item,
+    list: *const rte_flow_action,
+    report: *mut rte_flow_error,
+) -> c_int {
+    // SAFETY: DPDK passes on what the application owes `rte_flow_validate`.
+    unsafe {
+        answer(dev, report, |adapter| {
+            let rule = read_rule(adapter, attributes, items, list)?;
+            Ok(adapter.port.validate_flow(&rule)?)
+        })
+    }
+}
+
+unsafe extern "C" fn create(
+    dev: *mut rte_eth_dev,
+    attributes: *const rte_flow_attr,
+    items: *const rte_flow_item,
+    list: *const rte_flow_action,
+    report: *mut rte_flow_error,
+) -> *mut rte_flow {
+    let mut handle = null_mut();
+    // SAFETY: DPDK passes on what the application owes `rte_flow_create`.
+    unsafe {
+        answer(dev, report, |adapter| {
+            let rule = read_rule(adapter, attributes, items, list)?;
+            let (id, flows) = (adapter.port.add_flow(&rule)?, &mut adapter.flows);
+            flows.created += 1;
+            flows.rules.insert(flows.created, (id, Count::default()));
+            handle = without_provenance_mut(flows.created);
+            Ok(())
+        })
+    };
+    handle
+}
+
+unsafe extern "C" fn destroy(
+    dev: *mut rte_eth_dev,
+    handle: *mut rte_flow,
+    report: *mut rte_flow_error,
+) -> c_int {
+    let destroy = |adapter: &mut Adapter| {
+        let (id, _) = *adapter.flow(handle)?;
+        adapter.port.remove_flow(id)?;
+        adapter.flows.rules.remove(&handle.addr());
+        Ok(())
+    };
+    // SAFETY: DPDK passes one of our ports, and the application's report.
+    unsafe { answer(dev, report, destroy) }
+}
+
+unsafe extern "C" fn flush(dev: *mut rte_eth_dev, report: *mut rte_flow_error) -> c_int {
+    // SAFETY: DPDK passes one of our ports, and the application's report.
+    unsafe { answer(dev, report, |adapter| Ok(adapter.flush_flows()?)) }
+}
+
+unsafe extern "C" fn isolate(
+    dev: *mut rte_eth_dev,
+    on: c_int,
+    report: *mut rte_flow_error,
+) -> c_int {
+    let isolate = |adapter: &mut Adapter| Ok(adapter.port.set_isolated(on != 0)?);
+    // SAFETY: DPDK passes one of our ports, and the application's report.
+    unsafe { answer(dev, report, isolate) }
+}
+
+unsafe extern "C" fn query(
+    dev: *mut rte_eth_dev,
+    handle: *mut rte_flow,
+    action: *const rte_flow_action,
+    out: *mut c_void,
+    report: *mut rte_flow_error,
+) -> c_int {
+    // SAFETY: with a count action, the application owes `rte_flow_query` this structure.
+    unsafe {
+        answer(dev, report, |adapter| {
+            if (*action).type_ != RTE_FLOW_ACTION_TYPE_COUNT {
+                return Err(Error::unsupported("only a count action can be queried").into());
+            }
+            let out = &mut *out.cast::<rte_flow_query_count>();
+            let (id, at_reset) = *adapter.flow(handle)?;
+            let count = adapter.port.flow_count(id)?;
+            out.hits = count.packets.saturating_sub(at_reset.packets);
+            out.bytes = count.bytes.saturating_sub(at_reset.bytes);
+            out.set_hits_set(1);
+            out.set_bytes_set(1);
+            if out.reset() != 0 {
+                adapter.flow(handle)?.1 = count;
+            }
+            Ok(())
+        })
+    }
+}

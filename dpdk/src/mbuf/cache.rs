@@ -1,0 +1,56 @@
+//! Gets and puts in bulk. Only what the calling thread's cache cannot serve is a call into DPDK.
+
+use dpdk_sys::*;
+use pollux_pmd::datapath::{Handle, copy_handles};
+
+/// # Safety
+///
+/// Here and below: `pool` is a live mempool.
+#[inline(always)]
+unsafe fn own_cache<'a>(pool: *mut rte_mempool) -> Option<&'a mut rte_mempool_cache> {
+    let lcore = lcore_id();
+    // SAFETY: a pool with a cache size has one cache for each lcore, which only that thread uses.
+    unsafe {
+        let cached = (*pool).cache_size != 0 && lcore < RTE_MAX_LCORE;
+        cached.then(|| &mut *(*pool).local_cache.add(lcore as usize))
+    }
+}
+
+/// Takes `count` objects, or none.
+///
+/// # Safety
+///
+/// `into` has room for them.
+#[inline(always)]
+pub unsafe fn get(pool: *mut rte_mempool, into: *mut Handle, count: usize) -> bool {
+    // SAFETY: the caller's promise; a cache holds `len` objects from its first entry.
+    unsafe {
+        if let Some(cache) = own_cache(pool)
+            && let Some(left) = (cache.len as usize).checked_sub(count)
+        {
+            cache.len = left as u32;
+            copy_handles(cache.objs.as_ptr().add(left), into.cast(), count);
+            return true;
+        }
+        shim_mempool_get_bulk(pool, into.cast(), count as u32) == 0
+    }
+}
+
+/// # Safety
+///
+/// The objects are the pool's, are as it expects free ones to be, and are not used again.
+#[inline(always)]
+pub unsafe fn put(pool: *mut rte_mempool, objects: &[Handle]) {
+    let (from, count) = (objects.as_ptr().cast(), objects.len());
+    // SAFETY: the caller's promise; a cache has at least as many entries as its threshold.
+    unsafe {
+        match own_cache(pool) {
+            Some(cache) if cache.len as usize + count <= cache.flushthresh as usize => {
+                let len = cache.len as usize;
+                cache.len += count as u32;
+                copy_handles(from, cache.objs.as_mut_ptr().add(len), count);
+            }
+            _ => shim_mempool_put_bulk(pool, from, count as u32),
+        }
+    }
+}

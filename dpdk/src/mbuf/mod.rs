@@ -1,0 +1,12 @@
+//! DPDK's `rte_mbuf`, as a buffer of the burst routines.
+
+mod cache;
+mod keys;
+mod marks;
+mod requests;
+mod rx;
+mod tx;
+
+pub use requests::Requests;
+pub use rx::RxMbufs;
+pub use tx::TxMbufs;

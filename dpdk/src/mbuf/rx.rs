@@ -1,0 +1,257 @@
+//! Fills a ring from a mempool, and makes packets of its mbufs with one 32-byte store each.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use dpdk_sys::*;
+use pollux_ethdev::{Error, Result};
+use pollux_mempool::driver::status::VLAN_SHIFT;
+use pollux_pmd::datapath::{
+    Arrival, Extras, Handle, Keepsake, Lanes, RxBuffers, Shape, Uniform, copy_handles,
+    prefetch_to_write,
+};
+
+use super::keys::Keys;
+use super::{cache, marks};
+use crate::boundary::check;
+use crate::memory::Registry;
+
+/// From `data_off` to the RSS hash: all that reception writes.
+const RECEIVED: usize = offset_of!(rte_mbuf, data_off);
+
+pub struct RxMbufs {
+    pool: *mut rte_mempool,
+    /// A new packet's `data_off`, `refcnt`, `nb_segs` and `port`.
+    rearm: u64,
+    /// The flags that the pool's mbufs never lose, which are in the upper half.
+    lasting_flags: u64,
+    shape: Shape,
+    /// The mark that stands for a rule that only flags.
+    flag_mark: u32,
+    /// The dynamic field's offset, and its flag.
+    timestamp: (usize, u64),
+    keys: Keys,
+}
+
+// SAFETY: a mempool may be used from any thread.
+unsafe impl Send for RxMbufs {}
+
+impl RxMbufs {
+    /// The dimensions of a pool's mbufs.
+    ///
+    /// # Safety
+    ///
+    /// `pool` is a live pool of mbufs.
+    pub unsafe fn shape_of(pool: *mut rte_mempool) -> Shape {
+        // SAFETY: the caller's promise.
+        let (size, count) = unsafe { (shim_pktmbuf_data_room_size(pool), (*pool).size) };
+        Shape {
+            headroom: RTE_PKTMBUF_HEADROOM.into(),
+            data_room: size.saturating_sub(RTE_PKTMBUF_HEADROOM).into(),
+            count: count as usize,
+            uniform: None,
+            counts_fcs: false,
+        }
+    }
+
+    /// Registers the pool's memory.
+    ///
+    /// # Safety
+    ///
+    /// `pool` is a pool of mbufs that outlives the queue.
+    pub unsafe fn new(
+        pool: *mut rte_mempool,
+        registry: Arc<Registry>,
+        port: u16,
+        flag_mark: u32,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let pinned = shim_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF != 0;
+            let mut mbufs = Self {
+                pool,
+                rearm: u64::from(RTE_PKTMBUF_HEADROOM) | 1 << 16 | 1 << 32 | u64::from(port) << 48,
+                lasting_flags: if pinned { RTE_MBUF_F_EXTERNAL } else { 0 },
+                shape: Self::shape_of(pool),
+                flag_mark,
+                timestamp: (0, 0),
+                keys: Keys::new(registry),
+            };
+            if pinned {
+                mbufs.register_pinned_buffers()?;
+            } else {
+                let key = mbufs.keys.registry.add_pool(pool)?;
+                let offset = size_of::<rte_mbuf>() as u32 + u32::from(shim_pktmbuf_priv_size(pool));
+                let usual = |first: *mut rte_mbuf| {
+                    (*first).buf_addr == first.byte_add(offset as usize).cast()
+                };
+                let offset = offset + mbufs.shape.headroom;
+                let key = key.filter(|_| mbufs.all().next().is_some_and(usual));
+                mbufs.shape.uniform = key.map(|key| Uniform { offset, key });
+            }
+            Ok(mbufs)
+        }
+    }
+
+    /// Finds DPDK's field for timestamps.
+    pub fn with_timestamps(mut self) -> Result<Self> {
+        let (mut offset, mut flag) = (0, 0);
+        // SAFETY: it writes only through its two arguments.
+        let code = unsafe { rte_mbuf_dyn_rx_timestamp_register(&mut offset, &mut flag) };
+        check("mbufs have no room for a timestamp", code * libc::ENOSPC)?;
+        self.timestamp = (offset as usize, flag);
+        Ok(self)
+    }
+
+    /// Every mbuf of the pool, free or not.
+    fn all(&self) -> impl Iterator<Item = *mut rte_mbuf> + use<> {
+        let present = |header: *mut rte_mempool_objhdr| (!header.is_null()).then_some(header);
+        // SAFETY: the pool is live, its list never changes, and each object follows its header.
+        unsafe {
+            let first = present((*self.pool).elt_list.stqh_first);
+            std::iter::successors(first, move |&header| present((*header).next.stqe_next))
+                .map(|header| header.add(1).cast())
+        }
+    }
+
+    fn register_pinned_buffers(&mut self) -> Result<()> {
+        for mbuf in self.all() {
+            // SAFETY: the pool is live, and a pinned buffer never moves.
+            let region = unsafe {
+                let (start, len) = ((*mbuf).buf_addr.cast(), (*mbuf).buf_len.into());
+                self.keys.region(start, len, self.pool)
+            };
+            region.ok_or_else(|| {
+                Error::invalid("the pool's external buffers cannot be registered")
+                    .with_remedy("call rte_extmem_register on their memory first")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
+unsafe impl RxBuffers for RxMbufs {
+    type Burst = *mut *mut rte_mbuf;
+
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn keepsake(&self) -> Keepsake {
+        self.keys.registry.clone()
+    }
+
+    #[inline(always)]
+    unsafe fn take(&mut self, into: *mut Handle, count: usize) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { cache::get(self.pool, into, count) }
+    }
+
+    unsafe fn give(&mut self, buffers: &[Handle]) {
+        // SAFETY: the caller's promise; they are as the pool gave them.
+        unsafe { cache::put(self.pool, buffers) }
+    }
+
+    #[inline(always)]
+    unsafe fn locate(&mut self, buffer: Handle) -> (*mut u8, u32) {
+        if let Some(Uniform { offset, key }) = self.shape.uniform {
+            return (buffer.wrapping_add(offset as usize), key);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let start = (*buffer.cast::<rte_mbuf>()).buf_addr.cast::<u8>();
+            let region = self.keys.region(start, self.shape.tail_room(), self.pool);
+            // Only if the application has unmapped the pool. The card then refuses the key.
+            let key = region.map_or(0, |region| region.lkey);
+            (start.add(self.shape.headroom as usize), key)
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(buffer: Handle) {
+        prefetch_to_write(buffer);
+    }
+
+    #[inline(always)]
+    unsafe fn deliver(&self, burst: Self::Burst, row: usize, buffer: Handle, frame: Arrival<u32>) {
+        let mbuf = buffer.cast::<rte_mbuf>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            *burst.add(row) = mbuf;
+            buffer.add(RECEIVED).cast::<u64>().write(self.rearm);
+            (*mbuf).ol_flags = self.lasting_flags | u64::from(marks::flags(frame.status));
+            (*mbuf).packet_type = marks::packet_type(frame.status);
+            ((*mbuf).pkt_len, (*mbuf).data_len) = (frame.len, frame.len as u16);
+            (*mbuf).vlan_tci = (frame.status >> VLAN_SHIFT) as u16;
+            (*mbuf).hash[0] = frame.hash;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn deliver_lanes<V: Lanes>(
+        &self,
+        burst: Self::Burst,
+        row: usize,
+        buffers: *const Handle,
+        Arrival { len, status, hash }: Arrival<V>,
+    ) {
+        let rearm = V::repeat(u128::from(self.rearm) << 64 | u128::from(self.rearm));
+        let upper_flags = V::splat((self.lasting_flags >> 32) as u32);
+        let [low, high] = marks::all_flags(status).zip32(upper_flags);
+        let ([a, b], [c, d]) = (rearm.zip64(low), rearm.zip64(high));
+        let len_and_tag = len.mask(0xffff) | status.mask(!0 << VLAN_SHIFT);
+        let [e, f, g, h] = V::transpose([marks::packet_types(status), len, len_and_tag, hash]);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let to = |column: usize| {
+                move |lane: usize| buffers.add(4 * lane + column).read().add(RECEIVED)
+            };
+            a.store_pairs(e, to(0));
+            b.store_pairs(f, to(1));
+            c.store_pairs(g, to(2));
+            d.store_pairs(h, to(3));
+            copy_handles(buffers, burst.add(row).cast(), V::WORDS);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras) {
+        // SAFETY: the caller's promise. There are timestamps only once their field is known.
+        unsafe {
+            let mbuf = *burst.add(row);
+            if extras.flagged {
+                (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR;
+            }
+            if let Some(mark) = extras.mark.filter(|&mark| mark != self.flag_mark) {
+                (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR_ID;
+                (*mbuf).hash[1] = mark;
+            }
+            if let Some(timestamp) = extras.timestamp {
+                let (offset, flag) = self.timestamp;
+                mbuf.byte_add(offset).cast::<u64>().write(timestamp);
+                (*mbuf).ol_flags |= flag;
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[Handle]) {
+        // SAFETY: the caller's promise. A free mbuf has no successor.
+        unsafe {
+            let mut last = *burst.add(row);
+            let mut left = (*last).pkt_len - self.shape.data_room;
+            (*last).data_len = self.shape.data_room as u16;
+            (*last).nb_segs = 1 + tails.len() as u16;
+            for &tail in tails {
+                let len = left.min(self.shape.tail_room());
+                tail.add(RECEIVED).cast::<u64>().write(self.rearm & !0xffff);
+                (*last).next = tail.cast();
+                last = tail.cast();
+                (*last).ol_flags = self.lasting_flags;
+                ((*last).pkt_len, (*last).data_len) = (len, len as u16);
+                left -= len;
+            }
+        }
+    }
+}

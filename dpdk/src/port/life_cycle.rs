@@ -1,0 +1,113 @@
+//! Configure, start and stop. Queues exist on the card only while the port is started, since DPDK
+//! lets an application change anything in between.
+
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+
+use dpdk_sys::*;
+use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
+
+use super::{Adapter, Receive, Transmit, interrupts};
+use crate::flags::{RX_OFFLOADS, TX_OFFLOADS};
+use crate::mbuf::Requests;
+
+impl Adapter {
+    pub fn configure(&mut self) -> Result<()> {
+        let (data, conf) = (self.data(), self.conf());
+        if conf.link_speeds != RTE_ETH_LINK_SPEED_AUTONEG {
+            log::info!("link_speeds is ignored; set the speed with ethtool");
+        }
+        let hashing = &conf.rx_adv_conf.rss_conf;
+        let key = self.port.capabilities().default_rss_key.clone();
+        let config = PortConfig::new()
+            .rx_queues(data.nb_rx_queues)
+            .tx_queues(data.nb_tx_queues)
+            // SAFETY: the application owes `rte_eth_dev_configure` a key as long as it says.
+            .rss(unsafe { self.hashing(Rss::new().key(key), hashing) })
+            .mtu(data.mtu)
+            .loopback(conf.lpbk_mode != 0)
+            .interrupts(conf.intr_conf.rxq() != 0);
+        let hash_types = hashing.rss_hf;
+        self.flush_flows()?;
+        self.port.configure(&self.with_offloads(config, 0))?;
+        self.hash_types = hash_types;
+        if !self.port.rss().table.is_empty() {
+            self.table_size = self.port.rss().table.len();
+        }
+        self.refresh_filters()
+    }
+
+    /// Adds the port's offloads, and those that its queues or one more have asked for.
+    pub(super) fn with_offloads(&self, config: PortConfig, one_more: u64) -> PortConfig {
+        let (conf, offered) = (self.conf(), self.port.capabilities());
+        let queues = self.rx.values().map(|queue| queue.settings.conf.offloads);
+        let mut rx =
+            RX_OFFLOADS.ours(queues.fold(conf.rxmode.offloads | one_more, |all, it| all | it));
+        rx |= offered.rx_offloads & RxOffloads::FLOW_MARK;
+        if conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG != 0 && config.rx_queues > 1 {
+            // Applications count on a hash whenever it chooses their queue.
+            rx |= RxOffloads::RSS_HASH;
+        }
+        let mut tx = TX_OFFLOADS.ours(conf.txmode.offloads);
+        if tx.contains(TxOffloads::TUNNEL_CHECKSUM) {
+            tx |= offered.tx_offloads & TxOffloads::DESCRIBED_TUNNELS;
+        }
+        tx.set(TxOffloads::METADATA, Requests::has_metadata());
+        config.rx_offloads(rx).tx_offloads(tx | TxOffloads::CHAINS)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.bring_up().inspect_err(|_| self.take_down())
+    }
+
+    fn bring_up(&mut self) -> Result<()> {
+        let config = self.with_offloads(self.port.config().clone().mtu(None), 0);
+        self.port.configure(&config)?;
+        self.create_queues::<Receive>()?;
+        self.create_queues::<Transmit>()?;
+        if config.interrupts {
+            self.offer_interrupts()?;
+        }
+        self.port.start()?;
+        _ = self.update_link();
+        Ok(())
+    }
+
+    fn offer_interrupts(&mut self) -> Result<()> {
+        if self.rx.len() > RTE_MAX_RXTX_INTR_VEC_ID as usize {
+            return Err(Error::invalid(format!(
+                "DPDK has interrupts for {RTE_MAX_RXTX_INTR_VEC_ID} queues; configure fewer"
+            )));
+        }
+        let count = self.rx.len() as u16;
+        let descriptor = |index| {
+            let queue = self.running::<Receive>(index)?;
+            Ok(queue.interrupt_fd().map_or(-1, |fd| fd.as_raw_fd()))
+        };
+        let descriptors: Result<Vec<_>> = (0..count).map(descriptor).collect();
+        let handle = interrupts::Handle::for_queues(&descriptors?)?;
+        // SAFETY: the port is allocated, and `take_down` clears this before it drops the handle.
+        unsafe { (*self.dev).intr_handle = handle.as_ptr() };
+        self.interrupts = Some(handle);
+        Ok(())
+    }
+
+    /// It succeeds on a card that has gone, so that the application can go on to close the port.
+    pub fn stop(&mut self) -> Result<()> {
+        self.take_down();
+        if self.flush_flows().is_err() {
+            self.flows = Default::default();
+        }
+        Ok(())
+    }
+
+    fn take_down(&mut self) {
+        _ = self.port.stop();
+        // SAFETY: the port is allocated.
+        unsafe { (*self.dev).intr_handle = null_mut() };
+        self.interrupts = None;
+        self.destroy_queues::<Receive>();
+        self.destroy_queues::<Transmit>();
+        self.registry.release_remnants();
+    }
+}

@@ -1,0 +1,136 @@
+//! An open port, and the table that finds it from DPDK's.
+
+mod events;
+mod filters;
+mod info;
+mod interrupts;
+mod life_cycle;
+mod link;
+mod queues;
+mod rss;
+mod statistics;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dpdk_sys::*;
+use pollux_ethdev::{Error, ErrorKind, Port, Result};
+use pollux_pmd::adapter::{MemoryRegion, Mlx5};
+
+use events::Subscription;
+pub use info::{ADDRESSES, PACKET_TYPES};
+pub use queues::{Receive, Transmit};
+pub use rss::groups;
+
+use crate::flow::Flows;
+use crate::memory::Registry;
+
+/// A port, with what DPDK has said of it that only takes effect later.
+pub struct Adapter {
+    dev: *mut rte_eth_dev,
+    interrupts: Option<interrupts::Handle>,
+    rx: queues::Table<Receive>,
+    tx: queues::Table<Transmit>,
+    pub registry: Arc<Registry>,
+    pub port: Port<Mlx5>,
+    pub flows: Flows,
+    lists: filters::Lists,
+    table_size: usize,
+    /// As the application gave them: several of DPDK's types mean one of ours.
+    hash_types: u64,
+}
+
+// SAFETY: DPDK lets any thread control a port, one at a time, which the lock ensures.
+unsafe impl Send for Adapter {}
+
+/// The subscription goes first, so that no callback is left running on the port.
+struct Entry {
+    _events: Subscription,
+    adapter: Arc<Mutex<Adapter>>,
+}
+
+// SAFETY: any thread may end a subscription.
+unsafe impl Send for Entry {}
+
+/// By the address of DPDK's port.
+static PORTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes `port` the one behind `dev`.
+///
+/// # Safety
+///
+/// `dev` stays allocated until `close` is called on it.
+pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
+    let context = port.driver().device().context.clone();
+    let registry = Registry::new(Box::new(move |bytes| {
+        let region = MemoryRegion::register(&context, bytes.start, bytes.len())?;
+        Ok((region.lkey(), Box::new(region)))
+    }));
+    // The first event must find the port in the table.
+    let mut ports = lock(&PORTS);
+    let _events = Subscription::new(dev, port.event_fd())?;
+    let adapter = Adapter {
+        dev,
+        interrupts: None,
+        rx: Default::default(),
+        tx: Default::default(),
+        registry,
+        table_size: port.capabilities().max_rss_table,
+        port,
+        flows: Flows::default(),
+        lists: Default::default(),
+        hash_types: 0,
+    };
+    _ = adapter.update_link();
+    let adapter = Arc::new(Mutex::new(adapter));
+    ports.insert(dev.addr(), Entry { _events, adapter });
+    Ok(())
+}
+
+/// Closes the port behind `dev`, if there is one.
+pub fn close(dev: *mut rte_eth_dev) {
+    _ = with(dev, Adapter::stop);
+    let entry = lock(&PORTS).remove(&dev.addr());
+    drop(entry);
+}
+
+/// DPDK's ports that are ours and belong to a device.
+pub fn of_device(device: *mut rte_device) -> Vec<*mut rte_eth_dev> {
+    let adapters: Vec<_> = lock(&PORTS).values().map(|it| it.adapter.clone()).collect();
+    let ports = adapters.iter().map(|adapter| lock(adapter).dev);
+    // SAFETY: DPDK's table of ports is static.
+    ports
+        .filter(|&dev| unsafe { (*dev).device } == device)
+        .collect()
+}
+
+/// Runs `call` on the locked port behind `dev`.
+pub fn with<T>(dev: *mut rte_eth_dev, call: impl FnOnce(&mut Adapter) -> Result<T>) -> Result<T> {
+    let adapter = lock(&PORTS).get(&dev.addr()).map(|it| it.adapter.clone());
+    let adapter = adapter.ok_or_else(|| Error::new(ErrorKind::NotFound, "the port is closed"))?;
+    call(&mut lock(&adapter))
+}
+
+impl Adapter {
+    fn data(&self) -> &rte_eth_dev_data {
+        // SAFETY: the port is allocated, and DPDK changes its data only between calls.
+        unsafe { &*(*self.dev).data }
+    }
+
+    fn data_mut(&mut self) -> &mut rte_eth_dev_data {
+        // SAFETY: as for `data`.
+        unsafe { &mut *(*self.dev).data }
+    }
+
+    fn conf(&self) -> &rte_eth_conf {
+        &self.data().dev_conf
+    }
+
+    fn has_rx_offload(&self, offload: u64) -> bool {
+        self.conf().rxmode.offloads & offload != 0
+    }
+}

@@ -1,0 +1,140 @@
+//! The queues that an application has set up, and what is the same for both directions.
+
+mod receive;
+mod transmit;
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use dpdk_sys::*;
+use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result};
+
+pub use receive::Receive;
+pub use transmit::Transmit;
+
+use super::Adapter;
+use crate::boundary::copy_text;
+use crate::burst::Seat;
+
+pub type Table<D> = BTreeMap<u16, Slot<D>>;
+
+/// The settings of a queue in one direction.
+pub trait Direction: Copy + 'static {
+    type Queue;
+    type Claim;
+    const NAME: &str;
+
+    fn table(adapter: &mut Adapter) -> &mut Table<Self>;
+    /// DPDK's table of seats, and its table of states.
+    fn entries(data: &mut rte_eth_dev_data) -> (*mut *mut c_void, &mut [u8]);
+    fn is_deferred(&self) -> bool;
+    fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(Self::Queue, Self::Claim)>;
+    fn set_running(queue: &mut Self::Queue, running: bool) -> Result<()>;
+    fn info(queue: &Self::Queue) -> QueueInfo;
+}
+
+pub struct Slot<D: Direction> {
+    pub(super) settings: D,
+    seat: Arc<Seat<D::Queue>>,
+    /// While the port is started. Any thread may ask for the description during a burst.
+    made: Option<(QueueInfo, D::Claim)>,
+}
+
+impl<D: Direction> Slot<D> {
+    fn descriptors(&self, asked: u32) -> u16 {
+        let made = self.made.as_ref().map(|(info, _)| info.descriptors);
+        let count = made.unwrap_or(asked.next_power_of_two());
+        count.try_into().unwrap_or(u16::MAX)
+    }
+}
+
+/// `SOCKET_ID_ANY` leaves the choice to the driver.
+fn numa_node(socket: u32) -> Option<u32> {
+    (socket != u32::MAX).then_some(socket)
+}
+
+impl Adapter {
+    fn add_queue<D: Direction>(&mut self, index: u16, settings: D) {
+        let (seat, made) = (Arc::new(Seat::empty()), None);
+        let (seats, _) = D::entries(self.data_mut());
+        // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
+        unsafe { *seats.add(index.into()) = Arc::as_ptr(&seat).cast_mut().cast() };
+        D::table(self).insert(
+            index,
+            Slot {
+                settings,
+                seat,
+                made,
+            },
+        );
+    }
+
+    pub fn release_queue<D: Direction>(&mut self, index: u16) -> Result<()> {
+        D::table(self).remove(&index);
+        Ok(())
+    }
+
+    fn slot<D: Direction>(&mut self, index: u16) -> Result<&mut Slot<D>> {
+        let missing = || Error::invalid(format!("{} queue {index} is not set up", D::NAME));
+        D::table(self).get_mut(&index).ok_or_else(missing)
+    }
+
+    /// A queue of a started port, for a call that DPDK does not allow during its bursts.
+    pub fn running<D: Direction>(&mut self, index: u16) -> Result<&mut D::Queue> {
+        // SAFETY: DPDK's contract for such a call.
+        let queue = unsafe { self.slot::<D>(index)?.seat.occupant() }.as_mut();
+        queue.ok_or_else(|| Error::new(ErrorKind::WrongState, "start the port first"))
+    }
+
+    pub(super) fn create_queues<D: Direction>(&mut self) -> Result<()> {
+        let all = D::table(self)
+            .iter()
+            .map(|(&index, slot)| (index, slot.settings));
+        for (index, settings) in all.collect::<Vec<_>>() {
+            let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
+            let (queue, claim) = settings.create(self, index).map_err(about)?;
+            let slot = self.slot::<D>(index)?;
+            slot.made = Some((D::info(&queue), claim));
+            // SAFETY: no thread polls a stopped port.
+            *unsafe { slot.seat.occupant() } = Some(queue);
+            self.set_queue_running::<D>(index, !settings.is_deferred())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn destroy_queues<D: Direction>(&mut self) {
+        for slot in D::table(self).values_mut() {
+            // SAFETY: no thread polls a port that is being stopped.
+            *unsafe { slot.seat.occupant() } = None;
+            slot.made = None;
+        }
+        D::entries(self.data_mut())
+            .1
+            .fill(RTE_ETH_QUEUE_STATE_STOPPED);
+    }
+
+    pub fn set_queue_running<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
+        if !running && self.slot::<D>(index)?.made.is_none() {
+            return Ok(());
+        }
+        D::set_running(self.running::<D>(index)?, running)?;
+        D::entries(self.data_mut()).1[usize::from(index)] = match running {
+            true => RTE_ETH_QUEUE_STATE_STARTED,
+            false => RTE_ETH_QUEUE_STATE_STOPPED,
+        };
+        Ok(())
+    }
+
+    pub fn describe_burst<D: Direction>(
+        &mut self,
+        index: u16,
+        out: &mut rte_eth_burst_mode,
+    ) -> Result<()> {
+        let made = self.slot::<D>(index)?.made.as_ref();
+        let path = made.map_or("chosen when the port starts", |(info, _)| &info.path);
+        copy_text(path, &mut out.info);
+        out.flags = RTE_ETH_BURST_FLAG_PER_QUEUE;
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Transmit queues.
+
+use std::ffi::c_void;
+
+use dpdk_sys::*;
+use pollux_ethdev::driver::{Claim, TxCounters};
+use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result, TxConfig};
+
+use super::{Adapter, Direction, Table, numa_node};
+use crate::burst::TxQueue;
+use crate::mbuf::{Requests, TxMbufs};
+
+#[derive(Clone, Copy)]
+pub struct Transmit {
+    conf: rte_eth_txconf,
+    descriptors: u32,
+    numa_node: Option<u32>,
+    rate_limit_kbps: Option<u32>,
+}
+
+impl Transmit {
+    fn config(&self) -> TxConfig {
+        TxConfig::new()
+            .descriptors(self.descriptors)
+            .numa_node(self.numa_node)
+            .rate_limit_kbps(self.rate_limit_kbps)
+    }
+}
+
+impl Direction for Transmit {
+    type Queue = TxQueue;
+    type Claim = Claim<TxCounters>;
+    const NAME: &str = "transmit";
+
+    fn table(adapter: &mut Adapter) -> &mut Table<Self> {
+        &mut adapter.tx
+    }
+
+    fn entries(data: &mut rte_eth_dev_data) -> (*mut *mut c_void, &mut [u8]) {
+        (data.tx_queues, &mut data.tx_queue_state)
+    }
+
+    fn is_deferred(&self) -> bool {
+        self.conf.tx_deferred_start != 0
+    }
+
+    fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(TxQueue, Self::Claim)> {
+        let claim = adapter.port.claim_tx(index, &self.config())?;
+        let setup = adapter.port.driver().tx_setup(&claim, &self.config())?;
+        let requests = Requests::new(setup.config.tx_offloads);
+        let mbufs = TxMbufs::new(
+            adapter.registry.clone(),
+            requests,
+            &adapter.port.info().name,
+        );
+        Ok((TxQueue::new(setup, mbufs, &self.config())?, claim))
+    }
+
+    fn set_running(queue: &mut TxQueue, running: bool) -> Result<()> {
+        if running { queue.start() } else { queue.stop() }
+    }
+
+    fn info(queue: &TxQueue) -> QueueInfo {
+        queue.info()
+    }
+}
+
+impl Adapter {
+    pub fn set_up_tx(
+        &mut self,
+        index: u16,
+        (descriptors, socket): (u16, u32),
+        conf: &rte_eth_txconf,
+    ) -> Result<()> {
+        let settings = Transmit {
+            conf: *conf,
+            descriptors: descriptors.into(),
+            numa_node: numa_node(socket),
+            rate_limit_kbps: None,
+        };
+        self.port.claim_tx(index, &settings.config())?;
+        self.add_queue(index, settings);
+        Ok(())
+    }
+
+    pub fn describe_tx(&mut self, index: u16, out: &mut rte_eth_txq_info) -> Result<()> {
+        let port_offloads = self.conf().txmode.offloads;
+        let slot = self.slot::<Transmit>(index)?;
+        out.conf = slot.settings.conf;
+        out.conf.offloads |= port_offloads;
+        out.nb_desc = slot.descriptors(slot.settings.descriptors);
+        Ok(())
+    }
+
+    /// A rate of zero lifts the limit.
+    pub fn limit_rate(&mut self, index: u16, mbps: u32) -> Result<()> {
+        if self.port.is_started() {
+            let remedy = "stop the port before changing a queue's rate limit";
+            return Err(Error::new(ErrorKind::WrongState, remedy));
+        }
+        let settings = Transmit {
+            rate_limit_kbps: (mbps > 0).then(|| mbps.saturating_mul(1000)),
+            ..self.slot::<Transmit>(index)?.settings
+        };
+        self.port.claim_tx(index, &settings.config())?;
+        self.slot(index)?.settings = settings;
+        Ok(())
+    }
+}
