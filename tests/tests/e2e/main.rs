@@ -1,5 +1,6 @@
 //! End-to-end tests, a module for each topic. They share one binary because linking is slow.
 
+mod data_path;
 mod doctor;
 mod filters;
 mod flow_rules;

@@ -1,0 +1,42 @@
+//! Wireshark's dissectors, as an outside judge of checksums.
+
+use std::process::Command;
+
+use crate::capture::Scratch;
+use crate::process::run;
+
+/// For each frame, tshark's verdict on each of its checksums: true if it is good.
+/// With `fcs`, the frames end with theirs.
+pub fn verdicts(frames: &[Vec<u8>], fcs: bool) -> Vec<Vec<bool>> {
+    let scratch = Scratch::with_input(frames);
+    let mut tshark = Command::new("tshark");
+    tshark.arg("-nr").arg(scratch.path("in.pcap"));
+    tshark.args(["-T", "fields", "-o", "tcp.desegment_tcp_streams:FALSE"]);
+    if fcs {
+        tshark.args(["-o", "eth.fcs:Always", "-o", "eth.check_fcs:TRUE"]);
+        tshark.args(["-e", "eth.fcs.status"]);
+    } else {
+        for protocol in ["ip", "tcp", "udp"] {
+            tshark.args(["-o", &format!("{protocol}.check_checksum:TRUE")]);
+            tshark.args(["-e", &format!("{protocol}.checksum.status")]);
+        }
+    }
+    // 0 is bad and 1 is good. 3 is a UDP checksum of zero, which means none.
+    let line = |line: &str| {
+        let statuses = line.split(['\t', ',']).filter(|it| !["", "3"].contains(it));
+        statuses.map(|status| status == "1").collect()
+    };
+    let output = run(&mut tshark).succeeded().stdout;
+    let verdicts: Vec<_> = output.lines().map(line).collect();
+    assert_eq!(verdicts.len(), frames.len());
+    verdicts
+}
+
+/// Requires every frame to have a checksum, and every checksum to be good.
+#[track_caller]
+pub fn assert_good(frames: &[Vec<u8>], fcs: bool) {
+    for (verdicts, frame) in verdicts(frames, fcs).iter().zip(frames) {
+        let good = !verdicts.is_empty() && !verdicts.contains(&false);
+        assert!(good, "tshark says {verdicts:?} of {frame:02x?}");
+    }
+}

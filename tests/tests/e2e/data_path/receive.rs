@@ -1,0 +1,257 @@
+//! What the card says of received frames, and does to them.
+
+use std::time::Duration;
+
+use pollux_pmd::flow::{Action, Rule};
+use pollux_pmd::{Burst, Checksum, L3, L4, RxOffloads};
+use pollux_sim::{Quirk, Runs};
+use pollux_tests::capture::assert_same;
+use pollux_tests::flows::tagged;
+use pollux_tests::layered::{Layers, Tunnel};
+use pollux_tests::numbered::{frame, frames};
+use pollux_tests::setup::Setup;
+use pollux_tests::{frames::mixed, logs, tshark};
+
+fn everywhere() -> impl Iterator<Item = Setup> {
+    Setup::rx_routines().chain(Setup::models())
+}
+
+#[test]
+fn every_routine_reports_the_same_with_any_compression() {
+    let (input, mut reference) = (mixed(1500, 1), None);
+    for setup in Setup::ring_routines().chain(Setup::models()) {
+        setup.receiving(RxOffloads::VLAN_STRIP).run(|rig| {
+            rig.card.cable().set_quirk(Quirk::RunsCrossRingEnd, true);
+            for runs in [Runs::None, Runs::Random, Runs::Long] {
+                rig.card.cable().set_runs(runs);
+                let received = rig.feed(&input);
+                assert_eq!(received.len(), input.len());
+                assert!(*reference.get_or_insert(received.clone()) == received);
+            }
+            let compresses = rig.rx[0].info().path.contains("compressed");
+            assert_eq!(rig.card.cable().counters().compressed > 0, compresses);
+        });
+    }
+}
+
+#[test]
+fn protocols_and_checksums_are_reported_inside_tunnels_too() {
+    let version = |v6| if v6 { L3::Ipv6 } else { L3::Ipv4 };
+    for setup in everywhere() {
+        setup.run(|rig| {
+            for layers in Layers::all(&[Tunnel::None, Tunnel::Vxlan, Tunnel::Gre]) {
+                let good = vec![layers.frame(0, &[7; 20]); 17];
+                let received = rig.feed(&[good, vec![layers.spoiled(0, &[7; 20]); 17]].concat());
+                assert_eq!(received.len(), 34);
+                for (number, (_, info)) in received.into_iter().enumerate() {
+                    let verdict = |good| if good { Checksum::Good } else { Checksum::Bad };
+                    let outer = (layers.tunnel != Tunnel::None).then(|| version(layers.outer_v6));
+                    let l4 = if layers.tcp { L4::Tcp } else { L4::Udp };
+                    let found = (info.tunnel_l3(), info.l3(), info.l4());
+                    assert_eq!(found, (outer, Some(version(layers.v6)), Some(l4)));
+                    assert_eq!(info.l4_checksum(), verdict(number < 17), "{layers:?}");
+                    if !layers.v6 || outer.is_none() {
+                        assert_eq!(info.l3_checksum(), verdict(number < 17 || layers.v6));
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn a_checksum_that_nobody_checked_is_unknown_and_not_bad() {
+    let udp = Layers::all(&[Tunnel::None])[0].frame(0, &[7; 20]);
+    let mut fragment = udp.clone();
+    fragment[20] = 0x20;
+    let unknown = Checksum::Unknown;
+    for setup in Setup::rx_routines() {
+        setup.run(|rig| {
+            for (_, info) in rig.feed(&frames(0..20, 60)) {
+                let found = (info.l3(), info.l3_checksum(), info.l4_checksum());
+                assert_eq!(found, (None, unknown, unknown));
+            }
+            let info = rig.deliver(&fragment).1.rx_info();
+            assert_eq!(
+                (info.l4(), info.l4_checksum()),
+                (Some(L4::Fragment), unknown)
+            );
+        });
+        let unchecked = setup.with(|it| it.port.rx_offloads = RxOffloads::empty());
+        for (_, info) in unchecked.run(|rig| rig.feed(&vec![udp.clone(); 20])) {
+            let found = (info.rss_hash(), info.l3_checksum(), info.l4_checksum());
+            assert_eq!(
+                (info.l4(), found),
+                (Some(L4::Udp), (None, unknown, unknown))
+            );
+        }
+    }
+}
+
+#[test]
+fn vlan_stripping_is_switched_while_running() {
+    let bare = frames(0..60, 80);
+    let tci = |number: usize| 0xa001 + (number / 20) as u16;
+    let input: Vec<_> = (0..60).map(|n| tagged(&bare[n], tci(n))).collect();
+    for setup in everywhere() {
+        setup.run(|rig| {
+            for strip in [true, false, true] {
+                rig.port.set_vlan_strip(strip).unwrap();
+                let received = rig.feed(&input);
+                let tags = received.iter().map(|it| it.1.stripped_vlan());
+                assert!(tags.eq((0..60).map(|n| strip.then(|| tci(n)))));
+                let received: Vec<_> = received.into_iter().map(|it| it.0).collect();
+                assert_same(&received, if strip { &bare } else { &input });
+            }
+        });
+    }
+}
+
+#[test]
+fn tshark_finds_every_kept_fcs_good() {
+    let (input, mut all) = (mixed(100, 2), Vec::new());
+    for setup in everywhere() {
+        let received = setup
+            .receiving(RxOffloads::KEEP_FCS)
+            .run(|rig| rig.feed_frames(&input));
+        let bare: Vec<_> = received
+            .iter()
+            .map(|it| it[..it.len() - 4].to_vec())
+            .collect();
+        assert_same(&bare, &input);
+        all.extend(received.into_iter().filter(|frame| frame.len() >= 64));
+    }
+    all[0][20] ^= 1;
+    let verdicts = tshark::verdicts(&all, true);
+    assert_eq!(verdicts[0], [false]);
+    assert!(verdicts[1..].iter().all(|verdict| verdict == &[true]));
+}
+
+#[test]
+fn end_padding_harms_neither_the_frame_nor_the_next_buffer() {
+    let input: Vec<_> = (0..600).map(|n| frame(n, 1450 + n as usize % 69)).collect();
+    for mut setup in everywhere() {
+        setup.devargs += ",rxq_pkt_pad_en=1";
+        let received = setup.buffers(300, 1518).run(|rig| rig.feed_frames(&input));
+        assert_same(&received, &input);
+    }
+}
+
+#[test]
+fn jumbo_frames_are_scattered_on_the_vector_path() {
+    // One byte each side of every buffer's end. Later buffers use their headroom too.
+    let edges = (0..4).flat_map(|tails| [0, 1].map(|over| 2048 + tails * 2176 + over));
+    let lengths = edges.chain([60, 9014, 64]).cycle();
+    let input: Vec<_> = (0..500)
+        .zip(lengths)
+        .map(|(n, len)| frame(n, len))
+        .collect();
+    for setup in everywhere() {
+        let plain = setup.run(|rig| rig.rx[0].info().path);
+        let jumbo = setup
+            .receiving(RxOffloads::SCATTER)
+            .with(|it| it.port.mtu = Some(9000));
+        jumbo.run(|rig| {
+            assert_eq!(rig.rx[0].info().path.replace(", scatter", ""), plain);
+            assert_same(&rig.feed_frames(&input), &input);
+            assert_eq!(rig.deliver(&input[8]).1.segments().count(), 1);
+            assert_eq!(rig.deliver(&input[9]).1.segments().count(), 5);
+        });
+    }
+}
+
+#[test]
+fn a_buffer_too_small_for_the_mtu_is_refused_with_the_sum() {
+    for setup in [
+        Setup::new("", ""),
+        Setup::new("", "mprq_en=1,rxqs_min_mprq=1"),
+    ] {
+        let refusal = setup.buffers(900, 1517).refusal();
+        let sum = "1646 bytes (MTU 1500 + 18 of framing + 128 of headroom)";
+        assert!(
+            refusal.contains(sum) && refusal.contains("turn on scatter"),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn timestamps_follow_the_clock_and_turn_compression_off() {
+    for setup in everywhere() {
+        let compressed = !setup.devargs.contains("comp_en=0");
+        let log = logs::during(|| {
+            setup.receiving(RxOffloads::TIMESTAMP).run(|rig| {
+                rig.card.0.step();
+                let before = rig.port.clock().unwrap();
+                std::thread::sleep(Duration::from_millis(1));
+                let received = rig.feed(&frames(0..100, 60));
+                let stamps = received.iter().map(|it| it.1.timestamp().unwrap());
+                let times: Vec<_> = stamps.chain(rig.port.clock()).collect();
+                assert!(times.len() == 101 && before < times[0] && times.is_sorted());
+                assert_eq!(rig.card.cable().counters().compressed, 0);
+            });
+        });
+        assert_eq!(log.contains("not compressed"), compressed, "{log}");
+    }
+}
+
+#[test]
+fn every_mini_format_and_entry_size_delivers_the_same_frames() {
+    let input = mixed(600, 3);
+    for format in ["hash", "checksum", "stride"] {
+        for rest in ["simd=scalar", "rxq_cqe_size=64", "rxq_cqe_size=128"] {
+            Setup::new("", &format!("rxq_cqe_comp_en={format},{rest}")).run(|rig| {
+                rig.card.cable().set_runs(Runs::None);
+                let plain = rig.feed(&input);
+                rig.card.cable().set_runs(Runs::Long);
+                let (compressed, mut hashless) = (rig.feed(&input), 0);
+                assert_eq!(compressed.len(), input.len());
+                for ((frame, info), expected) in compressed.iter().zip(&plain) {
+                    assert!(*frame == expected.0 && info.l4() == expected.1.l4());
+                    assert!([None, expected.1.rss_hash()].contains(&info.rss_hash()));
+                    hashless += usize::from(info.rss_hash().is_none());
+                }
+                assert_eq!(hashless > 0, format != "hash");
+            });
+        }
+    }
+}
+
+#[test]
+fn marks_reach_every_packet_of_a_run() {
+    for setup in Setup::rx_routines() {
+        setup.receiving(RxOffloads::FLOW_MARK).run(|rig| {
+            let rule = rig.port.add_flow(&Rule::new(Action::Queue(0)).mark(77));
+            let marked = rig.feed(&frames(0..100, 60));
+            assert!(marked.iter().map(|it| it.1.mark()).eq([Some(77); 100]));
+            rig.port.remove_flow(rule.unwrap()).unwrap();
+            let unmarked = rig.feed(&frames(0..100, 60));
+            assert!(unmarked.iter().map(|it| it.1.mark()).eq([None; 100]));
+        });
+    }
+}
+
+#[test]
+fn a_large_request_gets_all_that_waits_and_a_small_one_no_more() {
+    let input = mixed(200, 4);
+    for setup in Setup::rx_routines() {
+        setup.rings(512).run(|rig| {
+            for size in [256, 1, 7] {
+                rig.inject(&input);
+                assert!(rig.rx[0].pending() >= 200);
+                let (mut burst, mut received) = (Burst::new(size), Vec::new());
+                while received.len() < 200 {
+                    assert_eq!(
+                        rig.rx[0].receive(&mut burst),
+                        size.min(200 - received.len())
+                    );
+                    received.extend(burst.drain().map(|packet| packet.to_vec()));
+                }
+                assert_same(&received, &input);
+            }
+            let bytes: usize = input.iter().map(Vec::len).sum();
+            let stats = rig.rx[0].stats();
+            assert_eq!((stats.packets, stats.bytes), (600, 3 * bytes as u64));
+        });
+    }
+}
