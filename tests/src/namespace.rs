@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::process::Command;
+use std::{env, thread};
 
 use crate::process::{Finished, Running, run};
 
@@ -46,4 +47,21 @@ impl Namespace {
     pub fn shell(&self, script: &str) -> Finished {
         run(self.command("sh").args(["-ec", script])).succeeded()
     }
+}
+
+/// Runs the calling test again, alone and as root of a network of its own, and returns true. In
+/// that second run it returns false at once.
+#[track_caller]
+pub fn rerun_isolated() -> bool {
+    const MARKER: &str = "POLLUX_TEST_IS_ISOLATED";
+    if env::var_os(MARKER).is_some() {
+        return false;
+    }
+    let (network, test) = (Namespace::isolated(), thread::current());
+    let mut command = network.command(env::current_exe().unwrap());
+    command
+        .args(["--exact", test.name().unwrap()])
+        .env(MARKER, "1");
+    run(&mut command).succeeded().printed(" 1 passed");
+    true
 }

@@ -36,7 +36,7 @@ fn address_filters_apply_at_once_on_physical_and_virtual_functions() {
         assert_eq!(taken(&mut rig, None), usual);
         for (address, expected) in [
             (STRANGER_MAC, [true, true, ipv6, true, false]),
-(IPV6_GROUP, [true, true, true, false, false]),
+            (IPV6_GROUP, [true, true, true, false, false]),
             (GROUP, [true, true, ipv6, false, true]),
         ] {
             rig.port.add_address(address.into()).unwrap();

@@ -2,10 +2,15 @@
 
 mod data_path;
 mod doctor;
+mod examples;
 mod filters;
 mod flow_rules;
+mod l2fwd;
+mod l2fwd_captures;
 mod life_cycle;
+mod linux_stack;
 mod port_control;
+mod refusals;
 mod rss;
 mod run;
 mod stock_software;
