@@ -13,7 +13,7 @@ const fn cause(key: &'static str, words: &'static str, count: fn(&PortStats) -> 
     Cause { key, words, count }
 }
 
-pub const CAUSES: [Cause; 8] = [
+pub const CAUSES: [Cause; 9] = [
     cause("rx_ring_empty", "no buffer in the receive ring", |port| {
         port.dropped.ring_empty
     }),
@@ -29,6 +29,9 @@ pub const CAUSES: [Cause; 8] = [
     cause("rx_errors", "receive error", |port| port.rx.errors),
     cause("rx_oversize", "longer than the buffer", |port| {
         port.rx.oversize
+    }),
+    cause("rx_discarded", "in a queue that was reset", |port| {
+        port.rx.discarded
     }),
     cause("tx_rejected", "impossible to send", |port| port.tx.rejected),
     cause("tx_failed", "send error", |port| port.tx.failed),

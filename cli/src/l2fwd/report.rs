@@ -1,6 +1,7 @@
 //! The final report. What the driver counted stays apart from what only the simulator knows.
 
 use pollux_ethdev::{Port, PortStats};
+use pollux_sim::{Counters, Loss};
 use serde_json::{Map, Value, json};
 
 use crate::losses::CAUSES;
@@ -9,6 +10,16 @@ use crate::ports::Simulation;
 use crate::watch::Rates;
 
 const PAUSE_COUNTERS: [&str; 2] = ["rx_pause_ctrl_phy", "tx_pause_ctrl_phy"];
+/// The simulator's causes that raise a counter of the card, or give an error completion.
+const SEEN_BY_DRIVER: [Loss; 7] = [
+    Loss::RxOversize,
+    Loss::RxCongestion,
+    Loss::OutOfBuffer,
+    Loss::LongerThanBuffer,
+    Loss::RxFatalError,
+    Loss::TxFatalError,
+    Loss::TxFlushed,
+];
 
 /// One direction of forwarding, and the routines that serve it.
 pub struct Route {
@@ -116,17 +127,9 @@ impl Report<'_> {
                 counts,
             ));
         }
-        for (interface, truth) in self
-            .simulation
-            .map(Simulation::counters)
-            .unwrap_or_default()
-        {
-            let lost = truth.losses().map(|(cause, count)| (cause.name(), count));
-            let missing = lost.chain([("left to the kernel (see -P)", truth.to_kernel)]);
-            lines.extend(listed(
-                &format!("Not forwarded, as the simulator saw on {interface}"),
-                missing,
-            ));
+        if let Some(simulation) = self.simulation {
+            let heading = "Not forwarded, as only the simulator knows";
+            lines.extend(listed(heading, unseen_by_driver(simulation)));
         }
         let origin = if self.simulation.is_some() {
             " on the simulator"
@@ -152,7 +155,7 @@ impl Report<'_> {
 }
 
 fn truth_as_json(simulation: &Simulation) -> Value {
-    let port = |(interface, truth): (String, pollux_sim::Counters)| {
+    let port = |(interface, truth): (String, Counters)| {
         json!({
             "interface": interface,
             "arrived": truth.arrived,
@@ -165,7 +168,24 @@ fn truth_as_json(simulation: &Simulation) -> Value {
         })
     };
     let ports: Vec<_> = simulation.counters().into_iter().map(port).collect();
-    json!({ "ports": ports, "breaches": simulation.cards.breaches() })
+    json!({
+        "ports": ports,
+        "unseen_by_driver": object(unseen_by_driver(simulation)),
+        "breaches": simulation.cards.breaches(),
+    })
+}
+
+/// The frames that went no further, and that no counter of a real card or of the driver shows.
+fn unseen_by_driver(simulation: &Simulation) -> impl Iterator<Item = (&'static str, u64)> {
+    let ports = simulation.counters();
+    let total = |count: &dyn Fn(&Counters) -> u64| ports.iter().map(|port| count(&port.1)).sum();
+    let causes = Counters::default().losses().map(|(cause, _)| cause);
+    let unseen = causes.filter(|cause| !SEEN_BY_DRIVER.contains(cause));
+    let lost = unseen.map(|cause| (cause.name(), total(&|port| port.lost(cause))));
+    let all: Vec<_> = lost
+        .chain([("to_kernel", total(&|port| port.to_kernel))])
+        .collect();
+    all.into_iter()
 }
 
 fn object(counts: impl Iterator<Item = (&'static str, u64)>) -> Map<String, Value> {

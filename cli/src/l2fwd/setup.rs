@@ -31,7 +31,14 @@ pub fn connect(
     }
     let (mut lanes, mut described) = (Vec::new(), Vec::new());
     for (&from, &to) in routes {
-        let room = USUAL_DATA_ROOM.max(usize::from(ports[from].mtu()?) + FRAME_OVERHEAD);
+        let (mtu, sender_mtu) = (ports[from].mtu()?, ports[to].mtu()?);
+        if mtu > sender_mtu {
+            log::warn!(
+                "port {from} has an MTU of {mtu} and port {to} of {sender_mtu}, so the card will \
+                 drop the longer frames uncounted; give both the same"
+            );
+        }
+        let room = USUAL_DATA_ROOM.max(usize::from(mtu) + FRAME_OVERHEAD);
         let pool = pool_for(&ports[from], queues, descriptors, descriptors)
             .data_room(room)
             .build()?;

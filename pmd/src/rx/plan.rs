@@ -161,16 +161,20 @@ pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: Shape) -> Re
         return Ok(needed);
     }
     let (framing, buffer) = (longest - u32::from(mtu), headroom + data_room);
+    let most = 1 << most.ilog2();
+    let fitting_mtu = shape.room(most).saturating_sub(framing);
+    let fitting_room = (longest + headroom)
+        .div_ceil(most)
+        .saturating_sub(headroom)
+        .max(1);
     let (limit, way_out) = match scatter {
-        true => (
-            format!(", of which a frame can have {}", 1 << most.ilog2()),
-            "",
-        ),
+        true => (format!(", of which a frame can have {most}"), ""),
         false => (String::new(), "turn on scatter, "),
     };
     Err(Error::invalid(format!(
         "a frame needs {} bytes (MTU {mtu} + {framing} of framing + {headroom} of headroom), and the \
-         pool's buffers have {buffer}{limit}; {way_out}use larger buffers, or lower the MTU",
+         pool's buffers have {buffer}{limit}; {way_out}give them a data room of {fitting_room} after \
+         the headroom, or set an MTU of at most {fitting_mtu}",
         longest + headroom
     )))
 }

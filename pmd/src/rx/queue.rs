@@ -35,7 +35,8 @@ impl<B: RxBuffers> Rx<B> {
     /// Makes the queue and fills its ring.
     pub fn new(setup: QueueSetup<RxCounters>, buffers: B, config: &RxConfig) -> Result<Self> {
         let name = format!("{} receive queue {}", setup.device.info.name, setup.index);
-        let mut plan = Plan::new(&setup, config, buffers.shape(), &name)?;
+        let mut plan = Plan::new(&setup, config, buffers.shape(), &name)
+            .map_err(|error| error.about(&name))?;
         let QueueSetup {
             device,
             index,

@@ -1,6 +1,9 @@
 //! `pollux doctor` and `pollux devices`, with each fault of set-up staged around a simulated card.
 
-use pollux_tests::built::pollux;
+use std::process::Command;
+
+use pollux_tests::built::{self, pollux_path};
+use pollux_tests::namespace::Namespace;
 use pollux_tests::process::run;
 use serde_json::Value;
 
@@ -39,6 +42,13 @@ const STAGED: &[(&str, &str, &str, &str)] = &[
     ("problem=default-route+bond", "default-route", "warning", "isolated mode"),
 ];
 
+/// The remedies differ in a pod, where the tests themselves may be running.
+fn pollux(arguments: &str) -> Command {
+    let mut command = built::pollux(arguments);
+    command.env_remove("KUBERNETES_SERVICE_HOST");
+    command
+}
+
 fn findings(report: &Value) -> Vec<&Value> {
     let lists = [&report["machine"], &report["devices"][0]["findings"]];
     lists
@@ -67,6 +77,14 @@ fn each_staged_fault_is_named_with_its_remedy_and_only_errors_fail() {
             "{spec}"
         );
     }
+}
+
+#[test]
+fn capabilities_held_only_in_a_user_namespace_are_named() {
+    let inside = Namespace::isolated();
+    run(inside.command(pollux_path()).args(["doctor", "--sim="]))
+        .succeeded()
+        .printed("only within a user namespace");
 }
 
 #[test]

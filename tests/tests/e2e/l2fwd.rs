@@ -67,7 +67,7 @@ fn every_model_and_any_burst_or_ring_size_forwards_the_same() {
         ("model=cx4", "--burst 1"),
         ("model=cx4lx", "--burst 3 --descriptors 1"),
         ("model=cx4lx,vf=1", "--descriptors 100"),
-        ("model=cx5,vf=1", "--burst 256 --descriptors 64"),
+        ("model=cx5,vf=1", "--burst 512 --descriptors 64"),
         ("model=cx6dx", "--descriptors 32768"),
         ("model=cx6dx", "--sleep"),
     ] {
@@ -121,7 +121,7 @@ fn addresses_are_rewritten_and_strangers_left_alone_unless_told_otherwise() {
     let scratch = Scratch::with_input(&frames);
     run(pollux("l2fwd --sim rx=in.pcap --sim tx=out.pcap").current_dir(&scratch))
         .succeeded()
-        .printed("as the simulator saw on simeth0: 1 ");
+        .printed("as only the simulator knows: 1 no_rule");
     let devices = run(&mut pollux("devices --json --sim= --sim=")).json();
     let sender = devices["devices"][1]["interfaces"][0]["mac_address"].as_str();
     let sender: pollux_pmd::MacAddress = sender.unwrap().parse().unwrap();
@@ -143,8 +143,7 @@ fn with_faults_the_output_is_most_of_the_input_in_order_and_the_rest_is_accounte
 
     let [receiver, sender] = [0, 1].map(|port| &report["simulator"]["ports"][port]);
     assert!(receiver["faults"] != 0 && sender["faults"] != 0);
-    let missing = &report["missing"];
-    let accounted = sum(&missing["counted_by_driver"]) + sum(&missing["known_only_to_simulator"]);
+    let accounted = sum(&report["lost"]) + sum(&report["simulator"]["unseen_by_driver"]);
     assert_eq!(
         accounted as usize,
         frames.len() - output.len(),
@@ -174,7 +173,7 @@ fn a_command_line_that_cannot_work_is_refused_with_the_way_out() {
         ("--sim= -a 7f:00.0,rx_vec=0", "rx_vec_en"),
         ("--sim= --queues 600", "choose from 0 to 512"),
         ("--sim= --descriptors 65536", "choose from 1 to 32768"),
-        ("--sim= --burst 0", "1..=256"),
+        ("--sim= --burst 0", "1..=512"),
         ("--sim= --simd neon", "scalar, sse, avx2 or avx512"),
         ("--sim= --duration -1", "-1"),
         ("--sim= -l 1023", "1023"),

@@ -80,6 +80,8 @@ fn a_failure_at_any_step_of_queue_set_up_or_start_leaves_nothing_and_a_retry_wor
             });
             rig.rx.push(queue);
         }
+        // With the first send queue, libmlx5 gets a doorbell page that it keeps until the close.
+        drop(rig.port.tx_queue(0, &TxConfig::new()).unwrap());
         let queue = on_rig(
             &mut rig,
             |rig| rig.port.tx_queue(0, &TxConfig::new()),

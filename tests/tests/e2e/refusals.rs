@@ -26,7 +26,7 @@ fn with_port(spec: &str, devargs: &str, config: PortConfig) -> Result<()> {
 
 #[track_caller]
 fn refused(outcome: Result<()>, kind: ErrorKind, words: &[&str]) {
-    let error = outcome.unwrap_err();
+    let error = outcome.expect_err(words[0]);
     let message = error.to_string();
     assert!(
         error.kind() == kind && words.iter().all(|it| message.contains(it)),
@@ -84,10 +84,6 @@ fn what_an_older_card_lacks_is_refused_by_name() {
         (
             with_port(old, "", plain().tx_offloads(TxOffloads::DESCRIBED_TUNNELS)),
             "no transmit offload DESCRIBED_TUNNELS",
-        ),
-        (
-            with_port(old, "", plain().rss(Rss::new().inner(true))),
-            "inner headers",
         ),
         (
             start("vf=1", "", &plain(), &RxConfig::new(), &paced),

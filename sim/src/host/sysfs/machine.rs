@@ -8,12 +8,13 @@ use crate::host::interface::Interface;
 use crate::host::{Device, Problem, registry};
 
 /// The files outside `/sys` that may be replaced.
-pub(super) const FILES: [&str; 5] = [
+pub(super) const FILES: [&str; 6] = [
     "/proc/self/status",
     "/proc/meminfo",
     "/proc/net/route",
     "/proc/net/ipv6_route",
     "/.dockerenv",
+    "/run/.containerenv",
 ];
 
 const CAP_NET_ADMIN: u32 = 12;
@@ -76,6 +77,7 @@ pub(super) fn redirect(root: &Path, path: &str) -> Option<PathBuf> {
             real() + &routes(Problem::DefaultRoute6, route)
         }
         "/.dockerenv" if staged(Problem::Container) => String::new(),
+        "/.dockerenv" | "/run/.containerenv" => return Some(root.join("absent")),
         _ => return None,
     };
     let file = root.join(path.replace('/', "-"));
