@@ -49,7 +49,7 @@ impl Source {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<&[u8]>, WireError> {
         match self {
             Self::Generator(generator) => Ok(Some(generator.peek())),
@@ -59,7 +59,7 @@ impl Source {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) {
         match self {
             Self::Generator(generator) => generator.advance(),
@@ -89,6 +89,8 @@ pub(crate) struct Cable {
     pub fed: VecDeque<Vec<u8>>,
     pub capture: Option<CaptureWriter>,
     pub peer: Option<usize>,
+    /// Frames on their way to the peer.
+    pub outbound: Frames,
     pub verifier: Option<Verifier>,
     pub sent: Kept,
 }

@@ -7,6 +7,7 @@ use super::events::{Event, Subscription};
 use super::journal::Journal;
 use super::random::Random;
 use crate::Runs;
+use crate::frame::raw_sum;
 
 /// How a program asked for its queue.
 pub(crate) struct CqShape {
@@ -46,6 +47,7 @@ pub(crate) struct Cq {
     /// The consumer index when its record was last read.
     consumed: u32,
     run_first: Received,
+    run_key: (u64, u64),
     run: Vec<[u8; 8]>,
     run_limit: usize,
     /// A title and its slot, held back although its mini arrays are written.
@@ -71,6 +73,7 @@ impl Cq {
             produced: 0,
             consumed: 0,
             run_first: Received::default(),
+            run_key: (0, 0),
             run: Vec::with_capacity(LONGEST_RUN as usize),
             run_limit: 0,
             withheld: None,
@@ -105,7 +108,7 @@ impl Cq {
         self.produced.wrapping_sub(self.consumed) < limit || self.backlog() < limit
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_room(&mut self) -> Result<(), Broken> {
         if self.broken {
             return Err(Broken);
@@ -140,6 +143,7 @@ impl Cq {
         self.errors.raise(Event::CqError);
     }
 
+    #[inline(always)]
     pub fn push(&mut self, entry: Entry) -> Result<(), Broken> {
         self.close_run();
         self.check_room()?;
@@ -149,14 +153,20 @@ impl Cq {
         Ok(())
     }
 
-    #[inline]
-    pub fn push_received(&mut self, completion: &Received) -> Result<(), Broken> {
+    /// The completion's checksum is the sum of `summed`, worked out only if it will be seen.
+    #[inline(always)]
+    pub fn push_received(&mut self, mut completion: Received, summed: &[u8]) -> Result<(), Broken> {
+        let joins = self.run.len() < self.run_limit && self.run_key == completion.common.key();
+        if !joins || !matches!(self.shape.compression, Some(MiniFormat::Hash)) {
+            completion.checksum = raw_sum(summed);
+        }
         let Some(format) = self.shape.compression else {
             return self.push(completion.entry());
         };
         self.check_room()?;
-        if self.run.len() >= self.run_limit || self.run_first.common != completion.common {
-            self.open_run(completion);
+        if !joins {
+            self.open_run();
+            (self.run_first, self.run_key) = (completion, completion.common.key());
         }
         self.run.push(completion.mini(format));
         self.produced = self.produced.wrapping_add(1);
@@ -180,7 +190,8 @@ impl Cq {
         self.run.len() > 1
     }
 
-    fn open_run(&mut self, first: &Received) {
+    #[inline(never)]
+    fn open_run(&mut self) {
         self.close_run();
         let wanted = match self.habits.runs {
             Runs::None => 1,
@@ -199,16 +210,19 @@ impl Cq {
             wanted.min(to_end)
         };
         self.run_limit = limit as usize;
-        self.run_first = *first;
     }
 
     /// Writes out the open run: the mini arrays, then the title. The other slots are holes.
+    #[inline(always)]
     pub fn close_run(&mut self) {
         self.run_limit = 0;
-        let packets = self.run.len() as u32;
-        if packets == 0 {
-            return;
+        if !self.run.is_empty() {
+            self.write_run();
         }
+    }
+
+    fn write_run(&mut self) {
+        let packets = self.run.len() as u32;
         self.release_title();
         let title_slot = self.produced.wrapping_sub(packets);
         if packets == 1 {
@@ -256,15 +270,19 @@ impl Cq {
         ((slot & (self.shape.entries - 1)) as usize + 1) * self.shape.entry_bytes - 64
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, slot: u32, entry: Entry) {
         let (ring, offset) = (self.shape.ring, self.offset(slot));
         if self.shape.padded {
-            ring.write(offset - 64, &self.random.line());
+            self.pad(offset - 64);
         }
         let owner = u8::from(slot & self.shape.entries != 0);
-        ring.write(offset, &entry[..63]);
-        ring.publish(offset + 63, entry[63] | owner);
+        ring.publish_line(offset, entry.with_owner(owner));
+    }
+
+    #[inline(never)]
+    fn pad(&mut self, offset: usize) {
+        self.shape.ring.write(offset, &self.random.line());
     }
 
     /// The arm register of this queue's page was written with `value`. An earlier write, for

@@ -1,6 +1,16 @@
 //! The layout of completion entries.
 
-pub(crate) type Entry = [u8; 64];
+/// 64 bytes as little-endian words, which can stay in registers until they are written.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry([u64; 8]);
+
+impl Entry {
+    #[inline(always)]
+    pub fn with_owner(mut self, owner: u8) -> [u64; 8] {
+        put(&mut self, 63, [owner]);
+        self.0
+    }
+}
 
 const SENT: u8 = 0x0;
 const RECEIVED: u8 = 0x2;
@@ -30,7 +40,6 @@ impl Syndrome {
 
 /// What the parser and the steering rules say of a frame, as the completion reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C, align(4))]
 pub(crate) struct Kind {
     pub tag: u32,
     /// Header types and checksum results.
@@ -69,6 +78,28 @@ pub(crate) struct Common {
     pub error: Option<Syndrome>,
 }
 
+impl Common {
+    /// Equal for completions that can share a title. The user index goes with the queue.
+    #[inline(always)]
+    pub fn key(&self) -> (u64, u64) {
+        let Kind {
+            tag,
+            headers,
+            tunnel,
+            hash_type,
+        } = self.kind;
+        let error = self.error.map_or(0, |error| error as u64);
+        (
+            u64::from(tag) << 32 | u64::from(self.queue) << 8 | error,
+            u64::from(headers)
+                | u64::from(tunnel) << 16
+                | u64::from(hash_type) << 24
+                | u64::from(self.vlan) << 32
+                | u64::from(self.wqe_id) << 48,
+        )
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Received {
     pub common: Common,
@@ -88,17 +119,21 @@ pub(crate) enum MiniFormat {
     StrideIndex,
 }
 
-#[inline]
+/// Sets a field, which must be clear and lie within one word.
+#[inline(always)]
 fn put<const N: usize>(entry: &mut Entry, offset: usize, bytes: [u8; N]) {
-    entry[offset..offset + N].copy_from_slice(&bytes);
+    let mut word = [0; 8];
+    word[..N].copy_from_slice(&bytes);
+    entry.0[offset / 8] |= u64::from_le_bytes(word) << (offset % 8 * 8);
 }
 
+#[inline(always)]
 fn put_error(entry: &mut Entry, syndrome: Syndrome) {
     put(entry, 52, [0, 0, syndrome.vendor_code(), syndrome as u8]);
 }
 
 impl Received {
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self) -> Entry {
         let Common {
             kind,
@@ -108,7 +143,7 @@ impl Received {
             wqe_id,
             error,
         } = self.common;
-        let mut entry = [0; 64];
+        let mut entry = Entry::default();
         put(&mut entry, 2, wqe_id.to_be_bytes());
         put(&mut entry, 32, user_index.to_be_bytes());
         put(&mut entry, 44, self.byte_count.to_be_bytes());
@@ -117,18 +152,18 @@ impl Received {
             put(&mut entry, 20, self.counter.to_be_bytes());
             put_error(&mut entry, syndrome);
             put(&mut entry, 56, queue.to_be_bytes());
-            entry[63] = RECEIVE_ERROR << 4;
+            put(&mut entry, 63, [RECEIVE_ERROR << 4]);
             return entry;
         }
-        entry[0] = kind.tunnel;
+        put(&mut entry, 0, [kind.tunnel]);
         put(&mut entry, 12, self.hash.to_be_bytes());
-        entry[16] = kind.hash_type;
+        put(&mut entry, 16, [kind.hash_type]);
         put(&mut entry, 20, self.checksum.to_be_bytes());
         put(&mut entry, 28, kind.headers.to_be_bytes());
         put(&mut entry, 30, vlan.to_be_bytes());
         put(&mut entry, 48, self.timestamp.to_be_bytes());
         put(&mut entry, 56, kind.tag.to_be_bytes());
-        entry[63] = RECEIVED << 4;
+        put(&mut entry, 63, [RECEIVED << 4]);
         entry
     }
 
@@ -139,11 +174,11 @@ impl Received {
             ..*self
         }
         .entry();
-        entry[63] |= COMPRESSED;
+        put(&mut entry, 63, [COMPRESSED]);
         entry
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mini(&self, format: MiniFormat) -> [u8; 8] {
         let first = match format {
             MiniFormat::Hash => self.hash,
@@ -165,7 +200,7 @@ pub(crate) struct Sent {
 
 impl Sent {
     pub fn entry(&self) -> Entry {
-        let mut entry = [0; 64];
+        let mut entry = Entry::default();
         put(&mut entry, 32, self.user_index.to_be_bytes());
         put(
             &mut entry,
@@ -176,12 +211,12 @@ impl Sent {
         match self.error {
             None => {
                 put(&mut entry, 48, self.timestamp.to_be_bytes());
-                entry[63] = SENT << 4;
+                put(&mut entry, 63, [SENT << 4]);
             }
             Some(syndrome) => {
                 put_error(&mut entry, syndrome);
                 // Cards set the solicited bit here, which trips a decoder that does not mask.
-                entry[63] = SEND_ERROR << 4 | 2;
+                put(&mut entry, 63, [SEND_ERROR << 4 | 2]);
             }
         }
         entry

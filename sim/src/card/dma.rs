@@ -4,11 +4,26 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::ptr;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 pub(crate) fn page_size() -> usize {
     // SAFETY: sysconf has no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// As `ptr::copy_nonoverlapping`, with no call for the smallest frames.
+#[inline(always)]
+unsafe fn copy(source: *const u8, target: *mut u8, length: usize) {
+    // SAFETY: our caller vouches for both ranges, and each half lies inside them.
+    unsafe {
+        if (32..=64).contains(&length) {
+            for offset in [0, length - 32] {
+                ptr::copy_nonoverlapping(source.add(offset), target.add(offset), 32);
+            }
+        } else {
+            ptr::copy_nonoverlapping(source, target, length);
+        }
+    }
 }
 
 /// A range that the program lent to the card. Every access is checked against its bounds.
@@ -68,22 +83,22 @@ impl Memory {
     }
 
     /// Appends the whole range to `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn append_to(&self, bytes: &mut Vec<u8>) {
         bytes.reserve(self.length);
         // SAFETY: as in `read`; the room was just reserved, and is filled before it is claimed.
         unsafe {
             let end = bytes.as_mut_ptr().add(bytes.len());
-            ptr::copy_nonoverlapping(self.at(0, self.length), end, self.length);
+            copy(self.at(0, self.length), end, self.length);
             bytes.set_len(bytes.len() + self.length);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         let target = self.at(offset, bytes.len());
         // SAFETY: as in `read`; `bytes` belongs to the card, so the two do not overlap.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+        unsafe { copy(bytes.as_ptr(), target, bytes.len()) }
     }
 
     #[inline]
@@ -100,11 +115,18 @@ impl Memory {
         u32::from_be(self.atomic::<AtomicU32>(offset).load(Ordering::Acquire))
     }
 
-    /// Writes a byte that becomes visible after everything written so far.
-    #[inline]
-    pub fn publish(&self, offset: usize, byte: u8) {
-        self.atomic::<AtomicU8>(offset)
-            .store(byte, Ordering::Release);
+    /// Writes little-endian words, of which the last becomes visible after everything else.
+    #[inline(always)]
+    pub fn publish_line(&self, offset: usize, words: [u64; 8]) {
+        let [first @ .., last] = words;
+        let line = self
+            .part(offset, 64)
+            .expect("the card stays inside lent memory");
+        for (index, word) in first.into_iter().enumerate() {
+            line.write(index * 8, &word.to_le_bytes());
+        }
+        line.atomic::<AtomicU64>(56)
+            .store(last.to_le(), Ordering::Release);
     }
 
     pub fn store_be64(&self, offset: usize, value: u64) {

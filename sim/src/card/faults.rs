@@ -39,8 +39,17 @@ impl Faults {
         }
     }
 
-    #[inline]
-    fn take(&mut self, is_due: impl Fn(&Fault) -> bool) -> Option<Fault> {
+    #[inline(always)]
+    fn take(&mut self, is_due: fn(&Fault) -> bool) -> Option<Fault> {
+        if self.waiting.is_empty() {
+            None
+        } else {
+            self.search(is_due)
+        }
+    }
+
+    #[cold]
+    fn search(&mut self, is_due: fn(&Fault) -> bool) -> Option<Fault> {
         let position = self.waiting.iter().position(is_due)?;
         Some(self.waiting.remove(position))
     }

@@ -38,10 +38,22 @@ impl Frames {
             .extend((length..=self.bytes.len()).step_by(length));
     }
 
-    #[inline]
-    pub fn get_mut(&mut self, index: usize) -> &mut [u8] {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &mut self.bytes[start..self.ends[index]]
+    #[inline(always)]
+    pub fn for_each_mut(&mut self, mut action: impl FnMut(&mut [u8])) {
+        let mut start = 0;
+        for &end in &self.ends {
+            action(&mut self.bytes[start..end]);
+            start = end;
+        }
+    }
+
+    /// Moves all of `other` to the end.
+    pub fn append(&mut self, other: &mut Self) {
+        if self.is_empty() {
+            return std::mem::swap(self, other);
+        }
+        other.iter().for_each(|frame| self.push(frame));
+        other.clear();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {

@@ -70,7 +70,7 @@ impl Keys {
         self.regions.remove(index_of(key));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self, domain: u32, pointer: Pointer, write: bool) -> Result<Memory, Violation> {
         let refuse = |reason| Violation { pointer, reason };
         let region = self.regions.get(index_of(pointer.key));

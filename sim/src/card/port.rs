@@ -7,7 +7,7 @@ use super::cable::{Cable, Start};
 use super::faults::Faults;
 use super::frames::Kept;
 use super::steering::Rule;
-use crate::frame::{ETHERNET_LEN, FCS_LEN, longest_frame};
+use crate::frame::{FCS_LEN, longest_frame};
 use crate::host::{Counter, Netdev};
 use crate::{Counters, Loss};
 
@@ -62,8 +62,8 @@ impl PortState {
     }
 
     #[inline]
-    pub fn carries(&self, frame: &[u8]) -> bool {
-        (ETHERNET_LEN..=longest_frame(self.netdev.mtu() as u16)).contains(&frame.len())
+    pub fn longest_frame(&self) -> usize {
+        longest_frame(self.netdev.mtu() as u16)
     }
 
     /// Whether the interface's address filter lets the frame in.

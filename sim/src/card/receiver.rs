@@ -26,8 +26,17 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
+    #[inline(always)]
+    pub fn queue(&self, hash: u32) -> usize {
+        match self.queues[..] {
+            // Then the work on the queue need not wait for the hash.
+            [only] => only,
+            _ => self.queues[hash as usize & (self.queues.len() - 1)],
+        }
+    }
+
     /// The hash, and the completion's account of what went into it.
-    #[inline]
+    #[inline(always)]
     pub fn hash(&self, frame: &[u8], parsed: &Parsed) -> (u32, u8) {
         let Some((key, fields)) = &self.hash else {
             return (0, 0);
@@ -48,17 +57,25 @@ impl Receiver {
             L4::Esp if fields & hash_fields::SPI != 0 => (3, headers.spi(frame), 3),
             _ => (0, None, 0),
         };
-        let addresses = halves(headers.addresses(frame), addresses);
-        let ports = bytes.map_or(&[][..], |bytes| halves(bytes, ports));
-        let used = |part: &[u8], kind: u8| if part.is_empty() { 0 } else { kind };
-        (
-            key.hash(addresses) ^ key.hash_at(addresses.len(), ports),
-            used(addresses, l3_type << 2) | used(ports, l4_type << 6),
-        )
+        let used = |chosen: u64, kind: u8| if chosen == 0 { 0 } else { kind };
+        let hash_type = used(addresses, l3_type << 2) | used(ports, l4_type << 6);
+        let (pair, bytes) = (
+            headers.addresses(frame),
+            bytes.map_or(&[][..], |bytes| bytes),
+        );
+        let hash = |pair: &[u8], bytes| key.hash(pair) ^ key.hash_at(pair.len(), bytes);
+        // Whole pairs are the rule, and their known lengths unroll the hash.
+        match (addresses, ports) {
+            (3, 3) => (key.hash(pair) ^ key.hash_at(pair.len(), bytes), hash_type),
+            _ => (
+                hash(halves(pair, addresses), halves(bytes, ports)),
+                hash_type,
+            ),
+        }
     }
 
     /// The frame's header types and checksum results.
-    #[inline]
+    #[inline(always)]
     pub fn describe(&self, frame: &[u8], parsed: &Parsed) -> Kind {
         let outer = &parsed.outer;
         match parsed
@@ -85,7 +102,7 @@ fn flag<T: Default>(set: bool, bits: T) -> T {
 }
 
 /// The first half of `pair` if bit 0 of `chosen` is set, and the second if bit 1 is.
-#[inline]
+#[inline(always)]
 fn halves(pair: &[u8], chosen: u64) -> &[u8] {
     let middle = pair.len() / 2;
     let start = if chosen & 1 == 0 { middle } else { 0 };

@@ -110,7 +110,7 @@ impl Rq {
     }
 
     /// Finds room for `length` bytes, closing a striding descriptor whose tail is too short.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(
         &mut self,
         length: usize,
@@ -127,12 +127,7 @@ impl Rq {
             && self.stride > 0
             && self.stride + strides_for(striding, length) > striding.strides
         {
-            let mut filler = Received::default();
-            self.advance(&mut filler, striding.strides - self.stride);
-            filler.byte_count |= FILLER | self.random.between(0, 0xffff);
-            // A filler can join the run before it, and then shares its title.
-            filler.common = cq.joinable(filler.common);
-            cq.push_received(&filler).map_err(|_| Loss::RxCqOverrun)?;
+            self.close_descriptor(striding, cq)?;
         }
         if self.has_descriptor(journal) {
             Ok(())
@@ -141,8 +136,18 @@ impl Rq {
         }
     }
 
+    #[inline(never)]
+    fn close_descriptor(&mut self, striding: Striding, cq: &mut Cq) -> Result<(), Loss> {
+        let mut filler = Received::default();
+        self.advance(&mut filler, striding.strides - self.stride);
+        filler.byte_count |= FILLER | self.random.between(0, 0xffff);
+        // A filler can join the run before it, and then shares its title.
+        filler.common = cq.joinable(filler.common);
+        cq.push_received(filler, &[]).or(Err(Loss::RxCqOverrun))
+    }
+
     /// Names the current descriptor or strides in `completion`, and moves past them.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, completion: &mut Received, strides: u32) {
         completion.common.queue = self.shape.number;
         completion.common.user_index = self.shape.user_index;
@@ -160,17 +165,18 @@ impl Rq {
         self.consumed = self.consumed.wrapping_add(1);
     }
 
+    #[inline(always)]
     fn strides(&self, length: usize) -> u32 {
         let needed = |striding| strides_for(striding, length).min(striding.strides - self.stride);
         self.shape.striding.map_or(0, needed)
     }
 
-    /// Writes a frame and its completion, after `prepare`.
-    #[inline]
+    /// Writes a frame, after `prepare`, and says where in its completion.
+    #[inline(always)]
     pub fn receive(
         &mut self,
         frame: &[u8],
-        mut completion: Received,
+        completion: &mut Received,
         keys: &Keys,
         cq: &mut Cq,
         journal: &mut Journal,
@@ -179,25 +185,30 @@ impl Rq {
             None => self.scatter(frame, keys),
             Some(striding) => self.fill_strides(frame, striding, keys),
         };
-        match written {
-            Ok(()) => {
-                completion.byte_count = frame.len() as u32;
-                self.advance(&mut completion, self.strides(frame.len()));
-                cq.push_received(&completion).map_err(|_| Loss::RxCqOverrun)
-            }
-            Err(Refusal::TooLong) => {
-                self.fail(frame.len(), Syndrome::Length, cq);
-                Err(Loss::LongerThanBuffer)
-            }
-            Err(Refusal::Violation(violation)) => {
-                let (number, index) = (self.shape.number, self.consumed);
-                journal.breach(format!(
-                    "receive queue {number:#x}, descriptor {index}: {violation}"
-                ));
-                self.fail(frame.len(), Syndrome::Protection, cq);
-                Err(Loss::RxFatalError)
-            }
-        }
+        written.map_err(|refusal| self.refuse(refusal, frame.len(), cq, journal))?;
+        completion.byte_count = frame.len() as u32;
+        self.advance(completion, self.strides(frame.len()));
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse(
+        &mut self,
+        refusal: Refusal,
+        length: usize,
+        cq: &mut Cq,
+        journal: &mut Journal,
+    ) -> Loss {
+        let Refusal::Violation(violation) = refusal else {
+            self.fail(length, Syndrome::Length, cq);
+            return Loss::LongerThanBuffer;
+        };
+        let (number, index) = (self.shape.number, self.consumed);
+        journal.breach(format!(
+            "receive queue {number:#x}, descriptor {index}: {violation}"
+        ));
+        self.fail(length, Syndrome::Protection, cq);
+        Loss::RxFatalError
     }
 
     /// Spends the current descriptor on an error. Only a wrong length leaves the queue ready.
@@ -213,7 +224,7 @@ impl Rq {
         };
         self.advance(&mut completion, self.strides(length));
         // An overrun is reported by the completion queue itself.
-        let _ = cq.push_received(&completion);
+        let _ = cq.push_received(completion, &[]);
         if syndrome != Syndrome::Length {
             self.state = QueueState::Error;
         }
@@ -229,7 +240,7 @@ impl Rq {
         flushed
     }
 
-    #[inline]
+    #[inline(always)]
     fn pointer(&self, segment: usize) -> Pointer {
         let slot = (u32::from(self.consumed) & (self.shape.depth - 1)) as usize;
         let mut pointer = Pointer::parse(
@@ -242,7 +253,7 @@ impl Rq {
         pointer
     }
 
-    #[inline]
+    #[inline(always)]
     fn scatter(&mut self, frame: &[u8], keys: &Keys) -> Result<(), Refusal> {
         let mut rest = frame;
         for segment in 0..1 << (self.shape.log_wqe_bytes - 4) {
@@ -281,14 +292,19 @@ impl Rq {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_frame(&mut self, buffer: Memory, bytes: &[u8]) {
         buffer.write(0, bytes);
         if self.shape.pad_end {
-            let to_line_end = (buffer.address() + bytes.len()).wrapping_neg() % 64;
-            let padding = to_line_end.min(buffer.len() - bytes.len());
-            buffer.write(bytes.len(), &self.random.line()[..padding]);
+            self.pad(buffer, bytes);
         }
+    }
+
+    #[inline(never)]
+    fn pad(&mut self, buffer: Memory, bytes: &[u8]) {
+        let to_line_end = (buffer.address() + bytes.len()).wrapping_neg() % 64;
+        let padding = to_line_end.min(buffer.len() - bytes.len());
+        buffer.write(bytes.len(), &self.random.line()[..padding]);
     }
 }
 

@@ -3,9 +3,9 @@
 use std::mem;
 
 use super::Card;
-use super::cable::Source;
 use super::cqe::{Sent, Syndrome};
 use super::frames::Frames;
+use super::outlet::Outlet;
 use super::rq::QueueState;
 use super::shape::Shape;
 use super::wqe::{self, Control, Request};
@@ -128,68 +128,30 @@ impl Card {
         }
     }
 
-    #[inline]
-    fn transmit(&mut self, port: usize, request: &Request, packets: &mut Frames) {
-        let needs_l2 = self.functions[self.ports[port].function].caps.inline_l2;
-        for number in 0..packets.len() {
-            let packet = packets.get_mut(number);
-            if needs_l2 && request.inline_header < Request::l2_length(packet) {
-                self.journal.breach(format!(
-                    "a frame was dropped in silence: this card needs its first {} bytes inside the \
-                     descriptor, which had {}",
-                    Request::l2_length(packet),
-                    request.inline_header
-                ));
-                self.ports[port].lose(Loss::TxTooLittleInline, packet);
-            } else if request.is_plain() {
-                self.emit(port, packet);
-            } else {
-                let mut workspace = mem::take(&mut self.workspace);
-                request.apply(packet, &mut workspace, |frame| self.emit(port, frame));
-                self.workspace = workspace;
-            }
-        }
-    }
-
-    #[inline]
-    fn emit(&mut self, index: usize, frame: &[u8]) {
+    fn transmit(&mut self, index: usize, request: &Request, packets: &mut Frames) {
         let port = &mut self.ports[index];
-        if !port.carries(frame) {
-            return port.lose(Loss::TxBadLength, frame);
-        }
-        if self.functions[port.function].loopback_users > 0 {
-            let to_itself = frame.starts_with(&port.netdev.mac());
-            if to_itself || frame[0] & 1 == 1 {
-                port.cable.looped.push(frame);
+        let function = &self.functions[port.function];
+        let mut outlet = Outlet {
+            longest: port.longest_frame(),
+            own_mac: (function.loopback_users > 0).then(|| port.netdev.mac()),
+            port,
+            journal: &mut self.journal,
+            clock: &self.clock,
+        };
+        let (needs_l2, is_plain) = (function.caps.inline_l2, request.is_plain());
+        packets.for_each_mut(|packet| {
+            if needs_l2 && request.inline_header < Request::l2_length(packet) {
+                outlet.drop_in_silence(packet, request.inline_header);
+            } else if is_plain {
+                outlet.emit(packet);
+            } else {
+                request.apply(packet, &mut self.workspace, |frame| outlet.emit(frame));
             }
-            if to_itself {
-                return;
-            }
-        }
-        let cable = &mut port.cable;
-        let refused = || matches!(&cable.source, Source::Tap(tap) if !tap.send(frame));
-        if !port.link_up || refused() {
-            return port.lose(Loss::TxLinkDown, frame);
-        }
-        port.counters.sent += 1;
-        port.tx_bytes += frame.len() as u64;
-        match cable
-            .verifier
-            .as_mut()
-            .map(|verifier| verifier.check(frame))
-        {
-            Some(Ok(_)) => port.counters.verified += 1,
-            Some(Err(_)) => port.counters.mismatched += 1,
-            None => {}
-        }
-        if let Some(capture) = &mut cable.capture {
-            if let Err(error) = capture.write(frame, self.clock.since_epoch()) {
-                self.journal.fail(error);
-            }
-        } else if let Some(peer) = cable.peer {
-            self.ports[peer].cable.arrivals.push(frame);
-        } else if cable.verifier.is_none() && !matches!(cable.source, Source::Tap(_)) {
-            cable.sent.push(frame);
+        });
+        if let Some(peer) = self.ports[index].cable.peer {
+            let mut outbound = mem::take(&mut self.ports[index].cable.outbound);
+            self.ports[peer].cable.arrivals.append(&mut outbound);
+            self.ports[index].cable.outbound = outbound;
         }
     }
 }

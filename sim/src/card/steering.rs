@@ -24,7 +24,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    #[inline]
+    #[inline(always)]
     fn read(self, frame: &[u8], headers: &Headers, tunnel: Tunnel) -> Option<u64> {
         let (l2, l3) = (usize::from(headers.l2), usize::from(headers.l3_at));
         let mac = |at| Some(u64::from(be16(frame, at)?) << 32 | u64::from(be32(frame, at + 2)?));
@@ -78,33 +78,116 @@ pub(crate) struct Action {
     pub passes_on: bool,
 }
 
-impl Action {
-    pub fn same_target(&self, other: &Self) -> bool {
-        (self.receiver, self.counter) == (other.receiver, other.counter)
+/// The outer fields that most rules test, packed for one comparison.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Summary(u128);
+
+impl Summary {
+    /// No frame has this summary.
+    pub const MAX: Self = Self(u128::MAX);
+    /// Each field with its lowest bit, and its width. The bit above it says that it is present.
+    const FIELDS: [(Field, u32, u32); 5] = [
+        (Field::DestinationMac, 0, 48),
+        (Field::IpVersion, 49, 8),
+        (Field::Ethertype, 64, 16),
+        (Field::Vlan, 81, 16),
+        (Field::Protocol, 98, 8),
+    ];
+
+    #[inline(always)]
+    pub fn of(frame: &[u8], outer: &Headers) -> Self {
+        let mut summary = 0;
+        for (field, shift, width) in Self::FIELDS {
+            if let Some(value) = field.read(frame, outer, Tunnel::None) {
+                summary |= u128::from(value | 1 << width) << shift;
+            }
+        }
+        Self(summary)
     }
 }
 
 /// One match. The kernel joins rules with the same level and tests, so each gets the frame.
 pub(crate) struct Rule {
     pub level: Level,
-    /// Sorted, so that equal matches compare equal and the commonest misses come first.
-    pub tests: Vec<Test>,
     /// Each with the number of the flow that asked for it.
     pub actions: Vec<(u32, Action)>,
+    mask: u128,
+    value: u128,
+    /// The tests that a summary cannot answer, sorted so that equal matches compare equal.
+    others: Vec<Test>,
 }
 
 impl Rule {
+    pub fn new(level: Level, tests: &[Test]) -> Self {
+        let mut rule = Self {
+            level,
+            actions: Vec::new(),
+            mask: 0,
+            value: 0,
+            others: Vec::new(),
+        };
+        for test in tests {
+            match Summary::FIELDS
+                .iter()
+                .find(|place| place.0 == test.field && !test.inner)
+            {
+                Some((_, shift, width)) => {
+                    rule.mask |= u128::from(test.mask | 1 << width) << shift;
+                    rule.value |= u128::from(test.value | 1 << width) << shift;
+                }
+                None => rule.others.push(*test),
+            }
+        }
+        rule.others.sort();
+        rule
+    }
+
+    pub fn has_same_match(&self, other: &Self) -> bool {
+        (self.mask, self.value, &self.others) == (other.mask, other.value, &other.others)
+    }
+
     #[inline]
-    pub fn matches(&self, frame: &[u8], parsed: &Parsed) -> bool {
-        self.tests.iter().all(|test| {
-            let headers = if test.inner {
-                parsed.inner.as_ref()
-            } else {
-                Some(&parsed.outer)
-            };
-            let value = headers.and_then(|headers| test.field.read(frame, headers, parsed.tunnel));
-            value.is_some_and(|value| value & test.mask == test.value)
-        })
+    pub fn fits(&self, summary: Summary) -> bool {
+        summary.0 & self.mask == self.value
+    }
+
+    #[inline]
+    pub fn matches(&self, summary: Summary, frame: &[u8], parsed: &Parsed) -> bool {
+        self.fits(summary)
+            && self.others.iter().all(|test| {
+                let headers = if test.inner {
+                    parsed.inner.as_ref()
+                } else {
+                    Some(&parsed.outer)
+                };
+                let value =
+                    headers.and_then(|headers| test.field.read(frame, headers, parsed.tunnel));
+                value.is_some_and(|value| value & test.mask == test.value)
+            })
+    }
+
+    /// The action, if that is all that happens to any frame that fits.
+    #[inline(always)]
+    pub fn sole_action(&self) -> Option<&Action> {
+        let [(_, action)] = &self.actions[..] else {
+            return None;
+        };
+        (self.others.is_empty() && !action.passes_on && self.level != Level::Leftovers)
+            .then_some(action)
+    }
+
+    /// Flows that are alike in every way give one copy of the frame.
+    pub fn distinct_actions(&self) -> impl Iterator<Item = &Action> {
+        let target = |(_, action): &(u32, Action)| (action.receiver, action.counter);
+        let is_first = move |index, flow| {
+            !self.actions[..index]
+                .iter()
+                .any(|earlier| target(earlier) == target(flow))
+        };
+        let flows = self.actions.iter().enumerate();
+        flows
+            .filter(move |&(index, flow)| is_first(index, flow))
+            .map(|(_, flow)| &flow.1)
     }
 }
 

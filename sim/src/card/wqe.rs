@@ -211,7 +211,7 @@ pub(crate) fn gather(
     failure.map_or(Ok(request), Err)
 }
 
-#[inline]
+#[inline(always)]
 fn follow(
     pointer: Pointer,
     keys: &Keys,

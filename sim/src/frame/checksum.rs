@@ -27,22 +27,21 @@ pub(crate) fn fcs(frame: &[u8]) -> [u8; 4] {
 
 #[inline(always)]
 fn add(bytes: &[u8]) -> u64 {
-    let (words, tail) = bytes.as_chunks::<4>();
-    let sum: u64 = words
-        .iter()
-        .map(|word| u64::from(u32::from_ne_bytes(*word)))
-        .sum();
-    let last = match *tail {
-        [a] => [a, 0, 0, 0],
-        [a, b] => [a, b, 0, 0],
-        [a, b, c] => [a, b, c, 0],
-        _ => [0; 4],
+    let (words, tail) = bytes.as_chunks::<8>();
+    let last = match bytes.last_chunk() {
+        Some(&last) => (u128::from(u64::from_le_bytes(last)) >> (64 - 8 * tail.len())) as u64,
+        None => tail
+            .iter()
+            .rev()
+            .fold(0, |all, &byte| all << 8 | u64::from(byte)),
     };
-    sum + u64::from(u32::from_ne_bytes(last))
+    let word = |bytes: &[u8; 8]| u128::from(u64::from_ne_bytes(*bytes));
+    let sum = words.iter().map(word).sum::<u128>() + word(&last.to_le_bytes());
+    (sum >> 64) as u64 + (sum as u64 >> 32) + u64::from(sum as u32)
 }
 
 #[inline(always)]
-fn fold(sum: u64) -> u16 {
+pub(crate) fn fold(sum: u64) -> u16 {
     // Adding a number to itself, rotated by half, leaves the end-around sum in its top half.
     let half = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
     (half.wrapping_add(half.rotate_left(16)) >> 16) as u16

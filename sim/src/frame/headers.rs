@@ -59,7 +59,7 @@ pub(crate) struct Parsed {
 }
 
 impl Parsed {
-    #[inline]
+    #[inline(always)]
     pub fn innermost(&self) -> &Headers {
         self.inner.as_ref().unwrap_or(&self.outer)
     }
@@ -96,7 +96,7 @@ impl Headers {
     }
 
     /// The outermost tag's priority and VLAN number.
-    #[inline]
+    #[inline(always)]
     pub fn vlan_tci(&self, frame: &[u8]) -> Option<u16> {
         be16(frame, usize::from(self.l2) + ETHERNET_LEN).filter(|_| self.vlans > 0)
     }
@@ -114,7 +114,7 @@ impl Headers {
     }
 
     /// The TCP or UDP source and destination ports, as on the wire.
-    #[inline]
+    #[inline(always)]
     pub fn ports<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8; 4]> {
         array(frame, self.l4_at.into()).filter(|_| matches!(self.l4, L4::Tcp | L4::Udp))
     }

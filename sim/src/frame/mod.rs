@@ -8,7 +8,7 @@ mod segmentation;
 mod tests;
 mod toeplitz;
 
-pub(crate) use checksum::{Fill, fcs, raw_sum};
+pub(crate) use checksum::{Fill, fcs, fold, raw_sum};
 pub(crate) use headers::{Headers, L3, L4, Parsed, Tunnel};
 pub(crate) use parser::parse;
 pub(crate) use segmentation::segment;

@@ -18,6 +18,34 @@ const GRE: u8 = 47;
 /// Keeps every offset within 16 bits.
 const PARSED_SPAN: usize = 1 << 14;
 
+impl Parsed {
+    /// What [`parse`] finds in a frame that [`is_plain_udp`](Self::is_plain_udp).
+    pub const PLAIN_UDP: Self = Self {
+        outer: Headers {
+            l2: 0,
+            l3_at: 14,
+            l4_at: 34,
+            ethertype: IPV4,
+            vlans: 0,
+            l3: L3::Ipv4,
+            l4: L4::Udp,
+            protocol: 17,
+            fragment: false,
+        },
+        tunnel: Tunnel::None,
+        inner: None,
+    };
+
+    /// Whether this is whole, untagged UDP over IPv4, with no options and no tunnel.
+    #[inline(always)]
+    pub fn is_plain_udp(frame: &[u8]) -> bool {
+        frame.len() >= 42
+            && frame[12..15] == [0x08, 0x00, 0x45]
+            && be32(frame, 20).is_some_and(|word| word & 0x3fff_00ff == 17)
+            && be16(frame, 36) != Some(VXLAN_PORT)
+    }
+}
+
 #[inline(always)]
 pub(crate) fn parse(frame: &[u8]) -> Parsed {
     let frame = &frame[..frame.len().min(PARSED_SPAN)];

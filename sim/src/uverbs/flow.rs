@@ -87,12 +87,13 @@ impl Call<'_> {
         ));
 
         let number = self.card.next_number();
+        let mut new = Rule::new(level, &specs.tests);
         let rules = &mut self.card.ports[port].rules;
         let start = rules.partition_point(|rule| rule.level < level);
         let end = rules.partition_point(|rule| rule.level <= level);
         if let Some(twin) = rules[start..end]
             .iter_mut()
-            .find(|rule| rule.tests == specs.tests)
+            .find(|rule| rule.has_same_match(&new))
         {
             let (_, first) = twin.actions[0];
             require(
@@ -104,14 +105,8 @@ impl Call<'_> {
             twin.actions.push((number, action));
         } else {
             require(end - start < MOST_RULES_IN_LEVEL, ENOSPC)?;
-            rules.insert(
-                end,
-                Rule {
-                    level,
-                    tests: specs.tests,
-                    actions: vec![(number, action)],
-                },
-            );
+            new.actions.push((number, action));
+            rules.insert(end, new);
         }
         self.card.ports[port].rules_changed = self.card.clock.nanoseconds;
         let needs: Vec<_> = specs.counters.into_iter().chain([wish.qp]).collect();

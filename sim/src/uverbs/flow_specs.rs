@@ -104,7 +104,6 @@ impl Specs {
         }
         require(bytes.is_empty(), EINVAL)?;
         specs.check_ethertypes()?;
-        specs.tests.sort();
         Ok(specs)
     }
 

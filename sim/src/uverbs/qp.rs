@@ -147,8 +147,11 @@ impl Call<'_> {
             !has_cq && self.request.flags(FLAGS)? & !SIGNAL_ALL == 0,
             EINVAL,
         )?;
-        let queues = self.table(table)?.clone();
+        let mut queues = self.table(table)?.clone();
         check_hash(&wish, queues.len())?;
+        if queues.iter().all(|&queue| queue == queues[0]) {
+            queues.truncate(1);
+        }
         let key = wish.key.first_chunk().filter(|_| wish.fields != 0);
         let hash = key.map(|key| (Toeplitz::new(key), wish.fields));
         self.note(format_args!(

@@ -3,7 +3,7 @@
 use etherparse::PacketBuilder;
 
 use crate::Traffic;
-use crate::frame::{FCS_LEN, raw_sum};
+use crate::frame::{FCS_LEN, fold, raw_sum};
 
 /// Frames are made this far ahead, in slots that each keep one length. Reading a frame straight
 /// after writing its fields would stall the processor.
@@ -19,6 +19,7 @@ const SOURCE_PORT_AT: usize = 34;
 const UDP_CHECKSUM_AT: usize = 40;
 const NUMBER_AT: usize = 42;
 const FILLER_AT: usize = NUMBER_AT + 8;
+const SHORTEST: usize = 60;
 
 /// A frame, and its checksums' sums when its flow and number are zero.
 struct Template {
@@ -54,30 +55,65 @@ impl Template {
         }
     }
 
-    #[inline]
-    fn stamp(&mut self, number: u64, flow: u32) {
+    /// The words that vary from frame to frame, each with its place.
+    #[inline(always)]
+    fn words(&self, number: u64, flow: u32) -> [(usize, u16); 4] {
         let (host, port) = (flow as u16, (flow >> 16) as u16);
-        let ip_sum = u64::from(self.ip_sum) + u64::from(host);
-        let udp_sum = u64::from(self.udp_sum) + u64::from(host) + u64::from(port);
-        let udp_checksum = match checksum(udp_sum + (number >> 32) + (number & 0xffff_ffff)) {
+        let flow_sum = u64::from(host) + u64::from(port);
+        let udp_sum = u64::from(self.udp_sum) + flow_sum + (number >> 32) + (number & 0xffff_ffff);
+        let udp_checksum = match checksum(udp_sum) {
             0 => 0xffff,
             checksum => checksum,
         };
+        let (ip_sum, carry) = self.ip_sum.overflowing_add(host);
+        [
+            (IP_CHECKSUM_AT, !(ip_sum + u16::from(carry))),
+            (SOURCE_HOST_AT, host),
+            (SOURCE_PORT_AT, FIRST_SOURCE_PORT + port),
+            (UDP_CHECKSUM_AT, udp_checksum),
+        ]
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, number: u64, flow: u32) {
+        let words = self.words(number, flow);
         let header = &mut self.frame[..FILLER_AT];
         header[NUMBER_AT..].copy_from_slice(&number.to_be_bytes());
-        let mut put =
-            |at: usize, word: u16| header[at..at + 2].copy_from_slice(&word.to_be_bytes());
-        put(IP_CHECKSUM_AT, checksum(ip_sum));
-        put(SOURCE_HOST_AT, host);
-        put(SOURCE_PORT_AT, FIRST_SOURCE_PORT + port);
-        put(UDP_CHECKSUM_AT, udp_checksum);
+        for (at, word) in words {
+            header[at..at + 2].copy_from_slice(&word.to_be_bytes());
+        }
     }
+
+    /// Whether stamping would give `frame`, MAC addresses aside.
+    #[inline(always)]
+    fn gives(&self, frame: &[u8], number: u64, flow: u32) -> bool {
+        let own = &self.frame[..];
+        if frame.len() != own.len() || own.len() < SHORTEST {
+            return false;
+        }
+        let has = |(at, word): (usize, u16)| frame[at..at + 2] == word.to_be_bytes();
+        let [ip_checksum, host, port, udp_checksum] = self.words(number, flow);
+        has(ip_checksum)
+            && has(host)
+            && has(port)
+            && has(udp_checksum)
+            && same::<12>(frame, own, MACS_LEN)
+            && same::<2>(frame, own, IP_CHECKSUM_AT + 2)
+            && same::<4>(frame, own, SOURCE_HOST_AT + 2)
+            && same::<4>(frame, own, SOURCE_PORT_AT + 2)
+            && same::<10>(frame, own, FILLER_AT)
+            && (own.len() == SHORTEST || frame[SHORTEST..] == own[SHORTEST..])
+    }
+}
+
+#[inline(always)]
+fn same<const N: usize>(one: &[u8], other: &[u8], at: usize) -> bool {
+    one[at..at + N] == other[at..at + N]
 }
 
 #[inline]
 fn checksum(sum: u64) -> u16 {
-    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
-    !fold(fold(fold(sum))) as u16
+    !fold(sum)
 }
 
 pub(crate) struct Generator {
@@ -107,7 +143,7 @@ impl Generator {
         &self.templates[self.slot].frame
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) {
         self.templates[self.slot].stamp(self.next_number, self.next_flow);
         self.next_number += 1;
@@ -154,13 +190,17 @@ impl Verifier {
     }
 
     /// Checks the next frame, and returns its number in the generated stream.
+    #[inline(always)]
     pub fn check(&mut self, frame: &[u8]) -> Result<u64, Mismatch> {
         let number = frame.get(NUMBER_AT..).and_then(<[u8]>::first_chunk);
         let number = u64::from_be_bytes(*number.ok_or(Mismatch::Altered)?);
-        let flow = number % self.lowest_unseen.len() as u64;
-        let expected = &mut self.templates[(number % SLOTS as u64) as usize];
-        expected.stamp(number, flow as u32);
-        if frame[MACS_LEN..] != expected.frame[MACS_LEN..] {
+        let flows = self.lowest_unseen.len() as u64;
+        let flow = if flows.is_power_of_two() {
+            number & (flows - 1)
+        } else {
+            number % flows
+        };
+        if !self.templates[(number % SLOTS as u64) as usize].gives(frame, number, flow as u32) {
             return Err(Mismatch::Altered);
         }
         let lowest_unseen = &mut self.lowest_unseen[flow as usize];

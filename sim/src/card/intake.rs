@@ -1,0 +1,347 @@
+//! A frame's way from the cable, through steering, into a receive queue.
+
+use std::mem;
+
+use super::cable::Patience;
+use super::cq::Cq;
+use super::cqe::{Common, Kind, Received, Syndrome};
+use super::journal::Journal;
+use super::keys::Keys;
+use super::receiver::Receiver;
+use super::rq::Rq;
+use super::slab::Slab;
+use super::steering::{Action, Level, Rule, Summary, Tally};
+use super::{Card, PortState};
+use crate::frame::{self, ETHERNET_LEN, FCS_LEN, Parsed, VLAN_LEN};
+use crate::{Fault, Loss};
+
+/// How far a source that loses nothing runs ahead of the driver. Any further, and a forwarder
+/// could find its send queue full.
+const WINDOW: u32 = 96;
+const TAG_AT: usize = 12;
+const CUSTOMER_TAG: [u8; 2] = [0x81, 0x00];
+
+/// Why a frame did not reach a queue.
+enum Setback {
+    /// It has not arrived yet, and nothing has changed.
+    Wait,
+    Lost(Loss),
+}
+
+impl From<Loss> for Setback {
+    fn from(cause: Loss) -> Self {
+        Self::Lost(cause)
+    }
+}
+
+/// The parts of the card that one source's frames pass through.
+pub(super) struct Intake<'a> {
+    port: &'a mut PortState,
+    /// Taken from the port, and given back at the end.
+    rules: Vec<Rule>,
+    queues: Queues<'a>,
+    /// Frames longer than this get a closer look at the door; 0 if all do.
+    welcome: usize,
+    virtual_function: bool,
+    recent: Route<'a>,
+}
+
+/// What the rules make of one summary. Most frames have the same as the one before.
+struct Route<'a> {
+    summary: Summary,
+    first_rule: usize,
+    /// All that happens, if that takes no more of the frame to tell.
+    certain: Option<(Action, &'a Receiver)>,
+}
+
+struct Queues<'a> {
+    receivers: &'a Slab<Receiver>,
+    rqs: &'a mut Slab<Rq>,
+    cqs: &'a mut Slab<Cq>,
+    tallies: &'a mut Slab<Tally>,
+    keys: &'a Keys,
+    journal: &'a mut Journal,
+    scratch: &'a mut Vec<u8>,
+    timestamp: u64,
+    patience: Patience,
+    looped: bool,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(card: &'a mut Card, port: usize, patience: Patience, looped: bool) -> Self {
+        let Card {
+            receivers,
+            rqs,
+            cqs,
+            tallies,
+            keys,
+            journal,
+            scratch,
+            ..
+        } = card;
+        let port = &mut card.ports[port];
+        let timestamp = card.clock.cycles(port.function);
+        let virtual_function = card.functions[port.function].caps.virtual_function;
+        let is_open = port.link_up && !port.faults.is_stalled() && !virtual_function;
+        Self {
+            rules: mem::take(&mut port.rules),
+            welcome: if is_open { port.longest_frame() } else { 0 },
+            port,
+            queues: Queues {
+                receivers,
+                rqs,
+                cqs,
+                tallies,
+                keys,
+                journal,
+                scratch,
+                timestamp,
+                patience,
+                looped,
+            },
+            virtual_function,
+            recent: Route {
+                summary: Summary::MAX,
+                first_rule: 0,
+                certain: None,
+            },
+        }
+    }
+
+    /// Says whether the frame arrived. If not, it waits, and nothing has changed.
+    pub fn take(&mut self, frame: &[u8]) -> bool {
+        let outcome = if frame.len() <= self.welcome && Parsed::is_plain_udp(frame) {
+            // With its offsets known here, the compiler makes a much shorter path of the same code.
+            self.steer(frame, &Parsed::PLAIN_UDP)
+        } else {
+            self.take_any(frame)
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Setback::Wait) => return false,
+            Err(Setback::Lost(cause)) => self.port.lose(cause, frame),
+        }
+        self.port.counters.arrived += 1;
+        if !matches!(outcome, Err(Setback::Lost(Loss::RxLinkDown))) {
+            self.port.rx_bytes += frame.len() as u64;
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, frame: &[u8]) -> Result<(), Setback> {
+        let port = &self.port;
+        let link_up = port.link_up || self.queues.looped;
+        let cause = if !link_up && self.queues.patience == Patience::Everything {
+            return Err(Setback::Wait);
+        } else if !link_up {
+            Loss::RxLinkDown
+        } else if frame.len() < ETHERNET_LEN {
+            Loss::RxRunt
+        } else if frame.len() > port.longest_frame() {
+            Loss::RxOversize
+        } else if port.faults.is_stalled() {
+            Loss::RxCongestion
+        } else if self.virtual_function && !port.is_addressed_by(frame) {
+            // The card's switch gives a virtual function only what its interface asks for.
+            Loss::NoRule
+        } else {
+            return self.steer(frame, &frame::parse(frame));
+        };
+        Err(cause.into())
+    }
+
+    #[inline(always)]
+    fn steer(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
+        let summary = Summary::of(frame, &parsed.outer);
+        if summary != self.recent.summary {
+            self.reroute(summary);
+        }
+        let patience = self.queues.patience;
+        match &self.recent.certain {
+            Some((action, receiver)) => self
+                .queues
+                .deliver(self.port, frame, parsed, receiver, action.tag, patience),
+            None => self.walk_rules(frame, parsed),
+        }
+    }
+
+    #[inline(never)]
+    fn reroute(&mut self, summary: Summary) {
+        let first_rule = self
+            .rules
+            .iter()
+            .take_while(|rule| !rule.fits(summary))
+            .count();
+        let action = self
+            .rules
+            .get(first_rule)
+            .and_then(Rule::sole_action)
+            .filter(|action| action.counter.is_none());
+        let receivers = self.queues.receivers;
+        let certain = action.and_then(|action| Some((*action, &receivers[action.receiver?])));
+        self.recent = Route {
+            summary,
+            first_rule,
+            certain,
+        };
+    }
+
+    #[inline(never)]
+    fn walk_rules(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
+        let (summary, first) = (self.recent.summary, self.recent.first_rule);
+        let (mut passed, mut patience) = (None, self.queues.patience);
+        for rule in &self.rules[first..] {
+            if rule.level == Level::Leftovers && self.port.is_addressed_by(frame) {
+                break;
+            }
+            if passed == Some(rule.level) || !rule.matches(summary, frame, parsed) {
+                continue;
+            }
+            passed = Some(rule.level);
+            for action in rule.distinct_actions() {
+                // Once one copy is delivered, the frame has arrived.
+                let patience = mem::replace(&mut patience, Patience::None);
+                match self.queues.act(self.port, frame, parsed, action, patience) {
+                    Err(Setback::Lost(cause)) => self.port.lose(cause, frame),
+                    outcome => outcome?,
+                }
+            }
+            if !rule.actions.iter().any(|(_, action)| action.passes_on) {
+                return Ok(());
+            }
+        }
+        if self.port.is_addressed_by(frame) && !self.queues.looped {
+            self.port.counters.to_kernel += 1;
+            self.port.kernel.push(frame);
+        } else if passed.is_none() {
+            return Err(Loss::NoRule.into());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Intake<'_> {
+    fn drop(&mut self) {
+        self.port.rules = mem::take(&mut self.rules);
+    }
+}
+
+impl Queues<'_> {
+    fn act(
+        &mut self,
+        port: &mut PortState,
+        frame: &[u8],
+        parsed: &Parsed,
+        action: &Action,
+        patience: Patience,
+    ) -> Result<(), Setback> {
+        let receiver = action
+            .receiver
+            .map(|receiver| &self.receivers[receiver])
+            .ok_or(Loss::DropRule.into());
+        let outcome = receiver
+            .and_then(|receiver| self.deliver(port, frame, parsed, receiver, action.tag, patience));
+        if let Some(counter) = action.counter
+            && !matches!(outcome, Err(Setback::Wait))
+        {
+            self.tallies[counter].packets += 1;
+            self.tallies[counter].bytes += (frame.len() + FCS_LEN) as u64;
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        port: &mut PortState,
+        frame: &[u8],
+        parsed: &Parsed,
+        receiver: &Receiver,
+        tag: u32,
+        patience: Patience,
+    ) -> Result<(), Setback> {
+        if self.looped && !receiver.loopback[usize::from(frame[0] & 1)] {
+            return Err(Loss::NoRule.into());
+        }
+        let (hash, hash_type) = receiver.hash(frame, parsed);
+        let rq = &mut self.rqs[receiver.queue(hash)];
+        let cq = &mut self.cqs[rq.shape.cq];
+        if patience == Patience::Everything && !cq.broken && !cq.backlog_below(WINDOW) {
+            return Err(Setback::Wait);
+        }
+
+        let strips = rq.shape.strip_vlan
+            && parsed.outer.vlans > 0
+            && frame[TAG_AT..].starts_with(&CUSTOMER_TAG);
+        let bytes = match (strips, rq.shape.keep_fcs) {
+            (false, false) => frame,
+            (_, keep_fcs) => as_stored(frame, strips, keep_fcs, self.scratch),
+        };
+        match (rq.prepare(bytes.len(), cq, self.journal), patience) {
+            (Ok(()), _) => {}
+            (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything)
+                if !cq.broken =>
+            {
+                return Err(Setback::Wait);
+            }
+            (Err(cause), _) => return Err(cause.into()),
+        }
+        if let Some(fault) = port.faults.for_frame() {
+            port.counters.faults += 1;
+            return Err(strike(fault, bytes.len(), rq, cq).into());
+        }
+
+        let kind = Kind {
+            tag,
+            hash_type,
+            ..receiver.describe(frame, parsed)
+        };
+        let mut common = Common {
+            kind,
+            ..Common::default()
+        };
+        if strips {
+            common.kind.headers |= Kind::VLAN_STRIPPED;
+            common.vlan = parsed.outer.vlan_tci(frame).unwrap_or_default();
+        }
+        let mut completion = Received {
+            common,
+            hash,
+            timestamp: self.timestamp,
+            ..Received::default()
+        };
+        rq.receive(bytes, &mut completion, self.keys, cq, self.journal)?;
+        let summed = frame.get(parsed.outer.l3_at.into()..).unwrap_or_default();
+        cq.push_received(completion, summed)
+            .or(Err(Loss::RxCqOverrun))?;
+        port.counters.delivered += 1;
+        port.counters.compressed += u64::from(cq.is_compressing());
+        Ok(())
+    }
+}
+
+#[cold]
+fn strike(fault: Fault, length: usize, rq: &mut Rq, cq: &mut Cq) -> Loss {
+    let (syndrome, cause) = match fault {
+        Fault::RxLength => (Syndrome::Length, Loss::LongerThanBuffer),
+        Fault::RxFatal => (Syndrome::Protection, Loss::RxFatalError),
+        _ => {
+            cq.fail();
+            return Loss::RxCqOverrun;
+        }
+    };
+    rq.fail(length, syndrome, cq);
+    cause
+}
+
+/// The bytes that go into the buffer. A kept FCS is that of the frame as it was on the wire.
+fn as_stored<'a>(frame: &[u8], strip: bool, keep_fcs: bool, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    scratch.clear();
+    scratch.extend_from_slice(&frame[..TAG_AT]);
+    scratch.extend_from_slice(&frame[TAG_AT + if strip { VLAN_LEN } else { 0 }..]);
+    if keep_fcs {
+        scratch.extend(frame::fcs(frame));
+    }
+    scratch
+}
