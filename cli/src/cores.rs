@@ -67,6 +67,18 @@ fn of_node(node: u32) -> Vec<usize> {
     list.parse().map_or(Vec::new(), |CoreList(cores)| cores)
 }
 
+/// The NUMA node of a core, or 0 if the machine does not tell.
+pub fn node_of(core: usize) -> u32 {
+    let entries = std::fs::read_dir(format!("/sys/devices/system/cpu/cpu{core}"));
+    let mut names = entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.file_name());
+    let node = names.find_map(|name| name.to_str()?.strip_prefix("node")?.parse().ok());
+    node.unwrap_or(0)
+}
+
 /// Keeps the calling thread on one core.
 pub fn pin(core: usize) -> Result<()> {
     let mut set = CpuSet::new();

@@ -15,13 +15,17 @@ fn held() -> MutexGuard<'static, Option<Vec<String>>> {
 }
 
 pub fn init() {
-    Builder::from_env(Env::new().filter_or("POLLUX_LOG", "warn"))
+    Builder::from_env(Env::new().filter_or("POLLUX_LOG", "warn,pollux=debug"))
         .format(|out, record| {
             let level = record.level().as_str().to_lowercase();
             writeln!(out, "pollux: {level}: {}", record.args())
         })
         .target(Target::Pipe(Box::new(Sink)))
         .init();
+    // The filter leaves room for a command's own option to raise this.
+    if std::env::var_os("POLLUX_LOG").is_none() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
 }
 
 struct Sink;

@@ -12,6 +12,7 @@ mod manual;
 mod output;
 mod ports;
 mod run;
+mod testpmd;
 mod values;
 mod watch;
 
@@ -35,6 +36,8 @@ enum Command {
     Doctor(doctor::Options),
     /// Forward frames between pairs of ports
     L2fwd(l2fwd::Options),
+    /// Forward, generate and inspect traffic as DPDK's testpmd does
+    Testpmd(testpmd::Options),
     /// Run any program on simulated cards
     Run(run::Options),
     /// Print a completion script for a shell
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Devices(options) => devices::run(options),
         Command::Doctor(options) => doctor::run(options),
         Command::L2fwd(options) => l2fwd::run(options),
+        Command::Testpmd(options) => testpmd::run(options),
         Command::Run(options) => run::run(options),
         Command::Completions(options) => manual::completions(options),
         Command::Man(options) => manual::man(options),

@@ -25,6 +25,11 @@ impl Simulation {
         })
     }
 
+    /// Whether any port has an `rx=` file.
+    pub fn has_files(&self) -> bool {
+        !self.readers.is_empty()
+    }
+
     /// Each card's address, once.
     pub fn addresses(&self) -> Vec<String> {
         let mut addresses: Vec<String> = Vec::new();

@@ -1,0 +1,98 @@
+//! Which frames a port takes: promiscuous modes, addresses and VLANs.
+
+use anyhow::{Result, ensure};
+use pollux_ethdev::MacAddress;
+
+use super::{Command, Words, command, port, ports, station, words};
+use crate::output::say;
+use crate::testpmd::display::{either, upper};
+use crate::testpmd::offloads::Rx;
+use crate::testpmd::session::Session;
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    command("set promisc|allmulti <port>|all on|off", "Take every frame, or every multicast frame", take_all),
+    command("mac_addr add|remove|set <port> <mac>", "Take frames for an address too, or make it the port's own", address),
+    command("mcast_addr add|remove <port> <mac>", "Take frames for a multicast address", address),
+    command("show port <port> macs|mcast_macs", "List the addresses", show_addresses),
+    command("vlan set strip|filter on|off <port>", "Strip VLAN tags; let rx_vlan filter by them", vlan_offload),
+    command("rx_vlan add|rm <n> <port>", "Take frames of a VLAN; once there is one, of no others", vlan),
+];
+
+fn take_all(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (promiscuous, numbers) = (words.is("promisc")?, ports(session, words)?);
+    let on = words.is("on")?;
+    for number in numbers {
+        let port = &mut session.station(number)?.port;
+        if promiscuous {
+            port.set_promiscuous(on)?;
+        } else {
+            port.set_all_multicast(on)?;
+        }
+    }
+    Ok(())
+}
+
+fn address(session: &mut Session, words: &mut Words) -> Result<()> {
+    let verb = words.word()?.to_lowercase();
+    let (port, address) = (
+        &mut station(session, words)?.port,
+        words.parse::<MacAddress>()?,
+    );
+    match verb.as_str() {
+        "add" => port.add_address(address)?,
+        "set" => port.set_mac_address(address)?,
+        _ => {
+            let was_added = port.filters().addresses.contains(&address);
+            ensure!(was_added, "{address} was not added to this port");
+            port.remove_address(address)?;
+        }
+    }
+    Ok(())
+}
+
+fn show_addresses(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (filters, multicast) = (
+        station(session, words)?.port.filters(),
+        words.is("mcast_macs")?,
+    );
+    let all = [&filters.address].into_iter().chain(&filters.addresses);
+    let listed: Vec<_> = all.filter(|it| it.is_multicast() == multicast).collect();
+    let kind = either(multicast, "Multicast MAC", "MAC");
+    say!("Number of {kind} address added: {}", listed.len());
+    listed.into_iter().for_each(|&it| say!("  {}", upper(it)));
+    Ok(())
+}
+
+fn vlan_offload(session: &mut Session, words: &mut Words) -> Result<()> {
+    let offload = words.choose([("strip", Rx::VLAN_STRIP), ("filter", Rx::VLAN_FILTER)])?;
+    let (on, station) = (words.is("on")?, station(session, words)?);
+    if offload == Rx::VLAN_STRIP {
+        station.port.set_vlan_strip(on)?;
+    } else if !on {
+        station
+            .port
+            .change_filters(|filters| filters.vlans.clear())?;
+    }
+    station.rx_offloads.set(offload, on);
+    Ok(())
+}
+
+pub fn vlan_id(words: &mut Words) -> Result<u16> {
+    let id = |word| words::number(word).filter(|&id| id < 4096);
+    words.read("<VLAN id up to 4095>", id)
+}
+
+fn vlan(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (adds, id, number) = (words.is("add")?, vlan_id(words)?, port(words)?);
+    let station = session.station(number)?;
+    ensure!(
+        station.rx_offloads.contains(Rx::VLAN_FILTER),
+        "VLAN filtering is off: vlan set filter on {number}"
+    );
+    if adds {
+        Ok(station.port.add_vlan(id)?)
+    } else {
+        Ok(station.port.remove_vlan(id)?)
+    }
+}

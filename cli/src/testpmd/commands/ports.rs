@@ -1,0 +1,149 @@
+//! `port`: starting, stopping and sizing ports.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Command, Words, command, port, ports, set, station};
+use crate::output::{say, tell};
+use crate::testpmd::display::on_off;
+use crate::testpmd::session::Session;
+use crate::testpmd::station::ETHERNET_OVERHEAD;
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    command("port start <port>|all", "Set up the queues, and take the traffic from the kernel", start),
+    command("port stop|close <port>|all", "Give the traffic back, and destroy the flow rules; close for good", stop),
+    command("port config all rxq|txq|rxd|txd <n>", "Set the number or size of the stopped ports' queues", queues),
+    command("port config all burst <n>", "The same as set burst", set::burst),
+    command("port config all max-pkt-len <n>", "Set the longest frame of the stopped ports, FCS included", longest_frame),
+    command("port config mtu <port> <n>", "Set a port's MTU", mtu),
+    command("port <port> rxq|txq <queue> start|stop", "Start or stop one queue", queue_state),
+    command("set link-up|link-down port <port>", "Bring the link up or down", link),
+    command("set flow_ctrl rx|tx|autoneg on|off <port>", "Obey, send or negotiate pause frames", set_pause),
+    command("show port <port> flow_ctrl", "Show the use of pause frames", show_pause),
+];
+
+fn start(session: &mut Session, words: &mut Words) -> Result<()> {
+    let numbers = ports(session, words)?;
+    session.start_ports(&numbers)
+}
+
+fn stop(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (closes, numbers) = (words.is("close")?, ports(session, words)?);
+    if numbers
+        .iter()
+        .any(|it| session.forwarding_ports.contains(it))
+    {
+        session.require_no_forwarding()?;
+    }
+    say!("{} ports...", if closes { "Closing" } else { "Stopping" });
+    for number in numbers {
+        if closes {
+            session.stations.remove(&number);
+            session.forwarding_ports.retain(|&other| other != number);
+            say!("Port {number} is closed");
+        } else {
+            session.station(number)?.stop()?;
+        }
+    }
+    say!("Done");
+    Ok(())
+}
+
+fn require_all_stopped(session: &Session) -> Result<()> {
+    let stopped = session.stations.values().all(|it| !it.port.is_started());
+    ensure!(stopped, "Please stop all ports first: port stop all");
+    Ok(())
+}
+
+fn queues(session: &mut Session, words: &mut Words) -> Result<()> {
+    require_all_stopped(session)?;
+    let mut settings = session.settings.clone();
+    match words.word()?.to_lowercase().as_str() {
+        "rxq" => settings.rxq = words.number()?,
+        "txq" => settings.txq = words.number()?,
+        "rxd" => settings.rxd = words.number()?,
+        _ => settings.txd = words.number()?,
+    }
+    session
+        .stations
+        .values()
+        .try_for_each(|it| it.check(&settings))?;
+    let mut configure = |settings| {
+        let mut stations = session.stations.values_mut();
+        stations.try_for_each(|station| station.configure(settings).map(drop))
+    };
+    configure(&settings).inspect_err(|_| _ = configure(&session.settings))?;
+    session.settings = settings;
+    Ok(())
+}
+
+fn longest_frame(session: &mut Session, words: &mut Words) -> Result<()> {
+    require_all_stopped(session)?;
+    let mtu = words.number::<u16>()?.saturating_sub(ETHERNET_OVERHEAD);
+    for (number, station) in &session.stations {
+        let card = station.port.capabilities();
+        let [least, most] =
+            [card.min_mtu, card.max_mtu].map(|it| it.saturating_add(ETHERNET_OVERHEAD));
+        ensure!(
+            (card.min_mtu..=card.max_mtu).contains(&mtu),
+            "port {number} takes a max-pkt-len of {least} to {most}"
+        );
+    }
+    Ok(session
+        .stations
+        .values_mut()
+        .try_for_each(|it| it.port.set_mtu(mtu))?)
+}
+
+fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
+    let station = station(session, words)?;
+    station.port.set_mtu(words.number()?)?;
+    if station.outgrew_its_buffers()? {
+        tell!("Warning: longer frames are dropped until the port is stopped and started");
+    }
+    Ok(())
+}
+
+fn queue_state(session: &mut Session, words: &mut Words) -> Result<()> {
+    session.require_no_forwarding()?;
+    let (number, receives, index) = (port(words)?, words.is("rxq")?, words.number()?);
+    let (starts, station) = (words.is("start")?, session.station(number)?);
+    let missing = || format!("port {number} is stopped, or has no such queue as {index}");
+    let info = if receives {
+        let queue = station.rx.get_mut(&index).with_context(missing)?;
+        if starts { queue.start() } else { queue.stop() }.map(|()| queue.info())
+    } else {
+        let queue = station.tx.get_mut(&index).with_context(missing)?;
+        if starts { queue.start() } else { queue.stop() }.map(|()| queue.info())
+    };
+    station.queue_infos.insert((receives, index), info?);
+    Ok(())
+}
+
+fn link(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (up, take_over) = (words.is("link-up")?, session.take_over);
+    let port = &mut station(session, words)?.port;
+    if !up {
+        take_over.check(port)?;
+    }
+    Ok(port.set_link_up(up)?)
+}
+
+fn set_pause(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (what, on) = (words.word()?.to_lowercase(), words.is("on")?);
+    let port = &mut station(session, words)?.port;
+    let mut pause = port.pause()?;
+    match what.as_str() {
+        "rx" => pause.rx = on,
+        "tx" => pause.tx = on,
+        _ => pause.autonegotiate = on,
+    }
+    Ok(port.set_pause(pause)?)
+}
+
+fn show_pause(session: &mut Session, words: &mut Words) -> Result<()> {
+    let pause = station(session, words)?.port.pause()?;
+    let [rx, tx, negotiated] = [pause.rx, pause.tx, pause.autonegotiate].map(on_off);
+    say!("FC mode:\n   Rx pause: {rx}\n   Tx pause: {tx}\nAutoneg: {negotiated}");
+    Ok(())
+}

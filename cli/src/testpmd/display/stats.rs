@@ -1,0 +1,199 @@
+//! Statistics of ports and of forwarding.
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use pollux_ethdev::PortStats;
+
+use super::either;
+use crate::output::say;
+use crate::testpmd::session::Session;
+use crate::testpmd::settings::Mode;
+use crate::testpmd::station::Station;
+use crate::testpmd::streams::Route;
+
+fn rx_errors(stats: &PortStats) -> u64 {
+    stats.rx.errors + stats.rx.oversize
+}
+
+fn tx_errors(stats: &PortStats) -> u64 {
+    stats.tx.rejected + stats.tx.failed
+}
+
+pub fn port(number: usize, station: &mut Station, simulated: bool) {
+    let (now, stats, border) = (Instant::now(), station.port.stats(), "#".repeat(24));
+    let earlier = station.last_shown.replace((now, stats.clone()));
+    let rate = |count: fn(&PortStats) -> u64| {
+        earlier.as_ref().map_or(0, |(then, old)| {
+            (count(&stats).saturating_sub(count(old)) as f64 / (now - *then).as_secs_f64()) as u64
+        })
+    };
+    let (rx, tx, missed) = (stats.rx, stats.tx, stats.dropped.ring_empty);
+    say!("\n  {border} NIC statistics for port {number:<2} {border}");
+    say!(
+        "  RX-packets: {:<10} RX-missed: {missed:<10} RX-bytes:  {}",
+        rx.packets,
+        rx.bytes
+    );
+    say!(
+        "  RX-errors: {}\n  RX-nombuf:  {:<10}",
+        rx_errors(&stats),
+        rx.no_buffer
+    );
+    let errors = tx_errors(&stats);
+    say!(
+        "  TX-packets: {:<10} TX-errors: {errors:<10} TX-bytes:  {}",
+        tx.packets,
+        tx.bytes
+    );
+    say!(
+        "\n  Throughput (since last show){}",
+        either(simulated, ", on the simulator", "")
+    );
+    for (way, packets, bytes) in [
+        ("Rx", rate(|it| it.rx.packets), rate(|it| it.rx.bytes)),
+        ("Tx", rate(|it| it.tx.packets), rate(|it| it.tx.bytes)),
+    ] {
+        say!(
+            "  {way}-pps: {packets:12}          {way}-bps: {:12}",
+            bytes.saturating_mul(8)
+        );
+    }
+    say!("  {}", "#".repeat(76));
+}
+
+/// What `--stats-period` prints.
+pub fn periodic(session: &mut Session) {
+    let clear = either(io::stdout().is_terminal(), "\x1b[2J\x1b[1;1H", "");
+    say!("{clear}\nPort statistics ====================================");
+    for (&number, station) in &mut session.stations {
+        if session.forwarding_ports.contains(&number) {
+            port(number, station, session.simulation.is_some());
+        }
+    }
+}
+
+pub fn extended(number: usize, station: &Station, hide_zero: bool) {
+    let stats = station.port.stats();
+    let basic = [
+        ("rx_good_packets", stats.rx.packets),
+        ("tx_good_packets", stats.tx.packets),
+        ("rx_good_bytes", stats.rx.bytes),
+        ("tx_good_bytes", stats.tx.bytes),
+        ("rx_missed_errors", stats.dropped.ring_empty),
+        ("rx_errors", rx_errors(&stats)),
+        ("tx_errors", tx_errors(&stats)),
+        ("rx_mbuf_allocation_errors", stats.rx.no_buffer),
+    ];
+    let others = station.port.extended_stats().into_iter();
+    let basic = basic.into_iter().map(|(name, count)| (name.into(), count));
+    say!("###### NIC extended statistics for port {number:<2}");
+    for (name, count) in basic.chain(others.map(|(name, count)| (dpdk_name(&name), count))) {
+        if count > 0 || !hide_zero {
+            say!("{name}: {count}");
+        }
+    }
+}
+
+/// DPDK's mlx5 driver renames the counters that it takes from ethtool.
+fn dpdk_name(name: &str) -> String {
+    match name {
+        "rx_discards_phy" => "rx_phy_discard_packets".into(),
+        "tx_discards_phy" => "tx_phy_discard_packets".into(),
+        "rx_symbol_err_phy" => "rx_phy_symbol_errors".into(),
+        _ => match name.strip_suffix("_phy") {
+            Some(rest) => rest.replacen('_', "_phy_", 1),
+            None => name.replacen("_vport", "", 1),
+        },
+    }
+}
+
+fn print_total(way: &str, packets: u64, dropped: u64) {
+    let total = packets + dropped;
+    say!("  {way}-packets: {packets:<14} {way}-dropped: {dropped:<14}{way}-total: {total}");
+}
+
+pub fn forwarding(session: &Session) {
+    let streams: Vec<_> = (session
+        .tally
+        .streams
+        .iter()
+        .map(|it| (it.route, it.counts())))
+    .collect();
+    let checks_sums = session.tally.mode == Some(Mode::Csum);
+    if streams.len() > session.forwarding_ports.len() {
+        for (route, counts) in streams.iter().filter(|it| it.1 != [0; 5]) {
+            stream(route, counts, checks_sums);
+        }
+    }
+    let (mut totals, border) = ([0; 5], "-".repeat(22));
+    for &number in &session.forwarding_ports {
+        let station = &session.stations[&number];
+        let stats = station.port.stats();
+        let since =
+            |count: fn(&PortStats) -> u64| count(&stats).saturating_sub(count(&station.baseline));
+        let sum = |end: fn(&Route) -> usize, column: usize| -> u64 {
+            let own = streams.iter().filter(|it| end(&it.0) == number);
+            own.map(|it| it.1[column]).sum()
+        };
+        let counts @ [received, missed, sent, dropped, no_buffer] = [
+            since(|it| it.rx.packets),
+            since(|it| it.dropped.ring_empty),
+            since(|it| it.tx.packets),
+            since(tx_errors) + sum(|route| route.to, 2),
+            since(|it| it.rx.no_buffer),
+        ];
+        totals = std::array::from_fn(|index| totals[index] + counts[index]);
+        say!("\n  {border} Forward statistics for port {number:<2} {border}");
+        print_total("RX", received, missed);
+        if checks_sums {
+            let [ip, l4] = [3, 4].map(|column| sum(|route| route.from, column));
+            // The card passes no verdict on outer headers, but scripts look for these labels.
+            say!("  Bad-ipcsum: {ip:<14} Bad-l4csum: {l4:<14}Bad-outer-l4csum: 0");
+            say!("  Bad-outer-ipcsum: 0");
+        }
+        if since(rx_errors) + no_buffer > 0 {
+            say!(
+                "  RX-error: {}\n  RX-nombufs: {no_buffer:<14}",
+                since(rx_errors)
+            );
+        }
+        print_total("TX", sent, dropped);
+        say!("  {}", "-".repeat(76));
+    }
+    accumulated(session, totals);
+}
+
+fn stream(route: &Route, counts: &[u64; 5], checks_sums: bool) {
+    let (Route { from, to, queue }, [received, sent, dropped, ip, l4]) = (route, counts);
+    say!(
+        "\n  ------- Forward Stats for RX Port={from:2}/Queue={queue:2} -> \
+         TX Port={to:2}/Queue={queue:2} -------"
+    );
+    let bad = format!("  RX- bad IP checksum: {ip:<14}  Rx- bad L4 checksum: {l4:<14}");
+    let bad = if checks_sums { &bad } else { "" };
+    say!("  RX-packets: {received:<14} TX-packets: {sent:<14} TX-dropped: {dropped:<14}{bad}");
+}
+
+fn accumulated(session: &Session, [received, missed, sent, dropped, no_buffer]: [u64; 5]) {
+    let border = "+".repeat(15);
+    say!("\n  {border} Accumulated forward statistics for all ports{border}");
+    print_total("RX", received, missed);
+    print_total("TX", sent, dropped);
+    if no_buffer > 0 {
+        say!("  RX-nombufs: {no_buffer:<14}");
+    }
+    say!("  {}", "+".repeat(76));
+    let (mode, cycles) = (
+        session.tally.mode.unwrap_or(Mode::Io),
+        session.busy_cycles(),
+    );
+    let packets = if mode.generates() { sent } else { received };
+    if session.settings.record_core_cycles && packets > 0 && cycles > 0 {
+        say!(
+            "\n  CPU cycles/packet={:.2} (total cycles={cycles} / total {mode} packets={packets}){}",
+            cycles as f64 / packets as f64,
+            either(session.simulation.is_some(), " on the simulator", "")
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! `pollux testpmd`: DPDK's testpmd, with its options, commands and statistics.
+
+mod commands;
+mod display;
+mod forwarding;
+mod input;
+mod lane;
+mod modes;
+mod offloads;
+mod options;
+mod script;
+mod session;
+mod settings;
+mod station;
+mod streams;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use input::Input;
+use options::Application;
+pub use options::Options;
+use script::Script;
+use session::Session;
+
+use crate::output::{say, tell};
+use crate::watch::Watch;
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let application = options.application();
+    if let Some(&level) = options.log_level.iter().max() {
+        log::set_max_level(level);
+    }
+    if application.watch {
+        Watch::require_terminal()?;
+    }
+    let files = application.cmdline_file.iter();
+    let scripts: Vec<_> = files
+        .map(|path| Script::read(path))
+        .collect::<Result<_>>()?;
+    let mut session = Session::open(&options, &application)?;
+    let mut all_ran = true;
+    for script in scripts {
+        all_ran &= script.run(&mut session);
+    }
+    let outcome = if session.is_over() {
+        Ok(())
+    } else if application.interactive {
+        converse(&mut session, &application)
+    } else {
+        forward_unattended(&mut session, &application)
+    };
+    outcome.and(session.close())?;
+    Ok(ExitCode::from(u8::from(!all_ran)))
+}
+
+fn converse(session: &mut Session, options: &Application) -> Result<()> {
+    if options.auto_start && !session.is_forwarding() {
+        say!("Start automatic packet forwarding");
+        session.start_forwarding(options.tx_first.into())?;
+    }
+    let mut input = Input::prompt()?;
+    let mut was_forwarding = false;
+    while !session.is_over() {
+        if options.watch && session.is_forwarding() && !was_forwarding {
+            session.watch(|_| false)?;
+        }
+        was_forwarding = session.is_forwarding();
+        let Some(line) = input.next_line(|| session.tend()) else {
+            break;
+        };
+        if let Err(error) = commands::run(session, &line) {
+            tell!("{error:#}");
+        }
+    }
+    Ok(())
+}
+
+fn forward_unattended(session: &mut Session, options: &Application) -> Result<()> {
+    if !session.is_forwarding() {
+        say!("No commandline core given, start packet forwarding");
+        session.start_forwarding(options.tx_first.into())?;
+    }
+    let (began, reads_files) = (Instant::now(), session.reads_files());
+    let is_done = |session: &Session| {
+        let timed_out = options
+            .duration
+            .is_some_and(|limit| began.elapsed() >= limit);
+        timed_out || session.files_are_read() || !session.is_forwarding()
+    };
+    let period = options.stats_period.filter(|period| !period.is_zero());
+    if options.watch {
+        return session.watch(is_done);
+    }
+    let enter = (period.is_none() && options.duration.is_none() && !reads_files).then(|| {
+        say!("Press enter to exit");
+        input::await_enter()
+    });
+    let mut next_report = Duration::ZERO;
+    session.wait_until(|session| {
+        if let Some(period) = period.filter(|_| began.elapsed() >= next_report) {
+            next_report = began.elapsed().saturating_add(period);
+            display::stats::periodic(session);
+        }
+        is_done(session) || enter.as_ref().is_some_and(|reader| reader.is_finished())
+    });
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Command files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::commands;
+use super::input::PROMPT;
+use super::session::Session;
+use crate::output::{say, tell};
+
+const LARGEST: u64 = 64 << 20;
+
+pub struct Script {
+    path: PathBuf,
+    text: String,
+}
+
+impl Script {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (mut bytes, name) = (Vec::new(), path.display());
+        File::open(path)
+            .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read the command file {name}"))?;
+        ensure!(
+            bytes.len() as u64 <= LARGEST,
+            "{name} is over {} MiB; split it",
+            LARGEST >> 20
+        );
+        ensure!(
+            !bytes.contains(&0),
+            "{name} is no plain text; save it as UTF-8"
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+        })
+    }
+
+    /// As in testpmd, a command that fails does not end the file. Says whether none failed.
+    pub fn run(&self, session: &mut Session) -> bool {
+        let (name, mut all_ran) = (self.path.display(), true);
+        session.script_depth += 1;
+        for (line, number) in self.text.lines().zip(1..) {
+            if !session.tend() {
+                break;
+            }
+            let words = commands::split(line);
+            if !words.is_empty() {
+                say!("{PROMPT}{}", words.join(" "));
+            }
+            if let Err(error) = commands::run(session, line) {
+                tell!("{name}:{number}: {error:#}");
+                all_ran = false;
+            }
+        }
+        session.script_depth -= 1;
+        say!("Read CLI commands from {name}");
+        all_ran
+    }
+}

@@ -1,0 +1,232 @@
+//! A port, with its queues and all that commands have set on it.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use pollux_ethdev::flow::{Count, RuleId};
+use pollux_ethdev::{
+    MacAddress, Pool, Port, PortConfig, PortStats, QueueInfo, Rss, RxConfig, RxOffloads, RxQueue,
+    Simd, TxConfig, TxOffloads, TxQueue,
+};
+
+use super::offloads::{Offloads, Rx, Tx};
+use super::options::Application;
+use super::settings::Settings;
+use crate::ports::pool_for;
+
+/// What testpmd adds to the MTU to get the longest frame: an Ethernet header and the FCS.
+pub const ETHERNET_OVERHEAD: u16 = 18;
+const TWO_TAGS: usize = 8;
+const HEADROOM: usize = 128;
+const USUAL_DATA_ROOM: usize = 2048;
+
+/// How frames that leave by a port are treated.
+#[derive(Clone, Copy, Debug)]
+pub struct Sending {
+    pub offloads: Tx,
+    /// The address that they are sent to.
+    pub peer: MacAddress,
+    pub vlan: u16,
+    pub tso: u16,
+    pub tunnel_tso: u16,
+    pub parse_tunnel: bool,
+    /// Whether csum mode rewrites the MAC addresses.
+    pub csum_rewrites_macs: bool,
+}
+
+impl Sending {
+    /// The payload of each TCP segment, or 0 if the card is not to cut any.
+    pub fn segment_size(&self, in_tunnel: bool) -> u16 {
+        match in_tunnel {
+            false if self.offloads.contains(Tx::TCP_TSO) => self.tso,
+            true if self.offloads.intersects(Tx::tunnel_tso()) => self.tunnel_tso,
+            _ => 0,
+        }
+    }
+}
+
+pub struct Flow {
+    pub id: RuleId,
+    /// As `flow list` shows it.
+    pub summary: String,
+    pub priority: u8,
+    pub count_at_reset: Count,
+}
+
+pub struct Station {
+    /// A started port's queues. While forwarding, the streams have those that they use.
+    pub rx: BTreeMap<u16, RxQueue>,
+    pub tx: BTreeMap<u16, TxQueue>,
+    /// By whether the queue receives, and its index. These stay while the queues are away.
+    pub queue_infos: BTreeMap<(bool, u16), QueueInfo>,
+    pub pool: Option<Pool>,
+    pub port: Port,
+    pub rx_offloads: Rx,
+    /// As asked for, so with no table unless one was given.
+    pub rss: Rss,
+    pub sending: Sending,
+    pub flows: BTreeMap<u32, Flow>,
+    /// The statistics when forwarding began, and when they were last shown.
+    pub baseline: PortStats,
+    pub last_shown: Option<(Instant, PortStats)>,
+    simd: Option<Simd>,
+}
+
+impl Station {
+    pub fn new(
+        number: usize,
+        mut port: Port,
+        options: &Application,
+        simd: Option<Simd>,
+    ) -> Result<Self> {
+        options.rx_offloads().check(port.capabilities())?;
+        options.tx_offloads().check(port.capabilities())?;
+        if let Some(length) = options.max_pkt_len {
+            port.set_mtu(length - ETHERNET_OVERHEAD)?;
+        }
+        port.set_isolated(options.flow_isolate_all)?;
+        port.set_promiscuous(true)?;
+        Ok(Self {
+            rx: BTreeMap::new(),
+            tx: BTreeMap::new(),
+            queue_infos: BTreeMap::new(),
+            pool: None,
+            port,
+            rx_offloads: options.rx_offloads(),
+            rss: Rss::new().types(options.rss_types()),
+            sending: Sending {
+                offloads: options.tx_offloads(),
+                peer: MacAddress([2, 0, 0, 0, 0, number as u8]),
+                vlan: 0,
+                tso: 0,
+                tunnel_tso: 0,
+                parse_tunnel: false,
+                csum_rewrites_macs: true,
+            },
+            flows: BTreeMap::new(),
+            baseline: PortStats::default(),
+            last_shown: None,
+            simd,
+        })
+    }
+
+    pub fn socket(&self) -> u32 {
+        self.port.info().numa_node.unwrap_or(0)
+    }
+
+    /// Refuses queues that the card cannot have.
+    pub fn check(&self, settings: &Settings) -> Result<()> {
+        let card = self.port.capabilities();
+        for (name, value, range) in [
+            ("rxq", settings.rxq.into(), 0..=card.max_rx_queues.into()),
+            ("txq", settings.txq.into(), 0..=card.max_tx_queues.into()),
+            ("rxd", settings.rxd, 1..=card.max_rx_descriptors),
+            ("txd", settings.txd, 1..=card.max_tx_descriptors),
+        ] {
+            let (port, least, most) = (&self.port.info().name, range.start(), range.end());
+            ensure!(
+                range.contains(&value),
+                "{name} is {value}, and {port} takes {least} to {most}"
+            );
+        }
+        ensure!(
+            settings.rxq > 0 || settings.txq > 0,
+            "rxq and txq are both 0; give the ports a queue"
+        );
+        Ok(())
+    }
+
+    /// The bytes of the longest frame that the card may deliver.
+    fn longest_frame(&self) -> Result<usize> {
+        Ok(usize::from(self.port.mtu()?) + usize::from(ETHERNET_OVERHEAD) + TWO_TAGS)
+    }
+
+    pub fn outgrew_its_buffers(&self) -> Result<bool> {
+        let chains = self.port.config().rx_offloads.contains(RxOffloads::SCATTER);
+        let room = self.pool.as_ref().map_or(usize::MAX, Pool::data_room);
+        Ok(!chains && room < self.longest_frame()?)
+    }
+
+    /// Applies the settings to a stopped port, and returns the data room that its buffers need.
+    pub fn configure(&mut self, settings: &Settings) -> Result<usize> {
+        let longest = self.longest_frame()?;
+        let room = match settings.mbuf_size {
+            Some(size) => usize::from(size) - HEADROOM,
+            None if self.rx_offloads.contains(Rx::SCATTER) => USUAL_DATA_ROOM,
+            None => USUAL_DATA_ROOM.max(longest),
+        };
+        // Rules, chained frames and tunnels may come at any time, with no restart to prepare them.
+        let card = self.port.capabilities();
+        let mut rx = self.rx_offloads.native() | card.rx_offloads & RxOffloads::FLOW_MARK;
+        let mut tx = self.sending.offloads.native() | TxOffloads::CHAINS;
+        if tx.contains(TxOffloads::CHECKSUM) {
+            tx |= card.tx_offloads & TxOffloads::TUNNEL_CHECKSUM;
+        }
+        if room < longest {
+            rx |= RxOffloads::SCATTER;
+        }
+        if settings.rxq > 1 {
+            rx |= RxOffloads::RSS_HASH;
+        }
+        if settings.rxq != self.port.config().rx_queues {
+            self.rss.table.clear();
+        }
+        let config = PortConfig::new()
+            .rx_queues(settings.rxq)
+            .tx_queues(settings.txq)
+            .rx_offloads(rx)
+            .tx_offloads(tx)
+            .rss(self.rss.clone())
+            .simd(self.simd);
+        self.port.configure(&config)?;
+        Ok(room)
+    }
+
+    pub fn start(&mut self, settings: &Settings) -> Result<()> {
+        let room = self.configure(settings)?;
+        let queues = settings.rxq.max(settings.txq);
+        let pool = pool_for(&self.port, queues, settings.rxd, settings.txd);
+        let pool = pool.data_room(room).headroom(HEADROOM).build()?;
+        let (mut rx, mut tx) = (BTreeMap::new(), BTreeMap::new());
+        for queue in 0..settings.rxq {
+            let config = RxConfig::new().descriptors(settings.rxd);
+            rx.insert(queue, self.port.rx_queue(queue, &pool, &config)?);
+        }
+        for queue in 0..settings.txq {
+            let config = TxConfig::new().descriptors(settings.txd);
+            tx.insert(queue, self.port.tx_queue(queue, &config)?);
+        }
+        self.port.start()?;
+        let rx_infos = rx.values().map(|it| ((true, it.index()), it.info()));
+        let tx_infos = tx.values().map(|it| ((false, it.index()), it.info()));
+        self.queue_infos = rx_infos.chain(tx_infos).collect();
+        (self.rx, self.tx, self.pool) = (rx, tx, Some(pool));
+        Ok(())
+    }
+
+    /// As in testpmd, the flow rules go too.
+    pub fn stop(&mut self) -> Result<()> {
+        let stopped = self.port.stop();
+        self.rx.clear();
+        self.tx.clear();
+        self.queue_infos.clear();
+        self.pool = None;
+        for flow in std::mem::take(&mut self.flows).into_values() {
+            self.port.remove_flow(flow.id)?;
+        }
+        Ok(stopped?)
+    }
+
+    pub fn change_rss(&mut self, change: impl FnOnce(Rss) -> Rss) -> Result<()> {
+        let rss = change(self.rss.clone());
+        self.port.set_rss(&rss)?;
+        self.rss = rss;
+        Ok(())
+    }
+
+    pub fn clear_stats(&mut self) {
+        self.port.reset_stats();
+        (self.baseline, self.last_shown) = (PortStats::default(), None);
+    }
+}
