@@ -6,7 +6,7 @@
 
 use std::{env, error::Error, time::Duration};
 
-use pollux_ethdev::{Pool, PortConfig, RxConfig, SmoltcpDevice, TxConfig};
+use pollux_pmd::{Pool, PortConfig, RxConfig, SmoltcpDevice, TxConfig};
 use smoltcp::iface::{Config, Interface, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::time::Instant;

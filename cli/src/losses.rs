@@ -37,6 +37,11 @@ pub const CAUSES: [Cause; 9] = [
     cause("tx_failed", "send error", |port| port.tx.failed),
 ];
 
+/// The packets that were accepted for sending, less those that then failed.
+pub fn sent(port: &PortStats) -> u64 {
+    port.tx.packets.saturating_sub(port.tx.failed)
+}
+
 impl Cause {
     pub fn total<'a>(&self, ports: impl IntoIterator<Item = &'a PortStats>) -> u64 {
         ports.into_iter().map(self.count).sum()

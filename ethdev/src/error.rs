@@ -36,6 +36,20 @@ pub struct Error {
 }
 
 impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The system's error number, or the nearest one. It is positive.
+    pub fn errno(&self) -> i32 {
+        self.errno
+    }
+}
+
+/// For drivers.
+#[doc(hidden)]
+impl Error {
     /// An error with the errno that is usual for its kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let errno = match kind {
@@ -101,16 +115,6 @@ impl Error {
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.message = format!("{subject}: {}", self.message);
         self
-    }
-
-    /// What kind of thing went wrong.
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
-    }
-
-    /// The system's error number, or the nearest one. It is positive.
-    pub fn errno(&self) -> i32 {
-        self.errno
     }
 }
 

@@ -49,6 +49,10 @@ pub struct Capabilities {
     pub max_rx_descriptors: u32,
     /// The largest transmit ring.
     pub max_tx_descriptors: u32,
+    /// The most buffers in a packet that is sent.
+    pub max_tx_segments: u16,
+    /// The longest TCP payload that the card cuts into segments, or zero.
+    pub max_tso_bytes: u32,
     /// The smallest MTU.
     pub min_mtu: u16,
     /// The largest MTU.

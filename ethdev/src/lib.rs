@@ -27,6 +27,7 @@
 
 mod config;
 mod devargs;
+#[doc(hidden)]
 pub mod driver;
 mod error;
 pub mod flow;
@@ -48,7 +49,8 @@ pub use info::{Capabilities, PortInfo};
 pub use link::{Event, Link, Module, Pause};
 pub use mac::{Filters, MacAddress};
 pub use pollux_mempool::{
-    Burst, Checksum, L3, L4, Packet, Pages, Pool, PoolBuilder, RxInfo, TxFlags, TxOffload,
+    Burst, Checksum, Drain, Error as PoolError, L3, L4, Packet, Pages, Pool, PoolBuilder, RxInfo,
+    TxFlags, TxOffload,
 };
 pub use port::Port;
 pub use queue::{QueueInfo, RxQueue, TxQueue};

@@ -113,6 +113,7 @@ impl PciDevice {
 }
 
 /// Where sysfs is: `$SYSFS_PATH`, as for libibverbs, or else `/sys`.
+#[doc(hidden)]
 pub fn sysfs_root() -> PathBuf {
     std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
 }

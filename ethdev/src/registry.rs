@@ -12,11 +12,13 @@ pub struct Registry {
 
 impl Registry {
     /// A registry with no drivers.
+    #[doc(hidden)]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds a driver.
+    #[doc(hidden)]
     #[must_use]
     pub fn register(mut self, driver: impl Driver + 'static) -> Self {
         self.drivers.push(Box::new(driver));

@@ -37,6 +37,7 @@ bitflags::bitflags! {
     }
 }
 
+#[doc(hidden)]
 impl RssTypes {
     /// Whether the source address and the destination address are hashed.
     pub fn addresses(self) -> [bool; 2] {

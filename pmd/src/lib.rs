@@ -1,4 +1,34 @@
 //! A poll-mode Ethernet driver for NVIDIA ConnectX (mlx5) cards.
+//!
+//! This is the one crate that a program needs, and it needs no `unsafe`.
+//!
+//! ```no_run
+//! use pollux_pmd::{Burst, Pool, PortConfig, RxConfig, TxConfig};
+//!
+//! let mut port = pollux_pmd::open("3b:00.0")?;
+//! let pool = Pool::builder().numa_node(port.info().numa_node).build()?;
+//! port.configure(&PortConfig::new())?;
+//! let mut rx = port.rx_queue(0, &pool, &RxConfig::new())?;
+//! let mut tx = port.tx_queue(0, &TxConfig::new())?;
+//! port.start()?;
+//!
+//! let mut burst = Burst::new(32);
+//! while !port.is_removed() {
+//!     rx.receive(&mut burst);
+//!     tx.send(&mut burst);
+//! }
+//! # Ok::<(), pollux_pmd::Error>(())
+//! ```
+//!
+//! - A [`Port`] is the control side: settings, filters, [`Rss`], [`flow`] rules, the link and the
+//!   statistics. Its calls go through libibverbs and the kernel's interface.
+//! - An [`RxQueue`] or a [`TxQueue`] is the data side. It moves to one thread, which works on the
+//!   card's rings with no lock or system call.
+//! - A [`Burst`] carries packets between queues, and a [`Packet`] is one taken out of it. Both
+//!   return their buffers to the [`Pool`] when dropped.
+//! - [`diagnosis`] says why a card will not work or will be slow.
+//!
+//! With no card, the `pollux-sim` crate puts a simulated one beneath the same calls.
 
 mod barrier;
 mod buffers;

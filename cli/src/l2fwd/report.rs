@@ -4,7 +4,7 @@ use pollux_ethdev::{Port, PortStats};
 use pollux_sim::{Counters, Loss};
 use serde_json::{Map, Value, json};
 
-use crate::losses::CAUSES;
+use crate::losses::{CAUSES, sent};
 use crate::output;
 use crate::ports::Simulation;
 use crate::watch::Rates;
@@ -85,7 +85,7 @@ impl Report<'_> {
             "simulated": self.simulation.is_some(),
             "seconds": self.rates.at.as_secs_f64(),
             "rx_packets": self.total(|port| port.rx.packets),
-            "tx_packets": self.total(|port| port.tx.packets),
+            "tx_packets": self.total(sent),
             "tx_packets_per_second": self.rates.tx_packets,
             "tx_bits_per_second": self.rates.tx_bits,
             "cycles_per_packet": self.rates.cycles_per_packet,
@@ -103,7 +103,7 @@ impl Report<'_> {
             [
                 route.from as u64,
                 stats.rx.packets,
-                stats.tx.packets,
+                sent(stats),
                 lost,
                 recoveries,
             ]

@@ -32,7 +32,12 @@ SPEC is a comma-separated list, which may be empty:
   peer=N         cable the port to simulated port N
   delay=SECONDS  hold rx= and gen= until the steering rules have stood this long
   faults=SEED    inject recoverable faults at random
-  seed=SEED      vary what a card is free to vary";
+  seed=SEED      vary what a card is free to vary
+  min_inline=N   0 or 18, the header bytes that a send descriptor must hold
+  ports=N        give the verbs device N ports
+  switchdev=1    make the further ports representors
+  problem=NAME   stage a fault of set-up for `doctor`, such as vfio or bond
+  report=FILE    write the port's true counters here at the end";
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct SimulatedPorts {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pollux_ethdev::PortStats;
 
-use crate::losses::CAUSES;
+use crate::losses::{CAUSES, sent};
 
 /// A forwarder's totals since it began. Lists keep their order from one sample to the next.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,7 @@ impl Sample {
         Self {
             at,
             queues: queues.collect(),
-            tx_packets: stats().map(|port| port.tx.packets).sum(),
+            tx_packets: stats().map(sent).sum(),
             tx_bytes: stats().map(|port| port.tx.bytes).sum(),
             drops: CAUSES
                 .iter()

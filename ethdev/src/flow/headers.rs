@@ -123,7 +123,7 @@ headers! {
 }
 
 impl Vlan {
-    /// Matches the VLAN id, whatever the priority.
+    /// Matches the VLAN id, which is the low 12 bits of `id`, whatever the priority.
     pub fn id(self, id: u16) -> Self {
         self.tci(Masked::new(id, 0xfff))
     }

@@ -50,11 +50,6 @@ impl<D: PortDriver + ?Sized> Port<D> {
 
     /// Replaces the port's own address. The kernel's interface keeps the one it has.
     pub fn set_mac_address(&mut self, address: MacAddress) -> Result<()> {
-        if address.is_multicast() || address == MacAddress::default() {
-            return Err(self.invalid(format!(
-                "{address} cannot be a port's own address; choose a unicast one"
-            )));
-        }
         self.change_filters(|filters| filters.address = address)
     }
 
@@ -106,7 +101,12 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     fn check_filters(&self, filters: &Filters) -> Result<()> {
-        let limits = self.capabilities();
+        let (limits, own) = (self.capabilities(), filters.address);
+        if own != self.filters.address && (own.is_multicast() || own == MacAddress::default()) {
+            return Err(Error::invalid(format!(
+                "{own} cannot be a port's own address; choose a unicast one"
+            )));
+        }
         check_range(
             "the VLAN id",
             filters.vlans.last().copied().unwrap_or(0),

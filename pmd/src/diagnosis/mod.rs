@@ -20,8 +20,9 @@ mod sharing;
 mod speed;
 
 use pollux_ethdev::pci::PciDevice;
-use pollux_ethdev::{Error, ErrorKind, Result};
+use pollux_ethdev::{Error, ErrorKind, PortInfo, Result};
 
+use crate::models::Model;
 pub use finding::{Finding, Remedy, Severity};
 pub use sharing::kernel_use;
 
@@ -39,10 +40,12 @@ pub fn machine() -> Vec<Finding> {
 pub fn device(device: &PciDevice) -> Vec<Finding> {
     let obstacle = kernel::first_obstacle(device);
     let bond = sharing::bond(device).filter(|_| !device.verbs_devices.is_empty());
+    let model = Model::find(device.vendor_id, device.device_id);
+    let is_virtual = device.virtual_function || model.is_some_and(|it| it.virtual_function);
     let interfaces = device.interfaces.iter();
     let links = interfaces.flat_map(|interface| [kernel_use(interface), speed::link(interface)]);
     worst_first(
-        [obstacle, bond, sharing::trust(device)]
+        [obstacle, bond, is_virtual.then(|| sharing::trust(device))]
             .into_iter()
             .chain(links)
             .chain(hidden_losses(device)),
@@ -80,6 +83,14 @@ pub(crate) fn check(device: &PciDevice) -> Result<()> {
         log::log!(level, "{}: {finding}", device.address);
     }
     Ok(())
+}
+
+/// Logs what a port that now takes traffic takes from the kernel, or may not get.
+pub(crate) fn warn_at_start(device: &PciDevice, port: &PortInfo, promiscuous: bool) {
+    let trust = (promiscuous && port.virtual_function).then(|| sharing::trust(device));
+    for finding in kernel_use(&port.interface).into_iter().chain(trust) {
+        log::warn!("{}: {finding}", port.name);
+    }
 }
 
 /// Adds the likely cause to the error of a verbs call.

@@ -136,21 +136,19 @@ pub(super) fn netvsc(device: &PciDevice) -> Option<Finding> {
 }
 
 /// Only the host can tell whether a function is trusted.
-pub(super) fn trust(device: &PciDevice) -> Option<Finding> {
-    device.virtual_function.then(|| {
-        let physical = device.path.join("physfn");
-        let interface = files::names(physical.join("net")).min();
-        let is_ours =
-            |link: &String| link_name(physical.join(link)) == Some(device.address.to_string());
-        let link = files::names(&physical).find(is_ours);
-        let number = link.as_ref().and_then(|link| link.strip_prefix("virtfn"));
-        let command = format!(
-            "sudo ip link set {} vf {} trust on",
-            interface.as_deref().unwrap_or("INTERFACE"),
-            number.unwrap_or("NUMBER")
-        );
-        let problem = "a virtual function is promiscuous only if the host trusts it, and never \
+pub(super) fn trust(device: &PciDevice) -> Finding {
+    let physical = device.path.join("physfn");
+    let interface = files::names(physical.join("net")).min();
+    let is_ours =
+        |link: &String| link_name(physical.join(link)) == Some(device.address.to_string());
+    let link = files::names(&physical).find(is_ours);
+    let number = link.as_ref().and_then(|link| link.strip_prefix("virtfn"));
+    let command = format!(
+        "sudo ip link set {} vf {} trust on",
+        interface.as_deref().unwrap_or("INTERFACE"),
+        number.unwrap_or("NUMBER")
+    );
+    let problem = "a virtual function is promiscuous only if the host trusts it, and never \
                        sees other functions' traffic";
-        Finding::new(Severity::Note, "vf-trust", problem).run("trust it", command)
-    })
+    Finding::new(Severity::Note, "vf-trust", problem).run("trust it", command)
 }

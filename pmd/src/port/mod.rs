@@ -12,6 +12,7 @@ use counters::CardCounters;
 use monitor::Monitor;
 use pollux_ethdev::driver::{Claim, PortDriver, RxCounters, RxDriver, TxCounters, TxDriver};
 use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
+use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{
     CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result, Rss,
     RxConfig, TxConfig,
@@ -21,12 +22,13 @@ pub use probe::probe;
 
 use crate::device::{Device, QueueSetup, Signal};
 use crate::netdev::{Changes, Listening, Netdev};
-use crate::{lock, native, steering};
+use crate::{diagnosis, lock, native, steering};
 
 /// One open port of a ConnectX card.
 #[derive(Debug)]
 pub struct Mlx5 {
     monitor: Monitor,
+    pci: PciDevice,
     changes: Changes,
     device: Arc<Device>,
     netdev: Netdev,
@@ -133,6 +135,9 @@ impl PortDriver for Mlx5 {
             .and_then(|()| self.device.steering().start())
             .inspect_err(|_| self.stop())?;
         self.device.signal(Signal::PORT_STOPPED, false);
+        if self.device.config().rx_queues > 0 && !self.filters.isolated {
+            diagnosis::warn_at_start(&self.pci, &self.device.info, self.filters.promiscuous);
+        }
         Ok(())
     }
 

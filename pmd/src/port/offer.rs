@@ -25,6 +25,8 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.max_tx_queues = caps.max_queues.min(MAX_TX_QUEUES) as u16;
     offer.max_rx_descriptors = ring;
     offer.max_tx_descriptors = ring;
+    offer.max_tx_segments = tx::MAX_SEGMENTS as u16;
+    offer.max_tso_bytes = caps.max_tso;
     offer.min_mtu = interface.min_mtu.unwrap_or(68);
     offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
     offer.rx_offloads = rx::offloads(caps);

@@ -166,6 +166,7 @@ fn open_port(
     }
     Ok(Mlx5 {
         monitor,
+        pci: pci.clone(),
         changes,
         device,
         netdev,

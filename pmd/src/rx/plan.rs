@@ -19,6 +19,8 @@ const OVERHEAD: u32 = 18;
 const FCS: u32 = 4;
 /// The most buffers for one frame.
 const MAX_SEGMENTS: u32 = 32;
+/// What a pool needs beside a large ring, for bursts, caches and sends.
+const SPARE_BUFFERS: u32 = 512;
 /// The smallest ring that the library makes.
 const MIN_ENTRIES: u32 = 4;
 
@@ -75,6 +77,13 @@ impl Plan {
                 "the ring needs {descriptors} buffers, and the pool has {}; use a larger pool or fewer descriptors",
                 shape.count
             )));
+        }
+        let comfortable = (descriptors + descriptors.min(SPARE_BUFFERS)) as usize;
+        if striding.is_none() && shape.count < comfortable {
+            log::warn!(
+                "{name}: the ring takes {descriptors} of the pool's {} buffers, so refills may fail; give it {comfortable} or more",
+                shape.count
+            );
         }
         if devargs.rxq_pkt_pad_en && !caps.end_padding {
             return Err(Error::unsupported(

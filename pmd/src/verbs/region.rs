@@ -19,10 +19,11 @@ impl MemoryRegion {
             std::ptr::without_provenance_mut(start),
             IBV_ACCESS_LOCAL_WRITE,
         );
+        let call = format!("ibv_reg_mr of {} KiB", size >> 10);
         // SAFETY: the kernel checks the range, and the library does not touch it.
         unsafe {
             let region = ibv_reg_mr(context.domain(), start, size, access as i32);
-            Handle::new(context, "ibv_reg_mr", region, ibv_dereg_mr).map(Self)
+            Handle::new(context, &call, region, ibv_dereg_mr).map(Self)
         }
     }
 

@@ -121,8 +121,25 @@ fn a_port_that_the_kernel_uses_is_taken_only_when_told() {
         run(&mut pollux(&command))
             .failed_with(held)
             .failed_with("--take-over");
-        run(pollux(&command).arg("--take-over")).succeeded();
+        run(pollux(&command).arg("--take-over"))
+            .succeeded()
+            .printed("ssh included");
     }
+}
+
+#[test]
+fn what_will_cost_packets_is_said_at_start() {
+    for (options, warning) in [
+        ("--sim problem=pause", "rx off tx off"),
+        ("--sim problem=narrow-slot", "Gb/s of the port's 100"),
+        ("--sim vf=1 -P", "vf 0 trust on"),
+    ] {
+        run(&mut pollux(&format!("l2fwd --duration 0 {options}")))
+            .succeeded()
+            .printed(warning);
+    }
+    let sound = run(&mut pollux("l2fwd --duration 0 -P --sim=")).succeeded();
+    assert!(!sound.stderr.contains("warn"), "{}", sound.stderr);
 }
 
 #[test]

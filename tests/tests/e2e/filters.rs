@@ -55,6 +55,11 @@ fn address_filters_apply_at_once_on_physical_and_virtual_functions() {
             .change_filters(|it| (it.promiscuous, it.all_multicast) = (false, false))
             .unwrap();
         assert_eq!(taken(&mut rig, None), usual);
+        assert!(
+            rig.port
+                .change_filters(|it| it.address = GROUP.into())
+                .is_err()
+        );
         rig.port.set_mac_address(STRANGER_MAC.into()).unwrap();
         assert_eq!(
             taken(&mut rig, None),

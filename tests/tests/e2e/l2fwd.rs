@@ -165,6 +165,52 @@ fn generated_traffic_takes_the_widest_path_and_ctrl_c_ends_with_a_report() {
 }
 
 #[test]
+fn the_live_view_draws_in_a_terminal_and_q_ends_it_with_a_report() {
+    let scratch = Scratch::with_input(&[]);
+    let tmux = || {
+        let mut command = Command::new("tmux");
+        command
+            .args(["-f", "/dev/null", "-S", "terminal"])
+            .current_dir(&scratch);
+        command
+    };
+    let mut server = Running::spawn(tmux().arg("-D"));
+    server.wait_until("listening", |_| scratch.path("terminal").exists());
+    let forward = "l2fwd --sim gen=64,flows=64 --sim= --queues 2 --duration 100 --watch";
+    let script = format!(
+        "'{}' {forward}; echo ended $?; read _",
+        pollux_path().display()
+    );
+    run(tmux().args([
+        "new-session",
+        "-d",
+        "-x",
+        "120",
+        "-y",
+        "40",
+        "sh",
+        "-c",
+        &script,
+    ]))
+    .succeeded();
+    let mut shows = |texts: &[&str]| {
+        server.wait_until(&format!("showing {texts:?}"), |_| {
+            let screen = run(tmux().args(["capture-pane", "-p"])).stdout;
+            texts.iter().all(|text| screen.contains(text))
+        });
+    };
+    shows(&[
+        "(simulated)",
+        "port 0 queue 1",
+        "no buffer in the receive ring",
+        "cycles/packet",
+    ]);
+    run(tmux().args(["send-keys", "q"])).succeeded();
+    shows(&["RECEIVED", "ended 0"]);
+    run(tmux().arg("kill-server")).succeeded();
+}
+
+#[test]
 fn a_command_line_that_cannot_work_is_refused_with_the_way_out() {
     let scratch = Scratch::with_input(&frames::mixed(3, 6));
     for (arguments, way_out) in [

@@ -1,10 +1,13 @@
 //! Setting a port up and taking it down, in any order and with any step failing.
 
+use std::fs;
+
 use pollux_pmd::flow::{Action, Ipv4, Rule, Udp};
-use pollux_pmd::{ErrorKind, Pool, PortConfig, Result, Rss, RxConfig, RxOffloads, TxConfig};
+use pollux_pmd::{Pool, PortConfig, Result, Rss, RxConfig, TxConfig};
 use pollux_sim::Fault;
 use pollux_tests::flows::{Flow, not_ip, tagged};
 use pollux_tests::frames::STRANGER_MAC;
+use pollux_tests::namespace::rerun_isolated;
 use pollux_tests::rig::{Card, Fate, Rig};
 
 /// Fails the first verbs command of `step`, then the second and so on, until it succeeds. After
@@ -56,14 +59,22 @@ fn on_rig<T>(
 
 #[test]
 fn a_failure_at_any_step_of_probe_leaves_nothing_and_a_retry_works() {
-    let port = |card: &mut Card| card.open();
+    // Other tests' descriptors would be counted too.
+    if rerun_isolated() {
+        return;
+    }
     let mut card = Card::new("");
-    assert!(
-        fail_each_command(&mut card, |card| card, port, |_| ())
-            .link()
-            .unwrap()
-            .up
-    );
+    let mut administrator = card.open().unwrap();
+    administrator.set_link_up(false).unwrap();
+    let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+    drop(card.open().unwrap());
+    let before = descriptors();
+    let unchanged = |card: &mut Card| {
+        assert!(!card.has_flag(libc::IFF_UP));
+        assert!(descriptors() <= before);
+    };
+    let port = fail_each_command(&mut card, |card| card, |card| card.open(), unchanged);
+    assert!(port.link().unwrap().up);
 }
 
 #[test]
@@ -201,58 +212,5 @@ fn a_queue_is_replaced_while_its_port_runs() {
                 "an old ring is still held"
             );
         }
-    }
-}
-
-#[test]
-fn the_largest_advertised_rings_work_on_every_model() {
-    for spec in ["model=cx4", "model=cx4lx", "model=cx5", "model=cx6dx"] {
-        let mut rig = Rig::stopped(spec, &PortConfig::new().rx_queues(0).tx_queues(0));
-        let limits = rig.port.capabilities().clone();
-        let rx_offloads = limits.rx_offloads - RxOffloads::KEEP_FCS - RxOffloads::SCATTER;
-        let config = PortConfig::new()
-            .rx_offloads(rx_offloads)
-            .tx_offloads(limits.tx_offloads);
-        rig.port.configure(&config.mtu(200)).unwrap();
-        let pool = Pool::builder().buffers(limits.max_rx_descriptors as usize + 1024);
-        rig.pool = pool.data_room(256).build().unwrap();
-        let rx = RxConfig::new().descriptors(limits.max_rx_descriptors);
-        let tx = TxConfig::new().descriptors(limits.max_tx_descriptors);
-        let refusal = rig
-            .port
-            .tx_queue(0, &tx.clone().descriptors(tx.descriptors + 1));
-        assert_eq!(refusal.unwrap_err().kind(), ErrorKind::InvalidInput);
-        rig.rx.push(rig.port.rx_queue(0, &rig.pool, &rx).unwrap());
-        rig.tx.push(rig.port.tx_queue(0, &tx).unwrap());
-        rig.port.start().unwrap();
-        let frame = not_ip(rig.mac());
-        assert_eq!(rig.fate(&frame), Fate::Queue(0));
-        rig.send(&frame);
-        assert_eq!(rig.card.cable().take_sent(), [frame]);
-    }
-}
-
-#[test]
-fn the_most_advertised_queues_each_receive() {
-    let mut rig = Rig::stopped("", &PortConfig::new().rx_queues(0).tx_queues(0));
-    let most = rig.port.capabilities().max_rx_queues;
-    rig.port
-        .configure(&PortConfig::new().rx_queues(most))
-        .unwrap();
-    rig.pool = Pool::builder()
-        .buffers(usize::from(most) * 16 + 1024)
-        .build()
-        .unwrap();
-    for index in 0..most {
-        rig.rx.push(
-            rig.port
-                .rx_queue(index, &rig.pool, &RxConfig::new().descriptors(16))
-                .unwrap(),
-        );
-    }
-    rig.port.start().unwrap();
-    for flow in Flow::assorted(60) {
-        let queue = rig.port.rss().queue(&flow.tuple()).unwrap();
-        assert_eq!(rig.fate(&flow.frame(rig.mac())), Fate::Queue(queue));
     }
 }

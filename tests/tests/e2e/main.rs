@@ -8,6 +8,7 @@ mod flow_rules;
 mod l2fwd;
 mod l2fwd_captures;
 mod life_cycle;
+mod limits;
 mod linux_stack;
 mod port_control;
 mod refusals;

@@ -42,14 +42,8 @@ fn each_model_is_told_apart_and_found_by_any_of_its_names() {
                 (info.name.as_str(), info.mac_address.0),
                 (cable.pci_address(), cable.mac())
             );
-            assert!(
-                info.firmware
-                    .split('.')
-                    .map(str::parse::<u16>)
-                    .flatten()
-                    .count()
-                    == 3
-            );
+            let version = info.firmware.split('.').flat_map(str::parse::<u16>);
+            assert_eq!(version.count(), 3);
             assert_eq!(port.mtu().unwrap().to_string(), card.interface("mtu"));
             assert_eq!(
                 (info.capabilities.min_mtu, info.capabilities.max_mtu),
