@@ -72,9 +72,15 @@ int pollux_sim_verify(struct pollux_sim *sim, unsigned port, unsigned length, un
 int pollux_sim_set_batch(struct pollux_sim *sim, unsigned port, size_t frames);
 /* Sets the length of compressed runs. 1 means no compression. */
 int pollux_sim_set_runs(struct pollux_sim *sim, unsigned port, int length);
+/* Switches "runs_cross_ring_end", "garbage" or "pause_before_title" on or off. */
+int pollux_sim_set_quirk(struct pollux_sim *sim, unsigned port, const char *name, bool on);
 /* Plugs the cable in, or pulls it. */
 int pollux_sim_set_link(struct pollux_sim *sim, unsigned port, bool up);
-/* "rx_length", "rx_fatal", "tx_fatal", "cq_overrun", "counter_wrap" or "removal". */
+/*
+ * Injects "rx_length", "rx_fatal", "tx_fatal", "cq_overrun", "counter_wrap" or
+ * "removal"; "stall=N", "slow=N" or "link_flap=N", which last N steps; or
+ * "command=N" (ENOMEM) or "teardown=N" (EBUSY), which let N commands pass first.
+ */
 int pollux_sim_fault(struct pollux_sim *sim, unsigned port, const char *name);
 
 /* A counter such as "delivered" or "sent", a cause of loss such as "out_of_buffer", or "lost". */

@@ -3,7 +3,11 @@
 use std::ffi::{c_char, c_int, c_uint};
 
 use super::{ERROR, Handle, Result, array, copy_out, guard, lines, string, traffic};
-use crate::{Fault, Runs, Spec};
+use crate::{Fault, Quirk, Runs, Spec};
+
+const FAULTS: &str = "rx_length, rx_fatal, tx_fatal, cq_overrun, counter_wrap, removal, \
+    stall=STEPS, slow=STEPS, link_flap=STEPS, command=SKIP and teardown=SKIP";
+const QUIRKS: &str = "runs_cross_ring_end, garbage and pause_before_title";
 
 #[unsafe(no_mangle)]
 extern "C" fn pollux_sim_error() -> *const c_char {
@@ -90,6 +94,10 @@ exports! {
     fn pollux_sim_set_runs(sim, port: c_uint, length: c_int) -> c_int {
         sim.port(port)?.set_runs(runs(length)?)
     }
+    fn pollux_sim_set_quirk(sim, port: c_uint, name: *const c_char, on: bool) -> c_int {
+        // SAFETY: `name` is a C string.
+        sim.port(port)?.set_quirk(quirk(unsafe { string(name) }?)?, on)
+    }
     fn pollux_sim_set_link(sim, port: c_uint, up: bool) -> c_int { sim.port(port)?.set_link(up) }
     fn pollux_sim_fault(sim, port: c_uint, name: *const c_char) -> c_int {
         // SAFETY: `name` is a C string.
@@ -112,14 +120,37 @@ fn runs(length: c_int) -> Result<Runs> {
     }
 }
 
-fn fault(name: &str) -> Result<Fault> {
-    Ok(match name {
-        "rx_length" => Fault::RxLength,
-        "rx_fatal" => Fault::RxFatal,
-        "tx_fatal" => Fault::TxFatal,
-        "cq_overrun" => Fault::CqOverrun,
-        "counter_wrap" => Fault::CounterWrap,
-        "removal" => Fault::Removal,
-        _ => return Err(format!("there is no fault `{name}`").into()),
+fn fault(text: &str) -> Result<Fault> {
+    let counted = text
+        .split_once('=')
+        .and_then(|(name, count)| Some((name, Some(count.parse().ok()?))));
+    Ok(match counted.unwrap_or((text, None)) {
+        ("rx_length", None) => Fault::RxLength,
+        ("rx_fatal", None) => Fault::RxFatal,
+        ("tx_fatal", None) => Fault::TxFatal,
+        ("cq_overrun", None) => Fault::CqOverrun,
+        ("counter_wrap", None) => Fault::CounterWrap,
+        ("removal", None) => Fault::Removal,
+        ("stall", Some(steps)) => Fault::Stall { steps },
+        ("slow", Some(steps)) => Fault::Slow { steps },
+        ("link_flap", Some(steps)) => Fault::LinkFlap { steps },
+        ("command", Some(skip)) => Fault::Command {
+            skip,
+            errno: libc::ENOMEM,
+        },
+        ("teardown", Some(skip)) => Fault::Teardown {
+            skip,
+            errno: libc::EBUSY,
+        },
+        _ => return Err(format!("there is no fault `{text}`; the faults are {FAULTS}").into()),
     })
+}
+
+fn quirk(name: &str) -> Result<Quirk> {
+    match name {
+        "runs_cross_ring_end" => Ok(Quirk::RunsCrossRingEnd),
+        "garbage" => Ok(Quirk::Garbage),
+        "pause_before_title" => Ok(Quirk::PauseBeforeTitle),
+        _ => Err(format!("there is no quirk `{name}`; the quirks are {QUIRKS}").into()),
+    }
 }

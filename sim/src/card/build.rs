@@ -54,6 +54,7 @@ fn function(spec: &Spec, device: &Device) -> Function {
         node_guid: device.node_guid,
         infiniband: device.has(Problem::Infiniband),
         habits: Habits {
+            cross_ring_end: faulty,
             garbage: faulty,
             pause_before_title: faulty,
             ..Habits::default()
@@ -85,7 +86,11 @@ impl Card {
                 .peer
                 .or_else(|| specs.iter().position(|other| other.peer == Some(index)));
             port.start = spec.delay.map_or(start, Start::After);
-            port.faults = spec.faults.map(Faults::at_random).unwrap_or_default();
+            if let Some(seed) = spec.faults {
+                port.faults = Faults::at_random(seed);
+                // A jump in mid-run would look like four billion drops, so it starts near its wrap.
+                port.out_of_buffer_bias = u64::from(u32::MAX) - seed % 8;
+            }
             port.report.clone_from(&spec.report);
             ports.push(port);
         }

@@ -83,13 +83,14 @@ impl Faults {
         let (random, due) = self.random.as_mut().filter(|(_, due)| frames >= *due)?;
         *due = frames + u64::from(random.between(300, 6000));
         let steps = random.between(1, 40);
-        let (fault, times) = match random.between(0, 7) {
+        let (fault, times) = match random.between(0, 8) {
             0 => (Fault::RxLength, 1),
             1 => (Fault::RxLength, random.between(2, 12)),
             2 => (Fault::RxFatal, 1),
             3 | 4 => (Fault::TxFatal, 1),
             5 => (Fault::Stall { steps }, 1),
             6 => (Fault::Slow { steps }, 1),
+            7 => (Fault::CqOverrun, 1),
             _ => (
                 Fault::LinkFlap {
                     steps: steps.min(4),

@@ -267,7 +267,7 @@ impl Queues<'_> {
         let (hash, hash_type) = receiver.hash(frame, parsed);
         let rq = &mut self.rqs[receiver.queue(hash)];
         let cq = &mut self.cqs[rq.shape.cq];
-        if patience == Patience::Everything && !cq.broken && !cq.backlog_below(WINDOW) {
+        if patience == Patience::Everything && !cq.backlog_below(WINDOW) {
             return Err(Setback::Wait);
         }
 
@@ -280,9 +280,7 @@ impl Queues<'_> {
         };
         match (rq.prepare(bytes.len(), cq, self.journal), patience) {
             (Ok(()), _) => {}
-            (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything)
-                if !cq.broken =>
-            {
+            (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything) => {
                 return Err(Setback::Wait);
             }
             (Err(cause), _) => return Err(cause.into()),

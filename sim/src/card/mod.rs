@@ -27,6 +27,8 @@ mod shape;
 pub(crate) mod slab;
 pub(crate) mod sq;
 pub(crate) mod steering;
+#[cfg(test)]
+mod tests;
 mod wqe;
 
 pub(crate) use cable::{Source, Start};

@@ -2,7 +2,6 @@
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -174,7 +173,7 @@ fn fcs_is_crc32_least_byte_first() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn checksums_agree_with_etherparse(
@@ -195,6 +194,16 @@ proptest! {
         prop_assert!(!layers[1].l4_ok(&frame));
         parsed.fill_checksums(&mut frame, ALL);
         prop_assert_eq!(frame, good);
+    }
+
+    /// Frames of plain UDP skip the parser, and must lose nothing by it.
+    #[test]
+    fn the_short_cut_agrees_with_the_parser(cut in 30..300_usize, at in 12..42_usize, byte: u8) {
+        let mut frame = udp(false, 0x12b0, &[0; 60]);
+        prop_assert!(Parsed::is_plain_udp(&frame));
+        frame[at] = byte;
+        frame.truncate(cut);
+        prop_assert!(!Parsed::is_plain_udp(&frame) || parse(&frame) == Parsed::PLAIN_UDP);
     }
 
     #[test]

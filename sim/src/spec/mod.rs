@@ -1,6 +1,8 @@
 //! The description of one simulated port: the card, the process's privilege, and the cable.
 
 mod model;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::path::PathBuf;

@@ -1,0 +1,97 @@
+//! Descriptions as text.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::*;
+
+#[test]
+fn every_key_survives_printing_and_parsing() {
+    for text in [
+        "",
+        "model=cx4lx,vf=1,mtu=9000,net_raw=0,memlock=65536,faults=3,seed=9",
+        "rx=a\\,b.pcap,tx=Out\\\\.pcap,delay=0.25",
+        "gen=imix,flows=16",
+        "gen=1518",
+        "min_inline=18,ports=3,switchdev=1,report=out.txt",
+        "tap=tap0",
+        "peer=1",
+        "problem=bond+default-route",
+    ] {
+        assert_eq!(text.parse::<Spec>().unwrap().to_string(), text);
+    }
+}
+
+#[test]
+fn letter_case_and_spacing_do_not_matter() {
+    let spec = Spec::new()
+        .model(Model::Cx6Dx)
+        .generate(Traffic::Imix)
+        .memlock(8 << 20);
+    assert_eq!(" Model=CX6dx, GEN = Imix,,memlock=8m,".parse(), Ok(spec));
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    for (text, cause) in [
+        ("speed=1", "unknown key `speed`; the keys are model,"),
+        ("mtu=1500,MTU=1500", "`mtu=` is given twice"),
+        ("mtu=67", "from 68 to 9978"),
+        ("gen=63", "from 64 to 9996"),
+        ("gen=64,flows=0", "from 1 to"),
+        ("model=cx3", "cx4, cx4lx"),
+        ("rx", "name of a file"),
+        ("gen=64,delay=-1", "seconds"),
+        ("tap=a/b", "interface name"),
+        ("peer=8", "from 0 to 7"),
+        ("rx=a,gen=64", "`rx=` and `gen=`"),
+        ("tx=a,peer=1", "`tx=` and `peer=`"),
+        ("flows=2", "without `gen=`"),
+        ("delay=1", "without `rx=` or `gen=`"),
+    ] {
+        let message = text.parse::<Spec>().unwrap_err().to_string();
+        assert!(message.contains(cause), "{text}: {message}");
+    }
+}
+
+fn item() -> impl Strategy<Value = String> {
+    const WORDS: &[&str] = &[
+        "0",
+        "1",
+        "18",
+        "64",
+        "9978",
+        "18446744073709551615",
+        "-",
+        ".",
+        "e",
+        "nan",
+        "G",
+        "imix",
+        "CX4",
+        "lx",
+        "bond",
+        "+",
+        "\\",
+        ",",
+        "=",
+        " ",
+        "\r\n",
+        "é",
+    ];
+    let word = prop_oneof![9 => select(WORDS).prop_map(String::from), 1 => ".{0,4}"];
+    (select(text::KEYS), prop::collection::vec(word, 1..3))
+        .prop_map(|(key, words)| format!("{key}={}", words.concat()))
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(5000))]
+
+    #[test]
+    fn fuzz_specs(items in prop::collection::vec(prop_oneof![20 => item(), 1 => ".*"], 0..4)) {
+        match items.join(",").parse::<Spec>() {
+            Ok(spec) => prop_assert_eq!(spec.to_string().parse(), Ok(spec)),
+            Err(error) => prop_assert!(error.to_string().contains('`')),
+        }
+    }
+}
