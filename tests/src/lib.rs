@@ -1,5 +1,6 @@
 //! What the end-to-end tests share. Run one with `cargo test --test e2e NAME`.
 
+pub mod alone;
 pub mod built;
 pub mod capture;
 pub mod dpdk;

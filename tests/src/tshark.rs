@@ -21,9 +21,9 @@ pub fn verdicts(frames: &[Vec<u8>], fcs: bool) -> Vec<Vec<bool>> {
             tshark.args(["-e", &format!("{protocol}.checksum.status")]);
         }
     }
-    // 0 is bad and 1 is good. 3 is a UDP checksum of zero, which means none.
+    // 0 is bad and 1 is good. 3 and 4 are a UDP checksum of zero, as tunnels have, in IPv4 and IPv6.
     let line = |line: &str| {
-        let statuses = line.split(['\t', ',']).filter(|it| !["", "3"].contains(it));
+        let statuses = line.split(['\t', ',']).filter(|it| !["", "3", "4"].contains(it));
         statuses.map(|status| status == "1").collect()
     };
     let output = run(&mut tshark).succeeded().stdout;
@@ -34,8 +34,8 @@ pub fn verdicts(frames: &[Vec<u8>], fcs: bool) -> Vec<Vec<bool>> {
 
 /// Requires every frame to have a checksum, and every checksum to be good.
 #[track_caller]
-pub fn assert_good(frames: &[Vec<u8>], fcs: bool) {
-    for (verdicts, frame) in verdicts(frames, fcs).iter().zip(frames) {
+pub fn assert_good(frames: &[Vec<u8>]) {
+    for (verdicts, frame) in verdicts(frames, false).iter().zip(frames) {
         let good = !verdicts.is_empty() && !verdicts.contains(&false);
         assert!(good, "tshark says {verdicts:?} of {frame:02x?}");
     }

@@ -4,5 +4,8 @@ mod interrupts;
 mod receive;
 mod recovery;
 mod rings;
+mod send_ring;
+mod soundness;
 mod starvation;
 mod striding;
+mod transmit;

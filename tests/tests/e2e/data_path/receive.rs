@@ -37,7 +37,9 @@ fn every_routine_reports_the_same_with_any_compression() {
 #[test]
 fn protocols_and_checksums_are_reported_inside_tunnels_too() {
     let version = |v6| if v6 { L3::Ipv6 } else { L3::Ipv4 };
-    for setup in everywhere() {
+    for mut setup in everywhere() {
+        // The card looks inside tunnels only for inner RSS, or a rule that matches one.
+        setup.port.rss.inner = true;
         setup.run(|rig| {
             for layers in Layers::all(&[Tunnel::None, Tunnel::Vxlan, Tunnel::Gre]) {
                 let good = vec![layers.frame(0, &[7; 20]); 17];

@@ -89,7 +89,6 @@ fn an_overrun_completion_queue_is_replaced() {
             rig.card.cable().fault(Fault::CqOverrun);
             rig.inject(&frames(0..3, 60));
             rig.port.next_event();
-            let objects = rig.card.0.live_objects();
             let log = logs::during(|| assert!(rig.feed(&[]).is_empty()));
             assert!(
                 log.contains("restarted: the completion queue overran"),
@@ -99,10 +98,27 @@ fn an_overrun_completion_queue_is_replaced() {
                 (rig.rx[0].stats().discarded, rig.rx[0].stats().recoveries),
                 (10, 1)
             );
-            assert_eq!(rig.card.0.live_objects(), objects);
             assert_healthy(rig);
         });
     }
+}
+
+#[test]
+fn replaced_rings_do_not_pile_up() {
+    Setup::new("", "").run(|rig| {
+        let objects = rig.card.0.live_objects();
+        // An even number, as steering alternates between whole flows and halves.
+        for _ in 0..6 {
+            rig.card.cable().fault(Fault::CqOverrun);
+            rig.inject(&frames(0..1, 60));
+            rig.port.next_event();
+            rig.feed(&[]);
+        }
+        assert_eq!(
+            (rig.card.0.live_objects(), rig.rx[0].stats().recoveries),
+            (objects, 6)
+        );
+    });
 }
 
 #[test]

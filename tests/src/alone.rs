@@ -1,0 +1,26 @@
+//! Tests that need a process to themselves, to count what it holds or to fork it.
+
+use std::process::Command;
+use std::{env, fs, thread};
+
+use crate::process::run;
+
+/// Runs the calling test again in a process of its own, and there runs `test`.
+#[track_caller]
+pub fn alone(test: impl FnOnce()) {
+    if env::args().any(|argument| argument == "--exact") {
+        return test();
+    }
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.arg("--exact").arg(thread::current().name().unwrap());
+    run(&mut again).succeeded().printed("1 passed");
+}
+
+/// The process's open descriptors, and its mappings of DMA memory and of devices.
+pub fn resources() -> (usize, usize) {
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let flags = maps.lines().filter(|line| line.starts_with("VmFlags"));
+    let mappings = flags.filter(|line| line.contains(" dc") || line.contains(" sh"));
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap();
+    (descriptors.count(), mappings.count())
+}
