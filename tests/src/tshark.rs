@@ -23,7 +23,9 @@ pub fn verdicts(frames: &[Vec<u8>], fcs: bool) -> Vec<Vec<bool>> {
     }
     // 0 is bad and 1 is good. 3 and 4 are a UDP checksum of zero, as tunnels have, in IPv4 and IPv6.
     let line = |line: &str| {
-        let statuses = line.split(['\t', ',']).filter(|it| !["", "3", "4"].contains(it));
+        let statuses = line
+            .split(['\t', ','])
+            .filter(|it| !["", "3", "4"].contains(it));
         statuses.map(|status| status == "1").collect()
     };
     let output = run(&mut tshark).succeeded().stdout;

@@ -1,10 +1,12 @@
 //! Receiving and sending through the Rust API, on every burst routine.
 
 mod interrupts;
+mod model;
 mod receive;
 mod recovery;
 mod rings;
 mod send_ring;
+mod soak;
 mod soundness;
 mod starvation;
 mod striding;

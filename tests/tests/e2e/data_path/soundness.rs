@@ -1,7 +1,7 @@
 //! What a program with no `unsafe` can do to ports, queues, pools and packets.
 
 use std::any::Any;
-use std::{mem, thread};
+use std::{mem, ptr, thread};
 
 use pollux_pmd::{Burst, Pool};
 use pollux_sim::Fault;
@@ -172,10 +172,9 @@ fn a_forked_child_that_drops_its_handles_leaves_the_parent_running() {
             unsafe {
                 let child = libc::fork();
                 if child == 0 {
-                    let Rig {
-                        rx, tx, port, pool, ..
-                    } = std::ptr::read(rig);
-                    drop((rx, tx, port, pool));
+                    rig.rx.clear();
+                    rig.tx.clear();
+                    drop((ptr::read(&rig.port), ptr::read(&rig.pool)));
                     libc::_exit(0);
                 }
                 assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));

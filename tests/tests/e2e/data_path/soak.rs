@@ -1,0 +1,77 @@
+//! Generated traffic through a faulty card, with every frame accounted for.
+//!
+//! `POLLUX_SOAK` sets the number of frames.
+
+use pollux_pmd::Burst;
+use pollux_sim::{Fault, Loss, Quirk, Traffic};
+use pollux_tests::rig::Rig;
+use pollux_tests::setup::{Setup, TX_ROUTINES};
+
+/// The frames between two overruns, which `faults=` does not cause.
+const OVERRUN_PERIOD: u64 = 50_000;
+
+fn soak(rig: &mut Rig, traffic: Traffic, frames: u64) {
+    let cable = rig.card.cable().clone();
+    cable.keep(0);
+    cable
+        .generate(traffic, 16)
+        .and(cable.verify(traffic, 16))
+        .unwrap();
+    cable.set_quirk(Quirk::RunsCrossRingEnd, true);
+    rig.card.0.release();
+    let (mut burst, mut taken, mut stuck, mut overruns) = (Burst::new(64), 0, 0, 0);
+    while stuck < 200 {
+        if taken >= frames {
+            rig.card.0.hold();
+        } else if taken / OVERRUN_PERIOD > overruns {
+            overruns += 1;
+            cable.fault(Fault::CqOverrun);
+        }
+        rig.card.0.step();
+        rig.rx[0].receive(&mut burst);
+        let sent = rig.tx[0].send(&mut burst) as u64;
+        (taken, stuck) = (taken + sent, if sent == 0 { stuck + 1 } else { 0 });
+        if stuck == 2 {
+            rig.port.next_event();
+        }
+    }
+    assert!(taken >= frames, "it stopped after {taken} frames");
+    cable.clear_faults();
+    rig.flush();
+
+    let (truth, stats) = (cable.counters(), rig.port.stats());
+    let (rx, tx, lost) = (stats.rx, stats.tx, |cause| truth.lost(cause));
+    println!("{} faults, {rx:?}, {tx:?}", truth.faults);
+    assert!(rx.recoveries > 0 && tx.recoveries > 0 && rx.oversize > 0);
+    assert_eq!(truth.delivered, rx.packets + rx.discarded);
+    assert_eq!(rx.oversize, lost(Loss::LongerThanBuffer));
+    assert_eq!(rx.errors, lost(Loss::RxFatalError));
+    assert_eq!((rx.packets, tx.packets, tx.unconfirmed), (taken, taken, 0));
+    assert_eq!(tx.failed, lost(Loss::TxFatalError) + lost(Loss::TxFlushed));
+    assert_eq!(truth.verified, taken - tx.failed - lost(Loss::TxLinkDown));
+    assert_eq!(
+        truth.arrived,
+        truth.verified + truth.total_lost() + rx.discarded
+    );
+}
+
+#[test]
+fn a_soak_with_faults_accounts_for_every_frame() {
+    let frames = std::env::var("POLLUX_SOAK").map_or(Ok(900_000), |text| text.parse::<u64>());
+    let frames = frames.expect("POLLUX_SOAK should be a number of frames");
+    let receiving = [
+        "",
+        "",
+        "",
+        "",
+        "mprq_en=1,rxqs_min_mprq=1",
+        "rxq_cqe_comp_en=0",
+        "rxq_cqe_size=128",
+    ];
+    for (seed, (spec, sending)) in TX_ROUTINES.into_iter().enumerate() {
+        let devargs = format!("{sending},{}", receiving.get(seed).unwrap_or(&""));
+        let traffic = [Traffic::Fixed(64), Traffic::Imix][seed % 2];
+        let share = frames.div_ceil(TX_ROUTINES.len() as u64).max(100_000);
+        Setup::new(&format!("{spec},faults={seed}"), &devargs).run(|rig| soak(rig, traffic, share));
+    }
+}
