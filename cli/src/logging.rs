@@ -56,6 +56,12 @@ impl Hold {
         Self(())
     }
 
+    /// Ends the hold, and returns its lines instead of printing them.
+    pub fn take(self) -> Vec<String> {
+        let lines = held().take().unwrap_or_default();
+        lines.iter().map(|line| line.trim_end().into()).collect()
+    }
+
     pub fn last_line(&self) -> Option<String> {
         held().as_ref()?.last().cloned()
     }

@@ -12,6 +12,7 @@ mod manual;
 mod output;
 mod ports;
 mod run;
+mod selftest;
 mod testpmd;
 mod values;
 mod watch;
@@ -34,6 +35,8 @@ enum Command {
     Devices(devices::Options),
     /// Say why a card will not work or will be slow, and how to fix that
     Doctor(doctor::Options),
+    /// Try each burst routine and offload on a card, and report
+    Selftest(selftest::Options),
     /// Forward frames between pairs of ports
     L2fwd(l2fwd::Options),
     /// Forward, generate and inspect traffic as DPDK's testpmd does
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Devices(options) => devices::run(options),
         Command::Doctor(options) => doctor::run(options),
+        Command::Selftest(options) => selftest::run(options),
         Command::L2fwd(options) => l2fwd::run(options),
         Command::Testpmd(options) => testpmd::run(options),
         Command::Run(options) => run::run(options),
