@@ -225,6 +225,18 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_names_every_argument() {
+        let manual = include_str!("../../docs/devargs.md");
+        let names = (SETTINGS.iter().map(|setting| &setting.0))
+            .chain(RENAMED.iter().map(|renamed| &renamed.0))
+            .chain(IGNORED.iter().flat_map(|ignored| ignored.1))
+            .chain(UNSUPPORTED.iter().map(|unsupported| &unsupported.0));
+        for name in names {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+
+    #[test]
     fn a_refusal_names_the_argument_and_the_way_out() {
         for (text, way_out) in [
             ("mprq=1", "mprq_en"),

@@ -14,3 +14,7 @@ pub mod process;
 pub mod rig;
 pub mod setup;
 pub mod tshark;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-api.md")]
+mod rust_api_manual {}

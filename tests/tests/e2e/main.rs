@@ -14,4 +14,5 @@ mod port_control;
 mod refusals;
 mod rss;
 mod run;
+mod steering_model;
 mod stock_software;
