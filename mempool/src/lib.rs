@@ -26,6 +26,8 @@ mod cache;
 mod error;
 mod home;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
 mod packet;
 mod pool;
 mod rx_info;

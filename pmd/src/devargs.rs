@@ -205,6 +205,8 @@ fn switch(text: &str) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn parse(text: &str) -> Result<Devargs> {
@@ -252,6 +254,47 @@ mod tests {
                 message.contains(key) && message.contains(way_out),
                 "{message}"
             );
+        }
+    }
+
+    /// Mostly real names, with values that are right, nearly right or anything.
+    fn argument_lists() -> impl Strategy<Value = Vec<(String, String)>> {
+        let names: Vec<_> = (SETTINGS.iter().map(|it| it.0))
+            .chain(RENAMED.iter().map(|it| it.0))
+            .chain(UNSUPPORTED.iter().map(|it| it.0))
+            .chain(IGNORED[0].1.iter().copied().take(2))
+            .collect();
+        let name =
+            prop_oneof![9 => prop::sample::select(names).prop_map(String::from), 1 => ".{0,6}"];
+        let value = prop_oneof![
+            4 => "[01]",
+            4 => "[-+]?(0x)?[0-9a-f]{1,2}|[0-9]{1,12}|hash|stride|avx2|eth|128",
+            1 => r"[\[\],= 1]{0,5}|.{0,6}",
+        ];
+        prop::collection::vec((name, value), 0..4)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn fuzz_device_arguments(list in argument_lists()) {
+            let join = |write: fn(&str, &str) -> String| {
+                let items = list.iter().map(|(name, value)| write(name, value));
+                parse(&items.collect::<Vec<_>>().join(","))
+            };
+            let plain = join(|name, value| format!("{name}={value}"));
+            let untidy = join(|name, value| format!(" {} = {value} ", name.to_ascii_uppercase()));
+            assert_eq!(plain.as_ref().ok(), untidy.as_ref().ok());
+            match plain {
+                Err(error) => assert!(error.to_string().contains("device argument"), "{error}"),
+                // Queues shift by these, and size descriptors by the last.
+                Ok(devargs) => assert!(
+                    devargs.mprq_log_stride_num.unwrap_or(0) <= 16
+                        && devargs.mprq_log_stride_size.unwrap_or(0) <= 13
+                        && devargs.txq_inline_min.unwrap_or(0) <= 960
+                ),
+            }
         }
     }
 }

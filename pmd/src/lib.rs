@@ -40,6 +40,8 @@ pub mod datapath;
 mod devargs;
 mod device;
 pub mod diagnosis;
+#[cfg(doctest)]
+mod misuse;
 mod models;
 mod native;
 mod netdev;

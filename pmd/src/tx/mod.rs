@@ -15,6 +15,8 @@ mod queue;
 mod ring;
 mod sender;
 mod single;
+#[cfg(test)]
+mod tests;
 
 pub use plan::MAX_SEGMENTS;
 pub(crate) use plan::offloads;

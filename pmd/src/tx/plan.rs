@@ -132,6 +132,21 @@ impl Rules {
         }
     }
 
+    /// Those of a recent card with no offloads, which inlines packets up to this length.
+    #[cfg(test)]
+    pub(super) fn enhanced(inline: u32) -> Self {
+        Self {
+            multi: MultiPacket::Enhanced,
+            inline_multi: inline,
+            inline_whole: inline as usize,
+            inline_least: 0,
+            max_tso: 0,
+            allowed: TxFlags::empty(),
+            segmented_tunnels: TxFlags::empty(),
+            metadata: false,
+        }
+    }
+
     /// Whether the port was configured for all that a packet asks.
     #[inline(always)]
     pub(super) fn permit(&self, asked: &TxOffload) -> bool {

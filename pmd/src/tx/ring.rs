@@ -19,7 +19,8 @@ pub(super) const REQUESTS_PER_LAP: u32 = 8;
 /// What we know of the descriptor that starts in a block.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Note {
-    index: u16,
+    /// Wider than the card's, so that a note left from an earlier lap cannot pass for a new one.
+    index: u32,
     blocks: u16,
     /// The count of held buffers after its last.
     pub(super) held: u16,
@@ -131,7 +132,7 @@ impl Ring {
             | u64::from(self.memory.qpn << 8)
             | draft.units as u64;
         let note = Note {
-            index: index as u16,
+            index,
             blocks: blocks as u16,
             held,
             frames,
@@ -201,8 +202,8 @@ impl Ring {
             self.produced.wrapping_sub(self.completed),
         );
         let distance = u32::from(index.wrapping_sub(self.completed as u16));
-        (note.index == index && note.blocks > 0 && distance + u32::from(note.blocks) <= in_flight)
-            .then_some(note)
+        let is_current = note.index == self.completed.wrapping_add(distance) && note.blocks > 0;
+        (is_current && distance + u32::from(note.blocks) <= in_flight).then_some(note)
     }
 
     /// Frees the blocks up to the end of a descriptor that has been sent.
@@ -235,6 +236,10 @@ impl Ring {
     /// Forgets every descriptor, and returns the frames that the card has not reported as sent.
     pub(super) fn abandon(&mut self) -> u32 {
         let unconfirmed = self.frames.wrapping_sub(self.confirmed);
+        // A removed card's queue comes here in every burst.
+        if (self.produced, self.frames) != (0, 0) {
+            self.notes.fill(Note::default());
+        }
         (self.produced, self.completed, self.frames, self.confirmed) = (0, 0, 0, 0);
         self.requested = (0, 0);
         unconfirmed

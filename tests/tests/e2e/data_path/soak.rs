@@ -3,12 +3,9 @@
 //! `POLLUX_SOAK` sets the number of frames.
 
 use pollux_pmd::Burst;
-use pollux_sim::{Fault, Loss, Quirk, Traffic};
+use pollux_sim::{Loss, Traffic};
 use pollux_tests::rig::Rig;
 use pollux_tests::setup::{Setup, TX_ROUTINES};
-
-/// The frames between two overruns, which `faults=` does not cause.
-const OVERRUN_PERIOD: u64 = 50_000;
 
 fn soak(rig: &mut Rig, traffic: Traffic, frames: u64) {
     let cable = rig.card.cable().clone();
@@ -17,21 +14,18 @@ fn soak(rig: &mut Rig, traffic: Traffic, frames: u64) {
         .generate(traffic, 16)
         .and(cable.verify(traffic, 16))
         .unwrap();
-    cable.set_quirk(Quirk::RunsCrossRingEnd, true);
     rig.card.0.release();
-    let (mut burst, mut taken, mut stuck, mut overruns) = (Burst::new(64), 0, 0, 0);
+    let (mut burst, mut taken, mut stuck) = (Burst::new(64), 0, 0);
     while stuck < 200 {
         if taken >= frames {
             rig.card.0.hold();
-        } else if taken / OVERRUN_PERIOD > overruns {
-            overruns += 1;
-            cable.fault(Fault::CqOverrun);
         }
         rig.card.0.step();
         rig.rx[0].receive(&mut burst);
         let sent = rig.tx[0].send(&mut burst) as u64;
         (taken, stuck) = (taken + sent, if sent == 0 { stuck + 1 } else { 0 });
-        if stuck == 2 {
+        // An overrun is an event, which would otherwise be heard at a time of its own.
+        if stuck > 0 {
             rig.port.next_event();
         }
     }

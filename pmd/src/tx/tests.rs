@@ -1,0 +1,183 @@
+//! A sender on rings in plain memory, whose card may say anything in a completion.
+
+use std::ptr::{self, NonNull};
+
+use pollux_ethdev::Completions;
+use pollux_mempool::TxOffload;
+use proptest::prelude::*;
+
+use super::completions::Source;
+use super::descriptor::BLOCK;
+use super::held::Held;
+use super::plan::Rules;
+use super::ring::Ring;
+use super::sender::{Sender, Transmit};
+use crate::buffers::{Handle, Likeness, Outgoing, Segment, Spans, TxBuffers};
+use crate::cq::{CqMemory, Cursor};
+use crate::report::Reporter;
+use crate::seeded;
+use crate::simd::{Lanes, Routine, Scalar};
+use crate::verbs::{RING_SLACK, SendRing};
+
+const SIZE: u32 = 64;
+static FRAME: [u8; 400] = [0; 400];
+
+/// Numbers the packets as they are offered, and requires them back in that order.
+struct Numbers {
+    freed: usize,
+}
+
+// SAFETY: every segment is part of `FRAME`, and a handle is only a number.
+unsafe impl TxBuffers for Numbers {
+    /// The number of the first row.
+    type Burst = usize;
+    type Pattern = ();
+
+    unsafe fn handles(_: usize) -> *const Handle {
+        unreachable!("no packet is plain")
+    }
+
+    unsafe fn likeness(&mut self, _: usize, _: usize) -> Option<Likeness<()>> {
+        None
+    }
+
+    unsafe fn plain((): &(), _: usize, _: usize) -> Option<Segment> {
+        unreachable!("no packet is plain")
+    }
+
+    unsafe fn plain_lanes<V: Lanes>((): &(), _: usize, _: usize) -> Spans<V> {
+        unreachable!("no packet is plain")
+    }
+
+    unsafe fn recycle(&mut self, _: &[Handle]) {
+        unreachable!("no packet is plain")
+    }
+
+    unsafe fn describe(&self, first: usize, row: usize) -> Outgoing {
+        Outgoing {
+            first: Segment {
+                buffer: ptr::without_provenance_mut(first + row),
+                data: FRAME.as_ptr(),
+                len: 14 + ((first + row) * 97 % 380) as u32,
+            },
+            chained: false,
+            offload: TxOffload::new(),
+        }
+    }
+
+    unsafe fn next(_: Handle) -> Option<Segment> {
+        None
+    }
+
+    unsafe fn key(&mut self, _: Segment) -> Option<u32> {
+        Some(7)
+    }
+
+    unsafe fn free(&mut self, buffers: &[Handle]) {
+        for buffer in buffers {
+            assert_eq!(buffer.addr(), self.freed);
+            self.freed += 1;
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Step {
+    Send(usize),
+    Reclaim,
+    /// A completion with this opcode, for the block so far back from the doorbell's index.
+    Complete(u8, u16),
+}
+
+fn steps() -> impl Strategy<Value = Step> {
+    let opcode = prop_oneof![8 => Just(0), 2 => Just(0xd), 1 => 0..15u8];
+    let back = prop_oneof![8 => 1..4u16, 4 => 0..80u16, 1 => any::<u16>()];
+    prop_oneof![
+        4 => (0..40usize).prop_map(Step::Send),
+        1 => Just(Step::Reclaim),
+        3 => (opcode, back).prop_map(|(opcode, back)| Step::Complete(opcode, back)),
+    ]
+}
+
+fn play(steps: &[Step], policy: Completions, inline: u32) {
+    let ring_words = (SIZE as usize * BLOCK + RING_SLACK) / 8;
+    let mut memory = [
+        vec![0u64; 2 * ring_words],
+        vec![!0; 8 * SIZE as usize + 8],
+        vec![0; 3],
+    ];
+    let [ring, cqes, records] = memory
+        .each_mut()
+        .map(|it| NonNull::new(it.as_mut_ptr()).unwrap());
+    // SAFETY: the memory has these shapes and outlives the sender. No card reads a buffer.
+    unsafe {
+        let sq = SendRing {
+            buffer: ring.cast(),
+            blocks: SIZE,
+            doorbell_record: records.cast(),
+            register: records.add(1),
+            write_combining: false,
+            qpn: 5,
+        };
+        let cq = CqMemory {
+            entries: cqes.as_ptr().cast(),
+            count: SIZE,
+            entry_size: 64,
+            record: records.add(2).as_ptr().cast(),
+        };
+        let mut sender = Sender {
+            ring: Ring::new(sq, policy, 16),
+            held: Held::new(Numbers { freed: 0 }, SIZE),
+            source: Source::Own(Cursor::new(cq)),
+            rules: Rules::enhanced(inline),
+            fault: None,
+            counters: Default::default(),
+            reporter: Reporter::new("test"),
+        };
+        let (mut accepted, mut completions) = (0, 0u32);
+        for &step in steps {
+            match step {
+                Step::Send(count) => {
+                    accepted += Transmit::run::<Scalar>(&mut sender, accepted, count)
+                }
+                Step::Reclaim if sender.reap() => sender.ask_for_completion(),
+                Step::Reclaim => {}
+                Step::Complete(opcode, back) => {
+                    let index = (u32::from_be(sq.doorbell_record.read()) as u16).wrapping_sub(back);
+                    let [high, low] = index.to_be_bytes();
+                    let kind = opcode << 4 | u8::from(completions & SIZE != 0);
+                    let slot = cq.entries.add((completions % SIZE) as usize * 64);
+                    slot.add(60).cast::<[u8; 4]>().write([high, low, 0, kind]);
+                    completions += 1;
+                }
+            }
+            if let Some(fault) = sender.fault.take() {
+                assert!(!fault.to_string().is_empty());
+                assert!(
+                    sender.ring.abandon() <= SIZE,
+                    "more frames lost than were held"
+                );
+                sender.held.clear();
+                sq.doorbell_record.write(0);
+            }
+            assert_eq!(sender.held.buffers.freed + sender.held.len(), accepted);
+            assert!(sender.held.len() <= SIZE as usize && sender.ring.has_room(0));
+        }
+    }
+    assert!(memory[0][ring_words..].iter().all(|&word| word == 0));
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn fuzz_send_completions(
+        steps in prop::collection::vec(steps(), 0..120),
+        policy in prop::sample::select(
+            &[Completions::Batched, Completions::EveryDescriptor, Completions::LastOfBurst][..]
+        ),
+        inline in prop_oneof![Just(0), 0..400u32],
+    ) {
+        play(&steps, policy, inline);
+    }
+}
