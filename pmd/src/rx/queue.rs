@@ -133,10 +133,11 @@ impl<B: RxBuffers> Rx<B> {
     pub fn start(&mut self) -> Result<()> {
         self.device.check_present()?;
         if self.signal.load() & STOPPED != 0 {
-            self.quiesce()?;
-            self.resume()?;
-            if let Err(error) = self.fill() {
-                return self.stop().and(Err(error));
+            // Buffers first, so that undoing a failure needs no command that could fail too.
+            if let Err(error) = self.fill().and_then(|()| self.resume()) {
+                // SAFETY: the queue is still in its reset state.
+                unsafe { self.engine.parts().1.release() };
+                return Err(error);
             }
             self.signal.clear(STOPPED);
         }

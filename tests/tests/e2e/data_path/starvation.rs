@@ -100,12 +100,16 @@ fn a_queue_that_cannot_be_filled_is_refused_and_takes_nothing() {
     Setup::new("", "").run(|rig| {
         rig.rx[0].stop().unwrap();
         let hoard = rig.starve(100);
+        // Undoing the start must not depend on a command.
+        let (skip, errno) = (1, libc::ENOMEM);
+        rig.card.cable().fault(Fault::Command { skip, errno });
         let refusal = rig.rx[0].start().unwrap_err().to_string();
         assert!(refusal.contains("larger pool"), "{refusal}");
         assert!(rig.pool.available() == 100 && !rig.rx[0].info().started);
         rig.inject(&frames(0..1, 60));
         assert_eq!(rig.card.cable().counters().lost(Loss::RxQueueNotReady), 1);
         drop(hoard);
+        rig.card.cable().clear_faults();
         rig.rx[0].start().unwrap();
         rig.deliver(&frame(0, 60));
     });
