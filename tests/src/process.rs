@@ -73,6 +73,11 @@ impl Running {
         text(&self.stdout) + &text(&self.stderr)
     }
 
+    /// Standard output so far.
+    pub fn output_on_stdout(&self) -> String {
+        text(&self.stdout)
+    }
+
     /// Writes one line to standard input.
     pub fn type_line(&mut self, line: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use pollux_ethdev::{Burst, Packet, Pool, RxOffloads};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::checks::Check;
 use super::judge::{self, Ledger};
 use super::rig::Rig;
 use super::traffic::Probe;
+use crate::losses::CAUSES;
 
 /// Few enough frames on their way that no ring can overflow.
 const WINDOW: usize = 128;
@@ -66,14 +68,7 @@ pub fn run(check: &Check, rig: &mut Rig, meanwhile: impl Fn()) -> Result<usize> 
         if before != (ledger.arrived, rig.tx.in_flight()) {
             moved_at = Instant::now();
         } else if moved_at.elapsed() > PATIENCE {
-            bail!(
-                "{} frames arrived and {} did not; the card has not reported {} buffers as sent, \
-                 and counts {:?}",
-                ledger.arrived,
-                ledger.outstanding(),
-                rig.tx.in_flight(),
-                rig.receiver.stats().dropped
-            );
+            bail!("{}", standstill(rig, &ledger));
         }
     }
     if check.counts_frames {
@@ -85,6 +80,19 @@ pub fn run(check: &Check, rig: &mut Rig, meanwhile: impl Fn()) -> Result<usize> 
         );
     }
     Ok(ledger.arrived)
+}
+
+fn standstill(rig: &Rig, ledger: &Ledger) -> String {
+    let (arrived, missing, stats) = (ledger.arrived, ledger.outstanding(), rig.receiver.stats());
+    let unsent = ("buffers not reported as sent", rig.tx.in_flight() as u64);
+    let counts = CAUSES
+        .iter()
+        .map(|cause| (cause.words, (cause.count)(&stats)));
+    let signs = counts.chain([unsent]).filter(|sign| sign.1 > 0);
+    let signs: String = signs
+        .map(|(words, count)| format!("; {words}: {count}"))
+        .collect();
+    format!("frames arrived: {arrived}; missing: {missing}{signs}")
 }
 
 /// None while the pool is short of buffers.
@@ -102,8 +110,6 @@ fn packet(probe: &Probe, pool: &Pool) -> Option<Packet> {
 
 /// Polls the descriptor itself, since the queue's own wait returns for a frame that is there.
 fn await_interrupt(rig: &mut Rig) -> Result<()> {
-    use rustix::event::{PollFd, PollFlags, poll};
-
     let descriptor = rig.rx[0]
         .interrupt_fd()
         .context("the queue has no interrupt")?;

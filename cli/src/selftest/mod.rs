@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use checks::Check;
 use clap::Args;
-use pollux_ethdev::{ErrorKind, Port};
+use pollux_ethdev::{Error, ErrorKind, Port};
 use report::{Outcome, Verdict};
 use rig::{Rig, Target};
 
@@ -69,25 +69,18 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     let mut outcomes = Vec::new();
     for (from, to) in paths {
-        let (way, advice) = match from.name == to.name {
-            true => (
-                "through its loopback".into(),
-                "try a cable between two ports",
-            ),
-            false => (
-                format!("by cable to {}", to.name),
-                "is there a cable? --loopback needs none",
-            ),
+        let way = match from.name == to.name {
+            true => "through its loopback".into(),
+            false => format!("by cable to {}", to.name),
         };
         print(&format!("\n{} {way}:", from.name));
         for check in checks.iter().take_while(|_| !interrupt.happened()) {
             let outcome = attempt(check, from, to, simulation.as_ref());
             print(&outcome.line());
-            let is_hopeless =
-                check.name == checks::FIRST && !matches!(outcome.verdict, Verdict::Passed { .. });
+            let advice = advice(&outcome);
             outcomes.push(outcome);
-            if is_hopeless {
-                print(&format!("The other checks need this one: {advice}."));
+            if let Some(advice) = advice {
+                print(&format!("The other checks need this one.{advice}"));
                 break;
             }
         }
@@ -110,6 +103,22 @@ pub fn run(options: Options) -> Result<ExitCode> {
     }
     simulation.map(|it| it.cards.finish()).transpose()?;
     Ok(ExitCode::from(u8::from(!succeeded)))
+}
+
+/// What to try, if a check has failed so that no other could pass.
+fn advice(outcome: &Outcome) -> Option<String> {
+    let failed = matches!(outcome.verdict, Verdict::Failed(_));
+    let path = match outcome.from == outcome.to {
+        true => "Try a cable between two ports.",
+        false => "Is there a cable? --loopback needs none.",
+    };
+    (failed && outcome.check == checks::FIRST).then(|| match outcome.paths {
+        None => String::new(),
+        Some(_) => format!(
+            " {path}\nA card that needs its headers inline drops frames in silence: try -a {},txq_inline_min=18",
+            outcome.from
+        ),
+    })
 }
 
 fn chosen_checks(only: Option<&str>) -> Result<Vec<Check>> {
@@ -156,31 +165,30 @@ fn attempt(check: &Check, from: &Target, to: &Target, simulation: Option<&Simula
                 }
             }
         }
-        Err(error) => match error.downcast_ref::<pollux_ethdev::Error>() {
-            Some(cause)
-                if cause.kind() == ErrorKind::Unsupported && check.name != checks::FIRST =>
-            {
-                Verdict::Absent(absence(&cause.to_string()))
-            }
-            _ => Verdict::Failed(format!("{error:#}")),
+        Err(error) => match absence(&error).filter(|_| check.name != checks::FIRST) {
+            Some(reason) => Verdict::Absent(reason),
+            None => Verdict::Failed(format!("{error:#}")),
         },
     };
-    let (mut log, breaches) = (log.take(), breaches().split_off(earlier_breaches));
-    if !breaches.is_empty() && !matches!(verdict, Verdict::Failed(_)) {
+    if breaches().len() > earlier_breaches && !matches!(verdict, Verdict::Failed(_)) {
         verdict = Verdict::Failed("the driver broke a rule of the card".into());
     }
-    log.extend(breaches);
     Outcome {
         check: check.name.clone(),
         from: from.name.clone(),
         to: to.name.clone(),
         verdict,
         paths,
-        log,
+        log: log.take(),
     }
 }
 
-/// A refusal without its remedy, which is about settings that the user did not make.
-fn absence(refusal: &str) -> String {
-    refusal.split(';').next().unwrap_or(refusal).into()
+/// What the card lacks, if the driver declined. It is a failure if the system refuses what the
+/// driver thought it had.
+fn absence(error: &anyhow::Error) -> Option<String> {
+    let (kind, text) = (error.downcast_ref::<Error>()?.kind(), error.to_string());
+    let declined = kind == ErrorKind::Unsupported && !text.contains("(os error");
+    // The remedy that follows is about settings that the user did not make.
+    let cause = text.split(';').next()?;
+    declined.then(|| cause.into())
 }

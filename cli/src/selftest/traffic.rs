@@ -201,7 +201,7 @@ pub fn to_be_segmented(ends: Ends, wrapping: Wrapping) -> Vec<Probe> {
             tunnel: wrapping.port(),
         };
         let size =
-            (500 + number * 97).min(ends.longest.saturating_sub(shape.headers_len()).max(64));
+            (400 + number * 43).min(ends.longest.saturating_sub(shape.headers_len()).max(64));
         // The last segment is short, and yet long enough to need no padding.
         let data = payload(number, size * (1 + number) + 16 + number);
         let mut probe = Probe::plain(ends, shape, number, 0);

@@ -1,0 +1,186 @@
+//! `pollux testpmd` on its own: command files, wrong input and unattended runs.
+
+use std::fs;
+
+use pollux_tests::built::pollux;
+use pollux_tests::capture::{Scratch, assert_same};
+use pollux_tests::frames::{self, STRANGER_MAC};
+use pollux_tests::process::{Finished, Running, run};
+
+const FILES: &str = "--sim rx=in.pcap --sim tx=out.pcap";
+
+fn with_file(scratch: &Scratch, ports: &str, options: &str, commands: &str) -> Finished {
+    fs::write(scratch.path("commands"), commands).unwrap();
+    let line = format!("testpmd {ports} -- -i --cmdline-file=commands {options}");
+    run(pollux(&line).current_dir(scratch))
+}
+
+fn typed(arguments: &str, lines: &str) -> Finished {
+    let mut testpmd = Running::spawn(&mut pollux(&format!("testpmd {arguments} -i")));
+    testpmd.type_line(lines);
+    testpmd.finish().succeeded()
+}
+
+#[test]
+fn a_run_without_a_prompt_ends_with_its_capture() {
+    let input = frames::mixed(20_000, 3);
+    let scratch = Scratch::with_input(&input);
+    run(pollux(&format!("testpmd -n 4 {FILES} -- --record-core-cycles")).current_dir(&scratch))
+        .succeeded()
+        .printed("-n is ignored")
+        .printed("TX-packets: 20000 ")
+        .printed("total io packets=20000) on the simulator");
+    assert_same(&scratch.take_output(), &input);
+}
+
+#[test]
+fn a_command_file_may_be_saved_in_any_usual_way() {
+    let scratch = Scratch::with_input(&frames::mixed(100, 1));
+    let [clean, untidy] = [
+        "set fwd macswap\nstart\nwait\nstop\n",
+        "\u{feff}SET Fwd MacSwap\r\n\r\n# a comment\r\n\t start # and another\r\nwait\r\nstop",
+    ]
+    .map(|commands| {
+        let finished = with_file(&scratch, FILES, "", commands).succeeded();
+        (finished.stdout.to_lowercase(), scratch.take_output())
+    });
+    assert_eq!(clean, untidy);
+    assert_eq!(
+        (clean.1.len(), &clean.1[0][6..12]),
+        (100, &STRANGER_MAC[..])
+    );
+}
+
+#[test]
+fn a_file_goes_on_past_a_wrong_line_and_then_fails_the_run() {
+    let scratch = Scratch::with_input(&[]);
+    with_file(&scratch, "--sim=", "", "\nset fwd nonsense\nset burst 7\n")
+        .failed_with("commands:2: Bad arguments: expected one of 5tswap, csum,")
+        .printed("burst set to 7");
+    with_file(&scratch, "--sim=", "", "load commands\nload commands\n").failed_with("load itself");
+}
+
+#[test]
+fn a_wrong_command_says_why_and_changes_nothing() {
+    let state = "show config rxtx\nshow config txpkts\nshow port info 0\nshow port 0 rss-hash key\n\
+        show port 0 rss reta\nflow list 0\ncsum show 0\nshow port 0 macs";
+    let rule = "flow create 0 ingress pattern";
+    let wrong = [
+        ("set burst 513", "1 to 512"),
+        ("set txpkts 20,20", "between 42"),
+        ("set nbcore 999", "999 cores cannot forward"),
+        ("set portlist 0,5", "Invalid port 5"),
+        ("port config all rxq 4", "stop all ports first"),
+        ("port config mtu 0 60000", "the MTU is 60000"),
+        ("port config 0 rss reta (0,1),(1,9)", "names queue 9"),
+        ("port config 0 rss-hash-key ipv4 0102", "needs exactly 40"),
+        ("csum set ip hw 0", "stop port 0 first"),
+        ("mac_addr add 0 02:00", "no MAC address"),
+        ("rx_vlan add 5 0", "vlan set filter on 0"),
+        ("flow destroy 0 rule 0 rule 7", "#7 not found"),
+        (&format!("{rule} ipv4 src is 1.2.3 / end"), "<IPv4 address>"),
+        (
+            &format!("{rule} eth / end actions queue index 2 / end"),
+            "names queue 2",
+        ),
+        (
+            &format!("{rule} eth / end actions count / end"),
+            "queue, rss and drop",
+        ),
+        ("stop", "not started"),
+        ("wait", "nothing would end"),
+    ];
+    let lines = wrong.map(|it| it.0).join("\n");
+    let lines = format!(
+        "{rule} eth / end actions drop / end\n# mark\n{state}\n# mark\n{lines}\n# mark\n{state}\n# mark"
+    );
+    let finished = typed("--sim= -- --rxq=2 --txq=2", &lines);
+    let parts: Vec<_> = finished.stdout.split("# mark").collect();
+    assert_eq!(parts[1], parts[3]);
+    assert!(parts[1].contains("ETH => DROP"));
+    assert_eq!(
+        finished.stderr.lines().count(),
+        wrong.len(),
+        "{}",
+        finished.stderr
+    );
+    for (line, (command, cause)) in finished.stderr.lines().zip(wrong) {
+        assert!(line.contains(cause), "{command}: {line}");
+    }
+}
+
+#[test]
+fn ports_are_reconfigured_between_runs() {
+    let scratch = Scratch::with_input(&[]);
+    let commands = "set fwd rxonly\nstart tx_first\nstop\nport stop all\nport config all txq 3\n\
+        port config all max-pkt-len 9018\nport start all\nset txpkts 20,5000,30\nset burst 2\n\
+        start tx_first\nstop\nport close all\nshow port summary all";
+    with_file(&scratch, "--sim tx=out.pcap", "--rxq=3", commands)
+        .succeeded()
+        .printed("ports: 0");
+    let lengths: Vec<_> = scratch.take_output().iter().map(Vec::len).collect();
+    assert_eq!(lengths, [&[64; 32][..], &[5050; 6]].concat());
+}
+
+#[test]
+fn csum_repairs_and_counts_a_frame_that_spans_buffers() {
+    let sound = frames::udp(STRANGER_MAC, 1, &[5; 7001]);
+    let mut damaged = sound.clone();
+    damaged[40] ^= 1;
+    let scratch = Scratch::with_input(&[damaged]);
+    let options = "--max-pkt-len=9018 --mbuf-size=2176 --enable-rx-cksum --forward-mode=csum";
+    let commands = "csum mac-swap off 1\nset verbose 1\nstart\nwait";
+    let ports = "--sim rx=in.pcap,mtu=9000 --sim tx=out.pcap";
+    with_file(&scratch, ports, options, commands)
+        .succeeded()
+        .printed("length=7043 - nb_segs=4")
+        .printed("Bad-l4csum: 1 ");
+    assert_same(&scratch.take_output(), &[sound]);
+}
+
+#[test]
+fn no_mode_trips_over_cut_off_frames() {
+    let whole = frames::mixed(400, 5);
+    let cut = whole.iter().zip((14..90).cycle());
+    let input: Vec<_> = cut
+        .map(|(frame, length)| frame[..length.min(frame.len())].to_vec())
+        .collect();
+    let scratch = Scratch::with_input(&input);
+    for mode in ["5tswap", "csum", "icmpecho"] {
+        let commands =
+            format!("set fwd {mode}\ncsum parse-tunnel on 1\nset verbose 3\nstart\nwait");
+        with_file(&scratch, FILES, "", &commands)
+            .succeeded()
+            .printed("RX-packets: 400 ");
+    }
+}
+
+#[test]
+fn a_signal_ends_the_run_with_its_statistics() {
+    for options in ["--stats-period 1", "-i -a"] {
+        let line = format!("testpmd --sim peer=1 --sim peer=0 -- --tx-first {options}");
+        let mut testpmd = Running::spawn(&mut pollux(&line));
+        testpmd.wait_for_output("packets/burst");
+        testpmd.signal(libc::SIGTERM);
+        testpmd.wait_for_output("Bye...");
+        testpmd
+            .finish()
+            .succeeded()
+            .printed("Accumulated forward statistics");
+    }
+}
+
+#[test]
+fn wrong_options_are_refused() {
+    for (options, cause) in [
+        ("--rxq=9999", "rxq is 9999"),
+        ("--forward-mode=noisy", "possible values"),
+        ("--tx-offloads=0x10", "no Tx offload 0x10"),
+        ("--eth-peer=3,02:00:00:00:00:01", "Invalid port 3"),
+        ("--cmdline-file=missing", "cannot read the command file"),
+        ("--forward-mode=txonly --txpkts=9000", "a buffer holds 2048"),
+        ("--watch", "needs a terminal"),
+    ] {
+        run(&mut pollux(&format!("testpmd --sim= -- {options}"))).failed_with(cause);
+    }
+}
