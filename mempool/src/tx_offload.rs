@@ -104,6 +104,7 @@ impl TxOffload {
     }
 
     /// Asks for TCP segments of `segment_size` payload bytes, each with its TCP checksum.
+    /// Each IPv4 header needs its own checksum flag as well.
     #[inline]
     pub fn segment(self, segment_size: u16) -> Self {
         Self {

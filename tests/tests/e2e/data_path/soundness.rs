@@ -123,6 +123,24 @@ fn buffers_stay_with_a_queue_that_the_card_will_not_give_up() {
 }
 
 #[test]
+fn memory_is_leaked_and_not_freed_if_no_queue_can_be_stopped_or_destroyed() {
+    alone(|| {
+        let (card, handles) = busy_handles("");
+        for _ in 0..50 {
+            let (skip, errno) = (0, libc::EBUSY);
+            card.cable().fault(Fault::Command { skip, errno });
+            card.cable().fault(Fault::Teardown { skip, errno });
+        }
+        drop(handles);
+        Pool::builder().buffers(1).build().unwrap().available();
+        stir(&card);
+        assert_eq!(card.cable().counters().delivered, 13);
+        assert_eq!(card.0.breaches(), [""; 0]);
+        mem::forget(card);
+    });
+}
+
+#[test]
 fn a_panic_in_a_polling_thread_loses_no_buffer_and_frees_its_queues() {
     Setup::new("", "").run(|rig| {
         rig.inject(&frames(0..40, 60));
