@@ -195,7 +195,7 @@ impl Finished {
     /// Standard output, which must be exactly one JSON value.
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.stdout).expect(&self.transcript())
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}", self.transcript()))
     }
 
     fn transcript(&self) -> String {

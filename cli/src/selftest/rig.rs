@@ -77,7 +77,12 @@ impl Rig {
         let pool = pool.data_room(data_room(sender_mtu)).build()?;
         let rx = receive_queues(&mut receiver)?;
         for (path, wanted) in [rx[0].info().path, tx.info().path].iter().zip(&check.paths) {
-            if !path.contains(wanted) {
+            let has = |word| path.split([' ', ',']).any(|part| part == word);
+            if !wanted
+                .split([' ', ','])
+                .filter(|word| !word.is_empty())
+                .all(has)
+            {
                 Err(Error::unsupported(format!(
                     "this card and CPU have no routine for \"{wanted}\""
                 )))?;

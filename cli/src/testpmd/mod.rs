@@ -17,7 +17,7 @@ mod streams;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use input::Input;
 use options::Application;
 pub use options::Options;
@@ -32,6 +32,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
     if let Some(&level) = options.log_level.iter().max() {
         log::set_max_level(level);
     }
+    ensure!(
+        !(application.tx_first && application.interactive) || application.auto_start,
+        "--tx-first does nothing at a prompt; type `start tx_first` there, or add --auto-start"
+    );
     if application.watch {
         Watch::require_terminal()?;
     }

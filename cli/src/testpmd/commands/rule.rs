@@ -84,7 +84,7 @@ const ITEMS: &[Part<Vec<Header>>] = &[
     item!("udp", Udp { "src" => source, "dst" => destination }),
     item!("vxlan", Vxlan { "vni" => vni }),
     item!("gre", Gre { "protocol" => protocol }),
-    ("gre_key", gre_key),
+    ("gre_key", |words, pattern| gre_key(words, pattern)),
     ("void", |_, _| Ok(())),
 ];
 
@@ -174,7 +174,7 @@ fn vlan(words: &mut Words, pattern: &mut Vec<Header>) -> Result<()> {
     Ok(())
 }
 
-fn gre_key(words: &mut Words, pattern: &mut Vec<Header>) -> Result<()> {
+fn gre_key(words: &mut Words, pattern: &mut [Header]) -> Result<()> {
     let mut key = Spelling::default();
     while words.accept("value") {
         key.read(words)?;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use pollux_ethdev::PortStats;
 
 use super::either;
+use crate::losses;
 use crate::output::say;
 use crate::testpmd::session::Session;
 use crate::testpmd::settings::Mode;
@@ -139,7 +140,7 @@ pub fn forwarding(session: &Session) {
         let counts @ [received, missed, sent, dropped, no_buffer] = [
             since(|it| it.rx.packets),
             since(|it| it.dropped.ring_empty),
-            since(|it| it.tx.packets),
+            since(losses::sent),
             since(tx_errors) + sum(|route| route.to, 2),
             since(|it| it.rx.no_buffer),
         ];

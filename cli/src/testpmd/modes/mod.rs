@@ -6,7 +6,7 @@ mod echo;
 mod generate;
 mod headers;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use csum::Csum;
 pub use generate::Generator;
 use headers::{Ip, swap_halves};
@@ -40,6 +40,11 @@ impl Work {
         let mut macs = [0; 12];
         macs.copy_from_slice([sending.peer.0, own].as_flattened());
         let pool = || -> Result<&Pool> { to.pool.as_ref().context("the port is stopped") };
+        let most = usize::from(to.port.capabilities().max_tx_segments);
+        ensure!(
+            mode != Mode::TxOnly || settings.txpkts.0.len() <= most,
+            "the card sends at most {most} segments in a frame; give txpkts fewer"
+        );
         Ok(match mode {
             Mode::TxOnly => Self::Generate(Generator::txonly(settings, pool()?, macs, core)?),
             Mode::FlowGen => Self::Generate(Generator::flowgen(settings, pool()?)?),
