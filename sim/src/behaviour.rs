@@ -24,7 +24,7 @@ pub enum Runs {
 pub enum Quirk {
     /// Compressed runs cross the end of the ring. DPDK's vector Rx crashes on this.
     RunsCrossRingEnd,
-    /// Every run has garbage in its holes and unused mini entries.
+    /// Every run has garbage in its holes and unused mini entries, and every filler in its length.
     Garbage,
     /// A step's last run gets its title only in the next step.
     PauseBeforeTitle,

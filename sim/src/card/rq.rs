@@ -140,7 +140,11 @@ impl Rq {
     fn close_descriptor(&mut self, striding: Striding, cq: &mut Cq) -> Result<(), Loss> {
         let mut filler = Received::default();
         self.advance(&mut filler, striding.strides - self.stride);
-        filler.byte_count |= FILLER | self.random.between(0, 0xffff);
+        filler.byte_count |= FILLER;
+        // DPDK's vector Rx knows a filler by its length of 0, so that is what cards must give.
+        if cq.habits.garbage {
+            filler.byte_count |= self.random.between(0, 0xffff);
+        }
         // A filler can join the run before it, and then shares its title.
         filler.common = cq.joinable(filler.common);
         cq.push_received(filler, &[]).or(Err(Loss::RxCqOverrun))

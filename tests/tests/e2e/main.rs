@@ -16,6 +16,7 @@ mod rss;
 mod run;
 mod selftest;
 mod steering_model;
+mod stock_features;
 mod stock_software;
 mod terminal;
 mod testpmd;
