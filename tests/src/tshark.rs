@@ -12,6 +12,8 @@ pub fn verdicts(frames: &[Vec<u8>], fcs: bool) -> Vec<Vec<bool>> {
     let mut tshark = Command::new("tshark");
     tshark.arg("-nr").arg(scratch.path("in.pcap"));
     tshark.args(["-T", "fields", "-o", "tcp.desegment_tcp_streams:FALSE"]);
+    // The card cannot fill in the UDP checksum of a tunnel, which may leave it out (RFC 6935).
+    tshark.args(["-o", "udp.ignore_ipv6_zero_checksum:TRUE"]);
     if fcs {
         tshark.args(["-o", "eth.fcs:Always", "-o", "eth.check_fcs:TRUE"]);
         tshark.args(["-e", "eth.fcs.status"]);

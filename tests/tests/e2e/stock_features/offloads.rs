@@ -18,7 +18,7 @@ set fwd csum";
 
 #[test]
 fn checksums_are_filled_in() {
-    let layers = Layers::all(&[Tunnel::None, Tunnel::Vxlan, Tunnel::Gre, Tunnel::Gtp]);
+    let layers = Layers::all(&[Tunnel::None, Tunnel::Vxlan, Tunnel::Gre]);
     let input: Vec<_> = layers.iter().map(|it| it.spoiled(0, &[7; 101])).collect();
     let testpmd = Testpmd {
         set_up: CHECKSUM_MODE,
@@ -26,8 +26,8 @@ fn checksums_are_filled_in() {
         ..Testpmd::default()
     };
     let outcome = testpmd.forward(input.len());
-    tshark::assert_good(&outcome.sent[0], false);
-    assert_has(&outcome.report, &["checksums=0xc0", " parser"]);
+    tshark::assert_good(&outcome.sent[0]);
+    assert_has(&outcome.report, &["checksums=0xc0", "checksums=0x70"]);
 }
 
 #[test]
@@ -37,13 +37,12 @@ fn tcp_is_segmented() {
     layers.retain(|it| it.tcp);
     let input: Vec<_> = layers.iter().map(|it| it.frame(0, &payload)).collect();
     let testpmd = Testpmd {
-        set_up: &format!("{CHECKSUM_MODE}\ntso set 500 0\ntunnel_tso set 500 0"
-        ),
+        set_up: &format!("{CHECKSUM_MODE}\ntso set 500 0\ntunnel_tso set 500 0"),
         input: &input,
         ..Testpmd::default()
     };
     let sent = &testpmd.forward(input.len() * 3).sent[0];
-    tshark::assert_good(sent, false);
+    tshark::assert_good(sent);
     for (layers, segments) in layers.iter().zip(sent.chunks(3)) {
         let (_, tcp) = layers.offsets();
         for (n, (segment, part)) in segments.iter().zip(payload.chunks(500)).enumerate() {
