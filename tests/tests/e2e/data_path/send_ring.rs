@@ -83,6 +83,26 @@ fn a_full_ring_gives_a_short_count_and_keeps_no_trace_of_the_rest() {
 }
 
 #[test]
+fn a_ring_that_runs_out_of_blocks_before_buffers_overwrites_nothing() {
+    // The card's 32,768 blocks hold fewer of these 15-block descriptors than the queue has buffers.
+    let setup = Setup::new("", "txq_mpw_en=0,txqs_min_inline=0,txq_inline_max=930");
+    let setup = setup.with(|it| it.tx.descriptors = 4096);
+    setup.buffers(3000, 1536).run(|rig| {
+        let long = frames(0..2200, 930);
+        for short in 0..15 {
+            let input = [&frames(0..short, 20), &long[..]].concat();
+            let mut taken = 0;
+            for part in input.chunks(500) {
+                let mut burst = rig.burst(part);
+                taken += rig.tx[0].send(&mut burst);
+            }
+            assert_eq!(taken as u32, short + (32_768 - short) / 15);
+            assert_same(&rig.flush(), &input[..taken]);
+        }
+    });
+}
+
+#[test]
 fn a_burst_as_large_as_the_ring_leaves_room_for_the_next() {
     let input = frames(0..256, 60);
     for setup in Setup::tx_routines() {
