@@ -78,17 +78,22 @@ impl Columns {
         self.count -= count;
     }
 
-    #[cold]
-    pub(super) fn move_rows(&mut self, rows: Range<usize>, to: usize) {
-        self.buffers.copy_within(rows.clone(), to);
-        self.timestamps.copy_within(rows.clone(), to);
-        for column in [
+    #[inline(always)]
+    fn words(&mut self) -> [&mut [u32; ROWS]; 5] {
+        [
             &mut self.lengths,
             &mut self.offsets,
             &mut self.status,
             &mut self.hashes,
             &mut self.marks,
-        ] {
+        ]
+    }
+
+    #[cold]
+    pub(super) fn move_rows(&mut self, rows: Range<usize>, to: usize) {
+        self.buffers.copy_within(rows.clone(), to);
+        self.timestamps.copy_within(rows.clone(), to);
+        for column in self.words() {
             column.copy_within(rows.clone(), to);
         }
     }
@@ -97,13 +102,7 @@ impl Columns {
     pub(super) fn copy_row(&mut self, from: usize, to: usize) {
         self.buffers[to] = self.buffers[from];
         self.timestamps[to] = self.timestamps[from];
-        for column in [
-            &mut self.lengths,
-            &mut self.offsets,
-            &mut self.status,
-            &mut self.hashes,
-            &mut self.marks,
-        ] {
+        for column in self.words() {
             column[to] = column[from];
         }
     }

@@ -83,7 +83,11 @@ impl Ledger {
     fn hand_over(&self, buffer: Handle) -> usize {
         let number = self.number(buffer.addr());
         let owned = std::mem::take(&mut self.books().queued[number]);
-        assert!(owned, "the queue gave up buffer {number} twice");
+        // A second panic, as the queue is dropped, would hide the failing case.
+        assert!(
+            owned || std::thread::panicking(),
+            "buffer {number} was given up twice"
+        );
         number
     }
 }
