@@ -51,6 +51,6 @@ import('pkgconfig').generate(
     '-Wl,--require-defined=net_pollux_init',
     '-l:librte_net_pollux.a',
   ],
-  variables: ['libdir=${prefix}' / libdir, 'plugin=${libdir}/librte_net_pollux.so'],
+  variables: ['plugin=${libdir}/librte_net_pollux.so'],
   install_dir: libdir / 'pkgconfig',
 )

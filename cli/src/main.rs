@@ -1,5 +1,6 @@
 //! The `pollux` command. Each subcommand is a module with its `Options` and a `run`.
 
+mod bench;
 mod cores;
 mod crew;
 mod devices;
@@ -41,6 +42,8 @@ enum Command {
     L2fwd(l2fwd::Options),
     /// Forward, generate and inspect traffic as DPDK's testpmd does
     Testpmd(testpmd::Options),
+    /// Measure the driver's cycles per packet on a simulated card
+    Bench(bench::Options),
     /// Run any program on simulated cards
     Run(run::Options),
     /// Print a completion script for a shell
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Selftest(options) => selftest::run(options),
         Command::L2fwd(options) => l2fwd::run(options),
         Command::Testpmd(options) => testpmd::run(options),
+        Command::Bench(options) => bench::run(options),
         Command::Run(options) => run::run(options),
         Command::Completions(options) => manual::completions(options),
         Command::Man(options) => manual::man(options),

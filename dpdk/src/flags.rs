@@ -45,9 +45,7 @@ pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
     (TxOffloads::TSO, RTE_ETH_TX_OFFLOAD_TCP_TSO),
     (
         TxOffloads::TUNNEL_TSO,
-        RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO
-            | RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO
-            | RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO,
+        RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO | RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO,
     ),
     (
         TxOffloads::DESCRIBED_TUNNELS.union(TxOffloads::TSO),

@@ -11,6 +11,22 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// A command that will run cargo.
+pub fn outside_cargo(program: &str) -> Command {
+    let mut command = Command::new(program);
+    // Build scripts watch what cargo sets for a test, and would run again.
+    for (name, _) in env::vars_os() {
+        let set_by_cargo = |prefix| name.to_string_lossy().starts_with(prefix);
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "LD_LIBRARY_PATH"]
+            .into_iter()
+            .any(set_by_cargo)
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
 /// Builds what `targets` selects, such as `--lib`, and returns the profile's directory.
 pub fn build(targets: &str) -> PathBuf {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -29,17 +45,7 @@ pub fn build(targets: &str) -> PathBuf {
             .to_str()
             .unwrap()
             .replace("debug", "dev");
-        let mut cargo = Command::new(env!("CARGO"));
-        // Build scripts watch what cargo sets for a test, and would run again.
-        for (name, _) in env::vars_os() {
-            let set_by_cargo = |prefix| name.to_string_lossy().starts_with(prefix);
-            if ["CARGO_PKG_", "CARGO_MANIFEST_", "LD_LIBRARY_PATH"]
-                .into_iter()
-                .any(set_by_cargo)
-            {
-                cargo.env_remove(name);
-            }
-        }
+        let mut cargo = outside_cargo(env!("CARGO"));
         // Naming this test too selects the same features as `cargo test` did.
         cargo.args([
             "build",

@@ -2,6 +2,7 @@
 
 pub mod alone;
 pub mod built;
+pub mod c_program;
 pub mod capture;
 pub mod dpdk;
 pub mod flows;

@@ -2,6 +2,7 @@
 
 mod actions;
 mod pattern;
+mod tunnels;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ pub struct Flows {
     /// Each with its count at the last reset.
     rules: BTreeMap<usize, (RuleId, Count)>,
     created: usize,
+    pub tunnels: tunnels::Tunnels,
 }
 
 /// An error, and the part of the rule that caused it.
@@ -65,7 +67,7 @@ impl Adapter {
     pub fn flush_flows(&mut self) -> Result<()> {
         while let Some(entry) = self.flows.rules.first_entry() {
             self.port.remove_flow(entry.get().0)?;
-            entry.remove();
+            self.flows.tunnels.remove(entry.remove_entry().0);
         }
         Ok(())
     }
@@ -147,6 +149,7 @@ unsafe extern "C" fn create(
             let (id, flows) = (adapter.port.add_flow(&rule)?, &mut adapter.flows);
             flows.created += 1;
             flows.rules.insert(flows.created, (id, Count::default()));
+            flows.tunnels.add(flows.created, &rule);
             handle = without_provenance_mut(flows.created);
             Ok(())
         })
@@ -163,6 +166,7 @@ unsafe extern "C" fn destroy(
         let (id, _) = *adapter.flow(handle)?;
         adapter.port.remove_flow(id)?;
         adapter.flows.rules.remove(&handle.addr());
+        adapter.flows.tunnels.remove(handle.addr());
         Ok(())
     };
     // SAFETY: DPDK passes one of our ports, and the application's report.

@@ -1,5 +1,7 @@
 //! From a frame's status word to an mbuf's packet type and flags.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use dpdk_sys::*;
 use pollux_mempool::driver::status::*;
 use pollux_pmd::datapath::Lanes;
@@ -57,10 +59,15 @@ macro_rules! table {
     };
 }
 
+/// `tunnel` names the kind of any tunnel, which the card does not report.
 #[inline(always)]
-pub fn packet_type(status: u32) -> u32 {
+pub fn packet_type(status: u32, tunnel: &AtomicU32) -> u32 {
     static TYPES: [u32; 64] = table!(64, |i| describe(i & HEADERS | i >> 4 << 8));
+    if status & TUNNEL == 0 {
+        return TYPES[(status & HEADERS) as usize];
+    }
     TYPES[(status & HEADERS | (status & (TUNNEL | OUTER_IPV6)) >> 4) as usize]
+        | tunnel.load(Relaxed)
 }
 
 #[inline(always)]
@@ -71,7 +78,7 @@ pub fn flags(status: u32) -> u32 {
 
 /// `packet_type` of each word.
 #[inline(always)]
-pub fn packet_types<V: Lanes>(status: V) -> V {
+pub fn packet_types<V: Lanes>(status: V, tunnel: &AtomicU32) -> V {
     let headers = status.mask(HEADERS);
     let network = headers.look_up(table!(16, |i| (describe(i) & RTE_PTYPE_L3_MASK) as u8));
     let transport = headers.look_up(table!(16, |i| (describe(i) >> 8) as u8));
@@ -83,7 +90,8 @@ pub fn packet_types<V: Lanes>(status: V) -> V {
     let outer_network = table!(16, |i| (describe(i << 8) & RTE_PTYPE_L3_MASK) as u8);
     let tunnelled = headers.look_up(inner_network).shl(16)
         | transport.shl(24)
-        | status.shr(8).mask(3).look_up(outer_network);
+        | status.shr(8).mask(3).look_up(outer_network)
+        | V::splat(tunnel.load(Relaxed));
     let unless_tunnel = status.shr(8).mask(1).add32(V::splat(u32::MAX));
     (tunnelled ^ (tunnelled ^ plain) & unless_tunnel) | V::splat(RTE_PTYPE_L2_ETHER)
 }

@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
@@ -30,6 +31,8 @@ pub struct RxMbufs {
     flag_mark: u32,
     /// The dynamic field's offset, and its flag.
     timestamp: (usize, u64),
+    /// The packet type of the tunnel that flow rules send to this queue.
+    tunnel: Arc<AtomicU32>,
     keys: Keys,
 }
 
@@ -64,6 +67,7 @@ impl RxMbufs {
         registry: Arc<Registry>,
         port: u16,
         flag_mark: u32,
+        tunnel: Arc<AtomicU32>,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -75,6 +79,7 @@ impl RxMbufs {
                 shape: Self::shape_of(pool),
                 flag_mark,
                 timestamp: (0, 0),
+                tunnel,
                 keys: Keys::new(registry),
             };
             if pinned {
@@ -181,7 +186,7 @@ unsafe impl RxBuffers for RxMbufs {
             *burst.add(row) = mbuf;
             buffer.add(RECEIVED).cast::<u64>().write(self.rearm);
             (*mbuf).ol_flags = self.lasting_flags | u64::from(marks::flags(frame.status));
-            (*mbuf).packet_type = marks::packet_type(frame.status);
+            (*mbuf).packet_type = marks::packet_type(frame.status, &self.tunnel);
             ((*mbuf).pkt_len, (*mbuf).data_len) = (frame.len, frame.len as u16);
             (*mbuf).vlan_tci = (frame.status >> VLAN_SHIFT) as u16;
             (*mbuf).hash[0] = frame.hash;
@@ -201,7 +206,12 @@ unsafe impl RxBuffers for RxMbufs {
         let [low, high] = marks::all_flags(status).zip32(upper_flags);
         let ([a, b], [c, d]) = (rearm.zip64(low), rearm.zip64(high));
         let len_and_tag = len.mask(0xffff) | status.mask(!0 << VLAN_SHIFT);
-        let [e, f, g, h] = V::transpose([marks::packet_types(status), len, len_and_tag, hash]);
+        let [e, f, g, h] = V::transpose([
+            marks::packet_types(status, &self.tunnel),
+            len,
+            len_and_tag,
+            hash,
+        ]);
         // SAFETY: the caller's promise.
         unsafe {
             let to = |column: usize| {

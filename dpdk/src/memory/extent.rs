@@ -95,8 +95,22 @@ impl MemoryMap {
         (bytes.end <= pages.end).then_some(pages)
     }
 
+    /// Adds neighbouring pages up to `limits`, but none of another heap or external area, which
+    /// would keep these pinned after they have gone.
+    pub fn surroundings(&self, pages: Range<usize>, limits: Range<usize>) -> Range<usize> {
+        // SAFETY: the address is only compared, and the lock keeps the answer alive.
+        let list = unsafe { rte_mem_virt2memseg_list(without_provenance(pages.start)).as_ref() };
+        let Some(list) = list else { return pages };
+        // SAFETY: the union holds one address, as a pointer or as a number.
+        let start = unsafe { list.__bindgen_anon_1.base_va }.addr();
+        self.widen(
+            pages,
+            &(limits.start.max(start)..limits.end.min(start + list.len)),
+        )
+    }
+
     /// Adds the allocated pages on both sides, until `limits` are reached.
-    pub fn widen(&self, mut pages: Range<usize>, limits: &Range<usize>) -> Range<usize> {
+    fn widen(&self, mut pages: Range<usize>, limits: &Range<usize>) -> Range<usize> {
         while pages.start > limits.start
             && let Some(page) = self.page(pages.start - 1)
         {

@@ -148,7 +148,7 @@ impl Registry {
         let map = MemoryMap::lock();
         let pages = map.pages(bytes)?;
         let mut table = self.write();
-        let wide = map.widen(pages.clone(), &table.gap_around(&pages));
+        let wide = map.surroundings(pages.clone(), table.gap_around(&pages));
         let region = self.add(&mut table, wide, Owner::Nobody);
         Some(region.or_else(|_| self.add(&mut table, pages, Owner::Nobody)))
     }

@@ -168,7 +168,8 @@ impl Specs {
             ),
             None => {}
         }
-        if inner.ethernet.is_some() || inner.vlan.is_some() {
+        let carries_ethernet = matches!(tunnel, Some(Tunnel::Vxlan(_))) && inner.network.is_some();
+        if carries_ethernet || inner.ethernet.is_some() || inner.vlan.is_some() {
             specs.ethernet(inner, IBV_FLOW_SPEC_INNER);
         }
         specs.above_ethernet(inner, IBV_FLOW_SPEC_INNER);

@@ -1,7 +1,11 @@
 //! End-to-end tests, a module for each topic. They share one binary because linking is slow.
 
+mod bench;
 mod data_path;
+mod differential;
 mod doctor;
+mod dpdk_applications;
+mod dpdk_driver;
 mod examples;
 mod filters;
 mod flow_rules;

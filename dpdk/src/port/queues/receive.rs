@@ -50,8 +50,9 @@ impl Direction for Receive {
             adapter.data().port_id,
             adapter.port.capabilities().max_flow_mark,
         );
+        let tunnel = adapter.flows.tunnels.of_queue(index);
         // SAFETY: the application keeps a queue's pool until it has stopped the port.
-        let mut mbufs = unsafe { RxMbufs::new(self.pool, registry, port, flag) }?;
+        let mut mbufs = unsafe { RxMbufs::new(self.pool, registry, port, flag, tunnel) }?;
         if setup.config.rx_offloads.contains(RxOffloads::TIMESTAMP) {
             mbufs = mbufs.with_timestamps()?;
         }

@@ -1,0 +1,51 @@
+//! The table, in Markdown, and the same as JSON.
+
+use serde_json::{Value, json};
+
+use crate::measure::{Figures, Outcome};
+
+pub const HEADING: &str = "\
+| On the simulator: cycles a packet | Stock | Plugin | Ratio | Native | Ratio | Stock against itself |
+|---|---:|---:|---:|---:|---:|---:|";
+
+pub fn line(outcome: &Outcome) -> String {
+    let Outcome { row, stock, .. } = outcome;
+    let cost = |it: &Figures| match row.free_running {
+        true => format!(
+            "{:.1} ±{:.1} ({:.1} Mpps in bursts of {:.0})",
+            it.cycles, it.spread, it.mpps, it.burst
+        ),
+        false => format!("{:.1} ±{:.1}", it.cycles, it.spread),
+    };
+    let ours = |it: &Figures| format!("{} | **{:.2}**", cost(it), stock.cycles / it.cycles);
+    let devargs = match outcome.stock_devargs {
+        "" => String::new(),
+        devargs => format!(" (stock with `{devargs}`)"),
+    };
+    format!(
+        "| {}{devargs} | {} | {} | {} | {:.2} |",
+        row.name,
+        cost(stock),
+        ours(&outcome.plugin),
+        outcome.native.as_ref().map_or("|".into(), ours),
+        outcome.stock_against_itself
+    )
+}
+
+pub fn json(outcomes: &[Outcome]) -> Value {
+    let row = |outcome: &Outcome| {
+        let figures = |it: Figures| {
+            let ratio = outcome.stock.cycles / it.cycles;
+            json!({"cycles": it.cycles, "spread": it.spread, "mpps": it.mpps, "burst": it.burst, "ratio": ratio})
+        };
+        json!({
+            "name": outcome.row.name,
+            "stock": figures(outcome.stock),
+            "stock_devargs": outcome.stock_devargs,
+            "stock_against_itself": outcome.stock_against_itself,
+            "plugin": figures(outcome.plugin),
+            "native": outcome.native.map(figures),
+        })
+    };
+    json!({"simulated": true, "rows": outcomes.iter().map(row).collect::<Vec<_>>()})
+}

@@ -1,0 +1,77 @@
+//! What is measured. Each row changes one thing from the first.
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub name: &'static str,
+    pub work: &'static str,
+    /// With the FCS; 0 is IMIX.
+    pub frame: u32,
+    pub burst: u32,
+    pub descriptors: u32,
+    pub queues: u32,
+    pub runs: &'static str,
+    pub fast_free: bool,
+    pub free_running: bool,
+    pub non_cached_doorbell: bool,
+    /// For every contender.
+    pub devargs: &'static str,
+    /// A cap for ours.
+    pub simd: &'static str,
+    /// Other device arguments that may suit the row. Stock is given the best of them.
+    pub stock_choices: &'static [&'static str],
+    /// Whether `pollux bench` can do it.
+    pub native: bool,
+}
+
+const FIRST: Row = Row {
+    name: "64 bytes, long runs",
+    work: "io",
+    frame: 64,
+    burst: 32,
+    descriptors: 256,
+    queues: 1,
+    runs: "long",
+    fast_free: true,
+    free_running: false,
+    non_cached_doorbell: false,
+    devargs: "",
+    simd: "avx512",
+    stock_choices: &[""],
+    native: true,
+};
+
+const VECTOR_OR_NOT: &[&str] = &["", "rx_vec_en=0"];
+/// From eight queues up, both drivers copy short packets into descriptors, to spare a real card.
+const NO_INLINING: &str = "txqs_min_inline=255";
+
+#[rustfmt::skip]
+pub const ALL: &[Row] = &[
+    FIRST,
+    Row { name: "short runs", runs: "short", ..FIRST },
+    Row { name: "no compression", runs: "off", ..FIRST },
+    Row { name: "no fast free", fast_free: false, ..FIRST },
+    Row { name: "no compression or fast free", runs: "off", fast_free: false, ..FIRST },
+    Row { name: "capped at AVX2", simd: "avx2", ..FIRST },
+    Row { name: "capped at SSE", simd: "sse", ..FIRST },
+    Row { name: "free-running", free_running: true, ..FIRST },
+    Row { name: "non-cached doorbell", non_cached_doorbell: true, ..FIRST },
+    Row { name: "512 bytes", frame: 512, ..FIRST },
+    Row { name: "1518 bytes", frame: 1518, ..FIRST },
+    Row { name: "IMIX", frame: 0, ..FIRST },
+    // Stock's vector routine receives nothing in bursts of under four.
+    Row { name: "bursts of 1", burst: 1, stock_choices: &["rx_vec_en=0"], ..FIRST },
+    Row { name: "bursts of 4", burst: 4, stock_choices: VECTOR_OR_NOT, ..FIRST },
+    Row { name: "bursts of 64", burst: 64, stock_choices: &["", "sq_db_nc=2"], ..FIRST },
+    Row { name: "rings of 4096", descriptors: 4096, ..FIRST },
+    Row { name: "Rx only", work: "rx", ..FIRST },
+    Row { name: "Tx only", work: "tx", ..FIRST },
+    Row { name: "MAC swap", work: "macswap", ..FIRST },
+    Row { name: "16 queues", queues: 16, devargs: NO_INLINING, ..FIRST },
+    Row { name: "16 queues, inlining", queues: 16, ..FIRST },
+    Row { name: "16 queues, rings of 4096", queues: 16, descriptors: 4096, devargs: NO_INLINING, ..FIRST },
+    Row { name: "an empty poll", work: "empty", stock_choices: VECTOR_OR_NOT, ..FIRST },
+    Row { name: "scatter, 9018 bytes", frame: 9018, descriptors: 1024, fast_free: false, native: false, ..FIRST },
+    Row { name: "striding queue", devargs: "mprq_en=1,rxqs_min_mprq=1", descriptors: 2048, fast_free: false, stock_choices: VECTOR_OR_NOT, ..FIRST },
+    Row { name: "checksum offload", work: "checksum", native: false, ..FIRST },
+    Row { name: "TSO, 4 segments", work: "tso", native: false, ..FIRST },
+];

@@ -1,0 +1,40 @@
+//! The benchmark runs, and checks its frames. No test judges a time.
+
+use std::process::Command;
+
+use pollux_tests::built::pollux;
+use pollux_tests::c_program;
+use pollux_tests::process::run;
+
+#[test]
+fn the_benchmark_gives_a_table_json_and_a_chart() {
+    c_program::with_simulator("tests/c/bench");
+    let chart = tempfile::NamedTempFile::new().unwrap();
+    let mut compare = Command::new(env!("CARGO_BIN_EXE_compare"));
+    compare
+        .args(["--check", "short runs", "TSO", "--chart"])
+        .arg(chart.path());
+    let output = run(&mut compare)
+        .succeeded()
+        .printed("| short runs | ")
+        .stdout;
+    let json: serde_json::Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+    assert_eq!(json["rows"][0]["native"]["burst"], 32.0);
+    assert_eq!(json["rows"][1]["plugin"]["burst"], 32.0);
+    assert!(
+        std::fs::read_to_string(chart)
+            .unwrap()
+            .contains(">TSO, 4 segments<")
+    );
+}
+
+#[test]
+fn pollux_bench_says_where_its_figures_come_from() {
+    let mut bench =
+        pollux("bench --work macswap --queues 3 --frame IMIX --slices 2 --packets 3000");
+    run(&mut bench)
+        .succeeded()
+        .printed("On the simulator")
+        .printed("cycles a packet");
+    run(&mut pollux("bench --frame 9000")).failed_with("from 64 to 1518");
+}

@@ -1,0 +1,161 @@
+//! Filters, RSS, flow rules and the link.
+
+use pollux_tests::flows::{self, Flow};
+use pollux_tests::frames::STRANGER_MAC;
+
+use super::script::{CHECKSUMS, HASH_ALL, HASH_IP, Script, hex};
+use super::{MODELS, compare, compare_with_scalar, follow_both};
+
+const OWN: [u8; 6] = [2, 0, 0, 0, 0, 0x11];
+const GROUP: [u8; 6] = [1, 0, 0x5e, 0, 0, 7];
+
+fn assorted() -> Vec<Vec<u8>> {
+    Flow::assorted(48)
+        .map(|flow| flow.frame(STRANGER_MAC))
+        .collect()
+}
+
+#[test]
+fn filters_pass_the_same_frames() {
+    let addresses = [OWN, STRANGER_MAC, GROUP, [1, 0, 0x5e, 0, 0, 8], [0xff; 6]];
+    let variants = |to| {
+        let frame = Flow::udp_to(9).frame(to);
+        [flows::tagged(&frame, 5), flows::tagged(&frame, 6), frame]
+    };
+    let frames = addresses.map(variants).concat();
+    let mut script = Script::default();
+    script.then(format!("configure rx={CHECKSUMS}|VLAN_FILTER; start"));
+    for change in [
+        format!("address own={}", hex(&OWN)),
+        format!("address add={}", hex(&STRANGER_MAC)),
+        format!("address multicast={}", hex(&GROUP)),
+        format!("address remove={}", hex(&STRANGER_MAC)),
+        "all_multicast".into(),
+        "all_multicast on=0; promiscuous".into(),
+        "promiscuous on=0; vlan id=5".into(),
+        "stop; start".into(),
+        "vlan id=5 on=0".into(),
+    ] {
+        script
+            .then(format!("# {}; {change}", change.replace(';', ",")))
+            .receive(&frames);
+    }
+    for model in MODELS {
+        compare_with_scalar(&script, model, "").shows(&["received", "kernel"]);
+    }
+}
+
+#[test]
+fn rss_changes_while_running_agree() {
+    let mut script = Script::default();
+    script.restart(format!("rxq=4 hash={HASH_IP} rx={CHECKSUMS}|RSS_HASH"));
+    script.then("hashing; table").receive(&assorted());
+    script
+        .then("table queues=03010100; table")
+        .receive(&assorted());
+    // Stock puts a new key and types to use only at the next start.
+    let key = hex(&[0x6d, 0x5a].repeat(20));
+    script.then(format!(
+        "hashing key={key} hash={HASH_ALL}; hashing; stop; start"
+    ));
+    script.receive(&assorted());
+    for model in MODELS {
+        compare_with_scalar(&script, model, "").shows(&["queue=3", "table 3110"]);
+    }
+}
+
+pub fn rules() -> (Script, Vec<Vec<u8>>) {
+    let inner = assorted();
+    let mut frames = inner.clone();
+    frames.extend([53, 54].map(|port| Flow::udp_to(port).frame(STRANGER_MAC)));
+    frames.extend(inner[..12].iter().map(|frame| flows::in_vxlan(frame, 5)));
+    frames.extend([flows::in_vxlan(&inner[0], 6), flows::in_gre(&inner[0], 1)]);
+    frames.extend([flows::tagged(&inner[0], 5), flows::not_ip(STRANGER_MAC)]);
+    let (zeros, ones) = (|n| "00".repeat(n), |n| "ff".repeat(n));
+    let mut script = Script::default();
+    script.restart(format!("rxq=4 rx={CHECKSUMS}|RSS_HASH hash={HASH_IP}"));
+    for rule in [
+        "pattern=eth/ipv4/udp:00000035:0000ffff queue=2 mark=77".into(),
+        "pattern=eth/ipv4/udp:00000036:0000ffff drop=1".into(),
+        "pattern=eth/ipv6/tcp queue=1 flag=1".into(),
+        format!(
+            "pattern=eth/ipv4:{0}0a010004:{0}fffffffc queue=3",
+            zeros(12)
+        ),
+        format!(
+            "pattern=eth/ipv6:{0}fd{1}:{0}ff{1}/udp rss=13 hash={HASH_ALL}",
+            zeros(8),
+            zeros(15)
+        ),
+        "pattern=eth/vlan:0005:0fff queue=3".into(),
+        format!("pattern=eth:{0}88b5:{0}{1} queue=2", zeros(12), ones(2)),
+        "pattern=eth/ipv4/udp/vxlan:0000000000000500 queue=3 mark=5".into(),
+        format!("pattern=eth/ipv4/udp/vxlan:0000000000000500 rss=0123 level=2 hash={HASH_ALL}"),
+        "pattern=eth/ipv4/gre queue=2".into(),
+    ] {
+        script
+            .then(format!("# {rule}; rule {rule}"))
+            .receive(&frames)
+            .then("destroy");
+    }
+    (script, frames)
+}
+
+#[test]
+fn flow_rules_steer_alike() {
+    let (mut script, frames) = rules();
+    script
+        .then("# counted; rule pattern=eth/ipv4/tcp queue=1 count=1")
+        .receive(&frames);
+    script.then("query reset=1; query; flush").receive(&frames);
+    // Stock crashes as it closes a port that has had a counter.
+    script.then("leave");
+    for model in MODELS {
+        compare_with_scalar(&script, model, "").shows(&["mark=77", "mark=5", "counted 0/0"]);
+    }
+}
+
+#[test]
+fn an_isolated_port_leaves_the_same_frames_with_the_kernel() {
+    let frames = [53, 54].map(|port| Flow::udp_to(port).frame([0xff; 6]));
+    let mut script = Script::default();
+    script
+        .then(format!("isolate; configure rx={CHECKSUMS}; start"))
+        .receive(&frames);
+    script
+        .then("rule pattern=eth/ipv4/udp:00000035:0000ffff queue=0")
+        .receive(&frames);
+    for model in MODELS {
+        let ours = compare_with_scalar(&script, model, "");
+        assert_eq!((ours.count("received"), ours.count("kernel")), (1, 3));
+    }
+}
+
+#[test]
+fn the_link_and_its_settings_agree() {
+    let mut script = Script::default();
+    script
+        .restart("")
+        .then("link; link cable=0; link cable=1; link up=0; link up=1");
+    script.then("pause; pause mode=1; pause mode=0; module; mtu bytes=1400; mtu bytes=20");
+    for model in ["", "model=cx4", "model=cx4lx", "model=cx6dx"] {
+        compare(&script, model, "").shows(&["link 0", "link 1", "pause mode 1", "mtu 1400"]);
+    }
+}
+
+#[test]
+fn the_port_describes_itself_alike() {
+    for model in MODELS {
+        let [stock, ours] = follow_both(Script::default().restart("").then("info"), model, "");
+        let only = |a: &[String], b: &[String]| -> Vec<_> {
+            a.iter().filter(|line| !b.contains(line)).cloned().collect()
+        };
+        let missing = ["hash types 0xf00000000803afbc", "rx offload BUFFER_SPLIT"];
+        assert_eq!(only(&stock.lines, &ours.lines), missing, "{model}");
+        assert_eq!(
+            only(&ours.lines, &stock.lines),
+            ["hash types 0xf00000000003afbc"],
+            "{model}"
+        );
+    }
+}

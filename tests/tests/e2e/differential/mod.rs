@@ -1,0 +1,125 @@
+//! One C program follows the same script on DPDK's own mlx5 driver and on ours. All that it prints
+//! must agree: every mbuf field, frame, statistic and result. docs/dpdk.md gives the reason for
+//! each difference that is allowed here.
+
+mod control;
+mod receive;
+mod script;
+mod shapes;
+mod transmit;
+
+use std::fs;
+use std::process::Command;
+
+use pollux_tests::process::{Finished, run};
+use pollux_tests::{c_program, dpdk};
+
+use script::Script;
+
+const MODELS: [&str; 5] = ["", "model=cx4", "model=cx4lx", "model=cx6dx", "vf=1"];
+
+/// What one driver printed.
+struct Transcript {
+    lines: Vec<String>,
+    /// The forms of the verbs commands and send descriptors that it posted.
+    recording: Vec<String>,
+    log: String,
+}
+
+fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, script.text()).unwrap();
+    let mut command = Command::new(c_program::with_simulator("tests/c/scripted"));
+    command.arg(spec);
+    if ours {
+        dpdk::with_plugin(&mut command);
+    } else {
+        command.args(dpdk::eal_options());
+    }
+    let device = format!("7f:00.0,dv_flow_en=0,{devargs}");
+    command
+        .args(["-a", device.trim_end_matches(',')])
+        .arg(file.path());
+    let Finished {
+        status,
+        stdout,
+        stderr,
+        ..
+    } = run(&mut command);
+    let section = stdout.lines().rfind(|line| line.starts_with('#'));
+    assert!(
+        status.success(),
+        "{command:?}: {status} in {section:?}\n{stderr}"
+    );
+    assert_eq!(
+        stderr.contains("net_pollux"),
+        ours,
+        "the wrong driver:\n{stderr}"
+    );
+    let (lines, recording) = stdout.split_once("# recording\n").unwrap();
+    let [lines, recording] = [lines, recording].map(|it| it.lines().map(String::from).collect());
+    Transcript {
+        lines,
+        recording,
+        log: stderr,
+    }
+}
+
+/// Stock's transcript, then ours.
+fn follow_both(script: &Script, spec: &str, devargs: &str) -> [Transcript; 2] {
+    [false, true].map(|ours| follow(script, spec, devargs, ours))
+}
+
+impl Transcript {
+    fn count(&self, text: &str) -> usize {
+        self.lines.iter().filter(|line| line.contains(text)).count()
+    }
+
+    /// Guards against two drivers that agree on doing nothing.
+    #[track_caller]
+    fn shows(&self, expected: &[&str]) {
+        for text in expected {
+            assert!(self.count(text) > 0, "no line has {text:?}\n{}", self.log);
+        }
+    }
+}
+
+#[track_caller]
+fn assert_agree(stock: &Transcript, ours: &Transcript, case: &str) {
+    let mut section = "";
+    let end = [String::from("the end")];
+    for (theirs, mine) in stock
+        .lines
+        .iter()
+        .chain(&end)
+        .zip(ours.lines.iter().chain(&end))
+    {
+        assert!(
+            theirs == mine,
+            "with {case:?}, in {section}\nstock: {theirs:.400}\nours:  {mine:.400}\n{}{}",
+            stock.log,
+            ours.log
+        );
+        if theirs.starts_with('#') {
+            section = theirs;
+        }
+    }
+}
+
+/// Requires that our vector routines agree with stock's scalar one, and returns our transcript.
+/// Stock's vector routines differ from it where offloads are off.
+#[track_caller]
+fn compare_with_scalar(script: &Script, spec: &str, devargs: &str) -> Transcript {
+    let stock = follow(script, spec, &format!("rx_vec_en=0,{devargs}"), false);
+    let ours = follow(script, spec, devargs, true);
+    assert_agree(&stock, &ours, &format!("{spec} {devargs}"));
+    ours
+}
+
+/// Requires agreement, and returns our transcript.
+#[track_caller]
+fn compare(script: &Script, spec: &str, devargs: &str) -> Transcript {
+    let [stock, ours] = follow_both(script, spec, devargs);
+    assert_agree(&stock, &ours, &format!("{spec} {devargs}"));
+    ours
+}

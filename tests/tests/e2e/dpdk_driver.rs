@@ -1,0 +1,94 @@
+//! What our DPDK driver does beyond what the differential test can ask of both.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use pollux_tests::built::{self, on_simulator, workspace};
+use pollux_tests::capture::{Scratch, assert_same};
+use pollux_tests::process::{Running, run};
+use pollux_tests::{c_program, dpdk, frames};
+
+fn program(name: &str, devargs: &str) -> Command {
+    let mut command = Command::new(c_program::with_simulator(&format!("tests/c/{name}")));
+    dpdk::with_plugin(command.arg("")).args(["-a", &format!("7f:00.0,{devargs}")]);
+    command
+}
+
+#[test]
+fn every_kind_of_pool_and_buffer_comes_out_whole() {
+    for level in ["avx512", "avx2", "sse", "scalar"] {
+        let mut command = program("memory", &format!("simd={level}"));
+        run(&mut command).succeeded().printed("rte_extmem_register");
+    }
+}
+
+#[test]
+fn queues_stop_and_recover_and_events_reach_the_application() {
+    run(&mut program("events", "simd=avx512")).succeeded();
+}
+
+#[test]
+fn meson_installs_a_driver_that_links_statically() {
+    let input = frames::mixed(5000, 6);
+    let scratch = Scratch::with_input(&input);
+    let (build, prefix) = (scratch.path("build"), scratch.path("prefix"));
+    built::build("--lib");
+    // Selecting the tests too keeps cargo from building everything anew with fewer features.
+    let (wrapper, machine) = (scratch.path("cargo"), scratch.path("native.ini"));
+    fs::write(
+        &wrapper,
+        "#!/bin/sh\nexec cargo \"$@\" --workspace --test e2e --lib --bins\n",
+    )
+    .unwrap();
+    fs::write(
+        &machine,
+        format!("[binaries]\ncargo = '{}'", wrapper.display()),
+    )
+    .unwrap();
+    fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut setup = Command::new("meson");
+    setup.args(["setup", "--buildtype=debug", "--libdir=lib", "--prefix"]);
+    run(setup
+        .args([&prefix, &build, workspace()])
+        .arg("--native-file")
+        .arg(machine))
+    .succeeded();
+    let mut install = built::outside_cargo("meson");
+    Running::spawn(install.args(["install", "-C"]).arg(&build))
+        .finish()
+        .succeeded();
+    for file in ["bin/pollux", "lib/libpollux_sim.so"] {
+        assert!(prefix.join(file).exists(), "no {file}");
+    }
+    let plugin = fs::read(prefix.join("lib/librte_net_pollux.so")).unwrap();
+    assert!(!plugin.windows(10).any(|bytes| bytes == b"pollux_sim"));
+
+    let search_path = prefix.join("lib/pkgconfig");
+    let flags = c_program::pkg_config("--static --cflags --libs pollux-dpdk", Some(&search_path));
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-Wall", "-Werror", "-o"])
+        .arg(scratch.path("reflect"));
+    run(compiler
+        .arg(workspace().join("examples/c/reflect.c"))
+        .args(flags))
+    .succeeded();
+    fs::remove_dir_all(prefix).unwrap();
+
+    let mut command = on_simulator(
+        &["rx=in.pcap,tx=out.pcap,delay=0.5"],
+        scratch.path("reflect"),
+    );
+    command
+        .current_dir(&scratch)
+        .args(dpdk::eal_options())
+        .args(["-a", "7f:00.0"]);
+    let mut reflect = Running::spawn(&mut command);
+    reflect.wait_until("reflecting everything", |_| scratch.output_is_complete());
+    reflect
+        .interrupt()
+        .succeeded()
+        .printed("net_pollux reflected 5000 frames");
+    assert_same(&scratch.take_output(), &input);
+}
