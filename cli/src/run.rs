@@ -40,12 +40,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
             .with_context(|| path.display().to_string())?,
         None => installed_library()?,
     };
-    pollux_sim::check_files(specs)?;
 
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
-    let specs: Vec<_> = specs.iter().map(ToString::to_string).collect();
-    pollux_sim::preload(&mut command, &library, &specs)?;
+    pollux_sim::preload(&mut command, &library, specs)?;
     // The program takes this process's place, so its signals and exit status need no relay.
     let error = command.exec();
     log::error!("cannot run {}: {error}", options.program[0].display());

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use crate::card::{PortState, Source};
 use crate::engine::Engine;
 use crate::host::Plugged;
-use crate::{Counters, Fault, Loss, Quirk, Runs, Spec, SpecError, Traffic, Verifier};
+use crate::wire::Verifier;
+use crate::{Counters, Fault, Loss, Quirk, Runs, Spec, SpecError, Traffic};
 
 /// One port of a [`Simulator`](crate::Simulator).
 #[derive(Clone)]
@@ -88,8 +89,9 @@ impl Port {
         self.with(|port| port.keep(bytes));
     }
 
-    /// Checks from now on that every sent frame is one of `gen=TRAFFIC,flows=FLOWS`, as
-    /// [`Verifier`] does, in place of keeping it.
+    /// Checks from now on that every sent frame is one of `gen=TRAFFIC,flows=FLOWS`, in place of
+    /// keeping it: the same bytes, MAC addresses aside, and in order within its flow.
+    /// Gaps are allowed.
     ///
     /// # Errors
     /// If the length or the count of flows is out of range.

@@ -8,34 +8,8 @@ use crate::card::{Card, Start};
 use crate::engine::Engine;
 use crate::host::{self, Plugged, Slot};
 use crate::uverbs::Kernel;
-use crate::{Port, Spec, SpecError, WireError, check_files};
-
-/// Why a simulator could not start, or could not carry its frames.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A port's description is invalid.
-    #[error(transparent)]
-    Spec(#[from] SpecError),
-    /// A capture file or TAP interface cannot be used.
-    #[error(transparent)]
-    Wire(Arc<WireError>),
-    /// The stand-in for sysfs, or the card's thread, could not be made.
-    #[error("cannot set up the simulator: {0}")]
-    System(Arc<io::Error>),
-}
-
-impl From<WireError> for Error {
-    fn from(error: WireError) -> Self {
-        Self::Wire(Arc::new(error))
-    }
-}
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::System(Arc::new(error))
-    }
-}
+use crate::wire::check_files;
+use crate::{Error, Port, Spec};
 
 /// Simulated ports, which this process sees in place of any real card until they are dropped.
 ///

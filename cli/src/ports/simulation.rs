@@ -17,11 +17,9 @@ impl Simulation {
         Ok(Self {
             cards: Simulator::start(specs)?,
             readers: (0..specs.len())
-                .filter(|&port| specs[port].rx.is_some())
+                .filter(|&port| specs[port].reads_capture())
                 .collect(),
-            has_live_cable: specs
-                .iter()
-                .any(|spec| spec.tap.is_some() || spec.peer.is_some()),
+            has_live_cable: specs.iter().any(Spec::has_live_cable),
         })
     }
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::frames::{Frames, Kept};
-use crate::wire::{CaptureReader, CaptureWriter, Generator, Tap};
-use crate::{Spec, Traffic, Verifier, WireError};
+use crate::wire::{CaptureReader, CaptureWriter, Generator, Tap, Verifier, WireError};
+use crate::{Spec, Traffic};
 
 /// What a frame will wait for, rather than be lost.
 #[derive(Clone, Copy, PartialEq, Eq)]

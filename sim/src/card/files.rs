@@ -1,10 +1,7 @@
 //! Writing out the `tx=` and `report=` files.
 
-use std::{fs, io};
-
 use super::Card;
-use crate::WireError;
-use crate::wire::CaptureWriter;
+use crate::wire::{CaptureWriter, WireError, write_report};
 
 impl Card {
     fn each_capture(&mut self, action: fn(&mut CaptureWriter) -> Result<(), WireError>) {
@@ -42,9 +39,8 @@ impl Card {
                 .chain(breaches)
                 .chain(self.journal.recording())
                 .collect();
-            if let Err(error) = fs::write(path, lines.join("\n") + "\n") {
-                self.journal
-                    .fail(io::Error::other(format!("{}: {error}", path.display())));
+            if let Err(error) = write_report(path, &lines) {
+                self.journal.fail(error);
             }
         }
     }

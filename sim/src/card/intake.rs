@@ -1,38 +1,14 @@
-//! A frame's way from the cable, through steering, into a receive queue.
+//! A frame's way from the cable through the steering rules.
 
 use std::mem;
 
 use super::cable::Patience;
-use super::cq::Cq;
-use super::cqe::{Common, Kind, Received, Syndrome};
-use super::journal::Journal;
-use super::keys::Keys;
+use super::delivery::{Queues, Setback};
 use super::receiver::Receiver;
-use super::rq::Rq;
-use super::slab::Slab;
-use super::steering::{Action, Level, Rule, Summary, Tally};
+use super::steering::{Action, Level, Rule, Summary};
 use super::{Card, PortState};
-use crate::frame::{self, ETHERNET_LEN, FCS_LEN, Parsed, VLAN_LEN};
-use crate::{Fault, Loss};
-
-/// How far a source that loses nothing runs ahead of the driver. Any further, and a forwarder
-/// could find its send queue full.
-const WINDOW: u32 = 96;
-const TAG_AT: usize = 12;
-const CUSTOMER_TAG: [u8; 2] = [0x81, 0x00];
-
-/// Why a frame did not reach a queue.
-enum Setback {
-    /// It has not arrived yet, and nothing has changed.
-    Wait,
-    Lost(Loss),
-}
-
-impl From<Loss> for Setback {
-    fn from(cause: Loss) -> Self {
-        Self::Lost(cause)
-    }
-}
+use crate::Loss;
+use crate::frame::{self, ETHERNET_LEN, Parsed};
 
 /// The parts of the card that one source's frames pass through.
 pub(super) struct Intake<'a> {
@@ -52,19 +28,6 @@ struct Route<'a> {
     first_rule: usize,
     /// All that happens, if that takes no more of the frame to tell.
     certain: Option<(Action, &'a Receiver)>,
-}
-
-struct Queues<'a> {
-    receivers: &'a Slab<Receiver>,
-    rqs: &'a mut Slab<Rq>,
-    cqs: &'a mut Slab<Cq>,
-    tallies: &'a mut Slab<Tally>,
-    keys: &'a Keys,
-    journal: &'a mut Journal,
-    scratch: &'a mut Vec<u8>,
-    timestamp: u64,
-    patience: Patience,
-    looped: bool,
 }
 
 impl<'a> Intake<'a> {
@@ -225,121 +188,4 @@ impl Drop for Intake<'_> {
     fn drop(&mut self) {
         self.port.rules = mem::take(&mut self.rules);
     }
-}
-
-impl Queues<'_> {
-    fn act(
-        &mut self,
-        port: &mut PortState,
-        frame: &[u8],
-        parsed: &Parsed,
-        action: &Action,
-        patience: Patience,
-    ) -> Result<(), Setback> {
-        let receiver = action
-            .receiver
-            .map(|receiver| &self.receivers[receiver])
-            .ok_or(Loss::DropRule.into());
-        let outcome = receiver
-            .and_then(|receiver| self.deliver(port, frame, parsed, receiver, action.tag, patience));
-        if let Some(counter) = action.counter
-            && !matches!(outcome, Err(Setback::Wait))
-        {
-            self.tallies[counter].packets += 1;
-            self.tallies[counter].bytes += (frame.len() + FCS_LEN) as u64;
-        }
-        outcome
-    }
-
-    #[inline(always)]
-    fn deliver(
-        &mut self,
-        port: &mut PortState,
-        frame: &[u8],
-        parsed: &Parsed,
-        receiver: &Receiver,
-        tag: u32,
-        patience: Patience,
-    ) -> Result<(), Setback> {
-        if self.looped && !receiver.loopback[usize::from(frame[0] & 1)] {
-            return Err(Loss::NoRule.into());
-        }
-        let (hash, hash_type) = receiver.hash(frame, parsed);
-        let rq = &mut self.rqs[receiver.queue(hash)];
-        let cq = &mut self.cqs[rq.shape.cq];
-        if patience == Patience::Everything && !cq.backlog_below(WINDOW) {
-            return Err(Setback::Wait);
-        }
-
-        let strips = rq.shape.strip_vlan
-            && parsed.outer.vlans > 0
-            && frame[TAG_AT..].starts_with(&CUSTOMER_TAG);
-        let bytes = match (strips, rq.shape.keep_fcs) {
-            (false, false) => frame,
-            (_, keep_fcs) => as_stored(frame, strips, keep_fcs, self.scratch),
-        };
-        match (rq.prepare(bytes.len(), cq, self.journal), patience) {
-            (Ok(()), _) => {}
-            (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything) => {
-                return Err(Setback::Wait);
-            }
-            (Err(cause), _) => return Err(cause.into()),
-        }
-        if let Some(fault) = port.faults.for_frame() {
-            port.counters.faults += 1;
-            return Err(strike(fault, bytes.len(), rq, cq).into());
-        }
-
-        let kind = Kind {
-            tag,
-            hash_type,
-            ..receiver.describe(frame, parsed)
-        };
-        let mut common = Common {
-            kind,
-            ..Common::default()
-        };
-        if strips {
-            common.kind.headers |= Kind::VLAN_STRIPPED;
-            common.vlan = parsed.outer.vlan_tci(frame).unwrap_or_default();
-        }
-        let mut completion = Received {
-            common,
-            hash,
-            timestamp: self.timestamp,
-            ..Received::default()
-        };
-        rq.receive(bytes, &mut completion, self.keys, cq, self.journal)?;
-        let summed = frame.get(parsed.outer.l3_at.into()..).unwrap_or_default();
-        cq.push_received(completion, summed)
-            .or(Err(Loss::RxCqOverrun))?;
-        port.counters.delivered += 1;
-        port.counters.compressed += u64::from(cq.is_compressing());
-        Ok(())
-    }
-}
-
-#[cold]
-fn strike(fault: Fault, length: usize, rq: &mut Rq, cq: &mut Cq) -> Loss {
-    let (syndrome, cause) = match fault {
-        Fault::RxLength => (Syndrome::Length, Loss::LongerThanBuffer),
-        Fault::RxFatal => (Syndrome::Protection, Loss::RxFatalError),
-        _ => {
-            cq.fail();
-            return Loss::RxCqOverrun;
-        }
-    };
-    rq.fail(length, syndrome, cq);
-    cause
-}
-
-/// The bytes that go into the buffer. A kept FCS is that of the frame as it was on the wire.
-fn as_stored<'a>(frame: &[u8], strip: bool, keep_fcs: bool, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    scratch.clear();
-    scratch.extend_from_slice(&frame[..TAG_AT]);
-    scratch.extend_from_slice(&frame[TAG_AT + if strip { VLAN_LEN } else { 0 }..]);
-    if keep_fcs {
-        scratch.extend(frame::fcs(frame));
-    }
-    scratch
 }

@@ -6,6 +6,7 @@ pub(crate) mod caps;
 mod clock;
 pub(crate) mod cq;
 pub(crate) mod cqe;
+mod delivery;
 pub(crate) mod dma;
 pub(crate) mod doorbells;
 pub(crate) mod events;

@@ -12,20 +12,24 @@ use std::process::Command;
 use std::sync::{Once, OnceLock};
 
 use super::process;
-use crate::{Simulator, Spec};
+use crate::wire::check_files;
+use crate::{Error, Simulator, Spec};
 
 /// Holds one port's description after another, each ended by `END`.
 const VARIABLE: &str = "POLLUX_SIM";
 const END: char = '\n';
 const LIBRARY: &str = "libpollux_sim.so";
 
-/// Prepares `command` to run with one simulated port for each of `specs`, which are in the text
-/// form of [`Spec`]. `library` is the path of `libpollux_sim.so`.
+/// Prepares `command` to run with one simulated port for each of `specs`. `library` is the path
+/// of `libpollux_sim.so`.
 ///
 /// # Errors
-/// If a description is invalid, or the dynamic loader could not use the library's path.
-pub fn preload(command: &mut Command, library: &Path, specs: &[String]) -> io::Result<()> {
-    let refuse = |reason: String| io::Error::new(io::ErrorKind::InvalidInput, reason);
+/// If a description is invalid, its files cannot be used, or the dynamic loader could not use the
+/// library's path.
+pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<(), Error> {
+    Spec::validate_all(specs)?;
+    check_files(specs)?;
+    let refuse = |reason: String| io::Error::new(io::ErrorKind::InvalidInput, reason).into();
     let library = std::path::absolute(library)?;
     let shown = library.display();
     if !library.is_file() || !library.ends_with(LIBRARY) {
@@ -44,10 +48,7 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[String]) -> io::R
         )));
     }
     let mut ports = String::new();
-    for text in specs {
-        let mut spec = text
-            .parse::<Spec>()
-            .map_err(|error| refuse(error.to_string()))?;
+    for mut spec in specs.iter().cloned() {
         // The program may change directory before it looks for a card.
         for file in [&mut spec.rx, &mut spec.tx, &mut spec.report]
             .into_iter()

@@ -1,5 +1,6 @@
 //! The description of one simulated port: the card, the process's privilege, and the cable.
 
+mod error;
 mod model;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Problem;
+use error::Refusal;
+pub use error::SpecError;
 pub use model::Model;
 
 /// The MTUs that the kernel's mlx5 interface accepts.
@@ -30,125 +33,84 @@ pub enum Traffic {
     Imix,
 }
 
-/// One simulated port. Parse it from text such as `model=cx6dx,gen=64`, or build it.
-///
-/// ```
-/// use pollux_sim::{Model, Spec};
-///
-/// let spec: Spec = "model=cx6dx,mtu=9000".parse()?;
-/// assert_eq!(spec, Spec::new().model(Model::Cx6Dx).mtu(9000));
-/// # Ok::<(), pollux_sim::SpecError>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Spec {
+/// Declares each key once: its field, its default and its setter.
+macro_rules! keys {
+    ($(
+        $(#[$doc:meta])*
+        $field:ident: $stored:ty = $default:expr, set $value:ident: $given:ty => $new:expr;
+    )*) => {
+        /// One simulated port. Parse it from text such as `model=cx6dx,gen=64`, or build it.
+        /// A built one is checked when the simulator starts.
+        ///
+        /// ```
+        /// use pollux_sim::{Model, Spec};
+        ///
+        /// let spec: Spec = "model=cx6dx,mtu=9000".parse()?;
+        /// assert_eq!(spec, Spec::new().model(Model::Cx6Dx).mtu(9000));
+        /// # Ok::<(), pollux_sim::SpecError>(())
+        /// ```
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Spec {
+            $(pub(crate) $field: $stored,)*
+        }
+
+        impl Default for Spec {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl Spec {$(
+            $(#[$doc])*
+            #[must_use]
+            pub fn $field(mut self, $value: $given) -> Self {
+                self.$field = $new;
+                self
+            }
+        )*}
+    };
+}
+
+keys! {
     /// `model=`: the card's generation.
-    pub model: Model,
+    model: Model = Model::default(), set model: Model => model;
     /// `vf=`: whether the port is a virtual function.
-    pub vf: bool,
+    vf: bool = false, set on: bool => on;
     /// `min_inline=`: 0 or 18, the bytes of a frame that its descriptor must hold, in place of the
     /// model's own minimum.
-    pub min_inline: Option<u8>,
+    min_inline: Option<u8> = None, set bytes: u8 => Some(bytes);
     /// `ports=`: how many ports the verbs device has. Only the first has this cable.
-    pub ports: u8,
+    ports: u8 = 1, set count: u8 => count;
     /// `switchdev=`: whether the further ports are representors.
-    pub switchdev: bool,
+    switchdev: bool = false, set on: bool => on;
     /// `mtu=`: the interface's MTU at start.
-    pub mtu: u16,
+    mtu: u16 = 1500, set mtu: u16 => mtu;
     /// `net_raw=`: whether the process holds `CAP_NET_RAW`.
-    pub net_raw: bool,
-    /// `memlock=`: the limit on pinned memory, in bytes.
-    pub memlock: Option<u64>,
+    net_raw: bool = true, set granted: bool => granted;
+    /// `memlock=`: the limit on pinned memory.
+    memlock: Option<u64> = None, set bytes: u64 => Some(bytes);
     /// `rx=`: a capture to receive once, losing nothing.
-    pub rx: Option<PathBuf>,
+    rx: Option<PathBuf> = None, set capture: impl Into<PathBuf> => Some(capture.into());
     /// `tx=`: a pcap file that takes what is sent.
-    pub tx: Option<PathBuf>,
+    tx: Option<PathBuf> = None, set capture: impl Into<PathBuf> => Some(capture.into());
     /// `gen=`: generated UDP frames to receive without end.
-    pub generate: Option<Traffic>,
+    generate: Option<Traffic> = None, set traffic: Traffic => Some(traffic);
     /// `flows=`: how many flows `gen=` takes in turn.
-    pub flows: u32,
+    flows: u32 = 1, set count: u32 => count;
     /// `tap=`: the TAP interface at the far end of the cable.
-    pub tap: Option<String>,
+    tap: Option<String> = None, set name: impl Into<String> => Some(name.into());
     /// `peer=`: the simulated port at the far end of the cable.
-    pub peer: Option<usize>,
+    peer: Option<usize> = None, set port: usize => Some(port);
     /// `delay=`: how long the steering rules must stand before `rx=` or `gen=` begins.
-    pub delay: Option<Duration>,
+    delay: Option<Duration> = None, set delay: Duration => Some(delay);
     /// `faults=`: the seed of randomly injected, recoverable faults.
-    pub faults: Option<u64>,
+    faults: Option<u64> = None, set seed: u64 => Some(seed);
     /// `seed=`: the seed of whatever a card is free to vary, such as run lengths.
-    pub seed: u64,
+    seed: u64 = 0, set seed: u64 => seed;
     /// `report=`: a file that takes the port's counters, the breaches and the recording at the end.
-    pub report: Option<PathBuf>,
-    /// `problem=`: what is wrong with the machine around the card, joined by `+`.
-    pub problems: Vec<Problem>,
-}
-
-/// Why a [`Spec`] was refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum SpecError {
-    /// No such key.
-    #[error("unknown key `{0}`; the keys are {keys}", keys = text::KEYS.join(", "))]
-    UnknownKey(String),
-    /// A key was given twice.
-    #[error("`{0}=` is given twice; keep one")]
-    DuplicateKey(&'static str),
-    /// A value is missing, malformed or out of range.
-    #[error("`{key}={value}` is not valid: expected {expected}")]
-    BadValue {
-        /// The key.
-        key: &'static str,
-        /// The value as given.
-        value: String,
-        /// What the key takes.
-        expected: &'static str,
-    },
-    /// Two keys both claim the same end of the cable.
-    #[error("`{0}=` and `{1}=` both claim this port's cable; keep one, or add another port")]
-    Conflict(&'static str, &'static str),
-    /// A `peer=` names a port that is missing, or whose cable goes elsewhere.
-    #[error("port {0} has `peer={1}`, but {2}")]
-    Peer(usize, usize, &'static str),
-    /// A key has no meaning without another.
-    #[error("`{0}=` does nothing without {1}")]
-    Needs(&'static str, &'static str),
-}
-
-impl Default for Spec {
-    fn default() -> Self {
-        Self {
-            model: Model::default(),
-            vf: false,
-            min_inline: None,
-            ports: 1,
-            switchdev: false,
-            report: None,
-            mtu: 1500,
-            net_raw: true,
-            memlock: None,
-            rx: None,
-            tx: None,
-            generate: None,
-            flows: 1,
-            tap: None,
-            peer: None,
-            delay: None,
-            faults: None,
-            seed: 0,
-            problems: Vec::new(),
-        }
-    }
-}
-
-macro_rules! setters {
-    ($($field:ident($value:ident: $type:ty) = $stored:expr;)*) => {$(
-        #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
-        #[must_use]
-        pub fn $field(mut self, $value: $type) -> Self {
-            self.$field = $stored;
-            self
-        }
-    )*};
+    report: Option<PathBuf> = None, set file: impl Into<PathBuf> => Some(file.into());
+    /// `problem=`: what is wrong with the machine around the card.
+    problems: Vec<Problem> = Vec::new(), set problems: &[Problem] => problems.to_vec();
 }
 
 impl Spec {
@@ -157,30 +119,19 @@ impl Spec {
         Self::default()
     }
 
-    setters! {
-        model(model: Model) = model;
-        vf(on: bool) = on;
-        min_inline(bytes: u8) = Some(bytes);
-        ports(count: u8) = count;
-        switchdev(on: bool) = on;
-        mtu(mtu: u16) = mtu;
-        net_raw(granted: bool) = granted;
-        memlock(bytes: u64) = Some(bytes);
-        rx(capture: impl Into<PathBuf>) = Some(capture.into());
-        tx(capture: impl Into<PathBuf>) = Some(capture.into());
-        generate(traffic: Traffic) = Some(traffic);
-        flows(count: u32) = count;
-        tap(name: impl Into<String>) = Some(name.into());
-        peer(port: usize) = Some(port);
-        delay(delay: Duration) = Some(delay);
-        faults(seed: u64) = Some(seed);
-        seed(seed: u64) = seed;
-        report(file: impl Into<PathBuf>) = Some(file.into());
-        problems(problems: &[Problem]) = problems.to_vec();
+    /// Whether the port has `rx=`.
+    pub fn reads_capture(&self) -> bool {
+        self.rx.is_some()
+    }
+
+    /// Whether the port has `tap=` or `peer=`, whose frames [`hold`](crate::Simulator::hold)
+    /// cannot pause.
+    pub fn has_live_cable(&self) -> bool {
+        self.tap.is_some() || self.peer.is_some()
     }
 
     /// Checks ranges and combinations. Parsing does this already.
-    pub fn validate(&self) -> Result<(), SpecError> {
+    pub(crate) fn validate(&self) -> Result<(), SpecError> {
         self.check_ranges()?;
         let (rx, generate) = (("rx", self.rx.is_some()), ("gen", self.generate.is_some()));
         let (tap, peer) = (("tap", self.tap.is_some()), ("peer", self.peer.is_some()));
@@ -188,14 +139,14 @@ impl Spec {
         for claims in [&[rx, generate, tap, peer][..], &[tx, tap, peer]] {
             let mut given = claims.iter().filter(|claim| claim.1);
             if let (Some(first), Some(second)) = (given.next(), given.next()) {
-                return Err(SpecError::Conflict(first.0, second.0));
+                return Err(Refusal::Conflict(first.0, second.0).into());
             }
         }
         if self.flows != 1 && !generate.1 {
-            return Err(SpecError::Needs("flows", "`gen=`"));
+            return Err(Refusal::Needs("flows", "`gen=`").into());
         }
         if self.delay.is_some() && !rx.1 && !generate.1 {
-            return Err(SpecError::Needs("delay", "`rx=` or `gen=`"));
+            return Err(Refusal::Needs("delay", "`rx=` or `gen=`").into());
         }
         Ok(())
     }
@@ -205,7 +156,7 @@ impl Spec {
         for (index, spec) in specs.iter().enumerate() {
             spec.validate()?;
             let Some(peer) = spec.peer else { continue };
-            let refuse = |reason| Err(SpecError::Peer(index, peer, reason));
+            let refuse = |reason| Err(Refusal::Peer(index, peer, reason).into());
             let Some(other) = specs.get(peer) else {
                 return refuse("there is no such port; they are numbered from 0");
             };

@@ -5,7 +5,7 @@ use std::mem;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Spec, SpecError, Traffic};
+use super::{Refusal, Spec, SpecError, Traffic};
 use crate::Problem;
 
 pub(super) const KEYS: &[&str] = &[
@@ -47,11 +47,13 @@ pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
         "problem" => Problem::CHOICES,
         _ => "a whole number below 2^64",
     };
-    SpecError::BadValue {
+    let value = value.to_string();
+    Refusal::BadValue {
         key,
-        value: value.to_string(),
+        value,
         expected,
     }
+    .into()
 }
 
 fn split_items(text: &str) -> Vec<String> {
@@ -141,9 +143,9 @@ impl FromStr for Spec {
             let key = *KEYS
                 .iter()
                 .find(|key| key.eq_ignore_ascii_case(name))
-                .ok_or_else(|| SpecError::UnknownKey(name.to_owned()))?;
+                .ok_or_else(|| Refusal::UnknownKey(name.to_owned()))?;
             if seen.contains(&key) {
-                return Err(SpecError::DuplicateKey(key));
+                return Err(Refusal::DuplicateKey(key).into());
             }
             seen.push(key);
             set(&mut spec, key, value).ok_or_else(|| bad_value(key, value))?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A capture file or TAP interface that cannot be used. The message names the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", name.display())]
-pub struct WireError {
+pub(crate) struct WireError {
     name: PathBuf,
     problem: Problem,
 }
@@ -17,6 +17,8 @@ pub(super) enum Problem {
     Read(io::Error),
     #[error("cannot write the capture: {0}")]
     Write(io::Error),
+    #[error("cannot write the report: {0}")]
+    Report(io::Error),
     #[error("the file is empty, so it is not a capture")]
     Empty,
     #[error("not a pcap or pcapng capture, plain or gzip; `editcap` converts other formats")]
@@ -48,7 +50,7 @@ pub(super) enum Problem {
         mtu: u16,
         remedy: String,
     },
-    #[error("`tx=` names the same file as {0}, and would overwrite it; choose another name")]
+    #[error("it is the same file as {0}, and writing would overwrite it; choose another name")]
     SameFile(&'static str),
     #[error(
         "it exists, and `rx=` is a stream that cannot be checked before this file is replaced; \

@@ -1,4 +1,4 @@
-//! Checks a run's capture files before any of them is written.
+//! Checks a run's files before any of them is written.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -32,9 +32,9 @@ fn identity(path: &Path) -> Option<Identity> {
     }
 }
 
-/// Reads every `rx=` file through, and refuses a `tx=` that would overwrite a file in use.
-/// Changes nothing.
-pub fn check_files(specs: &[Spec]) -> Result<(), WireError> {
+/// Reads every `rx=` file through, and refuses a `tx=` or `report=` that would overwrite a file in
+/// use. Changes nothing.
+pub(crate) fn check_files(specs: &[Spec]) -> Result<(), WireError> {
     let inputs = || {
         specs
             .iter()
@@ -44,7 +44,8 @@ pub fn check_files(specs: &[Spec]) -> Result<(), WireError> {
     let mut taken: Vec<_> = inputs()
         .map(|(path, _)| (identity(path), "an `rx=`"))
         .collect();
-    for output in specs.iter().filter_map(|spec| spec.tx.as_deref()) {
+    let outputs = specs.iter().flat_map(|spec| [&spec.tx, &spec.report]);
+    for output in outputs.flatten() {
         let file = identity(output);
         if let Some((_, user)) = taken
             .iter()
@@ -56,7 +57,7 @@ pub fn check_files(specs: &[Spec]) -> Result<(), WireError> {
         if holds_data && inputs().any(|(path, _)| is_stream(path)) {
             return Err(Problem::ReplacedOnTrust.with(output));
         }
-        taken.push((file, "another `tx=`"));
+        taken.push((file, "another `tx=` or `report=`"));
     }
     for (path, mtu) in inputs().filter(|&(path, _)| !is_stream(path)) {
         let mut reader = CaptureReader::open(path, mtu)?;
@@ -65,4 +66,8 @@ pub fn check_files(specs: &[Spec]) -> Result<(), WireError> {
         }
     }
     Ok(())
+}
+
+pub(crate) fn write_report(path: &Path, lines: &[String]) -> Result<(), WireError> {
+    fs::write(path, lines.join("\n") + "\n").map_err(|error| Problem::Report(error).with(path))
 }

@@ -161,20 +161,17 @@ impl Generator {
 }
 
 /// How a frame differs from what `gen=` made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Mismatch {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mismatch {
     /// Its bytes are not those of any generated frame.
-    #[error("the frame is not one that was generated")]
     Altered,
     /// It came twice, or after a later frame of its flow.
-    #[error("generated frame {0} came twice or out of order")]
     OutOfOrder(u64),
 }
 
 /// Checks frames against what `gen=` makes: the same bytes, MAC addresses aside, and in order
 /// within each flow. Gaps are allowed.
-pub struct Verifier {
+pub(crate) struct Verifier {
     templates: [Template; SLOTS],
     lowest_unseen: Vec<u64>,
 }

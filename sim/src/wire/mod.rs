@@ -11,8 +11,7 @@ mod tests;
 
 pub(crate) use capture_reader::CaptureReader;
 pub(crate) use capture_writer::CaptureWriter;
-pub use error::WireError;
-pub use files::check_files;
-pub(crate) use generator::Generator;
-pub use generator::{Mismatch, Verifier};
+pub(crate) use error::WireError;
+pub(crate) use files::{check_files, write_report};
+pub(crate) use generator::{Generator, Verifier};
 pub(crate) use tap::Tap;

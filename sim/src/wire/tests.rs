@@ -179,4 +179,5 @@ fn an_output_may_not_be_a_file_in_use_under_any_name() {
             .unwrap_err()
             .contains("same file as another `tx=`")
     );
+    assert!(check_files(&[Spec::new().rx(path("in")).report(path("link"))]).is_err());
 }

@@ -21,7 +21,7 @@
 	__attribute__((constructor)) static void add_##name(void) { add_case(#name, name); }       \
 	static void name(void)
 
-enum { FRAME_LENGTH = 60, SLOT = 2048, DEPTH = 16 };
+enum { FRAME_LENGTH = 60, SLOT = 2304, DEPTH = 16 };
 
 extern struct pollux_sim *sim;
 extern struct ibv_context *context;
