@@ -94,7 +94,7 @@ fn physical_ports(pci: &PciDevice) -> Vec<Found<'_>> {
         .partition(|interface| attribute(interface, "phys_port_name").is_none_or(is_uplink));
     if !representors.is_empty() {
         let (address, names) = (pci.address, representors.join(", "));
-        log::info!(
+        log::warn!(
             "{address} is in switchdev mode: using its uplink, not the representors {names}"
         );
     }
