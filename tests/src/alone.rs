@@ -8,7 +8,8 @@ use crate::process::run;
 /// Runs the calling test again in a process of its own, and there runs `test`.
 #[track_caller]
 pub fn alone(test: impl FnOnce()) {
-    if env::args().any(|argument| argument == "--exact") {
+    // With either, no other test runs beside this one.
+    if env::args().any(|argument| ["--exact", "--test-threads=1"].contains(&&*argument)) {
         return test();
     }
     let mut again = Command::new(env::current_exe().unwrap());
