@@ -166,6 +166,9 @@ impl Cq {
         self.check_room()?;
         if !joins {
             self.open_run();
+            if self.run_limit == 1 {
+                return self.push(completion.entry());
+            }
             (self.run_first, self.run_key) = (completion, completion.common.key());
         }
         self.run.push(completion.mini(format));

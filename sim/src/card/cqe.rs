@@ -168,6 +168,7 @@ impl Received {
     }
 
     /// The title of a run of `packets` that begins with this one.
+    #[inline(always)]
     pub fn title(&self, packets: u32) -> Entry {
         let mut entry = Self {
             byte_count: packets,

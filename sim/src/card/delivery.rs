@@ -93,11 +93,9 @@ impl Queues<'_> {
         let strips = rq.shape.strip_vlan
             && parsed.outer.vlans > 0
             && frame[TAG_AT..].starts_with(&CUSTOMER_TAG);
-        let bytes = match (strips, rq.shape.keep_fcs) {
-            (false, false) => frame,
-            (_, keep_fcs) => as_stored(frame, strips, keep_fcs, self.scratch),
-        };
-        match (rq.prepare(bytes.len(), cq, self.journal), patience) {
+        let removed = if strips { VLAN_LEN } else { 0 };
+        let length = frame.len() - removed + if rq.shape.keep_fcs { FCS_LEN } else { 0 };
+        match (rq.prepare(length, cq, self.journal), patience) {
             (Ok(()), _) => {}
             (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything) => {
                 return Err(Setback::Wait);
@@ -106,7 +104,7 @@ impl Queues<'_> {
         }
         if let Some(fault) = port.faults.for_frame() {
             port.counters.faults += 1;
-            return Err(strike(fault, bytes.len(), rq, cq).into());
+            return Err(strike(fault, length, rq, cq).into());
         }
 
         let kind = Kind {
@@ -128,7 +126,12 @@ impl Queues<'_> {
             timestamp: self.timestamp,
             ..Received::default()
         };
-        rq.receive(bytes, &mut completion, self.keys, cq, self.journal)?;
+        if strips || rq.shape.keep_fcs {
+            let bytes = as_stored(frame, removed, rq.shape.keep_fcs, self.scratch);
+            rq.receive(bytes, &mut completion, self.keys, cq, self.journal)?;
+        } else {
+            rq.receive(frame, &mut completion, self.keys, cq, self.journal)?;
+        }
         let summed = frame.get(parsed.outer.l3_at.into()..).unwrap_or_default();
         cq.push_received(completion, summed)
             .or(Err(Loss::RxCqOverrun))?;
@@ -153,10 +156,15 @@ fn strike(fault: Fault, length: usize, rq: &mut Rq, cq: &mut Cq) -> Loss {
 }
 
 /// The bytes that go into the buffer. A kept FCS is that of the frame as it was on the wire.
-fn as_stored<'a>(frame: &[u8], strip: bool, keep_fcs: bool, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+fn as_stored<'a>(
+    frame: &[u8],
+    removed: usize,
+    keep_fcs: bool,
+    scratch: &'a mut Vec<u8>,
+) -> &'a [u8] {
     scratch.clear();
     scratch.extend_from_slice(&frame[..TAG_AT]);
-    scratch.extend_from_slice(&frame[TAG_AT + if strip { VLAN_LEN } else { 0 }..]);
+    scratch.extend_from_slice(&frame[TAG_AT + removed..]);
     if keep_fcs {
         scratch.extend(frame::fcs(frame));
     }

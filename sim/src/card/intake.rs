@@ -8,7 +8,7 @@ use super::receiver::Receiver;
 use super::steering::{Action, Level, Rule, Summary};
 use super::{Card, PortState};
 use crate::Loss;
-use crate::frame::{self, ETHERNET_LEN, Parsed};
+use crate::frame::{self, ETHERNET_LEN, Parsed, SHORTEST};
 
 /// The parts of the card that one source's frames pass through.
 pub(super) struct Intake<'a> {
@@ -72,12 +72,15 @@ impl<'a> Intake<'a> {
     }
 
     /// Says whether the frame arrived. If not, it waits, and nothing has changed.
+    #[inline(always)]
     pub fn take(&mut self, frame: &[u8]) -> bool {
-        let outcome = if frame.len() <= self.welcome && Parsed::is_plain_udp(frame) {
-            // With its offsets known here, the compiler makes a much shorter path of the same code.
-            self.steer(frame, &Parsed::PLAIN_UDP)
-        } else {
+        // With offsets or a length known, the compiler makes much shorter paths of the same code.
+        let outcome = if frame.len() > self.welcome || !Parsed::is_plain_udp(frame) {
             self.take_any(frame)
+        } else if frame.len() == SHORTEST {
+            self.steer(&frame[..SHORTEST], &Parsed::PLAIN_UDP)
+        } else {
+            self.take_plain_udp(frame)
         };
         match outcome {
             Ok(()) => {}
@@ -89,6 +92,11 @@ impl<'a> Intake<'a> {
             self.port.rx_bytes += frame.len() as u64;
         }
         true
+    }
+
+    #[inline(never)]
+    fn take_plain_udp(&mut self, frame: &[u8]) -> Result<(), Setback> {
+        self.steer(frame, &Parsed::PLAIN_UDP)
     }
 
     #[inline(never)]

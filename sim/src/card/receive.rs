@@ -73,6 +73,7 @@ impl Card {
         count
     }
 
+    #[inline(never)]
     fn drain_source(&mut self, port: usize, budget: usize) -> usize {
         if budget == 0 {
             return 0;

@@ -186,7 +186,8 @@ impl Rq {
         journal: &mut Journal,
     ) -> Result<(), Loss> {
         let written = match self.shape.striding {
-            None => self.scatter(frame, keys),
+            None if self.shape.log_wqe_bytes == 4 => self.scatter(frame, 1, keys),
+            None => self.scatter(frame, 1 << (self.shape.log_wqe_bytes - 4), keys),
             Some(striding) => self.fill_strides(frame, striding, keys),
         };
         written.map_err(|refusal| self.refuse(refusal, frame.len(), cq, journal))?;
@@ -258,9 +259,9 @@ impl Rq {
     }
 
     #[inline(always)]
-    fn scatter(&mut self, frame: &[u8], keys: &Keys) -> Result<(), Refusal> {
+    fn scatter(&mut self, frame: &[u8], segments: usize, keys: &Keys) -> Result<(), Refusal> {
         let mut rest = frame;
-        for segment in 0..1 << (self.shape.log_wqe_bytes - 4) {
+        for segment in 0..segments {
             let pointer = self.pointer(segment);
             if pointer.key == END_OF_LIST_KEY {
                 break;

@@ -65,12 +65,14 @@ impl<T> Slab<T> {
 impl<T> Index<usize> for Slab<T> {
     type Output = T;
 
+    #[inline(always)]
     fn index(&self, index: usize) -> &T {
         self.get(index).expect("an object outlives its users")
     }
 }
 
 impl<T> IndexMut<usize> for Slab<T> {
+    #[inline(always)]
     fn index_mut(&mut self, index: usize) -> &mut T {
         self.get_mut(index).expect("an object outlives its users")
     }

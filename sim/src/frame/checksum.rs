@@ -15,7 +15,7 @@ pub(crate) struct Fill {
 }
 
 /// The ones-complement sum of `bytes` as big-endian words, not inverted.
-#[inline]
+#[inline(always)]
 pub(crate) fn raw_sum(bytes: &[u8]) -> u16 {
     u16::from_be(fold(add(bytes)))
 }
@@ -41,7 +41,7 @@ fn add(bytes: &[u8]) -> u64 {
 }
 
 #[inline(always)]
-pub(crate) fn fold(sum: u64) -> u16 {
+fn fold(sum: u64) -> u16 {
     // Adding a number to itself, rotated by half, leaves the end-around sum in its top half.
     let half = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
     (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
@@ -68,8 +68,12 @@ impl Headers {
         if self.l4 == L4::Udp && be16(frame, field) == Some(0) {
             return self.l3 == L3::Ipv4;
         }
-        self.ip_end(frame)
-            .is_some_and(|end| self.l4_sum(frame, end) == Some(0xffff))
+        let sum = match self.ip_end(frame) {
+            // Apart, because the compiler may know this length.
+            Some(end) if end == frame.len() => self.l4_sum(frame),
+            end => end.and_then(|end| self.padded_l4_sum(frame, end)),
+        };
+        sum == Some(0xffff)
     }
 
     #[inline]
@@ -93,7 +97,7 @@ impl Headers {
         };
         put(frame, field, [0; 2]);
         let end = self.ip_end(frame).unwrap_or(frame.len());
-        let checksum = match !self.l4_sum(frame, end).unwrap_or(0) {
+        let checksum = match !self.l4_sum(&frame[..end]).unwrap_or(0) {
             0 if self.l4 == L4::Udp => 0xffff,
             checksum => checksum,
         };
@@ -132,9 +136,14 @@ impl Headers {
         (shortest..=frame.len()).contains(&end).then_some(end)
     }
 
+    #[inline(never)]
+    fn padded_l4_sum(&self, frame: &[u8], end: usize) -> Option<u16> {
+        self.l4_sum(&frame[..end])
+    }
+
     #[inline(always)]
-    fn l4_sum(&self, frame: &[u8], end: usize) -> Option<u16> {
-        let packet = frame.get(self.l4_at.into()..end)?;
+    fn l4_sum(&self, frame: &[u8]) -> Option<u16> {
+        let packet = frame.get(self.l4_at.into()..)?;
         let addresses = match self.l3 {
             L3::Ipv4 => add(array::<8>(frame, usize::from(self.l3_at) + 12)?),
             _ => add(array::<32>(frame, usize::from(self.l3_at) + 8)?),

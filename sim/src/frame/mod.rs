@@ -8,7 +8,7 @@ mod segmentation;
 mod tests;
 mod toeplitz;
 
-pub(crate) use checksum::{Fill, fcs, fold, raw_sum};
+pub(crate) use checksum::{Fill, fcs, raw_sum};
 pub(crate) use headers::{Headers, L3, L4, Parsed, Tunnel};
 pub(crate) use parser::parse;
 pub(crate) use segmentation::segment;
@@ -17,6 +17,8 @@ pub(crate) use toeplitz::Toeplitz;
 pub(crate) const ETHERNET_LEN: usize = 14;
 pub(crate) const VLAN_LEN: usize = 4;
 pub(crate) const FCS_LEN: usize = 4;
+/// The least that Ethernet sends, FCS aside.
+pub(crate) const SHORTEST: usize = 60;
 const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
 const TCP_LEN: usize = 20;

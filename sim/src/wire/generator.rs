@@ -1,9 +1,9 @@
 //! Endless numbered UDP frames, and a check that they came back whole and in order.
 
-use etherparse::PacketBuilder;
+use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder};
 
 use crate::Traffic;
-use crate::frame::{FCS_LEN, fold, raw_sum};
+use crate::frame::{FCS_LEN, SHORTEST};
 
 /// Frames are made this far ahead, in slots that each keep one length. Reading a frame straight
 /// after writing its fields would stall the processor.
@@ -12,20 +12,15 @@ const IMIX: [u16; SLOTS] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 594, 64
 const SOURCE_MAC: [u8; 6] = [0x02, 0, 0, 0, 0xff, 0xfe];
 const FIRST_SOURCE_PORT: u16 = 1024;
 
-const MACS_LEN: usize = 12;
-const IP_CHECKSUM_AT: usize = 24;
-const SOURCE_HOST_AT: usize = 28;
-const SOURCE_PORT_AT: usize = 34;
-const UDP_CHECKSUM_AT: usize = 40;
 const NUMBER_AT: usize = 42;
-const FILLER_AT: usize = NUMBER_AT + 8;
-const SHORTEST: usize = 60;
+/// The eight-byte words that cover a frame from its MAC addresses to its filler.
+const WORDS_AT: [usize; 6] = [12, 20, 26, 34, NUMBER_AT, NUMBER_AT + 8];
+const FILLER_AT: usize = NUMBER_AT + 16;
 
-/// A frame, and its checksums' sums when its flow and number are zero.
 struct Template {
     frame: Vec<u8>,
-    ip_sum: u16,
-    udp_sum: u16,
+    /// The words of frame 0 of flow 0.
+    first: [u64; WORDS_AT.len()],
 }
 
 impl Template {
@@ -38,82 +33,56 @@ impl Template {
     }
 
     fn new(length: usize, destination: [u8; 6]) -> Self {
-        let byte_at = |at: usize| if at < FILLER_AT { 0 } else { (at % 251) as u8 };
-        let payload: Vec<u8> = (NUMBER_AT..length).map(byte_at).collect();
-        let mut frame = Vec::with_capacity(length);
+        let filler = (FILLER_AT..length).map(|at| (at % 251) as u8);
+        let payload: Vec<u8> = [0; 8].into_iter().chain([0xff; 8]).chain(filler).collect();
         // 198.18.0.0/15 is set aside for benchmarks.
+        let mut ip = Ipv4Header::new(0, 64, IpNumber::UDP, [198, 18, 0, 0], [198, 19, 0, 1])
+            .expect("an empty payload fits");
+        ip.identification = 0xffff;
+        let mut frame = Vec::with_capacity(length);
         PacketBuilder::ethernet2(SOURCE_MAC, destination)
-            .ipv4([198, 18, 0, 0], [198, 19, 0, 1], 64)
+            .ip(IpHeaders::Ipv4(ip, Default::default()))
             .udp(FIRST_SOURCE_PORT, 9)
             .write(&mut frame, &payload)
             .expect("a 16-bit length fits a UDP datagram");
-        let sum_under = |at: usize| !raw_sum(&frame[at..at + 2]);
-        Self {
-            ip_sum: sum_under(IP_CHECKSUM_AT),
-            udp_sum: sum_under(UDP_CHECKSUM_AT),
-            frame,
-        }
+        let first = WORDS_AT.map(|at| word_at(&frame, at));
+        Self { frame, first }
     }
 
-    /// The words that vary from frame to frame, each with its place.
+    /// A flow is a source address and port. The IP identification and the word after the number
+    /// fall by as much as those and the number rise, so the checksums stay as they are.
     #[inline(always)]
-    fn words(&self, number: u64, flow: u32) -> [(usize, u16); 4] {
-        let (host, port) = (flow as u16, (flow >> 16) as u16);
-        let flow_sum = u64::from(host) + u64::from(port);
-        let udp_sum = u64::from(self.udp_sum) + flow_sum + (number >> 32) + (number & 0xffff_ffff);
-        let udp_checksum = match checksum(udp_sum) {
-            0 => 0xffff,
-            checksum => checksum,
-        };
-        let (ip_sum, carry) = self.ip_sum.overflowing_add(host);
-        [
-            (IP_CHECKSUM_AT, !(ip_sum + u16::from(carry))),
-            (SOURCE_HOST_AT, host),
-            (SOURCE_PORT_AT, FIRST_SOURCE_PORT + port),
-            (UDP_CHECKSUM_AT, udp_checksum),
-        ]
+    fn words(&self, number: u64, flow: u32) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let (host, port) = (u64::from(flow & 0xffff), u64::from(flow >> 16));
+        let balance = number.wrapping_add(flow.into());
+        let changes = [host, 0, host << 32, port << 48, number, balance];
+        let first = self.first;
+        (0..WORDS_AT.len()).map(move |n| (WORDS_AT[n], first[n] ^ changes[n]))
     }
 
     #[inline(always)]
     fn stamp(&mut self, number: u64, flow: u32) {
         let words = self.words(number, flow);
         let header = &mut self.frame[..FILLER_AT];
-        header[NUMBER_AT..].copy_from_slice(&number.to_be_bytes());
-        for (at, word) in words {
-            header[at..at + 2].copy_from_slice(&word.to_be_bytes());
-        }
+        words.for_each(|(at, word)| header[at..at + 8].copy_from_slice(&word.to_be_bytes()));
     }
 
     /// Whether stamping would give `frame`, MAC addresses aside.
     #[inline(always)]
     fn gives(&self, frame: &[u8], number: u64, flow: u32) -> bool {
         let own = &self.frame[..];
-        if frame.len() != own.len() || own.len() < SHORTEST {
-            return false;
-        }
-        let has = |(at, word): (usize, u16)| frame[at..at + 2] == word.to_be_bytes();
-        let [ip_checksum, host, port, udp_checksum] = self.words(number, flow);
-        has(ip_checksum)
-            && has(host)
-            && has(port)
-            && has(udp_checksum)
-            && same::<12>(frame, own, MACS_LEN)
-            && same::<2>(frame, own, IP_CHECKSUM_AT + 2)
-            && same::<4>(frame, own, SOURCE_HOST_AT + 2)
-            && same::<4>(frame, own, SOURCE_PORT_AT + 2)
-            && same::<10>(frame, own, FILLER_AT)
+        frame.len() == own.len()
+            && self
+                .words(number, flow)
+                .all(|(at, word)| word_at(frame, at) == word)
+            && frame[FILLER_AT..SHORTEST] == own[FILLER_AT..SHORTEST]
             && (own.len() == SHORTEST || frame[SHORTEST..] == own[SHORTEST..])
     }
 }
 
 #[inline(always)]
-fn same<const N: usize>(one: &[u8], other: &[u8], at: usize) -> bool {
-    one[at..at + N] == other[at..at + N]
-}
-
-#[inline]
-fn checksum(sum: u64) -> u16 {
-    !fold(sum)
+fn word_at(frame: &[u8], at: usize) -> u64 {
+    u64::from_be_bytes(frame[at..at + 8].try_into().expect("eight bytes"))
 }
 
 pub(crate) struct Generator {
@@ -189,8 +158,10 @@ impl Verifier {
     /// Checks the next frame, and returns its number in the generated stream.
     #[inline(always)]
     pub fn check(&mut self, frame: &[u8]) -> Result<u64, Mismatch> {
-        let number = frame.get(NUMBER_AT..).and_then(<[u8]>::first_chunk);
-        let number = u64::from_be_bytes(*number.ok_or(Mismatch::Altered)?);
+        if frame.len() < SHORTEST {
+            return Err(Mismatch::Altered);
+        }
+        let number = word_at(frame, NUMBER_AT);
         let flows = self.lowest_unseen.len() as u64;
         let flow = if flows.is_power_of_two() {
             number & (flows - 1)
@@ -245,7 +216,7 @@ mod tests {
             .peek()
             .to_vec();
         let mut verifier = Verifier::new(Traffic::Fixed(64), 1);
-        for at in MACS_LEN..frame.len() {
+        for at in WORDS_AT[0]..frame.len() {
             let mut changed = frame.clone();
             changed[at] ^= 1;
             assert_eq!(

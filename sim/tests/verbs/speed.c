@@ -6,9 +6,9 @@
 
 #include "rig.h"
 
-enum { RING = 256, BURST = 32, FLOWS = 1024, ROUNDS = 300000 };
+enum { RING = 256, BURST = 32, FLOWS = 1024, ROUNDS = 100000, REPEATS = 15 };
 
-static void measure(const char *name, int run_length)
+static double measure(int run_length)
 {
 	set_up("");
 	pollux_sim_generate(sim, 0, 64, FLOWS);
@@ -52,13 +52,26 @@ static void measure(const char *name, int run_length)
 
 	CHECK(counter("verified") == (ROUNDS - 1) * BURST && counter("lost") == 0);
 	double microseconds = (end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3;
-	fprintf(stderr, "%s: %.1f million frames a second\n", name,
-		counter("verified") / microseconds);
+	return counter("verified") / microseconds;
+}
+
+static int ascending(const void *one, const void *other)
+{
+	return *(const double *)one < *(const double *)other ? -1 : 1;
 }
 
 CASE(speed)
 {
-	measure("no compression", 1);
-	measure("short runs", POLLUX_SIM_RUNS_SHORT);
-	measure("long runs", 64);
+	const char *names[] = {"no compression", "short runs", "long runs"};
+	const int run_lengths[] = {1, POLLUX_SIM_RUNS_SHORT, 64};
+	double rates[3][REPEATS];
+
+	for (int repeat = 0; repeat < REPEATS; repeat++)
+		for (int row = 0; row < 3; row++)
+			rates[row][repeat] = measure(run_lengths[row]);
+	for (int row = 0; row < 3; row++) {
+		qsort(rates[row], REPEATS, sizeof(double), ascending);
+		fprintf(stderr, "%s: %.1f million frames a second (%.1f to %.1f)\n", names[row],
+			rates[row][REPEATS / 2], rates[row][0], rates[row][REPEATS - 1]);
+	}
 }
