@@ -1,5 +1,6 @@
 //! DPDK's own mlx5 driver, which works on cards, judges each of the simulator's features.
 
+mod faults;
 mod models;
 mod offloads;
 mod steering;
