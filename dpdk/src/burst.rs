@@ -48,7 +48,11 @@ unsafe fn on_queue<Q, T: Copy>(
 ) -> T {
     // SAFETY: the caller's promise.
     match unsafe { (*seat.cast::<Seat<Q>>()).occupant() } {
-        Some(queue) => catch_unwind(AssertUnwindSafe(|| call(queue))).unwrap_or(otherwise),
+        Some(queue) => catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || call(queue),
+        ))
+        .unwrap_or(otherwise),
         None => otherwise,
     }
 }
@@ -56,18 +60,24 @@ unsafe fn on_queue<Q, T: Copy>(
 pub unsafe extern "C" fn receive(seat: *mut c_void, packets: *mut *mut rte_mbuf, room: u16) -> u16 {
     // SAFETY: the application gives that much room.
     unsafe {
-        on_queue(seat, 0, |rx: &mut RxQueue| {
-            rx.receive(packets, room.into()) as u16
-        })
+        on_queue(
+            seat,
+            0,
+            #[inline(always)]
+            |rx: &mut RxQueue| rx.receive(packets, room.into()) as u16,
+        )
     }
 }
 
 pub unsafe extern "C" fn send(seat: *mut c_void, packets: *mut *mut rte_mbuf, count: u16) -> u16 {
     // SAFETY: the application gives that many packets.
     unsafe {
-        on_queue(seat, 0, |tx: &mut TxQueue| {
-            tx.send(packets, count.into()) as u16
-        })
+        on_queue(
+            seat,
+            0,
+            #[inline(always)]
+            |tx: &mut TxQueue| tx.send(packets, count.into()) as u16,
+        )
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ptr::{self, NonNull};
 
 use crate::buffer::Buffer;
+use crate::copy::copy_handles;
 use crate::home::{Anchor, Home};
 
 /// The most buffers that one thread keeps of one pool.
@@ -60,21 +61,22 @@ impl Cache {
     unsafe fn pop(&mut self, out: *mut Buffer, count: usize) {
         self.len -= count;
         // SAFETY: the caller's promise.
-        unsafe { out.copy_from_nonoverlapping(self.buffers.0.as_ptr().add(self.len), count) };
+        unsafe {
+            copy_handles::<u8>(
+                self.buffers.0.as_ptr().add(self.len).cast(),
+                out.cast(),
+                count,
+            )
+        };
     }
 
     /// # Safety
     /// They fit under the limit.
     #[inline(always)]
     unsafe fn push(&mut self, buffers: &[Buffer]) {
-        // SAFETY: the limit is at most the stack's size.
-        unsafe {
-            self.buffers
-                .0
-                .as_mut_ptr()
-                .add(self.len)
-                .copy_from_nonoverlapping(buffers.as_ptr(), buffers.len())
-        };
+        let top = self.buffers.0.as_mut_ptr().wrapping_add(self.len);
+        // SAFETY: the limit is at most the stack's size, and a `Buffer` is a pointer.
+        unsafe { copy_handles::<u8>(buffers.as_ptr().cast(), top.cast(), buffers.len()) };
         self.len += buffers.len();
     }
 }

@@ -24,6 +24,7 @@
 mod buffer;
 mod burst;
 mod cache;
+mod copy;
 mod error;
 mod home;
 mod memory;
@@ -48,6 +49,7 @@ pub use tx_offload::{TxFlags, TxOffload};
 pub mod driver {
     pub use crate::buffer::{Buffer, Header};
     pub use crate::burst::Columns;
+    pub use crate::copy::{copy_frame, copy_handles};
     pub use crate::home::{Anchor, Home};
     pub use crate::rx_info::status;
 }

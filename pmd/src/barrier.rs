@@ -44,21 +44,9 @@ barrier! {
     after_arming, x86_64: "mfence", aarch64: "dsb sy"
 }
 
-/// Starts to fetch a cache line that will be read. The address may be anything.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        #[cfg(target_arch = "aarch64")]
-        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
-
 /// Starts to fetch a cache line that will be written. The address may be anything.
 #[inline(always)]
-pub fn prefetch_to_write(address: *const u8) {
+pub(crate) fn prefetch_to_write(address: *const u8) {
     // SAFETY: a prefetch never faults, and CPUs without `prefetchw` ignore it.
     unsafe {
         #[cfg(target_arch = "x86_64")]

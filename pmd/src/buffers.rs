@@ -114,9 +114,6 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// # Safety
     /// It came from `take`.
     unsafe fn locate(&mut self, buffer: Handle) -> (*mut u8, u32);
-    /// Starts to fetch whatever `deliver` will write.
-    #[inline(always)]
-    fn prefetch(_buffer: Handle) {}
 
     /// Makes a buffer the packet of `row`.
     ///
@@ -165,8 +162,6 @@ pub struct Outgoing {
     pub first: Segment,
     /// Whether others follow.
     pub chained: bool,
-    /// What it asks of the card.
-    pub offload: TxOffload,
 }
 
 impl Outgoing {
@@ -222,6 +217,8 @@ pub unsafe trait TxBuffers: Send + 'static {
     type Burst: Copy;
     /// How plain packets are recognised.
     type Pattern: Copy;
+    /// What a packet asks of the card, in a form that is quick to read and to compare.
+    type Request: Copy + PartialEq;
 
     /// Each row's first buffer.
     ///
@@ -257,11 +254,13 @@ pub unsafe trait TxBuffers: Send + 'static {
     /// As for `handles`; there is at least one, and they are not used again.
     unsafe fn recycle(&mut self, buffers: &[Handle]);
 
-    /// Describes any packet.
+    /// Describes any packet, and what it asks of the card.
     ///
     /// # Safety
     /// As for `handles`.
-    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> Outgoing;
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Self::Request);
+    /// Spells a request out.
+    fn offload(&self, request: &Self::Request) -> TxOffload;
     /// The segment after this buffer, in a chained packet.
     ///
     /// # Safety

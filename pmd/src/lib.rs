@@ -33,7 +33,6 @@
 mod barrier;
 mod buffers;
 mod caps;
-mod copy;
 mod cq;
 #[doc(hidden)]
 pub mod datapath;

@@ -1,7 +1,8 @@
 //! Gets and puts in bulk. Only what the calling thread's cache cannot serve is a call into DPDK.
 
 use dpdk_sys::*;
-use pollux_pmd::datapath::{Handle, copy_handles};
+use pollux_mempool::driver::copy_handles;
+use pollux_pmd::datapath::Handle;
 
 /// # Safety
 ///

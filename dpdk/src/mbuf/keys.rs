@@ -38,22 +38,21 @@ impl Keys {
         pool: *mut rte_mempool,
     ) -> Option<Region> {
         let (address, len) = (data.addr(), len as usize);
-        if self.generation == GENERATION.load(Ordering::Acquire)
-            && self.recent[0].holds(address, len)
-        {
-            return Some(self.recent[0]);
+        let current = self.generation == GENERATION.load(Ordering::Acquire);
+        if !(current && self.recent[0].holds(address, len)) {
+            // SAFETY: the caller's promise.
+            unsafe { self.bring_forward(address, len, pool) }?;
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.look_further(address, len, pool) }
+        Some(self.recent[0])
     }
 
-    #[inline(never)]
-    unsafe fn look_further(
+    #[cold]
+    unsafe fn bring_forward(
         &mut self,
         address: usize,
         len: usize,
         pool: *mut rte_mempool,
-    ) -> Option<Region> {
+    ) -> Option<()> {
         let generation = GENERATION.load(Ordering::Acquire);
         if self.generation != generation {
             (self.generation, self.recent) = (generation, Default::default());
@@ -65,6 +64,6 @@ impl Keys {
             self.recent[place] = unsafe { self.registry.region(address, len, pool) }?;
         }
         self.recent[..=place].rotate_right(1);
-        Some(self.recent[0])
+        Some(())
     }
 }

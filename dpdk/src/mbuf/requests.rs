@@ -17,6 +17,15 @@ pub struct Requests {
     metadata: (usize, u64),
 }
 
+/// The heeded flags of one mbuf, with the fields that they name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Request {
+    flags: u64,
+    lengths: u64,
+    metadata: u32,
+    vlan_tci: u16,
+}
+
 impl Requests {
     /// Whether the application has made room for metadata in its mbufs.
     pub fn has_metadata() -> bool {
@@ -59,10 +68,29 @@ impl Requests {
     ///
     /// `mbuf` is the head of a packet.
     #[inline(always)]
-    pub(super) unsafe fn read(&self, mbuf: *const rte_mbuf) -> TxOffload {
-        // SAFETY: the caller's promise.
-        let all = unsafe { (*mbuf).ol_flags };
-        let (asked, mut offload) = (all & self.heeded, TxOffload::new());
+    pub(super) unsafe fn read(&self, mbuf: *const rte_mbuf) -> Request {
+        let mut request = Request::default();
+        // SAFETY: the caller's promise; the metadata flag is heeded only once its field exists.
+        unsafe {
+            let all = (*mbuf).ol_flags;
+            request.flags = all & self.heeded;
+            if request.flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK) != 0 {
+                request.flags |= all & (RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_OUTER_IPV6);
+                request.lengths = (*mbuf).tx_offload;
+            }
+            if request.flags & RTE_MBUF_F_TX_VLAN != 0 {
+                request.vlan_tci = (*mbuf).vlan_tci;
+            }
+            if request.flags & self.metadata.1 != 0 {
+                request.metadata = mbuf.byte_add(self.metadata.0).cast::<u32>().read();
+            }
+        }
+        request
+    }
+
+    #[inline(always)]
+    pub(super) fn spell_out(&self, request: &Request) -> TxOffload {
+        let (asked, mut offload) = (request.flags, TxOffload::new());
         if asked == 0 {
             return offload;
         }
@@ -83,22 +111,15 @@ impl Requests {
             RTE_MBUF_F_TX_TUNNEL_IP if self.describes_tunnels => TxFlags::IP_TUNNEL,
             _ => TxFlags::TUNNEL,
         };
-        // SAFETY: the caller's promise; the metadata flag is heeded only once its field exists.
-        unsafe {
-            if flags.intersects(TxFlags::SEGMENT | TxFlags::UDP_TUNNEL | TxFlags::IP_TUNNEL) {
-                flags.set(TxFlags::IPV6, all & RTE_MBUF_F_TX_IPV6 != 0);
-                flags.set(TxFlags::OUTER_IPV6, all & RTE_MBUF_F_TX_OUTER_IPV6 != 0);
-                let field =
-                    |from: u32, bits: u32| ((*mbuf).tx_offload >> from & ((1 << bits) - 1)) as u16;
-                offload = offload.headers(field(0, 7), field(7, 9), field(16, 8));
-                offload = offload.outer_headers(field(49, 7), field(40, 9));
-                offload.segment_size = field(24, 16);
-            }
-            offload.vlan_tci = (*mbuf).vlan_tci;
-            if asked & self.metadata.1 != 0 {
-                offload.metadata = mbuf.byte_add(self.metadata.0).cast::<u32>().read();
-            }
+        if flags.intersects(TxFlags::UDP_TUNNEL | TxFlags::IP_TUNNEL) {
+            flags.set(TxFlags::IPV6, asked & RTE_MBUF_F_TX_IPV6 != 0);
+            flags.set(TxFlags::OUTER_IPV6, asked & RTE_MBUF_F_TX_OUTER_IPV6 != 0);
         }
+        let field = |from: u32, bits: u32| (request.lengths >> from & ((1 << bits) - 1)) as u16;
+        (offload.segment_size, offload.vlan_tci) = (field(24, 16), request.vlan_tci);
         offload
+            .headers(field(0, 7), field(7, 9), field(16, 8))
+            .outer_headers(field(49, 7), field(40, 9))
+            .metadata(request.metadata)
     }
 }

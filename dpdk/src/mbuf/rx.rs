@@ -6,11 +6,8 @@ use std::sync::atomic::AtomicU32;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
-use pollux_mempool::driver::status::VLAN_SHIFT;
-use pollux_pmd::datapath::{
-    Arrival, Extras, Handle, Keepsake, Lanes, RxBuffers, Shape, Uniform, copy_handles,
-    prefetch_to_write,
-};
+use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
+use pollux_pmd::datapath::{Arrival, Extras, Handle, Keepsake, Lanes, RxBuffers, Shape, Uniform};
 
 use super::keys::Keys;
 use super::{cache, marks};
@@ -171,11 +168,6 @@ unsafe impl RxBuffers for RxMbufs {
             let key = region.map_or(0, |region| region.lkey);
             (start.add(self.shape.headroom as usize), key)
         }
-    }
-
-    #[inline(always)]
-    fn prefetch(buffer: Handle) {
-        prefetch_to_write(buffer);
     }
 
     #[inline(always)]

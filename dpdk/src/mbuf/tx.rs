@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use dpdk_sys::*;
-use pollux_mempool::TxFlags;
+use pollux_mempool::{TxFlags, TxOffload};
 use pollux_pmd::datapath::{
     Handle, Lanes, Likeness, Outgoing, Reporter, Segment, Spans, TxBuffers, ZERO,
 };
 
+use super::cache;
 use super::keys::Keys;
-use super::{Requests, cache};
+use super::requests::{Request, Requests};
 use crate::memory::{GENERATION, Registry};
 
 const ATTACHED: u64 = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
@@ -79,7 +80,7 @@ impl TxMbufs {
         let generation = GENERATION.load(Ordering::Acquire);
         // SAFETY: the caller owns the packet, so its pool is live.
         unsafe {
-            let offload = self.requests.read(mbuf);
+            let offload = self.requests.spell_out(&self.requests.read(mbuf));
             let flags = (*mbuf).ol_flags & self.like.pattern.mask;
             if counts(mbuf) != BOTH_ONE
                 || flags & (ATTACHED | rte_flow_dynf_metadata_mask) != 0
@@ -120,6 +121,21 @@ unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
 }
 
+/// The pool of all these mbufs, if they can go straight back to it.
+#[inline(always)]
+unsafe fn common_pool(buffers: &[Handle]) -> Option<*mut rte_mempool> {
+    let mbufs = buffers.iter().map(|buffer| buffer.cast::<rte_mbuf>());
+    // SAFETY: the caller's promise.
+    unsafe {
+        let pool = (*mbufs.clone().next()?).pool;
+        let oddities = |mbuf: *mut rte_mbuf| {
+            let links = (*mbuf).next.addr() | ((*mbuf).pool.addr() ^ pool.addr());
+            counts(mbuf) ^ BOTH_ONE | (*mbuf).ol_flags & ATTACHED | links as u64
+        };
+        mbufs.map(oddities).all(|bits| bits == 0).then_some(pool)
+    }
+}
+
 /// Drops one reference, and says whether the mbuf is now to go back to its pool.
 #[inline(always)]
 unsafe fn let_go(mbuf: *mut rte_mbuf) -> bool {
@@ -140,6 +156,7 @@ unsafe fn let_go(mbuf: *mut rte_mbuf) -> bool {
 unsafe impl TxBuffers for TxMbufs {
     type Burst = *const *mut rte_mbuf;
     type Pattern = Pattern;
+    type Request = Request;
 
     #[inline(always)]
     unsafe fn handles(burst: Self::Burst) -> *const Handle {
@@ -202,16 +219,18 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> Outgoing {
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Request) {
         // SAFETY: the caller's promise.
         unsafe {
             let mbuf = *burst.add(row);
-            Outgoing {
-                first: segment(mbuf),
-                chained: (*mbuf).nb_segs > 1,
-                offload: self.requests.read(mbuf),
-            }
+            let (first, chained) = (segment(mbuf), (*mbuf).nb_segs > 1);
+            (Outgoing { first, chained }, self.requests.read(mbuf))
         }
+    }
+
+    #[inline(always)]
+    fn offload(&self, request: &Request) -> TxOffload {
+        self.requests.spell_out(request)
     }
 
     #[inline(always)]
@@ -240,6 +259,11 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     unsafe fn free(&mut self, buffers: &[Handle]) {
+        // SAFETY: the caller's promise.
+        if let Some(pool) = unsafe { common_pool(buffers) } {
+            // SAFETY: they are as that pool expects free ones to be.
+            return unsafe { cache::put(pool, buffers) };
+        }
         let mut batch = [MaybeUninit::<Handle>::uninit(); 64];
         let (mut len, mut pool) = (0, null_mut());
         // SAFETY: the caller's promise. The first `len` of the batch are free mbufs of `pool`.

@@ -99,6 +99,7 @@ unsafe impl TxBuffers for Packets {
     type Burst = *const Columns;
     /// A burst knows whether all its packets are alike.
     type Pattern = ();
+    type Request = TxOffload;
 
     #[inline(always)]
     unsafe fn handles(burst: Self::Burst) -> *const Handle {
@@ -156,27 +157,23 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> Outgoing {
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, TxOffload) {
         // SAFETY: the caller's promise; the status says whether the header is filled in.
         unsafe {
-            let first = whole(burst, row);
+            let (mut first, chained) = (whole(burst, row), false);
             if *cell!(burst, status, row) & status::IN_HEADER == 0 {
-                return Outgoing {
-                    first,
-                    chained: false,
-                    offload: TxOffload::new(),
-                };
+                return (Outgoing { first, chained }, TxOffload::new());
             }
             let header = Buffer::from_raw(first.buffer).header();
-            Outgoing {
-                first: Segment {
-                    len: header.len.into(),
-                    ..first
-                },
-                chained: header.next.is_some(),
-                offload: header.tx,
-            }
+            first.len = header.len.into();
+            let chained = header.next.is_some();
+            (Outgoing { first, chained }, header.tx)
         }
+    }
+
+    #[inline(always)]
+    fn offload(&self, request: &TxOffload) -> TxOffload {
+        *request
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::inbox::Inbox;
 use super::reader::{Completion, Fault};
 use super::ring::Ring;
 use crate::buffers::{Arrival, RxBuffers};
-use crate::simd::{Level, Routine};
+use crate::simd::{Lanes, Level, Routine};
 
 pub(super) struct Receiver<B: RxBuffers> {
     pub(super) inbox: Inbox,
@@ -42,7 +42,7 @@ impl<B: RxBuffers, const GENERAL: bool> Routine for Receive<B, GENERAL> {
         // SAFETY: the burst has `limit` rows, and neither call passes it.
         unsafe {
             while at.rows < limit {
-                if L::VECTOR {
+                if L::VECTOR && limit >= L::Narrow::WORDS {
                     match queue.stretch::<L, GENERAL>(&mut at) {
                         None => break,
                         Some(0) => {}

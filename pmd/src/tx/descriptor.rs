@@ -3,6 +3,8 @@
 //! A descriptor is counted in 16-byte units, and placed in 64-byte blocks. Each has a control unit
 //! and an Ethernet unit, whose last two bytes start the inline header. Data follows.
 
+use pollux_mempool::driver::copy_frame;
+
 use crate::wqe::DataSegment;
 
 pub(super) const UNIT: usize = 16;
@@ -33,19 +35,23 @@ pub(super) enum Operation {
 }
 
 /// The offloads in the Ethernet unit, which all packets of a descriptor share.
+///
+/// Its fields are big-endian. They are integers so that it stays in registers: as arrays it was
+/// written in bytes and read in words, which stalls the processor.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(super) struct Ethernet {
-    /// Outer L4, outer L3, inner L4 and inner L3, in pairs of bytes.
-    pub(super) offsets: [u8; 4],
+    /// A byte each for outer L4, outer L3, inner L4 and inner L3, in pairs of bytes.
+    pub(super) offsets: u32,
     pub(super) checksums: u8,
     pub(super) protocols: u8,
-    pub(super) segment_size: [u8; 2],
-    pub(super) metadata: [u8; 4],
+    pub(super) segment_size: u16,
+    pub(super) metadata: u32,
 }
 
+/// `div_ceil` would guard against an overflow that cannot come.
 pub(super) const fn blocks(units: usize) -> u32 {
-    units.div_ceil(BLOCK / UNIT) as u32
+    (units as u32 + 3) >> 2
 }
 
 /// The units up to the end of an inline header.
@@ -127,7 +133,7 @@ impl Draft {
         // SAFETY: the caller's promise, which covers the packet too.
         unsafe {
             self.end().cast::<u32>().write((len | INLINE).to_be());
-            crate::copy::frame(data, self.end().add(4), len as usize);
+            copy_frame(data, self.end().add(4), len as usize);
         }
         self.units += packet_units(len);
     }

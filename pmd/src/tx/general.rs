@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use pollux_mempool::TxFlags;
-
 use super::descriptor::{self, Draft, Ethernet, MAX_BLOCKS, MAX_UNITS, Operation};
-use super::offload;
 use super::plan::{MAX_LEGACY_PACKETS, MAX_PACKETS, MIN_FRAME};
+use super::recipe::Recipe;
 use super::sender::Sender;
 use crate::buffers::{Outgoing, Segment, TxBuffers};
 use crate::caps::MultiPacket;
@@ -42,15 +40,24 @@ impl<B: TxBuffers> Sender<B> {
         // SAFETY: the caller's promise; a packet is held, freed or left, and only one of them.
         unsafe {
             while row < rows.end {
-                let packet = self.held.buffers.describe(burst, row);
-                match self.post(&packet, &mut shared, row + 1 < rows.end) {
+                let (packet, request) = self.held.buffers.describe(burst, row);
+                let recipe = Recipe::new(&self.rules, &self.held.buffers.offload(&request));
+                if let Ok(recipe) = &recipe
+                    && (packet.chained || recipe.tso_header > 0)
+                {
+                    self.close(&mut shared);
+                    let next = self.series(burst, row..rows.end, &request, recipe);
+                    if std::mem::replace(&mut row, next) != next {
+                        continue;
+                    }
+                }
+                let (recipe, more) = (recipe.map_err(Refusal::Never), row + 1 < rows.end);
+                match recipe.and_then(|recipe| self.post(packet, &recipe, &mut shared, more)) {
                     Ok(sent) => bytes += sent,
-                    Err(Refusal::Never(reason)) => self.reject(&packet, reason),
+                    Err(Refusal::Never(reason)) => self.reject(packet, reason),
                     Err(Refusal::Full) => {
                         self.close(&mut shared);
-                        // The card may have made room since this burst began.
-                        let freed = self.held.freed();
-                        if self.reap() && self.held.freed() != freed {
+                        if self.has_made_room() {
                             continue;
                         }
                         break;
@@ -64,35 +71,30 @@ impl<B: TxBuffers> Sender<B> {
         row
     }
 
+    /// Whether the card has finished with some buffers since this burst began.
+    #[cold]
+    fn has_made_room(&mut self) -> bool {
+        let freed = self.held.freed();
+        self.reap() && self.held.freed() != freed
+    }
+
     /// Returns the bytes that will go on the wire.
     #[inline(always)]
     unsafe fn post(
         &mut self,
-        packet: &Outgoing,
+        packet: Outgoing,
+        recipe: &Recipe,
         shared: &mut Option<Shared>,
         more: bool,
     ) -> Result<u64, Refusal> {
-        let flags = packet.offload.flags;
-        if !self.rules.permit(&packet.offload) {
-            return Err(Refusal::Never(
-                "it asks for an offload that the port's settings lack",
-            ));
-        }
-        let ethernet = offload::ethernet(&packet.offload)
-            .ok_or(Refusal::Never("its tunnel headers end past byte 510"))?;
-        let alone = self.rules.multi == MultiPacket::None
-            || packet.chained
-            || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN)
-            || (shared.is_none() && !more);
         // SAFETY: the caller's promise.
         unsafe {
-            if alone {
+            if recipe.alone || packet.chained || (shared.is_none() && !more) {
                 self.close(shared);
-                return self.single(packet, ethernet);
+                return self.single(&packet, recipe);
             }
-            let inline =
-                packet.first.len <= self.rules.inline_multi && !flags.contains(TxFlags::NO_INLINE);
-            self.share(packet.first, ethernet, inline, shared)
+            let inline = packet.first.len <= self.rules.inline_multi && recipe.may_inline;
+            self.share(packet.first, recipe.ethernet, inline, shared)
         }
     }
 
@@ -150,7 +152,8 @@ impl<B: TxBuffers> Sender<B> {
                 open.draft.point_to(packet.data, packet.len, key);
             }
             open.packets += 1;
-            self.held.push(packet.buffer);
+            self.held.stage(0, packet.buffer);
+            self.held.take_staged(1);
         }
         Ok(packet.len.into())
     }
@@ -173,7 +176,7 @@ impl<B: TxBuffers> Sender<B> {
                 Operation::Send
             } else if self.rules.multi == MultiPacket::Legacy {
                 draft.set_ethernet(Ethernet {
-                    segment_size: (first_len as u16).to_be_bytes(),
+                    segment_size: (first_len as u16).to_be(),
                     ..ethernet
                 });
                 Operation::LegacyMulti
@@ -186,7 +189,7 @@ impl<B: TxBuffers> Sender<B> {
     }
 
     #[cold]
-    unsafe fn reject(&mut self, packet: &Outgoing, reason: &str) {
+    unsafe fn reject(&mut self, packet: Outgoing, reason: &str) {
         self.counters.rejected.add(1);
         self.reporter
             .warn(format_args!("dropped a packet: {reason}"));

@@ -2,6 +2,8 @@
 
 use std::ptr::null_mut;
 
+use pollux_mempool::driver::copy_handles;
+
 use crate::buffers::{Handle, TxBuffers};
 
 /// A ring of single segments, oldest first. It owns those from `freed` to `added`.
@@ -60,30 +62,38 @@ impl<B: TxBuffers> Held<B> {
         self.mixed = self.added.wrapping_sub(self.freed);
     }
 
-    /// Takes any segment.
+    /// Notes a segment `ahead` places past the last, without taking it yet.
     ///
     /// # Safety
-    /// It is the caller's to give, and there is room.
+    /// There is room for it.
     #[inline(always)]
-    pub(super) unsafe fn push(&mut self, buffer: Handle) {
-        let slot = self.slot(self.added);
+    pub(super) unsafe fn stage(&mut self, ahead: usize, buffer: Handle) {
+        let slot = self.slot(self.added.wrapping_add(ahead as u16));
         // SAFETY: the slot is masked.
         unsafe { *self.handles.get_unchecked_mut(slot) = buffer };
-        self.added = self.added.wrapping_add(1);
+    }
+
+    /// Takes segments of any kind.
+    ///
+    /// # Safety
+    /// They have just been staged, and are the caller's to give.
+    #[inline(always)]
+    pub(super) unsafe fn take_staged(&mut self, count: usize) {
+        self.added = self.added.wrapping_add(count as u16);
         self.mark_mixed();
     }
 
     /// Takes plain packets of the current pool.
     ///
     /// # Safety
-    /// As for `push`.
+    /// They are the caller's to give, and there is room.
     #[inline(always)]
     pub(super) unsafe fn extend(&mut self, buffers: *const Handle, count: usize) {
         let (slot, ring) = (self.slot(self.added), self.handles.as_mut_ptr());
         let before_end = count.min(self.handles.len() - slot);
         // SAFETY: the caller's promise; the copy is split at the ring's end.
         unsafe {
-            crate::copy::handles(buffers, ring.add(slot), before_end);
+            copy_handles(buffers, ring.add(slot), before_end);
             if before_end < count {
                 ring.copy_from_nonoverlapping(buffers.add(before_end), count - before_end);
             }

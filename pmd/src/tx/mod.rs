@@ -12,8 +12,10 @@ mod offload;
 mod plain;
 mod plan;
 mod queue;
+mod recipe;
 mod ring;
 mod sender;
+mod series;
 mod single;
 #[cfg(test)]
 mod tests;

@@ -47,11 +47,11 @@ pub(super) fn checksums(flags: TxFlags) -> Ethernet {
 pub(super) fn ethernet(offload: &TxOffload) -> Option<Ethernet> {
     let flags = offload.flags;
     let mut fields = Ethernet {
-        metadata: offload.metadata.to_be_bytes(),
+        metadata: offload.metadata.to_be(),
         ..checksums(flags)
     };
     if flags.contains(TxFlags::SEGMENT) {
-        fields.segment_size = offload.segment_size.to_be_bytes();
+        fields.segment_size = offload.segment_size.to_be();
     }
     if flags.intersects(DESCRIBED) {
         let outer_l3 = usize::from(offload.outer_l2_len) + inserted(flags);
@@ -60,12 +60,12 @@ pub(super) fn ethernet(offload: &TxOffload) -> Option<Ethernet> {
         let inner_l4 = inner_l3 + usize::from(offload.l3_len);
         let pairs =
             |offset: usize, wanted: bool| u8::try_from(usize::from(wanted) * offset / 2).ok();
-        fields.offsets = [
+        fields.offsets = u32::from_ne_bytes([
             pairs(outer_l4, flags.contains(TxFlags::UDP_TUNNEL))?,
             pairs(outer_l3, true)?,
             pairs(inner_l4, flags.intersects(ANY_L4))?,
             pairs(inner_l3, true)?,
-        ];
+        ]);
         fields.protocols = bit(flags, TxFlags::IPV6, 0x01)
             | bit(flags, TxFlags::UDP_CHECKSUM, 0x02)
             | bit(flags, TxFlags::OUTER_IPV6, 0x10)
@@ -138,7 +138,10 @@ mod tests {
     fn parser_offsets_count_an_inserted_tag() {
         let asked = TxOffload::new().with(TxFlags::UDP_TUNNEL | TxFlags::TCP_CHECKSUM);
         let asked = asked.outer_headers(14, 20).headers(30, 20, 20).vlan(7);
-        assert_eq!(ethernet(&asked).unwrap().offsets, [19, 9, 44, 34]);
+        assert_eq!(
+            ethernet(&asked).unwrap().offsets.to_ne_bytes(),
+            [19, 9, 44, 34]
+        );
         assert_eq!(ethernet(&asked.headers(600, 20, 20)), None);
     }
 }

@@ -26,6 +26,9 @@ const QUEUES_TO_INLINE: u32 = 8;
 const INLINE_WHOLE: u32 = 290;
 const INLINE_MULTI: u32 = 268;
 
+/// 16 KiB of descriptors.
+const CACHED_BLOCKS: u32 = 256;
+
 /// Room for the longest chain, beside the buffers that have asked for no completion yet.
 const MIN_DESCRIPTORS: u32 = 64;
 const _: () = assert!(MAX_SEGMENTS as u32 + MIN_DESCRIPTORS / 4 <= MIN_DESCRIPTORS);
@@ -66,6 +69,8 @@ pub(super) struct Rules {
     /// The tunnels in which a packet may be segmented.
     segmented_tunnels: TxFlags,
     metadata: bool,
+    /// Whether the port's rings are too large to stay in the nearest cache.
+    pub(super) looks_ahead: bool,
 }
 
 impl Rules {
@@ -111,6 +116,7 @@ impl Rules {
         let inline_multi = limit(devargs.txq_inline_mpw, INLINE_MULTI, MOST_MULTI) as u32;
         Self {
             multi,
+            looks_ahead: false,
             inline_multi: if multi == MultiPacket::Enhanced {
                 inline_multi
             } else {
@@ -136,6 +142,7 @@ impl Rules {
     #[cfg(test)]
     pub(super) fn enhanced(inline: u32) -> Self {
         Self {
+            looks_ahead: false,
             multi: MultiPacket::Enhanced,
             inline_multi: inline,
             inline_whole: inline as usize,
@@ -175,7 +182,7 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(setup: &QueueSetup<TxCounters>, config: &TxConfig) -> Self {
         let (caps, port) = (&setup.device.caps, &setup.config);
-        let rules = Rules::new(
+        let mut rules = Rules::new(
             caps,
             &setup.device.devargs,
             port.tx_offloads,
@@ -194,6 +201,8 @@ impl Plan {
         // A ring that cannot be this large only fills sooner: room is checked for each descriptor.
         let blocks = (descriptors * descriptor::blocks(descriptor::header_units(inline) + 1))
             .min(caps.max_ring);
+
+        rules.looks_ahead = blocks * u32::from(port.tx_queues) > CACHED_BLOCKS;
 
         let batch = BUFFERS_PER_COMPLETION.min(descriptors / 4);
         let requests = match config.completions {

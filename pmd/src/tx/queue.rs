@@ -16,8 +16,11 @@ use crate::cq::Cursor;
 use crate::device::{Device, QueueSetup, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
-use crate::simd::{self, Compiled};
+use crate::simd::{self, Compiled, Routine, Scalar};
 use crate::verbs::{Cq, SendQp};
+
+/// Shorter bursts do not repay the setting up of vectors.
+const FEWEST_FOR_VECTORS: usize = 4;
 
 /// A transmit queue for buffers of one kind. See [`TxQueue`](crate::TxQueue) for its calls.
 pub struct Tx<B: TxBuffers> {
@@ -112,7 +115,12 @@ impl<B: TxBuffers> Tx<B> {
             }
             // SAFETY: the caller's promise; `compile` has checked the CPU, and rings that are not
             // live have a fault or are stopped.
-            let taken = unsafe { (self.routine)(&mut self.sender, burst, count) };
+            let taken = unsafe {
+                match count {
+                    ..FEWEST_FOR_VECTORS => Transmit::run::<Scalar>(&mut self.sender, burst, count),
+                    _ => (self.routine)(&mut self.sender, burst, count),
+                }
+            };
             // A fault from earlier packets need not cost this burst.
             if taken > 0 || troubled || self.sender.fault.is_none() {
                 return taken;

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use pollux_ethdev::Completions;
 
-use super::descriptor::{self, BLOCK, Draft, MAX_UNITS, Operation, UNIT};
+use super::descriptor::{self, BLOCK, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation, UNIT};
 use crate::barrier;
 use crate::verbs::{RING_SLACK, SendRing};
 
@@ -90,6 +90,17 @@ impl Ring {
             .buffer
             .as_ptr()
             .wrapping_add(self.slot(self.produced) * BLOCK)
+    }
+
+    /// Starts to fetch the blocks of the next burst, if this one and that have so many packets.
+    /// The doorbell's barrier waits for every store to them.
+    #[inline(always)]
+    pub(super) fn look_ahead(&self, packets: usize) {
+        let blocks = descriptor::blocks(HEADER_UNITS + packets).min(MAX_BLOCKS);
+        for ahead in blocks..2 * blocks {
+            let slot = self.slot(self.produced.wrapping_add(ahead));
+            barrier::prefetch_to_write(self.memory.buffer.as_ptr().wrapping_add(slot * BLOCK));
+        }
     }
 
     /// The frames committed since the last reset, modulo 2^32.

@@ -62,6 +62,9 @@ impl<B: TxBuffers> Routine for Transmit<B> {
 
     #[inline(always)]
     unsafe fn run<L: Level>(queue: &mut Sender<B>, burst: B::Burst, count: usize) -> usize {
+        if queue.rules.looks_ahead {
+            queue.ring.look_ahead(count);
+        }
         if !queue.reap() {
             return 0;
         }
@@ -95,17 +98,14 @@ impl<B: TxBuffers> Sender<B> {
 
     #[inline(always)]
     pub(super) fn heed(&mut self, news: News) -> bool {
-        let free = |index| {
-            self.ring
-                .complete(index)
-                // SAFETY: the card has reported these buffers' descriptors.
-                .is_some_and(|note| unsafe { self.held.free_until(note.held) })
-        };
-        let trouble = if news.sent.is_none_or(free) {
-            news.trouble
-        } else {
-            Some(Trouble::Nonsense)
-        };
+        let mut trouble = news.trouble;
+        if let Some(index) = news.sent {
+            let note = self.ring.complete(index);
+            // SAFETY: the card has reported these buffers' descriptors.
+            if note.is_none() || !unsafe { self.held.free_until(note.unwrap_or_default().held) } {
+                trouble = Some(Trouble::Nonsense);
+            }
+        }
         trouble.map(|trouble| self.note_trouble(trouble)).is_none()
     }
 

@@ -1,28 +1,38 @@
 //! A descriptor for one packet: chains, inline headers, VLAN tags and segmentation.
 
-use pollux_mempool::TxFlags;
+use pollux_mempool::driver::copy_frame;
 
-use super::descriptor::{Draft, Ethernet, MAX_BLOCKS, MAX_UNITS, Operation, header_units};
+use super::descriptor::{Draft, MAX_BLOCKS, MAX_UNITS, Operation};
 use super::general::{NO_KEY, Refusal, TOO_SHORT};
-use super::offload::{self, MAX_TSO_HEADER, TAGGED_HEADER, VLAN_TAG};
+use super::offload::{self, TAGGED_HEADER, VLAN_TAG};
 use super::plan::{MAX_SEGMENTS, MIN_FRAME};
+use super::recipe::{BAD_TSO_HEADER, Recipe};
 use super::sender::Sender;
-use crate::buffers::{Outgoing, Segment, TxBuffers};
+use crate::buffers::{Outgoing, TxBuffers};
 
 /// The two MAC addresses, which a tag follows.
 const ADDRESSES: usize = 12;
 
-/// How a packet goes out.
-struct Layout {
-    operation: Operation,
-    /// The packet's bytes that go inline. A tag adds to them.
-    inline: usize,
-    frames: usize,
-    wire_bytes: usize,
+const TOO_MANY: Refusal = Refusal::Never("it has over 40 segments");
+
+/// A packet's length, or some length over `limit`. Most often its first segment decides.
+///
+/// # Safety
+/// The packet is the caller's.
+#[inline(always)]
+unsafe fn len_up_to<B: TxBuffers>(packet: &Outgoing, limit: usize) -> usize {
+    let first = packet.first.len as usize;
+    if first > limit {
+        return first;
+    }
+    // SAFETY: the caller's promise.
+    let segments = unsafe { packet.segments::<B>() }.take(MAX_SEGMENTS);
+    segments.map(|segment| segment.len as usize).sum()
 }
 
 impl<B: TxBuffers> Sender<B> {
-    /// Returns the bytes that will go on the wire.
+    /// Returns the bytes that will go on the wire. It walks the chain once: a refusal on the way
+    /// costs nothing, since neither the descriptor nor the buffers count until the end.
     ///
     /// # Safety
     /// The packet is the caller's to give, and no descriptor is open.
@@ -30,127 +40,99 @@ impl<B: TxBuffers> Sender<B> {
     pub(super) unsafe fn single(
         &mut self,
         packet: &Outgoing,
-        ethernet: Ethernet,
+        recipe: &Recipe,
     ) -> Result<u64, Refusal> {
-        // SAFETY: the caller's promise. The ring has room for the largest descriptor, and the
-        // layout is no larger and inlines no more than the packet has.
+        let (tag, room) = (recipe.tag, self.held.room());
+        // SAFETY: the caller's promise. The ring has room for the largest descriptor, this one is
+        // kept no larger, and it inlines no more than the packet has.
         unsafe {
-            let segments = packet.segments::<B>().take(MAX_SEGMENTS + 1);
-            let (count, len) = segments.fold((0, 0), |(count, len), it| {
-                (count + 1, len + it.len as usize)
-            });
-            let layout = self.layout(packet, count, len)?;
-            if self.held.room() < count || !self.ring.has_room(MAX_BLOCKS) {
+            let inline = self.inline_len(packet, recipe)?;
+            if !self.ring.has_room(MAX_BLOCKS) {
                 return Err(Refusal::Full);
             }
-            let mut draft = Draft::new(self.ring.next(), ethernet);
-            let tag = offload::inserted(packet.offload.flags);
-            let header = draft.inline_header(layout.inline + tag);
-            let mut to_copy = layout.inline;
-            for segment in packet.segments::<B>() {
-                let copied = to_copy.min(segment.len as usize);
-                if copied > 0 {
-                    crate::copy::frame(
-                        segment.data,
-                        header.add(tag + layout.inline - to_copy),
-                        copied,
-                    );
-                    to_copy -= copied;
+            let mut draft = Draft::new(self.ring.next(), recipe.ethernet);
+            let header = draft.inline_header(inline + tag);
+            let (mut count, mut len) = (0, 0);
+            for mut segment in packet.segments::<B>() {
+                if count == room.min(MAX_SEGMENTS) {
+                    return Err(if count == MAX_SEGMENTS {
+                        TOO_MANY
+                    } else {
+                        Refusal::Full
+                    });
+                }
+                self.held.stage(count, segment.buffer);
+                let before = len;
+                (count, len) = (count + 1, len + segment.len as usize);
+                if before < inline {
+                    let copied = inline.min(len) - before;
+                    copy_frame(segment.data, header.add(tag + before), copied);
+                    (segment.data, segment.len) =
+                        (segment.data.add(copied), segment.len - copied as u32);
                 }
                 // A length of zero would mean 2 GiB to the card.
-                let rest = Segment {
-                    data: segment.data.add(copied),
-                    len: segment.len - copied as u32,
-                    ..segment
-                };
-                if rest.len > 0 {
-                    draft.point_to(
-                        rest.data,
-                        rest.len,
-                        self.held.buffers.key(rest).ok_or(NO_KEY)?,
-                    );
+                if segment.len > 0 {
+                    if draft.units == MAX_UNITS {
+                        return Err(Refusal::Never(
+                            "it has too many segments for txq_inline_min",
+                        ));
+                    }
+                    let key = self.held.buffers.key(segment).ok_or(NO_KEY)?;
+                    draft.point_to(segment.data, segment.len, key);
                 }
             }
+            if len < MIN_FRAME as usize {
+                return Err(TOO_SHORT);
+            }
+            let (operation, frames) = match recipe.tso_header > 0 {
+                true => (
+                    Operation::Segment,
+                    self.frames(len - inline, recipe.segment_size)?,
+                ),
+                false => (Operation::Send, 1),
+            };
             if tag > 0 {
                 header.copy_from(header.add(VLAN_TAG), ADDRESSES);
-                let [high, low] = packet.offload.vlan_tci.to_be_bytes();
-                header
-                    .add(ADDRESSES)
-                    .cast::<[u8; VLAN_TAG]>()
-                    .write([0x81, 0x00, high, low]);
+                let [high, low] = recipe.vlan_tci.to_be_bytes();
+                let place = header.add(ADDRESSES).cast::<[u8; VLAN_TAG]>();
+                place.write([0x81, 0x00, high, low]);
             }
-            packet
-                .segments::<B>()
-                .for_each(|segment| self.held.push(segment.buffer));
-            self.ring.commit(
-                draft,
-                layout.operation,
-                layout.frames as u16,
-                self.held.added(),
-            );
-            Ok(layout.wire_bytes as u64)
+            self.held.take_staged(count);
+            self.ring
+                .commit(draft, operation, frames, self.held.added());
+            Ok((len - inline + usize::from(frames) * (inline + tag)) as u64)
         }
     }
 
+    /// The frames that the card cuts a payload into.
     #[inline(always)]
-    unsafe fn layout(
-        &self,
-        packet: &Outgoing,
-        segments: usize,
-        len: usize,
-    ) -> Result<Layout, Refusal> {
-        let (asked, rules) = (&packet.offload, &self.rules);
-        let tag = offload::inserted(asked.flags);
-        if segments > MAX_SEGMENTS {
-            return Err(Refusal::Never("it has over 40 segments"));
-        }
-        if len < MIN_FRAME as usize {
-            return Err(TOO_SHORT);
-        }
-        if asked.flags.contains(TxFlags::SEGMENT) {
-            let header = offload::tso_header(asked);
-            if asked.l4_len == 0
-                || header > len
-                || !(TAGGED_HEADER + 1..=MAX_TSO_HEADER).contains(&(header + tag))
-            {
-                return Err(Refusal::Never(
-                    "its header lengths do not suit segmentation, which takes up to 192 bytes",
-                ));
+    pub(super) fn frames(&self, payload: usize, segment_size: u32) -> Result<u16, Refusal> {
+        let possible = payload <= self.rules.max_tso as usize;
+        let frames = possible.then(|| (payload as u32).div_ceil(segment_size).max(1));
+        frames
+            .and_then(|frames| frames.try_into().ok())
+            .ok_or(Refusal::Never(
+                "its payload or segment size is beyond the card's segmentation",
+            ))
+    }
+
+    /// The packet's bytes that go inline. A tag adds to them.
+    #[inline(always)]
+    unsafe fn inline_len(&self, packet: &Outgoing, recipe: &Recipe) -> Result<usize, Refusal> {
+        let (header, whole) = (recipe.tso_header, self.rules.inline_whole);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if header > 0 {
+                let present = header <= len_up_to::<B>(packet, header);
+                return present
+                    .then_some(header)
+                    .ok_or(Refusal::Never(BAD_TSO_HEADER));
             }
-            let payload = (len - header) as u32;
-            let frames = payload.div_ceil(asked.segment_size.max(1).into()).max(1) as usize;
-            if asked.segment_size == 0 || payload > rules.max_tso || frames > u16::MAX.into() {
-                return Err(Refusal::Never(
-                    "its payload or segment size is beyond the card's segmentation",
-                ));
-            }
-            let wire_bytes = payload as usize + frames * (header + tag);
-            return Ok(Layout {
-                operation: Operation::Segment,
-                inline: header,
-                frames,
-                wire_bytes,
-            });
+            let least = self.least_inline(packet, recipe.tag);
+            let len = len_up_to::<B>(packet, whole.max(least));
+            let fits = len + recipe.tag <= whole && recipe.may_inline;
+            Ok(if fits { len } else { least.min(len) })
         }
-        let inline = if len + tag <= rules.inline_whole && !asked.flags.contains(TxFlags::NO_INLINE)
-        {
-            len
-        } else {
-            // SAFETY: the caller's promise.
-            let inline = unsafe { self.least_inline(packet, tag) }.min(len);
-            if inline < len && header_units(inline + tag) + segments > MAX_UNITS {
-                return Err(Refusal::Never(
-                    "it has too many segments for txq_inline_min",
-                ));
-            }
-            inline
-        };
-        Ok(Layout {
-            operation: Operation::Send,
-            inline,
-            frames: 1,
-            wire_bytes: len + tag,
-        })
     }
 
     /// A card that wants a header inline silently drops a frame with less than all of L2 there.

@@ -32,6 +32,7 @@ unsafe impl TxBuffers for Numbers {
     /// The number of the first row.
     type Burst = usize;
     type Pattern = ();
+    type Request = ();
 
     unsafe fn handles(_: usize) -> *const Handle {
         unreachable!("no packet is plain")
@@ -53,16 +54,18 @@ unsafe impl TxBuffers for Numbers {
         unreachable!("no packet is plain")
     }
 
-    unsafe fn describe(&self, first: usize, row: usize) -> Outgoing {
-        Outgoing {
-            first: Segment {
-                buffer: ptr::without_provenance_mut(first + row),
-                data: FRAME.as_ptr(),
-                len: 14 + ((first + row) * 97 % 380) as u32,
-            },
-            chained: false,
-            offload: TxOffload::new(),
-        }
+    unsafe fn describe(&self, first: usize, row: usize) -> (Outgoing, ()) {
+        let first = Segment {
+            buffer: ptr::without_provenance_mut(first + row),
+            data: FRAME.as_ptr(),
+            len: 14 + ((first + row) * 97 % 380) as u32,
+        };
+        let chained = false;
+        (Outgoing { first, chained }, ())
+    }
+
+    fn offload(&self, (): &()) -> TxOffload {
+        TxOffload::new()
     }
 
     unsafe fn next(_: Handle) -> Option<Segment> {

@@ -5,7 +5,7 @@
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`.
 #[inline(always)]
-pub(crate) unsafe fn frame(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy_frame(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise; each pair of overlapping copies stays inside the length.
     unsafe {
         match len {
@@ -31,10 +31,10 @@ unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`.
 #[inline(always)]
-pub unsafe fn handles<T>(from: *const *mut T, to: *mut *mut T, count: usize) {
+pub unsafe fn copy_handles<T>(from: *const *mut T, to: *mut *mut T, count: usize) {
     const SIZE: usize = size_of::<*mut u8>();
     let (from, to, len) = (from.cast::<u8>(), to.cast::<u8>(), count * SIZE);
-    // SAFETY: as for `frame`.
+    // SAFETY: as for `copy_frame`.
     unsafe {
         match count {
             0 => {}

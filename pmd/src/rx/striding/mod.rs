@@ -3,7 +3,11 @@
 //! Every frame is copied out to an ordinary buffer. So the application can hold packets for ever
 //! without holding the ring, and no packet's headroom is its neighbour's data.
 
+mod run;
+
 use std::ptr::null_mut;
+
+use pollux_mempool::driver::copy_frame;
 
 use super::inbox::{Inbox, Posted};
 use super::reader::{Completion, Fault};
@@ -75,9 +79,17 @@ impl<B: RxBuffers> Strides<B> {
         limit: usize,
     ) -> usize {
         let (mut rows, mut bytes, finished) = (0, 0, self.finished);
-        while rows < limit
-            && let Some(completion) = inbox.peek(u32::MAX)
-        {
+        while rows < limit {
+            // SAFETY: the caller's promise.
+            let (taken, their_bytes) =
+                unsafe { self.part_of_run(inbox, burst, rows, limit - rows) };
+            if taken > 0 {
+                (rows, bytes) = (rows + taken, bytes + their_bytes);
+                continue;
+            }
+            let Some(completion) = inbox.peek(u32::MAX) else {
+                break;
+            };
             if let Some(failure) = completion
                 .failure
                 .filter(|failure| failure.stops_receiving())
@@ -122,10 +134,7 @@ impl<B: RxBuffers> Strides<B> {
                 (rows, bytes) = (rows + 1, bytes + u64::from(len));
             }
             inbox.reader.pass();
-            self.used += strides;
-            if self.used == 1 << self.slab.striding.log_strides {
-                (self.used, self.finished) = (0, self.finished.wrapping_add(1));
-            }
+            self.use_strides(strides);
         }
         inbox.count(rows, bytes);
         inbox.reader.cursor.publish();
@@ -137,6 +146,14 @@ impl<B: RxBuffers> Strides<B> {
             };
         }
         rows
+    }
+
+    #[inline(always)]
+    fn use_strides(&mut self, strides: u32) {
+        self.used += strides;
+        if self.used == 1 << self.slab.striding.log_strides {
+            (self.used, self.finished) = (0, self.finished.wrapping_add(1));
+        }
     }
 
     #[inline(always)]
@@ -189,7 +206,7 @@ impl<B: RxBuffers> Strides<B> {
         let mut copied = frame.len.min(self.shape.data_room);
         // SAFETY: the buffers are ours and leave the stash, and no copy passes a buffer's end.
         unsafe {
-            crate::copy::frame(data, self.buffers.locate(head).0, copied as usize);
+            copy_frame(data, self.buffers.locate(head).0, copied as usize);
             self.buffers.deliver(burst, row, head, frame);
             if !tails.is_empty() {
                 for &tail in tails {
