@@ -129,6 +129,31 @@ fn tshark_finds_every_segment_good_in_tunnels_and_under_a_tag() {
 }
 
 #[test]
+fn a_series_of_packets_is_segmented_as_each_would_be_alone() {
+    let layers = Layers::all(&[Tunnel::None])[1];
+    // Payloads that repeat and change, in chains that end the series in each possible way.
+    let payloads = [2000, 2000, 2001, 0, 1, 5000, 999];
+    let cuts: [&[usize]; 6] = [&[], &[67], &[66], &[100, 0, 7], &[70; 30], &[]];
+    for setup in Setup::tx_routines() {
+        setup.rings(64).sending(TxOffloads::TSO).run(|rig| {
+            let pool = rig.pool.clone();
+            let packet = |n: usize, cuts: &[usize]| {
+                let frame = layers.spoiled(n as u32, &vec![n as u8; payloads[n % 7]]);
+                let size = if n % 10 == 9 { 700 } else { 1000 };
+                asking(chain(&pool, &frame, cuts), layers.offload().segment(size))
+            };
+            let alone = rig.transmit((0..84).map(|n| packet(n, &[10])), 1);
+            rig.port.reset_stats();
+            let together = rig.transmit((0..84).map(|n| packet(n, cuts[n % 6])), 16);
+            assert_same(&together, &alone);
+            let (stats, bytes) = (rig.tx[0].stats(), alone.concat().len() as u64);
+            assert_eq!((stats.packets, stats.bytes), (alone.len() as u64, bytes));
+            assert!(alone.len() > 150);
+        });
+    }
+}
+
+#[test]
 fn segmentation_takes_headers_of_up_to_192_bytes() {
     // IPv6 destination options, all padding, make the headers as long as wanted.
     let packet = |pool: &Pool, options: usize| {
