@@ -34,7 +34,7 @@ pub struct Pattern {
     mask: u64,
     flags: u64,
     pool: *mut rte_mempool,
-    /// The first and the last address of their region. A direct mbuf lies wholly in one.
+    /// The first and the last address at which their data may start and lie wholly in one region.
     first: usize,
     last: usize,
 }
@@ -90,8 +90,16 @@ impl TxMbufs {
             }
             let (Segment { data, len, .. }, pool) = (segment(mbuf), (*mbuf).pool);
             let region = self.keys.region(data, len, pool)?;
+            let margin = match region.ends_with_pool {
+                true => 1,
+                false => (*mbuf).buf_len.max(1).into(),
+            };
+            let last = region.end.saturating_sub(margin);
+            if data.addr() > last {
+                return None;
+            }
             let pattern = &mut self.like.pattern;
-            (pattern.flags, pattern.first, pattern.last) = (flags, region.start, region.end - 1);
+            (pattern.flags, pattern.first, pattern.last) = (flags, region.start, last);
             let new_pool = std::mem::replace(&mut pattern.pool, pool) != pool;
             (self.like.key, self.like.flags) = (region.lkey, offload.flags);
             self.generation = generation;
@@ -252,7 +260,7 @@ unsafe impl TxBuffers for TxMbufs {
         if region.is_none() {
             self.reporter.warn(format_args!(
                 "the card cannot read the buffer at {data:p}; if it is outside DPDK's memory, \
-                 call rte_extmem_register or rte_dev_dma_map on it"
+                 call rte_extmem_register on it"
             ));
         }
         region.map(|region| region.lkey)

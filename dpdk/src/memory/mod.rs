@@ -30,6 +30,8 @@ pub struct Region {
     pub end: usize,
     /// In the host's byte order.
     pub lkey: u32,
+    /// Whether it ends where a pool's chunk does, and so not within a buffer.
+    pub ends_with_pool: bool,
 }
 
 impl Region {

@@ -23,6 +23,17 @@ struct Piece {
     whole: bool,
 }
 
+impl Piece {
+    fn region(&self, (start, end, lkey): (usize, usize, u32)) -> Region {
+        Region {
+            start,
+            end,
+            lkey,
+            ends_with_pool: self.whole && self.owner != Owner::Nobody,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Table {
     /// By start, end and key.
@@ -33,8 +44,8 @@ impl Table {
     /// A region that holds all of `bytes`.
     pub fn find(&self, bytes: &Range<usize>) -> Option<Region> {
         let mut earlier = self.pieces.range(..=(bytes.start, usize::MAX, u32::MAX));
-        let (&(start, end, lkey), _) = earlier.rfind(|((_, end, _), _)| bytes.end <= *end)?;
-        Some(Region { start, end, lkey })
+        let (&place, piece) = earlier.rfind(|((_, end, _), _)| bytes.end <= *end)?;
+        Some(piece.region(place))
     }
 
     /// How far `bytes` can grow without entering another region that is for memory at large.
@@ -58,8 +69,9 @@ impl Table {
             owner,
             whole: true,
         };
+        let region = piece.region((start, end, lkey));
         self.pieces.insert((start, end, lkey), piece);
-        Region { start, end, lkey }
+        region
     }
 
     /// Cuts `gone` out of every region, and returns whether it touched one.

@@ -214,6 +214,37 @@ static void send_external_memory(struct rte_mempool *pool)
 	CHECK(rte_dev_dma_unmap(device, pages, RTE_BAD_IOVA, 4 * PAGE) == -1 && rte_errno == EINVAL);
 }
 
+/* A pool in memory that was mapped in two parts, whose border cuts through a packet. */
+static void send_across_two_mappings(void)
+{
+	const size_t size = 64 * PAGE;
+	char *pages = map_pages(size);
+	struct rte_mbuf *packets[16];
+	struct rte_mempool *pool = rte_mempool_create_empty(
+		"straddling", RTE_DIM(packets), sizeof(struct rte_mbuf) + 3 * PAGE, 0,
+		sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+
+	CHECK(pool != NULL);
+	rte_pktmbuf_pool_init(pool, NULL);
+	CHECK(rte_mempool_populate_iova(pool, pages, RTE_BAD_IOVA, size, NULL, NULL) > 0);
+	rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+	CHECK(rte_pktmbuf_alloc_bulk(pool, packets, RTE_DIM(packets)) == 0);
+
+	struct rte_mbuf *cut = packets[7];
+	char *border = RTE_PTR_ALIGN_CEIL((char *)cut->buf_addr + LENGTH, PAGE);
+	cut->data_off = border - LENGTH / 2 - (char *)cut->buf_addr;
+	CHECK((char *)packets[0] < border);
+	CHECK(rte_extmem_register(pages, size, NULL, 0, PAGE) == 0);
+	CHECK(rte_dev_dma_map(device, pages, RTE_BAD_IOVA, border - pages) == 0);
+	CHECK(rte_dev_dma_map(device, border, RTE_BAD_IOVA, pages + size - border) == 0);
+	for (size_t i = 0; i < RTE_DIM(packets); i++)
+		filled(packets[i]);
+	send_all(packets, RTE_DIM(packets));
+	CHECK(rte_mempool_full(pool));
+	rte_mempool_free(pool);
+	CHECK(rte_dev_dma_unmap(device, pages, RTE_BAD_IOVA, size) == 0);
+}
+
 /* Without huge pages DPDK refuses these callbacks, so this program makes the call in its place. */
 static rte_mem_event_callback_t refused_callback;
 
@@ -267,6 +298,7 @@ int main(int argc, char **argv)
 	send_mixed_owners();
 	send_mixed_owners();
 	send_external_memory(pool);
+	send_across_two_mappings();
 	send_from_a_passing_heap(pool);
 	CHECK(rte_eth_dev_stop(0) == 0 && rte_eth_dev_close(0) == 0 && rte_mempool_full(pool));
 	return end(sim);
