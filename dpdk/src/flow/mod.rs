@@ -4,11 +4,10 @@ mod actions;
 mod pattern;
 mod tunnels;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::ffi::{CString, c_int, c_void};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut, without_provenance_mut};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use dpdk_sys::*;
 use pollux_ethdev::flow::{Count, Rule, RuleId};
@@ -83,20 +82,33 @@ unsafe fn answer(
     report: *mut rte_flow_error,
     call: impl FnOnce(&mut Adapter) -> Result<(), Refusal>,
 ) -> c_int {
-    thread_local! {
-        /// The report only points to its message.
-        static MESSAGE: RefCell<CString> = RefCell::default();
-    }
     let outcome = contain(|| port::with(dev, |adapter| Ok(call(adapter))));
     let Err(Refusal { error, part, cause }) = outcome.unwrap_or_else(|error| Err(error.into()))
     else {
         return 0;
     };
-    MESSAGE.with_borrow_mut(|message| {
-        *message = c_string(&error);
-        // SAFETY: the caller's promise. The message lasts until this thread's next refusal.
-        unsafe { rte_flow_error_set(report, error.errno(), part, cause, message.as_ptr()) }
-    })
+    let message = lasting_message(&error).as_ptr();
+    // SAFETY: the caller's promise.
+    unsafe { rte_flow_error_set(report, error.errno(), part, cause, message) }
+}
+
+/// A report only points to its message, which the application may read at any later time.
+fn lasting_message(error: &Error) -> &'static CStr {
+    const MOST: usize = 1024;
+    static KEPT: Mutex<BTreeSet<&CStr>> = Mutex::new(BTreeSet::new());
+
+    let text = c_string(error);
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(known) = kept.get(text.as_c_str()) {
+        return known;
+    }
+    if kept.len() == MOST {
+        log::error!("{error}");
+        return c"the call was refused; the log says why";
+    }
+    let text = Box::leak(text.into_boxed_c_str());
+    kept.insert(text);
+    text
 }
 
 /// # Safety

@@ -1,6 +1,8 @@
-/* Queues that start late and stop early, a paced queue, link events, faults and removal. */
+/* Queues that start late and stop early, a paced queue, refusals, link events, faults and removal. */
 #include <stdatomic.h>
 #include <unistd.h>
+
+#include <rte_flow.h>
 
 #include "../harness.h"
 
@@ -85,6 +87,30 @@ static void recover_from_faults(void)
 	CHECK(rte_eth_xstats_reset(0) == 0 && statistic("rx_q0_recoveries") == 0);
 }
 
+static const char *refuse_mark(uint32_t id)
+{
+	struct rte_flow_item pattern[] = {{.type = RTE_FLOW_ITEM_TYPE_END}};
+	struct rte_flow_action actions[] = {
+		{RTE_FLOW_ACTION_TYPE_MARK, &(struct rte_flow_action_mark){id}},
+		{RTE_FLOW_ACTION_TYPE_END, NULL},
+	};
+	struct rte_flow_error error;
+
+	CHECK(rte_flow_validate(0, &(struct rte_flow_attr){.ingress = 1}, pattern, actions, &error) < 0);
+	return error.message;
+}
+
+/* An application may try other rules before it prints why the first was refused. */
+static void keep_a_refusal(void)
+{
+	const char *first = refuse_mark(4000000000), *last = NULL;
+
+	for (uint32_t i = 1; i <= 1024; i++)
+		last = refuse_mark(4000000000 + i);
+	CHECK(strstr(first, "the mark is 4000000000") && strstr(last, "log"));
+	CHECK(refuse_mark(4000000000) == first);
+}
+
 int main(int argc, char **argv)
 {
 	struct rte_eth_conf conf = {.intr_conf = {.lsc = 1, .rmv = 1}};
@@ -105,6 +131,7 @@ int main(int argc, char **argv)
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_promiscuous_enable(0) == 0);
 	stop_and_start_queues();
 	recover_from_faults();
+	keep_a_refusal();
 
 	for (int change = 1; change <= 2; change++) {
 		CHECK(pollux_sim_set_link(sim, 0, change == 2) == 0);
