@@ -3,6 +3,8 @@
 
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
+use std::thread;
+use std::time::Duration;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
@@ -10,6 +12,10 @@ use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
 use super::{Adapter, Receive, Transmit, interrupts};
 use crate::flags::{RX_OFFLOADS, TX_OFFLOADS};
 use crate::mbuf::Requests;
+
+/// DPDK turns new bursts away before it stops a port, but does not wait for those under way. Its own
+/// mlx5 driver pauses for them, so applications that stop a port while it is polled get by.
+const LAST_BURSTS: Duration = Duration::from_millis(1);
 
 impl Adapter {
     pub fn configure(&mut self) -> Result<()> {
@@ -94,6 +100,9 @@ impl Adapter {
 
     /// It succeeds on a card that has gone, so that the application can go on to close the port.
     pub fn stop(&mut self) -> Result<()> {
+        if self.port.is_started() {
+            thread::sleep(LAST_BURSTS);
+        }
         self.take_down();
         if self.flush_flows().is_err() {
             self.flows = Default::default();
