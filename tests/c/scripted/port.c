@@ -76,16 +76,6 @@ static int queue_info(void)
 	return 0;
 }
 
-static int burst_modes(void)
-{
-	struct rte_eth_burst_mode rx, tx;
-
-	CHECK(rte_eth_rx_burst_mode_get(PORT, 0, &rx) == 0);
-	CHECK(rte_eth_tx_burst_mode_get(PORT, 0, &tx) == 0);
-	printf("modes: %s; %s\n", rx.info, tx.info);
-	return 0;
-}
-
 static int descriptors(void)
 {
 	CHECK(pollux_sim_settle(sim) == 0);
@@ -144,6 +134,6 @@ static int stats(void)
 
 const struct command port_commands[] = {
 	{"configure", configure}, {"start", start}, {"stop", stop}, {"queue", queue},
-	{"queue_info", queue_info}, {"burst_modes", burst_modes}, {"descriptors", descriptors},
+	{"queue_info", queue_info}, {"descriptors", descriptors},
 	{"info", info}, {"stats", stats}, {NULL, NULL},
 };

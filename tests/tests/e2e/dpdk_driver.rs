@@ -29,6 +29,41 @@ fn queues_stop_and_recover_and_events_reach_the_application() {
 }
 
 #[test]
+fn a_secondary_process_is_told_why_it_gets_no_port() {
+    let mut command = Command::new(c_program::with_simulator("tests/c/secondary"));
+    dpdk::with_plugin(command.arg("")).args(["--no-pci", "--vdev", "net_pollux0,pci=7f:00.0"]);
+    run(&mut command)
+        .succeeded()
+        .printed("a secondary process cannot use this driver; do the work in the primary");
+}
+
+#[test]
+fn the_build_refuses_a_source_tree_of_another_version() {
+    // Through cargo, another tree would have the other tests' plugin built anew.
+    let outputs = fs::read_dir(built::build("--lib").join("build")).unwrap();
+    let script = outputs
+        .map(|entry| entry.unwrap().path().join("build-script-main"))
+        .filter(|path| path.exists() && path.to_string_lossy().contains("dpdk-sys-"))
+        .max_by_key(|path| path.metadata().unwrap().modified().unwrap())
+        .unwrap();
+    let installed = c_program::pkg_config("--modversion libdpdk", None).remove(0);
+    let other_patch = format!("{}.99", installed.rsplit_once('.').unwrap().0);
+    let tree = tempfile::tempdir().unwrap();
+    for (version, any_patch_level, remedy) in [
+        ("21.11.0", "true", "-Ddpdk_source"),
+        (&other_patch, "", "-Ddpdk_any_patch_level=true"),
+    ] {
+        fs::write(tree.path().join("VERSION"), format!("{version}\n")).unwrap();
+        let outcome = run(Command::new(&script)
+            .env("DPDK_SOURCE", tree.path())
+            .env("DPDK_ANY_PATCH_LEVEL", any_patch_level));
+        assert_eq!(outcome.status.code(), Some(1), "{}", outcome.stderr);
+        let cause = format!("is DPDK {version}, but the installed library is {installed}");
+        outcome.printed(&cause).printed(remedy);
+    }
+}
+
+#[test]
 fn meson_installs_a_driver_that_links_statically() {
     let input = frames::mixed(5000, 6);
     let scratch = Scratch::with_input(&input);

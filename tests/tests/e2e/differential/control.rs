@@ -132,6 +132,52 @@ fn an_isolated_port_leaves_the_same_frames_with_the_kernel() {
 }
 
 #[test]
+fn a_transmit_queue_stops_and_starts_alike() {
+    let frames = assorted();
+    let mut script = Script::default();
+    script.restart(format!("rx={CHECKSUMS}"));
+    for _ in 0..2 {
+        script.receive(&frames).send(&frames, "");
+        script.then("queue tx=0 on=0; queue_info");
+        script.then("queue tx=0; queue_info");
+    }
+    script.receive(&frames).send(&frames, "");
+    for model in MODELS {
+        let ours = compare_with_scalar(&script, model, "");
+        ours.shows(&["state 0", "state 1"]);
+        let counts = ["received", "sent", "returned"].map(|text| ours.count(text));
+        assert_eq!(counts, [3 * frames.len(), 3 * frames.len(), 0], "{model}");
+    }
+}
+
+#[test]
+fn only_ours_can_stop_a_receive_queue_through_verbs() {
+    let mut script = Script::default();
+    script
+        .restart("")
+        .then("queue rx=0 on=0; queue_info; queue rx=0");
+    let [stock, ours] = follow_both(script.receive(&assorted()), "", "rx_vec_en=0");
+    stock.shows(&["queue returned 22"]);
+    ours.shows(&["rx queue: 512 descriptors, state 0", "received"]);
+    assert_eq!(ours.count("returned"), 0);
+}
+
+#[test]
+fn the_cards_loopback_returns_the_same_frames() {
+    let interface = [2, 0, 0x7f, 0, 0, 0];
+    let frames = [53, 54].map(|port| Flow::udp_to(port).frame(interface));
+    let mut script = Script::default();
+    for loopback in [1, 0] {
+        script.restart(format!("rx={CHECKSUMS} loopback={loopback}"));
+        script.send(&frames, "").then("receive; stats");
+    }
+    for model in MODELS {
+        let ours = compare_with_scalar(&script, model, "");
+        assert_eq!(ours.count("received"), frames.len(), "{model}");
+    }
+}
+
+#[test]
 fn the_link_and_its_settings_agree() {
     let mut script = Script::default();
     script
