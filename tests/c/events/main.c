@@ -10,6 +10,12 @@ static struct pollux_sim *sim;
 static struct rte_mempool *pool;
 static atomic_int events[RTE_ETH_EVENT_MAX];
 
+static void close_removed_port(void)
+{
+	CHECK(rte_eth_dev_is_removed(0) && rte_eth_promiscuous_disable(0) < 0);
+	CHECK(rte_eth_dev_stop(0) == 0 && rte_eth_dev_close(0) == 0);
+}
+
 static int on_event(uint16_t port, enum rte_eth_event_type type, void *unused, void *result)
 {
 	struct rte_eth_link link;
@@ -17,6 +23,8 @@ static int on_event(uint16_t port, enum rte_eth_event_type type, void *unused, v
 	(void)unused, (void)result;
 	/* Applications call back into the driver from here. */
 	rte_eth_link_get_nowait(port, &link);
+	if (type == RTE_ETH_EVENT_INTR_RMV && getenv("CLOSE_IN_CALLBACK"))
+		close_removed_port();
 	events[type]++;
 	return 0;
 }
@@ -141,7 +149,10 @@ int main(int argc, char **argv)
 
 	CHECK(forward() == 10 && pollux_sim_fault(sim, 0, "removal") == 0);
 	await_events(RTE_ETH_EVENT_INTR_RMV, 1);
-	CHECK(rte_eth_dev_is_removed(0) && forward() == 0 && rte_eth_promiscuous_disable(0) < 0);
-	CHECK(rte_eth_dev_stop(0) == 0 && rte_eth_dev_close(0) == 0 && rte_mempool_full(pool));
+	if (!getenv("CLOSE_IN_CALLBACK")) {
+		CHECK(forward() == 0);
+		close_removed_port();
+	}
+	CHECK(!rte_eth_dev_is_valid_port(0) && rte_mempool_full(pool));
 	return end(sim);
 }

@@ -29,6 +29,11 @@ fn queues_stop_and_recover_and_events_reach_the_application() {
 }
 
 #[test]
+fn a_removed_port_can_be_closed_from_its_own_callback() {
+    run(program("events", "simd=avx512").env("CLOSE_IN_CALLBACK", "1")).succeeded();
+}
+
+#[test]
 fn a_secondary_process_is_told_why_it_gets_no_port() {
     let mut command = Command::new(c_program::with_simulator("tests/c/secondary"));
     dpdk::with_plugin(command.arg("")).args(["--no-pci", "--vdev", "net_pollux0,pci=7f:00.0"]);
