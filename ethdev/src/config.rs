@@ -30,13 +30,13 @@ bitflags::bitflags! {
     pub struct TxOffloads: u32 {
         /// Fill in IPv4, TCP and UDP checksums.
         const CHECKSUM = 1 << 0;
-        /// Fill in the checksums of tunnelled frames, the outer IPv4 one included.
+        /// Fill in the checksums inside VXLAN and GRE, and the outer IPv4 one.
         const TUNNEL_CHECKSUM = 1 << 1;
         /// Cut TCP payloads into segments.
         const TSO = 1 << 2;
-        /// Do so inside VXLAN, GRE and Geneve too.
+        /// Cut TCP payloads inside VXLAN and GRE into segments.
         const TUNNEL_TSO = 1 << 3;
-        /// Work on tunnels that the card cannot parse, from the packet's header lengths.
+        /// Work inside other tunnels, such as Geneve, from the packet's header lengths.
         const DESCRIBED_TUNNELS = 1 << 4;
         /// Insert a VLAN tag.
         const VLAN_INSERT = 1 << 5;

@@ -4,8 +4,7 @@ use crate::driver::{Driver, Selection};
 use crate::pci::{self, PciAddress, PciDevice};
 use crate::{Error, ErrorKind, Port, Result};
 
-/// A set of drivers. The first that knows a device's id takes it.
-#[derive(Default)]
+/// A set of drivers, which a driver's crate hands out. The first that knows a device's id takes it.
 pub struct Registry {
     drivers: Vec<Box<dyn Driver>>,
 }
@@ -14,7 +13,9 @@ impl Registry {
     /// A registry with no drivers.
     #[doc(hidden)]
     pub fn new() -> Self {
-        Self::default()
+        Self {
+            drivers: Vec::new(),
+        }
     }
 
     /// Adds a driver.

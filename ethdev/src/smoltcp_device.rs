@@ -12,7 +12,7 @@ const BURST: usize = 32;
 /// A finished send raises no interrupt, so a frame that waits for ring room is retried this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
-/// A [`phy::Device`] for smoltcp, which reads and writes frames in the card's own buffers.
+/// A [`phy::Device`] for smoltcp 0.12, which reads and writes frames in the card's own buffers.
 #[derive(Debug)]
 pub struct SmoltcpDevice {
     rx: RxQueue,

@@ -1,6 +1,6 @@
 //! DMA memory, buffer pools and packets.
 //!
-//! - A [`Pool`] cuts one block of [`DmaMemory`] into equal buffers, and caches some per thread.
+//! - A [`Pool`] cuts one block of DMA memory into equal buffers, and caches some per thread.
 //! - A [`Packet`] owns one buffer, or a chain of them, and frees itself on any thread.
 //! - A [`Burst`] owns many packets and keeps their metadata in arrays. Queues move bursts, so
 //!   forwarding never touches a header per packet.
@@ -38,7 +38,9 @@ mod tx_offload;
 
 pub use burst::{Burst, Drain};
 pub use error::Error;
-pub use memory::{DmaMemory, Pages};
+#[doc(hidden)]
+pub use memory::DmaMemory;
+pub use memory::Pages;
 pub use packet::Packet;
 pub use pool::{Pool, PoolBuilder};
 pub use rx_info::{Checksum, L3, L4, RxInfo};

@@ -16,9 +16,9 @@ bitflags::bitflags! {
         const SEGMENT = 1 << 4;
         /// Insert a VLAN tag. See [`TxOffload::vlan`].
         const VLAN = 1 << 5;
-        /// The frame is in a tunnel that the card parses: VXLAN, GRE or Geneve.
+        /// The frame is in a tunnel that the card parses: VXLAN or GRE.
         const TUNNEL = 1 << 6;
-        /// The frame is in some other tunnel over UDP, which the header lengths describe.
+        /// The frame is in another tunnel over UDP, such as Geneve, which the header lengths describe.
         const UDP_TUNNEL = 1 << 7;
         /// The frame is in some other tunnel over IP, which the header lengths describe.
         const IP_TUNNEL = 1 << 8;
@@ -34,6 +34,7 @@ bitflags::bitflags! {
 /// A packet's requests to the card.
 ///
 /// Checksums need only their flags. Segmentation and described tunnels need the header lengths.
+/// The port must have been configured to allow each request, or the packet is rejected.
 ///
 /// ```
 /// use pollux_mempool::{TxFlags, TxOffload};

@@ -63,7 +63,7 @@ pub struct Caps {
     pub end_padding: bool,
     /// The largest TSO payload, or zero.
     pub max_tso: u32,
-    /// Parsing VXLAN, GRE or Geneve.
+    /// Parsing both VXLAN and GRE, which one flag offers to applications.
     pub tunnels: bool,
     /// Taking header offsets from the descriptor.
     pub software_parser: bool,
@@ -107,8 +107,7 @@ impl Caps {
             own.sw_parsing_caps.sw_parsing_offloads & needed == needed
         };
         let tunnels = MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_VXLAN
-            | MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GRE
-            | MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GENEVE;
+            | MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GRE;
         let (strides, pacing) = (own.striding_rq_caps, device.packet_pacing_caps);
         let firmware = basic.fw_ver.iter().take_while(|&&byte| byte != 0);
         Ok(Self {
@@ -129,7 +128,7 @@ impl Caps {
             } else {
                 0
             },
-            tunnels: own.tunnel_offloads_caps & tunnels != 0,
+            tunnels: own.tunnel_offloads_caps & tunnels == tunnels,
             software_parser: parser(0),
             software_parser_checksum: parser(MLX5DV_SW_PARSING_CSUM),
             software_parser_tso: parser(MLX5DV_SW_PARSING_LSO),

@@ -26,7 +26,7 @@ losses! {
     /// It arrived while the link was down or the card was gone.
     RxLinkDown = "rx_link_down",
     /// It was longer than the MTU allows (`rx_oversize_pkts_phy`).
-    RxOversize = "rx_oversize",
+    RxOverMtu = "rx_over_mtu",
     /// It was shorter than an Ethernet header.
     RxRunt = "rx_runt",
     /// It arrived while the card was stalled (`rx_discards_phy`).

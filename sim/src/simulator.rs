@@ -165,7 +165,7 @@ impl Simulator {
 
     /// Each distinct form of verbs command (`verb ...`) and send descriptor (`wqe ...`) since
     /// [`record`](Self::record), sorted. Sizes and addresses are left out, so that two drivers
-    /// can be compared.
+    /// can be compared. The wording may change between releases.
     pub fn recording(&self) -> Vec<String> {
         self.engine.lock().journal.recording()
     }

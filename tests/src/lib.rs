@@ -19,3 +19,7 @@ pub mod tshark;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-api.md")]
 mod rust_api_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}

@@ -12,7 +12,7 @@ use crate::watch::Rates;
 const PAUSE_COUNTERS: [&str; 2] = ["rx_pause_ctrl_phy", "tx_pause_ctrl_phy"];
 /// The simulator's causes that raise a counter of the card, or give an error completion.
 const SEEN_BY_DRIVER: [Loss; 7] = [
-    Loss::RxOversize,
+    Loss::RxOverMtu,
     Loss::RxCongestion,
     Loss::OutOfBuffer,
     Loss::LongerThanBuffer,
@@ -130,6 +130,10 @@ impl Report<'_> {
         if let Some(simulation) = self.simulation {
             let heading = "Not forwarded, as only the simulator knows";
             lines.extend(listed(heading, unseen_by_driver(simulation)));
+            let ports = simulation.counters();
+            if ports.iter().any(|port| port.1.lost(Loss::NoRule) > 0) && !self.is_promiscuous() {
+                lines.push("Frames for other MAC addresses match no rule; -P takes them.".into());
+            }
         }
         let origin = if self.simulation.is_some() {
             " on the simulator"
@@ -142,6 +146,10 @@ impl Report<'_> {
             self.rates
         ));
         lines.join("\n")
+    }
+
+    fn is_promiscuous(&self) -> bool {
+        self.ports.iter().any(|port| port.filters().promiscuous)
     }
 
     fn total(&self, count: fn(&PortStats) -> u64) -> u64 {

@@ -28,7 +28,6 @@ bitflags! {
         const OUTER_IPV4_CKSUM = 1 << 7;
         const VXLAN_TNL_TSO = 1 << 9;
         const GRE_TNL_TSO = 1 << 10;
-        const GENEVE_TNL_TSO = 1 << 12;
         const MULTI_SEGS = 1 << 15;
         const MBUF_FAST_FREE = 1 << 16;
     }
@@ -102,7 +101,7 @@ impl Tx {
     }
 
     pub fn tunnel_tso() -> Self {
-        Self::VXLAN_TNL_TSO | Self::GRE_TNL_TSO | Self::GENEVE_TNL_TSO
+        Self::VXLAN_TNL_TSO | Self::GRE_TNL_TSO
     }
 
     pub fn native(self) -> TxOffloads {

@@ -23,6 +23,8 @@ use crate::{
 ///
 /// A call that fails changes nothing. Dropping the port closes it: its traffic returns to the
 /// kernel, and whatever it changed on the kernel's interface is put back.
+///
+/// The type parameter is for drivers. A program writes plain `Port`.
 pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
     driver: Box<D>,
     config: PortConfig,

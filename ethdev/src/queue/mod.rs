@@ -12,7 +12,7 @@ pub use tx::TxQueue;
 pub struct QueueInfo {
     /// The size of the ring, after rounding.
     pub descriptors: u32,
-    /// The name of the burst routine.
+    /// The name of the burst routine, for people to read.
     pub path: String,
     /// False between the queue's own `stop` and `start`.
     pub started: bool,

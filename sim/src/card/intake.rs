@@ -110,7 +110,7 @@ impl<'a> Intake<'a> {
         } else if frame.len() < ETHERNET_LEN {
             Loss::RxRunt
         } else if frame.len() > port.longest_frame() {
-            Loss::RxOversize
+            Loss::RxOverMtu
         } else if port.faults.is_stalled() {
             Loss::RxCongestion
         } else if self.virtual_function && !port.is_addressed_by(frame) {

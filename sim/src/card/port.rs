@@ -107,7 +107,7 @@ impl PortState {
             Counter::TxBytes => self.tx_bytes + counters.sent * FCS_LEN as u64,
             Counter::OutOfBuffer => counters.lost(Loss::OutOfBuffer) + self.out_of_buffer_bias,
             Counter::RxDiscards => counters.lost(Loss::RxCongestion),
-            Counter::RxOversize => counters.lost(Loss::RxOversize),
+            Counter::RxOversize => counters.lost(Loss::RxOverMtu),
             // The simulated cable damages nothing and carries no pause frames.
             Counter::RxCrcErrors | Counter::RxPause | Counter::TxPause => 0,
         }

@@ -120,12 +120,14 @@ impl Spec {
     }
 
     /// Whether the port has `rx=`.
+    #[doc(hidden)]
     pub fn reads_capture(&self) -> bool {
         self.rx.is_some()
     }
 
     /// Whether the port has `tap=` or `peer=`, whose frames [`hold`](crate::Simulator::hold)
     /// cannot pause.
+    #[doc(hidden)]
     pub fn has_live_cable(&self) -> bool {
         self.tap.is_some() || self.peer.is_some()
     }

@@ -121,7 +121,8 @@ fn addresses_are_rewritten_and_strangers_left_alone_unless_told_otherwise() {
     let scratch = Scratch::with_input(&frames);
     run(pollux("l2fwd --sim rx=in.pcap --sim tx=out.pcap").current_dir(&scratch))
         .succeeded()
-        .printed("as only the simulator knows: 1 no_rule");
+        .printed("as only the simulator knows: 1 no_rule")
+        .printed("-P takes them");
     let devices = run(&mut pollux("devices --json --sim= --sim=")).json();
     let sender = devices["devices"][1]["interfaces"][0]["mac_address"].as_str();
     let sender: pollux_pmd::MacAddress = sender.unwrap().parse().unwrap();

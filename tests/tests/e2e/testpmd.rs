@@ -5,6 +5,7 @@ use std::fs;
 use pollux_tests::built::pollux;
 use pollux_tests::capture::{Scratch, assert_same};
 use pollux_tests::frames::{self, STRANGER_MAC};
+use pollux_tests::layered::{Layers, Tunnel};
 use pollux_tests::process::{Finished, Running, run};
 
 const FILES: &str = "--sim rx=in.pcap --sim tx=out.pcap";
@@ -135,6 +136,28 @@ fn csum_repairs_and_counts_a_frame_that_spans_buffers() {
         .succeeded()
         .printed("length=7043 - nb_segs=4")
         .printed("Bad-l4csum: 1 ");
+    assert_same(&scratch.take_output(), &[sound]);
+}
+
+#[test]
+fn csum_does_not_ask_the_card_to_look_inside_geneve() {
+    let as_geneve = |mut frame: Vec<u8>| {
+        frame[36..38].copy_from_slice(&6081_u16.to_be_bytes());
+        frame[42..46].copy_from_slice(&[0, 0, 0x65, 0x58]);
+        frame
+    };
+    let layers = Layers {
+        tunnel: Tunnel::Vxlan,
+        outer_v6: false,
+        v6: false,
+        tcp: true,
+    };
+    let scratch = Scratch::with_input(&[as_geneve(layers.spoiled(1, &[5; 900]))]);
+    let commands = "port stop all\nset fwd csum\ncsum mac-swap off 1\ncsum parse-tunnel on 1\n\
+        csum set ip hw 1\ncsum set tcp hw 1\ncsum set outer-ip hw 1\ntunnel_tso set 300 1\n\
+        port start all\nstart\nwait";
+    with_file(&scratch, FILES, "", commands).succeeded();
+    let sound = as_geneve(layers.frame(1, &[5; 900]));
     assert_same(&scratch.take_output(), &[sound]);
 }
 

@@ -39,11 +39,18 @@ impl Csum {
     }
 
     fn renew_tunnel(&self, frame: &mut [u8], outer: &Ip, inner: &Ip) -> TxOffload {
-        let (offloads, tso) = (self.sending.offloads, self.sending.segment_size(true));
+        let offloads = self.sending.offloads;
+        // Cards parse VXLAN and GRE, and would take Geneve for plain UDP.
+        let card_parses = self.card_knows_tunnels && !outer.is_geneve(frame);
+        let tso = if card_parses {
+            self.sending.segment_size(true)
+        } else {
+            0
+        };
         // The card leaves an outer UDP checksum alone, so what that covers must be final here.
         let outer_field = transport_field(frame, outer).filter(|_| outer.protocol == UDP);
         let inside = match outer_field {
-            None if self.card_knows_tunnels => offloads,
+            None if card_parses => offloads,
             _ => Tx::empty(),
         };
         let mut offload = renew_packet(frame, inner, outer.payload, inside, tso);

@@ -103,6 +103,10 @@ impl Ip {
         }
     }
 
+    pub fn is_geneve(&self, frame: &[u8]) -> bool {
+        self.protocol == UDP && word(frame, self.payload + 2) == Some(GENEVE_PORT)
+    }
+
     /// The IP header inside, if this packet is VXLAN, Geneve or GRE.
     pub fn inner(&self, frame: &[u8]) -> Option<Self> {
         let at = self.payload;
