@@ -5,6 +5,7 @@ use crate::{Error, Result};
 
 /// The network header of a stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub enum Network {
     /// IPv4.
     V4(Ipv4),
@@ -32,6 +33,7 @@ impl Network {
 
 /// The transport header of a stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub enum Transport {
     /// TCP.
     Tcp(Tcp),
@@ -51,6 +53,7 @@ impl Transport {
 
 /// The header between two stacks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub enum Tunnel {
     /// VXLAN.
     Vxlan(Vxlan),
@@ -60,6 +63,7 @@ pub enum Tunnel {
 
 /// The headers on one side of a tunnel.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct Stack {
     /// The Ethernet header.
     pub ethernet: Option<Ethernet>,
@@ -87,6 +91,7 @@ impl Stack {
 
 /// A pattern whose headers are in a possible order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct Layers {
     /// The headers before any tunnel.
     pub outer: Stack,

@@ -16,7 +16,6 @@ mod layers;
 mod masked;
 
 pub use headers::{Ethernet, Gre, Header, Ipv4, Ipv6, Tcp, Udp, Vlan, Vxlan};
-#[doc(hidden)]
 pub use layers::{Layers, Network, Stack, Transport, Tunnel};
 pub use masked::{Field, Masked};
 

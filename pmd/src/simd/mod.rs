@@ -16,7 +16,7 @@ use pollux_ethdev::Simd;
 /// In a byte shuffle, gives zero.
 pub const ZERO: u8 = 0x80;
 
-/// A vector. Its methods run only beneath [`compile`], which has checked the CPU.
+/// A vector. Its methods run only beneath `compile`, which has checked the CPU.
 pub trait Lanes:
     Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
 {
