@@ -189,7 +189,7 @@ impl Outgoing {
 pub struct Likeness<T> {
     /// Their memory key.
     pub key: u32,
-    /// The checksums asked for.
+    /// What they ask for. With more than checksums, they are not plain after all.
     pub flags: TxFlags,
     /// Whether `recycle` has just turned to another pool, theirs.
     pub new_pool: bool,
@@ -253,6 +253,15 @@ pub unsafe trait TxBuffers: Send + 'static {
     /// # Safety
     /// As for `handles`; there is at least one, and they are not used again.
     unsafe fn recycle(&mut self, buffers: &[Handle]);
+
+    /// Whether `recycle` could free this unchained packet, whatever it asks of the card.
+    ///
+    /// # Safety
+    /// As for `handles`.
+    #[inline(always)]
+    unsafe fn is_recyclable(&self, _buffer: Handle) -> bool {
+        false
+    }
 
     /// Describes any packet, and what it asks of the card.
     ///

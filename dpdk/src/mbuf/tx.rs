@@ -21,11 +21,6 @@ const ATTACHED: u64 = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
 /// `refcnt` and `nb_segs` in the eight bytes from `data_off`, and both at 1.
 const COUNTS: u64 = 0xffff_ffff << 16;
 const BOTH_ONE: u64 = 1 << 16 | 1 << 32;
-const CHECKSUMS: TxFlags = TxFlags::IP_CHECKSUM
-    .union(TxFlags::TCP_CHECKSUM)
-    .union(TxFlags::UDP_CHECKSUM)
-    .union(TxFlags::OUTER_IP_CHECKSUM)
-    .union(TxFlags::TUNNEL);
 
 /// What the first cache line of a plain mbuf holds.
 #[derive(Clone, Copy)]
@@ -74,7 +69,8 @@ impl TxMbufs {
         }
     }
 
-    /// Makes the pattern that of this packet, if it is plain. Returns whether the pool changed.
+    /// Makes the pattern that of this packet, if it is one direct mbuf with one owner.
+    /// Returns whether the pool changed.
     #[inline(never)]
     unsafe fn learn(&mut self, mbuf: *mut rte_mbuf) -> Option<bool> {
         let generation = GENERATION.load(Ordering::Acquire);
@@ -82,10 +78,7 @@ impl TxMbufs {
         unsafe {
             let offload = self.requests.spell_out(&self.requests.read(mbuf));
             let flags = (*mbuf).ol_flags & self.like.pattern.mask;
-            if counts(mbuf) != BOTH_ONE
-                || flags & (ATTACHED | rte_flow_dynf_metadata_mask) != 0
-                || !CHECKSUMS.contains(offload.flags)
-            {
+            if counts(mbuf) != BOTH_ONE || flags & (ATTACHED | rte_flow_dynf_metadata_mask) != 0 {
                 return None;
             }
             let (Segment { data, len, .. }, pool) = (segment(mbuf), (*mbuf).pool);
@@ -127,21 +120,6 @@ unsafe fn segment(mbuf: *mut rte_mbuf) -> Segment {
 unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
     // SAFETY: the caller's promise. Another owner may be lowering the count, which is then over 1.
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
-}
-
-/// The pool of all these mbufs, if they can go straight back to it.
-#[inline(always)]
-unsafe fn common_pool(buffers: &[Handle]) -> Option<*mut rte_mempool> {
-    let mbufs = buffers.iter().map(|buffer| buffer.cast::<rte_mbuf>());
-    // SAFETY: the caller's promise.
-    unsafe {
-        let pool = (*mbufs.clone().next()?).pool;
-        let oddities = |mbuf: *mut rte_mbuf| {
-            let links = (*mbuf).next.addr() | ((*mbuf).pool.addr() ^ pool.addr());
-            counts(mbuf) ^ BOTH_ONE | (*mbuf).ol_flags & ATTACHED | links as u64
-        };
-        mbufs.map(oddities).all(|bits| bits == 0).then_some(pool)
-    }
 }
 
 /// Drops one reference, and says whether the mbuf is now to go back to its pool.
@@ -227,6 +205,17 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    unsafe fn is_recyclable(&self, buffer: Handle) -> bool {
+        let mbuf = buffer.cast::<rte_mbuf>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            counts(mbuf) == BOTH_ONE
+                && (*mbuf).ol_flags & ATTACHED == 0
+                && (*mbuf).pool == self.like.pattern.pool
+        }
+    }
+
+    #[inline(always)]
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Request) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -267,11 +256,6 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     unsafe fn free(&mut self, buffers: &[Handle]) {
-        // SAFETY: the caller's promise.
-        if let Some(pool) = unsafe { common_pool(buffers) } {
-            // SAFETY: they are as that pool expects free ones to be.
-            return unsafe { cache::put(pool, buffers) };
-        }
         let mut batch = [MaybeUninit::<Handle>::uninit(); 64];
         let (mut len, mut pool) = (0, null_mut());
         // SAFETY: the caller's promise. The first `len` of the batch are free mbufs of `pool`.

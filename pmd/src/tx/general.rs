@@ -153,7 +153,7 @@ impl<B: TxBuffers> Sender<B> {
             }
             open.packets += 1;
             self.held.stage(0, packet.buffer);
-            self.held.take_staged(1);
+            self.held.take_staged(1, false);
         }
         Ok(packet.len.into())
     }

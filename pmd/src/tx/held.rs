@@ -78,9 +78,11 @@ impl<B: TxBuffers> Held<B> {
     /// # Safety
     /// They have just been staged, and are the caller's to give.
     #[inline(always)]
-    pub(super) unsafe fn take_staged(&mut self, count: usize) {
+    pub(super) unsafe fn take_staged(&mut self, count: usize, recyclable: bool) {
         self.added = self.added.wrapping_add(count as u16);
-        self.mark_mixed();
+        if !recyclable {
+            self.mark_mixed();
+        }
     }
 
     /// Takes plain packets of the current pool.

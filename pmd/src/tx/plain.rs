@@ -1,5 +1,7 @@
 //! Sends plain packets, which are alike in all but address and length, many to a descriptor.
 
+use pollux_mempool::TxFlags;
+
 use super::descriptor::{self, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation};
 use super::offload;
 use super::plan::{MAX_PACKETS, MIN_FRAME};
@@ -8,6 +10,13 @@ use crate::buffers::{Likeness, TxBuffers};
 use crate::caps::MultiPacket;
 use crate::simd::{Lanes, Level};
 use crate::wqe::data_segments;
+
+/// All that a plain packet may ask for.
+const CHECKSUMS: TxFlags = TxFlags::IP_CHECKSUM
+    .union(TxFlags::TCP_CHECKSUM)
+    .union(TxFlags::UDP_CHECKSUM)
+    .union(TxFlags::OUTER_IP_CHECKSUM)
+    .union(TxFlags::TUNNEL);
 
 /// The rows that are to share a descriptor.
 struct Batch<'a, B: TxBuffers> {
@@ -44,7 +53,7 @@ impl<B: TxBuffers> Sender<B> {
             if like.new_pool {
                 self.held.mark_mixed();
             }
-            if !self.rules.allowed.contains(like.flags) {
+            if !(self.rules.allowed & CHECKSUMS).contains(like.flags) {
                 return 0;
             }
             let (ethernet, mut row) = (offload::checksums(like.flags), 0);

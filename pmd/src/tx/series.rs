@@ -119,7 +119,8 @@ impl<B: TxBuffers> Sender<B> {
                 true => (Operation::Segment, last_cut.1),
                 false => (Operation::Send, 1),
             };
-            self.held.take_staged(count);
+            let recyclable = TSO && count == 1 && self.held.buffers.is_recyclable(segment.buffer);
+            self.held.take_staged(count, recyclable);
             self.ring
                 .commit(draft, operation, frames, self.held.added());
             Some(payload + usize::from(frames) * header)

@@ -97,7 +97,7 @@ impl<B: TxBuffers> Sender<B> {
                 let place = header.add(ADDRESSES).cast::<[u8; VLAN_TAG]>();
                 place.write([0x81, 0x00, high, low]);
             }
-            self.held.take_staged(count);
+            self.held.take_staged(count, false);
             self.ring
                 .commit(draft, operation, frames, self.held.added());
             Ok((len - inline + usize::from(frames) * (inline + tag)) as u64)
