@@ -72,9 +72,13 @@ pub unsafe extern "C" fn receive(seat: *mut c_void, packets: *mut *mut rte_mbuf,
 pub unsafe extern "C" fn send(seat: *mut c_void, packets: *mut *mut rte_mbuf, count: u16) -> u16 {
     // SAFETY: the application gives that many packets.
     unsafe {
+        if (*seat.cast::<Seat<TxQueue>>()).occupant().is_none() {
+            return 0;
+        }
+        // After a panic all count as taken: a leak is better than a double free.
         on_queue(
             seat,
-            0,
+            count,
             #[inline(always)]
             |tx: &mut TxQueue| tx.send(packets, count.into()) as u16,
         )
