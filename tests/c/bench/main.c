@@ -113,7 +113,7 @@ static uint16_t start_port(unsigned contender)
 		CHECK(rte_eth_rx_queue_setup(port, queue, row.descriptors, 0, NULL, pool) == 0);
 		CHECK(rte_eth_tx_queue_setup(port, queue, row.descriptors, 0, NULL) == 0);
 	}
-	CHECK(rte_eth_dev_start(port) == 0);
+	CHECK(rte_eth_dev_start(port) == 0 && rte_eth_promiscuous_enable(port) == 0);
 	CHECK(pollux_sim_set_batch(sim, contender, 0) == 0 && pollux_sim_keep(sim, contender, 0) == 0);
 	CHECK(pollux_sim_set_runs(sim, contender, row.runs) == 0);
 	if (row.work != EMPTY && row.work != TSO) {

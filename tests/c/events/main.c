@@ -22,7 +22,8 @@ static int on_event(uint16_t port, enum rte_eth_event_type type, void *unused, v
 
 	(void)unused, (void)result;
 	/* Applications call back into the driver from here. */
-	rte_eth_link_get_nowait(port, &link);
+	if (rte_eth_link_get_nowait(port, &link) != 0)
+		CHECK(type == RTE_ETH_EVENT_INTR_RMV || rte_eth_dev_is_removed(port));
 	if (type == RTE_ETH_EVENT_INTR_RMV && getenv("CLOSE_IN_CALLBACK"))
 		close_removed_port();
 	events[type]++;

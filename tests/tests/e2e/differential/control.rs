@@ -1,5 +1,6 @@
 //! Filters, RSS, flow rules and the link.
 
+use pollux_tests::c_program::pkg_config;
 use pollux_tests::flows::{self, Flow};
 use pollux_tests::frames::STRANGER_MAC;
 
@@ -40,7 +41,12 @@ fn filters_pass_the_same_frames() {
             .then(format!("# {}; {change}", change.replace(';', ",")))
             .receive(&frames);
     }
-    for model in MODELS {
+    // The stable branch of 24.11 makes no rule for a physical function's addresses.
+    let broken = pkg_config("--modversion libdpdk", None)[0].starts_with("24.11");
+    for model in MODELS
+        .into_iter()
+        .filter(|&model| !broken || model == "vf=1")
+    {
         compare_with_scalar(&script, model, "").shows(&["received", "kernel"]);
     }
 }
