@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pollux_ethdev::Result;
+use pollux_ethdev::{Result, Simd};
 use pollux_mempool::DmaMemory;
 
 use super::inbox::{Inbox, Posted};
@@ -11,11 +11,12 @@ use super::receiver::{Receive, Receiver};
 use super::ring::{Ring, RqMemory};
 use super::striding::{Slab, Strides};
 use crate::buffers::{Keepsake, RxBuffers};
-use crate::simd::{self, Compiled};
+use crate::simd::{self, Compiled, FEWEST_FOR_VECTORS};
 use crate::verbs::{Context, MemoryRegion};
 
 pub(super) enum Engine<B: RxBuffers> {
-    Ordinary(Receiver<B>, Compiled<Receiver<B>, B::Burst>),
+    /// With a routine for short bursts, and one for the rest.
+    Ordinary(Receiver<B>, [Compiled<Receiver<B>, B::Burst>; 2]),
     Striding(Inbox, Box<Strides<B>>),
 }
 
@@ -56,17 +57,17 @@ impl<B: RxBuffers> Engine<B> {
                 Box::new(unsafe { Strides::new(memory, slab, buffers, plan.segments) }),
             );
         }
-        let routine = match plan.is_general() {
-            true => simd::compile::<Receive<B, true>>(plan.simd),
-            false => simd::compile::<Receive<B, false>>(plan.simd),
-        };
+        let routines = [Simd::Scalar, plan.simd].map(|level| match plan.is_general() {
+            true => simd::compile::<Receive<B, true>>(level),
+            false => simd::compile::<Receive<B, false>>(level),
+        });
         Self::Ordinary(
             Receiver {
                 inbox,
                 // SAFETY: the caller's promise.
                 ring: unsafe { Ring::new(memory, buffers) },
             },
-            routine,
+            routines,
         )
     }
 
@@ -103,7 +104,9 @@ impl<B: RxBuffers> Engine<B> {
         // SAFETY: the caller's promise; `compile` has checked the CPU.
         unsafe {
             match self {
-                Self::Ordinary(receiver, routine) => routine(receiver, burst, limit),
+                Self::Ordinary(receiver, routines) => {
+                    routines[usize::from(limit >= FEWEST_FOR_VECTORS)](receiver, burst, limit)
+                }
                 Self::Striding(inbox, strides) => strides.receive(inbox, burst, limit),
             }
         }

@@ -9,7 +9,7 @@ use super::inbox::Inbox;
 use super::reader::{Completion, Fault};
 use super::ring::Ring;
 use crate::buffers::{Arrival, RxBuffers};
-use crate::simd::{Lanes, Level, Routine};
+use crate::simd::{Level, Routine};
 
 pub(super) struct Receiver<B: RxBuffers> {
     pub(super) inbox: Inbox,
@@ -42,7 +42,7 @@ impl<B: RxBuffers, const GENERAL: bool> Routine for Receive<B, GENERAL> {
         // SAFETY: the burst has `limit` rows, and neither call passes it.
         unsafe {
             while at.rows < limit {
-                if L::VECTOR && limit >= L::Narrow::WORDS {
+                if L::VECTOR {
                     match queue.stretch::<L, GENERAL>(&mut at) {
                         None => break,
                         Some(0) => {}

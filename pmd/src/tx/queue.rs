@@ -16,11 +16,8 @@ use crate::cq::Cursor;
 use crate::device::{Device, QueueSetup, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
-use crate::simd::{self, Compiled, Routine, Scalar};
+use crate::simd::{self, Compiled, FEWEST_FOR_VECTORS, Routine, Scalar};
 use crate::verbs::{Cq, SendQp};
-
-/// Shorter bursts do not repay the setting up of vectors.
-const FEWEST_FOR_VECTORS: usize = 4;
 
 /// A transmit queue for buffers of one kind. See [`TxQueue`](crate::TxQueue) for its calls.
 pub struct Tx<B: TxBuffers> {

@@ -24,6 +24,9 @@ fn filters_pass_the_same_frames() {
         [flows::tagged(&frame, 5), flows::tagged(&frame, 6), frame]
     };
     let frames = addresses.map(variants).concat();
+    // Stock 24.11.8 makes no rule for a physical function's addresses, and goes on taking the
+    // broadcasts of every VLAN once one is chosen.
+    let broken = pkg_config("--modversion libdpdk", None)[0].starts_with("24.11");
     let mut script = Script::default();
     script.then(format!("configure rx={CHECKSUMS}|VLAN_FILTER; start"));
     for change in [
@@ -36,13 +39,14 @@ fn filters_pass_the_same_frames() {
         "promiscuous on=0; vlan id=5".into(),
         "stop; start".into(),
         "vlan id=5 on=0".into(),
-    ] {
+    ]
+    .into_iter()
+    .filter(|change| !broken || !change.contains("vlan"))
+    {
         script
             .then(format!("# {}; {change}", change.replace(';', ",")))
             .receive(&frames);
     }
-    // The stable branch of 24.11 makes no rule for a physical function's addresses.
-    let broken = pkg_config("--modversion libdpdk", None)[0].starts_with("24.11");
     for model in MODELS
         .into_iter()
         .filter(|&model| !broken || model == "vf=1")
