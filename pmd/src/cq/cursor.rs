@@ -133,6 +133,12 @@ impl Cursor {
         self.index = self.index.wrapping_add(entries);
     }
 
+    /// Starts to fetch the line that `publish` writes.
+    #[inline(always)]
+    pub(crate) fn prepare_to_publish(&self) {
+        barrier::prefetch_to_write(self.record.cast());
+    }
+
     /// Releases the entries read so far to the card.
     #[inline(always)]
     pub(crate) fn publish(&self) {

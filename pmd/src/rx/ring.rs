@@ -11,6 +11,8 @@ use crate::buffers::{Handle, RxBuffers, Shape};
 use crate::simd::{Lanes, Level, Scalar};
 use crate::wqe::{DataSegment, data_segments};
 
+const MAX_BATCH: u32 = 32;
+
 /// Where a receive ring is.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct RqMemory {
@@ -67,7 +69,7 @@ impl<B: RxBuffers> Ring<B> {
             memory,
             consumed: 0,
             posted: 0,
-            batch: (memory.count / 4).clamp(1, 32),
+            batch: (memory.count / 4).clamp(1, MAX_BATCH),
             shape: buffers.shape(),
             heads: vec![null_mut(); count].into(),
             tails_each,
@@ -143,6 +145,16 @@ impl<B: RxBuffers> Ring<B> {
             self.buffers
                 .chain(burst, row, &self.tails[slot * self.tails_each..][..used])
         }
+    }
+
+    /// Starts to fetch the lines that a refill of one batch writes.
+    #[inline(always)]
+    pub(super) fn prepare_refill(&self) {
+        let first = self.descriptor(self.slot(self.posted));
+        for descriptor in (0..MAX_BATCH as usize).step_by(4) {
+            barrier::prefetch_to_write(first.wrapping_add(descriptor).cast());
+        }
+        barrier::prefetch_to_write(self.memory.record.cast());
     }
 
     /// Fills the vacancies, as far as the pool allows. Returns false if it ran dry.

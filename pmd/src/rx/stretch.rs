@@ -13,6 +13,9 @@ use crate::simd::{Lanes, Level};
 /// The completions whose owners are checked at once.
 const BLOCK: usize = 4;
 
+/// A stretch of so many repays fetching ahead.
+const LONG: usize = 16;
+
 /// The frames of a stretch that have been delivered, and those that may be.
 struct Stretch<B: RxBuffers> {
     burst: B::Burst,
@@ -67,6 +70,14 @@ impl<B: RxBuffers> Receiver<B> {
         Some(stretch.done)
     }
 
+    /// Starts to fetch what the burst's end will write. The card has read those lines since, and
+    /// stores would wait for them one at a time.
+    #[inline(always)]
+    fn prepare_refill(&self) {
+        self.ring.prepare_refill();
+        self.inbox.reader.cursor.prepare_to_publish();
+    }
+
     #[inline(always)]
     fn entry_size<const GENERAL: bool>(&self) -> usize {
         if GENERAL {
@@ -94,6 +105,9 @@ impl<B: RxBuffers> Receiver<B> {
         }
         barrier::after_owner();
         stretch.count = ready;
+        if ready >= LONG {
+            self.prepare_refill();
+        }
 
         let reading = self.inbox.reader.reading;
         // SAFETY: the card has written these completions.
@@ -146,6 +160,13 @@ impl<B: RxBuffers> Receiver<B> {
         let status = L::Medium::splat(reader.run.status);
         let mut bytes = L::Medium::splat(0);
         stretch.count = stretch.count.min(reader.run.left as usize);
+        if stretch.count >= LONG {
+            for group in 0..stretch.count / GROUP {
+                let slot = |i| first.wrapping_add((group * GROUP + i) * size);
+                (0..GROUP).for_each(|i| barrier::prefetch_to_write(slot(i)));
+            }
+            self.prepare_refill();
+        }
         // SAFETY: the title vouches for the whole run, and these slots are part of it.
         unsafe {
             'run: while stretch.done < stretch.count {
