@@ -11,8 +11,11 @@ use super::receiver::{Receive, Receiver};
 use super::ring::{Ring, RqMemory};
 use super::striding::{Slab, Strides};
 use crate::buffers::{Keepsake, RxBuffers};
-use crate::simd::{self, Compiled, FEWEST_FOR_VECTORS};
+use crate::simd::{self, Compiled};
 use crate::verbs::{Context, MemoryRegion};
+
+/// Shorter bursts do not repay the setting up of vectors.
+const FEWEST_FOR_VECTORS: usize = 4;
 
 pub(super) enum Engine<B: RxBuffers> {
     /// With a routine for short bursts, and one for the rest.

@@ -16,9 +16,6 @@ use pollux_ethdev::Simd;
 /// In a byte shuffle, gives zero.
 pub const ZERO: u8 = 0x80;
 
-/// Shorter bursts do not repay the setting up of vectors.
-pub(crate) const FEWEST_FOR_VECTORS: usize = 4;
-
 /// A vector. Its methods run only beneath `compile`, which has checked the CPU.
 pub trait Lanes:
     Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>

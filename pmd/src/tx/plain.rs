@@ -40,7 +40,11 @@ impl<B: TxBuffers> Sender<B> {
         count: usize,
         bytes: &mut u64,
     ) -> usize {
-        let (count, inline) = (count.min(self.held.room()), self.rules.inline_multi);
+        let (room, inline) = (self.held.room(), self.rules.inline_multi);
+        if room == 0 {
+            return 0;
+        }
+        let count = count.min(room);
         // A lone packet is inlined in an ordinary descriptor.
         if self.rules.multi != MultiPacket::Enhanced || count <= usize::from(inline > 0) {
             return 0;

@@ -16,7 +16,7 @@ use crate::cq::Cursor;
 use crate::device::{Device, QueueSetup, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
-use crate::simd::{self, Compiled, FEWEST_FOR_VECTORS, Routine, Scalar};
+use crate::simd::{self, Compiled, Routine, Scalar};
 use crate::verbs::{Cq, SendQp};
 
 /// A transmit queue for buffers of one kind. See [`TxQueue`](crate::TxQueue) for its calls.
@@ -114,7 +114,8 @@ impl<B: TxBuffers> Tx<B> {
             // live have a fault or are stopped.
             let taken = unsafe {
                 match count {
-                    ..FEWEST_FOR_VECTORS => Transmit::run::<Scalar>(&mut self.sender, burst, count),
+                    // With its count a constant, the routine has no loops.
+                    1 => Transmit::run::<Scalar>(&mut self.sender, burst, 1),
                     _ => (self.routine)(&mut self.sender, burst, count),
                 }
             };
