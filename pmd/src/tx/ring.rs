@@ -173,12 +173,6 @@ impl Ring {
         }
     }
 
-    /// Starts to fetch the record that `announce` writes.
-    #[inline(always)]
-    pub(super) fn prepare_to_announce(&self) {
-        barrier::prefetch_to_write(self.memory.doorbell_record.as_ptr().cast());
-    }
-
     /// Rings the doorbell, if anything has been committed since it last rang.
     #[inline(always)]
     pub(super) fn announce(&mut self, held: u16) {

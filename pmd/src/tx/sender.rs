@@ -62,9 +62,6 @@ impl<B: TxBuffers> Routine for Transmit<B> {
 
     #[inline(always)]
     unsafe fn run<L: Level>(queue: &mut Sender<B>, burst: B::Burst, count: usize) -> usize {
-        if L::VECTOR {
-            queue.ring.prepare_to_announce();
-        }
         if queue.rules.looks_ahead {
             queue.ring.look_ahead(count);
         }

@@ -35,10 +35,10 @@ static void *map_pages(size_t size)
 	return start;
 }
 
-/* In 32 pieces with holes between them, in memory that DPDK knows nothing else of. */
+/* In 1024 pieces with holes between them, in memory that DPDK knows nothing else of. */
 static struct rte_mempool *make_scattered_pool(void)
 {
-	const size_t piece = 20 * PAGE;
+	const size_t piece = PAGE;
 	struct rte_mempool *pool = rte_mempool_create_empty(
 		"scattered", 1024, sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, 64,
 		sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
@@ -52,7 +52,7 @@ static struct rte_mempool *make_scattered_pool(void)
 		CHECK(rte_mempool_populate_iova(pool, start, RTE_BAD_IOVA, piece, NULL, NULL) > 0);
 	}
 	rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
-	CHECK(pool->nb_mem_chunks > 16);
+	CHECK(pool->nb_mem_chunks == 1024);
 	return pool;
 }
 

@@ -19,8 +19,8 @@ pub struct Effort {
 
 impl Effort {
     pub const FULL: Self = Self {
-        rounds: 5,
-        slices: 9,
+        rounds: 15,
+        slices: 5,
         packets: 64_000,
         memory: "--in-memory",
     };
