@@ -17,9 +17,7 @@ fn bar(x: f64, y: f64, width: f64, colour: &str) -> String {
 }
 
 pub fn draw(outcomes: &[Outcome]) -> String {
-    let ratios = |it: &Outcome| {
-        [Some(it.plugin), it.native].map(|ours| Some(it.stock.cycles / ours?.cycles))
-    };
+    let ratios = |it: &Outcome| [Some(it.plugin), it.native].map(|ours| Some(ours?.ratio));
     let most = outcomes
         .iter()
         .flat_map(ratios)

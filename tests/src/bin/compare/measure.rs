@@ -40,21 +40,34 @@ pub struct Figures {
     pub spread: f64,
     pub mpps: f64,
     pub burst: f64,
+    /// Stock's cycles over these. It is the median over the rounds, as the machine drifts.
+    pub ratio: f64,
+}
+
+/// A contender's slices, by round.
+type Rounds = Vec<Vec<Value>>;
+
+fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut all: Vec<_> = values.collect();
+    all.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| all[all.len() * quarter / 4])
+}
+
+fn quartiles_of(rounds: &[Vec<Value>], key: &str) -> [f64; 3] {
+    quartiles(rounds.iter().flatten().filter_map(|it| it[key].as_f64()))
 }
 
 impl Figures {
-    fn of(slices: &[Value]) -> Self {
-        let quartiles = |key: &str| {
-            let mut all: Vec<_> = slices.iter().filter_map(|it| it[key].as_f64()).collect();
-            all.sort_by(f64::total_cmp);
-            [1, 2, 3].map(|quarter| all[all.len() * quarter / 4])
-        };
-        let [low, cycles, high] = quartiles("cycles");
+    fn of(rounds: &Rounds, stock: &Rounds) -> Self {
+        let median = |round| quartiles_of(round, "cycles")[1];
+        let pairs = stock.chunks(1).zip(rounds.chunks(1));
+        let [low, cycles, high] = quartiles_of(rounds, "cycles");
         Self {
             cycles,
             spread: (high - low) / 2.0,
-            mpps: quartiles("mpps")[1],
-            burst: quartiles("burst")[1],
+            mpps: quartiles_of(rounds, "mpps")[1],
+            burst: quartiles_of(rounds, "burst")[1],
+            ratio: quartiles(pairs.map(|(theirs, ours)| median(theirs) / median(ours)))[1],
         }
     }
 }
@@ -167,28 +180,34 @@ fn slices(mut command: Command, row: &Row) -> Result<Vec<Value>> {
 }
 
 pub fn row(row: &'static Row, effort: &Effort) -> Result<Outcome> {
-    let (mut through_dpdk, mut native) = (Vec::new(), Vec::new());
+    let (mut through_dpdk, mut native) = (Rounds::new(), Rounds::new());
     for _ in 0..effort.rounds {
-        through_dpdk.extend(slices(dpdk_program(row, effort)?, row)?);
+        through_dpdk.push(slices(dpdk_program(row, effort)?, row)?);
         if row.native {
-            native.extend(slices(native_program(row, effort)?, row)?);
+            native.push(slices(native_program(row, effort)?, row)?);
         }
     }
-    let contender = |number: usize| {
-        let own = through_dpdk.iter().filter(|it| it["contender"] == number);
-        Figures::of(&own.cloned().collect::<Vec<_>>())
+    let contender = |number: usize| -> Rounds {
+        let own = |round: &Vec<Value>| {
+            round
+                .iter()
+                .filter(|it| it["contender"] == number)
+                .cloned()
+                .collect()
+        };
+        through_dpdk.iter().map(own).collect()
     };
-    let choices = (1..=row.stock_choices.len())
-        .map(contender)
-        .zip(row.stock_choices);
-    let best = choices.min_by(|a, b| a.0.cycles.total_cmp(&b.0.cycles));
-    let (stock, stock_devargs) = best.ok_or("the row gives stock no choice")?;
+    let against_first = |number| Figures::of(&contender(number), &contender(1)).ratio;
+    let choices = (1..).zip(row.stock_choices);
+    let best = choices.max_by(|a, b| against_first(a.0).total_cmp(&against_first(b.0)));
+    let (best, stock_devargs) = best.ok_or("the row gives stock no choice")?;
+    let stock = contender(best);
     Ok(Outcome {
         row,
-        stock,
+        stock: Figures::of(&stock, &stock),
         stock_devargs,
-        stock_against_itself: contender(row.stock_choices.len() + 1).cycles / contender(1).cycles,
-        plugin: contender(0),
-        native: row.native.then(|| Figures::of(&native)),
+        stock_against_itself: against_first(row.stock_choices.len() + 1),
+        plugin: Figures::of(&contender(0), &stock),
+        native: row.native.then(|| Figures::of(&native, &stock)),
     })
 }

@@ -17,7 +17,7 @@ pub fn line(outcome: &Outcome) -> String {
         ),
         false => format!("{:.1} ±{:.1}", it.cycles, it.spread),
     };
-    let ours = |it: &Figures| format!("{} | **{:.2}**", cost(it), stock.cycles / it.cycles);
+    let ours = |it: &Figures| format!("{} | **{:.2}**", cost(it), it.ratio);
     let devargs = match outcome.stock_devargs {
         "" => String::new(),
         devargs => format!(" (stock with `{devargs}`)"),
@@ -34,10 +34,7 @@ pub fn line(outcome: &Outcome) -> String {
 
 pub fn json(outcomes: &[Outcome]) -> Value {
     let row = |outcome: &Outcome| {
-        let figures = |it: Figures| {
-            let ratio = outcome.stock.cycles / it.cycles;
-            json!({"cycles": it.cycles, "spread": it.spread, "mpps": it.mpps, "burst": it.burst, "ratio": ratio})
-        };
+        let figures = |it: Figures| json!({"cycles": it.cycles, "spread": it.spread, "mpps": it.mpps, "burst": it.burst, "ratio": it.ratio});
         json!({
             "name": outcome.row.name,
             "stock": figures(outcome.stock),
