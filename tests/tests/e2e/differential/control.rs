@@ -51,7 +51,13 @@ fn filters_pass_the_same_frames() {
         .into_iter()
         .filter(|&model| !broken || model == "vf=1")
     {
-        compare_with_scalar(&script, model, "").shows(&["received", "kernel"]);
+        let ours = compare_with_scalar(&script, model, "");
+        // Only the VLAN filter leaves any of these frames with the kernel.
+        ours.shows(if broken {
+            &["received"]
+        } else {
+            &["received", "kernel"]
+        });
     }
 }
 
