@@ -73,7 +73,7 @@ impl<B: TxBuffers> Held<B> {
         unsafe { *self.handles.get_unchecked_mut(slot) = buffer };
     }
 
-    /// Takes segments of any kind.
+    /// Takes staged segments, which are `recyclable` if they may be freed unread.
     ///
     /// # Safety
     /// They have just been staged, and are the caller's to give.

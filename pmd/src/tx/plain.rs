@@ -41,6 +41,7 @@ impl<B: TxBuffers> Sender<B> {
         bytes: &mut u64,
     ) -> usize {
         let (room, inline) = (self.held.room(), self.rules.inline_multi);
+        // Apart from the test below, so that a constant count of 1 stays constant.
         if room == 0 {
             return 0;
         }

@@ -100,10 +100,10 @@ impl<B: TxBuffers> Sender<B> {
     pub(super) fn heed(&mut self, news: News) -> bool {
         let mut trouble = news.trouble;
         if let Some(index) = news.sent {
-            let note = self.ring.complete(index);
-            // SAFETY: the card has reported these buffers' descriptors.
-            if note.is_none() || !unsafe { self.held.free_until(note.unwrap_or_default().held) } {
-                trouble = Some(Trouble::Nonsense);
+            match self.ring.complete(index) {
+                // SAFETY: the card has reported these buffers' descriptors.
+                Some(note) if unsafe { self.held.free_until(note.held) } => {}
+                _ => trouble = Some(Trouble::Nonsense),
             }
         }
         trouble.map(|trouble| self.note_trouble(trouble)).is_none()

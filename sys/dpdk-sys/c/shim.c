@@ -5,19 +5,9 @@ unsigned int shim_lcore_id(void)
 	return rte_lcore_id();
 }
 
-int shim_errno(void)
-{
-	return rte_errno;
-}
-
 void shim_set_errno(int code)
 {
 	rte_errno = code;
-}
-
-void shim_pktmbuf_free_seg(struct rte_mbuf *segment)
-{
-	rte_pktmbuf_free_seg(segment);
 }
 
 struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment)

@@ -22,9 +22,7 @@
 _Static_assert(RTE_ETH_RSS_L3_SRC_ONLY == UINT64_C(1) << 63, "lib.rs spells this flag out");
 
 unsigned int shim_lcore_id(void);
-int shim_errno(void);
 void shim_set_errno(int code);
-void shim_pktmbuf_free_seg(struct rte_mbuf *segment);
 struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment);
 int shim_mempool_get_bulk(struct rte_mempool *pool, void **objects, unsigned int count);
 void shim_mempool_put_bulk(struct rte_mempool *pool, void *const *objects, unsigned int count);
