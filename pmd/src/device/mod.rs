@@ -5,6 +5,7 @@ mod signal;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use pollux_ethdev::{Error, Filters, PortConfig, PortInfo, Result, RxOffloads};
@@ -32,6 +33,7 @@ pub struct Device {
     /// The port's name, number and so on.
     pub info: PortInfo,
     config: Mutex<PortConfig>,
+    mtu: AtomicU16,
     steering: Mutex<Steering>,
     signals: Mutex<Signals>,
     shared: Mutex<Shared>,
@@ -47,6 +49,7 @@ impl Device {
             devargs,
             info,
             config: Mutex::new(PortConfig::new().rx_queues(0).tx_queues(0)),
+            mtu: AtomicU16::new(0),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
         })
@@ -55,6 +58,17 @@ impl Device {
     /// The receive offloads in force. `VLAN_STRIP` can change, and [`Signal::CHECK`] then says so.
     pub fn rx_offloads(&self) -> RxOffloads {
         lock(&self.config).rx_offloads
+    }
+
+    /// The interface's MTU, as last seen. It can change, and [`Signal::CHECK`] then says so.
+    pub fn mtu(&self) -> u16 {
+        self.mtu.load(Relaxed)
+    }
+
+    pub(crate) fn note_mtu(&self, mtu: u16) {
+        if self.mtu.swap(mtu, Relaxed) != mtu {
+            self.signal(Signal::CHECK, true);
+        }
     }
 
     /// Fails if the card has gone.
@@ -103,6 +117,7 @@ impl Device {
         mtu: u16,
         numa_node: Option<u32>,
     ) -> QueueSetup<C> {
+        self.note_mtu(mtu);
         let config = lock(&self.config).clone();
         QueueSetup {
             device: Arc::clone(self),

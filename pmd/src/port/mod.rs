@@ -187,7 +187,9 @@ impl PortDriver for Mlx5 {
 
     fn set_mtu(&mut self, mtu: u16) -> Result<()> {
         let outcome = self.changes.set_mtu(mtu);
-        self.on_interface(outcome)
+        self.on_interface(outcome)?;
+        self.device.note_mtu(mtu);
+        Ok(())
     }
 
     fn link(&self) -> Result<Link> {
