@@ -52,6 +52,8 @@ problems! {
     NoInterface = "no-interface",
     /// The cable is out.
     LinkDown = "link-down",
+    /// The interface has not been brought up.
+    InterfaceDown = "interface-down",
     /// The port is in InfiniBand mode.
     Infiniband = "infiniband",
     /// The process lacks CAP_NET_ADMIN.
