@@ -5,4 +5,4 @@ pub use crate::buffers::*;
 pub use crate::report::Reporter;
 pub use crate::rx::Rx;
 pub use crate::simd::{Lanes, ZERO};
-pub use crate::tx::{MAX_SEGMENTS, Tx};
+pub use crate::tx::{MAX_SEGMENTS, Tx, TxGauge};

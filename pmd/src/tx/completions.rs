@@ -141,6 +141,13 @@ impl Group {
         }
     }
 
+    /// The last WQE of a queue that was sent, among the CQEs that other queues have read for it.
+    pub(super) fn last_sorted(&self, qpn: u32) -> Option<u16> {
+        let state = lock(&self.state);
+        let ours = state.mailboxes.iter().find(|(other, _)| *other == qpn);
+        ours?.1.sent
+    }
+
     /// Reserves `entries` of the ring for a queue.
     pub(super) fn join(self: Arc<Self>, qpn: u32, entries: u32) -> Result<Membership> {
         let mut state = lock(&self.state);

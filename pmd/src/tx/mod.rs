@@ -6,8 +6,10 @@
 mod completions;
 mod descriptor;
 mod dump;
+mod gauge;
 mod general;
 mod held;
+mod notes;
 mod offload;
 mod plain;
 mod plan;
@@ -20,6 +22,7 @@ mod single;
 #[cfg(test)]
 mod tests;
 
+pub use gauge::TxGauge;
 pub use plan::MAX_SEGMENTS;
 pub(crate) use plan::offloads;
 pub use queue::Tx;

@@ -7,6 +7,7 @@ use pollux_ethdev::driver::TxCounters;
 use pollux_ethdev::{QueueInfo, Result, TxConfig};
 
 use super::completions::{Group, Source};
+use super::gauge::{Reports, TxGauge};
 use super::held::Held;
 use super::plan::Plan;
 use super::ring::Ring;
@@ -38,11 +39,11 @@ struct Rings {
 }
 
 impl Rings {
-    /// A ready queue, with the parts of a sender that work on its memory.
+    /// A ready queue, with the parts of a sender that work on its memory. The gauge turns to it.
     ///
     /// # Safety
     /// Those parts are not used after the rings are dropped.
-    unsafe fn new(device: &Device, plan: &Plan) -> Result<(Self, Ring, Source)> {
+    unsafe fn new(device: &Device, plan: &Plan, gauge: &TxGauge) -> Result<(Self, Ring, Source)> {
         let group = plan
             .group
             .map(|name| Group::find(device, name, &plan.cq))
@@ -55,11 +56,17 @@ impl Rings {
         qp.ready()?;
         // SAFETY: the rings are new, and the caller's promise.
         unsafe {
-            let source = match group {
+            let source = match group.clone() {
                 Some(group) => Source::Shared(group.join(qp.ring().qpn, plan.completions)?),
                 None => Source::Own(Cursor::new(cq.ring().into())),
             };
             let ring = Ring::new(qp.ring(), plan.policy, plan.batch);
+            gauge.watch(Some(Reports {
+                cq: cq.clone(),
+                group,
+                qpn: qp.ring().qpn,
+                notes: ring.notes.clone(),
+            }));
             Ok((Self { cq, qp, live: true }, ring, source))
         }
     }
@@ -76,8 +83,9 @@ impl<B: TxBuffers> Tx<B> {
             signal,
             ..
         } = setup;
+        let gauge = TxGauge::new(plan.descriptors);
         // SAFETY: the rings are held beside the sender.
-        let (rings, ring, source) = unsafe { Rings::new(&device, &plan) }?;
+        let (rings, ring, source) = unsafe { Rings::new(&device, &plan, &gauge) }?;
         let sender = ManuallyDrop::new(Sender {
             ring,
             held: Held::new(buffers, plan.descriptors),
@@ -85,6 +93,7 @@ impl<B: TxBuffers> Tx<B> {
             rules: plan.rules,
             fault: None,
             counters,
+            gauge,
             reporter: Reporter::new(format!("{} transmit queue {index}", device.info.name)),
         });
         let routine = simd::compile::<Transmit<B>>(plan.simd);
@@ -135,6 +144,7 @@ impl<B: TxBuffers> Tx<B> {
             self.signal.load() == Signal::PORT_STOPPED && self.sender.fault.is_none();
         if running || only_port_stopped {
             if self.sender.reap() {
+                self.sender.publish();
                 self.sender.ask_for_completion();
             } else {
                 self.attend();
@@ -151,6 +161,11 @@ impl<B: TxBuffers> Tx<B> {
     /// The most buffers in flight.
     pub fn descriptors(&self) -> usize {
         self.plan.descriptors as usize
+    }
+
+    /// How full the queue is, for any thread to read.
+    pub fn gauge(&self) -> Arc<TxGauge> {
+        self.sender.gauge.clone()
     }
 
     /// Stops sending, and frees the buffers in flight.
@@ -248,6 +263,7 @@ impl<B: TxBuffers> Tx<B> {
         .add(ring.abandon().into());
         // SAFETY: the queue has been reset, or the card has gone.
         unsafe { held.clear() };
+        self.sender.publish();
     }
 
     /// Makes the queue ready, with new rings if the old cannot be believed.
@@ -259,7 +275,7 @@ impl<B: TxBuffers> Tx<B> {
             self.sender.source.leave();
             // SAFETY: the sender's parts are replaced together with the rings.
             (self.rings, self.sender.ring, self.sender.source) =
-                unsafe { Rings::new(&self.device, &self.plan) }?;
+                unsafe { Rings::new(&self.device, &self.plan, &self.sender.gauge) }?;
         } else {
             self.sender.fault = Some(Fault::NotReady.into());
             self.rings.live = true;
@@ -277,6 +293,7 @@ impl<B: TxBuffers> Drop for Tx<B> {
             // A forked child has neither the rings nor the buffers.
             return;
         }
+        self.sender.gauge.watch(None);
         let quiet = context.is_removed() || self.quiesce().is_ok() || context.check_removed();
         if quiet {
             self.abandon();

@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 use pollux_ethdev::Completions;
 
 use super::descriptor::{self, BLOCK, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation, UNIT};
+use super::notes::{Note, Notes};
 use crate::barrier;
 use crate::verbs::{RING_SLACK, SendRing};
 
@@ -15,19 +16,6 @@ const _: () = assert!(MAX_UNITS * UNIT <= RING_SLACK);
 
 /// Batched completions come at least this often in one lap of the ring.
 pub(super) const REQUESTS_PER_LAP: u32 = 8;
-
-/// What we know of the descriptor that starts in a block.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Note {
-    /// Wider than the card's, so that a note left from an earlier lap cannot pass for a new one.
-    index: u32,
-    blocks: u16,
-    /// The count of held buffers after its last.
-    pub(super) held: u16,
-    frames: u16,
-    /// The count of frames after its last.
-    frames_end: u32,
-}
 
 pub(super) struct Ring {
     memory: SendRing,
@@ -44,7 +32,7 @@ pub(super) struct Ring {
     /// So many more of either call for another.
     interval: (u32, u16),
     last_of_burst: bool,
-    notes: Box<[Note]>,
+    pub(super) notes: Notes,
 }
 
 // SAFETY: it is the only user of its ring on our side.
@@ -69,7 +57,7 @@ impl Ring {
             requested: (0, 0),
             interval,
             last_of_burst: policy == Completions::LastOfBurst,
-            notes: vec![Note::default(); memory.blocks as usize].into(),
+            notes: Notes::new(memory.blocks),
         }
     }
 
@@ -155,7 +143,7 @@ impl Ring {
                 .start
                 .cast::<[u64; 2]>()
                 .write([first.to_be(), (u64::from(report) << 32).to_be()]);
-            *self.notes.get_unchecked_mut(slot) = note;
+            self.notes.set(slot, note);
             if slot as u32 + blocks > self.memory.blocks {
                 self.wrap(draft.end());
             }
@@ -209,7 +197,7 @@ impl Ring {
     #[inline(always)]
     fn note(&self, index: u16) -> Option<Note> {
         let (note, in_flight) = (
-            self.notes[self.slot(index.into())],
+            self.notes.get(index),
             self.produced.wrapping_sub(self.completed),
         );
         let distance = u32::from(index.wrapping_sub(self.completed as u16));
@@ -249,7 +237,7 @@ impl Ring {
         let unconfirmed = self.frames.wrapping_sub(self.confirmed);
         // A removed card's queue comes here in every burst.
         if (self.produced, self.frames) != (0, 0) {
-            self.notes.fill(Note::default());
+            self.notes.clear();
         }
         (self.produced, self.completed, self.frames, self.confirmed) = (0, 0, 0, 0);
         self.requested = (0, 0);

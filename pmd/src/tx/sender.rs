@@ -12,6 +12,7 @@ use pollux_ethdev::driver::TxCounters;
 use super::completions::{News, Source, Trouble};
 use super::descriptor::{Draft, Operation};
 use super::dump;
+use super::gauge::TxGauge;
 use super::held::Held;
 use super::plan::Rules;
 use super::ring::Ring;
@@ -51,6 +52,7 @@ pub(super) struct Sender<B: TxBuffers> {
     /// Set by a burst, which then ends.
     pub(super) fault: Option<Box<Fault>>,
     pub(super) counters: Arc<TxCounters>,
+    pub(super) gauge: Arc<TxGauge>,
     pub(super) reporter: Reporter,
 }
 
@@ -78,6 +80,7 @@ impl<B: TxBuffers> Routine for Transmit<B> {
                 plain
             }
         };
+        queue.publish();
         queue.ring.announce(queue.held.added());
         queue
             .counters
@@ -89,6 +92,12 @@ impl<B: TxBuffers> Routine for Transmit<B> {
 }
 
 impl<B: TxBuffers> Sender<B> {
+    /// Brings the gauge up to date. It must know of a buffer before the card can report it.
+    #[inline(always)]
+    pub(super) fn publish(&self) {
+        self.gauge.publish(self.held.added(), self.held.len());
+    }
+
     /// Frees what the card has sent. Returns false on finding a fault.
     #[inline(always)]
     pub(super) fn reap(&mut self) -> bool {
@@ -111,6 +120,7 @@ impl<B: TxBuffers> Sender<B> {
 
     #[cold]
     fn note_trouble(&mut self, trouble: Trouble) {
+        self.publish();
         let failed = match trouble {
             Trouble::Failed(index, failure) => self
                 .ring

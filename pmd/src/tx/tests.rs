@@ -8,6 +8,7 @@ use proptest::prelude::*;
 
 use super::completions::Source;
 use super::descriptor::BLOCK;
+use super::gauge::TxGauge;
 use super::held::Held;
 use super::plan::Rules;
 use super::ring::Ring;
@@ -135,6 +136,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
             rules: Rules::enhanced(inline),
             fault: None,
             counters: Default::default(),
+            gauge: TxGauge::new(SIZE),
             reporter: Reporter::new("test"),
         };
         let (mut accepted, mut completions) = (0, 0u32);
