@@ -8,6 +8,8 @@ use std::time::Duration;
 use pcap_file::pcap::{PcapPacket, PcapReader, PcapWriter};
 use tempfile::TempDir;
 
+use crate::process::Running;
+
 /// Writes a pcap file of Ethernet frames.
 pub fn write(path: &Path, frames: &[Vec<u8>]) {
     let mut writer = PcapWriter::new(BufWriter::new(File::create(path).unwrap())).unwrap();
@@ -53,6 +55,13 @@ impl Scratch {
     /// A file in the directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// Lets the ports with `release=go` begin, once the program has printed `text`.
+    #[track_caller]
+    pub fn release_on(&self, program: &mut Running, text: &str) {
+        program.wait_for_output(text);
+        File::create(self.path("go")).unwrap();
     }
 
     /// Whether `out.pcap` has grown as long as `in.pcap`.

@@ -1,6 +1,7 @@
 //! The far end of a port's cable: where frames come from, and where they go.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::frames::{Frames, Kept};
@@ -82,6 +83,8 @@ pub(crate) enum Start {
 #[derive(Default)]
 pub(crate) struct Cable {
     pub source: Source,
+    /// The `release=` file, until it has been seen.
+    pub awaited_file: Option<PathBuf>,
     /// Frames that arrive in this step or the next, whatever becomes of them.
     pub arrivals: Frames,
     /// The same, from the card's own loopback.
@@ -99,6 +102,7 @@ impl Cable {
     pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
         Ok(Self {
             source: Source::open(spec, mac)?,
+            awaited_file: spec.release.clone(),
             capture: spec.tx.as_deref().map(CaptureWriter::create).transpose()?,
             ..Self::default()
         })

@@ -28,6 +28,10 @@ impl Card {
 
     fn has_started(&mut self, port: usize) -> bool {
         let port = &mut self.ports[port];
+        port.cable.awaited_file.take_if(|file| file.exists());
+        if port.cable.awaited_file.is_some() {
+            return false;
+        }
         if let Start::After(delay) = port.start
             && !port.rules.is_empty()
             && u128::from(self.clock.nanoseconds - port.rules_changed) >= delay.as_nanos()

@@ -50,7 +50,7 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<
     let mut ports = String::new();
     for mut spec in specs.iter().cloned() {
         // The program may change directory before it looks for a card.
-        for file in [&mut spec.rx, &mut spec.tx, &mut spec.report]
+        for file in [&mut spec.rx, &mut spec.tx, &mut spec.report, &mut spec.release]
             .into_iter()
             .flatten()
         {

@@ -103,6 +103,8 @@ keys! {
     peer: Option<usize> = None, set port: usize => Some(port);
     /// `delay=`: how long the steering rules must stand before `rx=` or `gen=` begins.
     delay: Option<Duration> = None, set delay: Duration => Some(delay);
+    /// `release=`: a file that must exist before `rx=` or `gen=` begins.
+    release: Option<PathBuf> = None, set file: impl Into<PathBuf> => Some(file.into());
     /// `faults=`: the seed of randomly injected, recoverable faults.
     faults: Option<u64> = None, set seed: u64 => Some(seed);
     /// `seed=`: the seed of whatever a card is free to vary, such as run lengths.
@@ -147,8 +149,13 @@ impl Spec {
         if self.flows != 1 && !generate.1 {
             return Err(Refusal::Needs("flows", "`gen=`").into());
         }
-        if self.delay.is_some() && !rx.1 && !generate.1 {
-            return Err(Refusal::Needs("delay", "`rx=` or `gen=`").into());
+        for (key, given) in [
+            ("delay", self.delay.is_some()),
+            ("release", self.release.is_some()),
+        ] {
+            if given && !rx.1 && !generate.1 {
+                return Err(Refusal::Needs(key, "`rx=` or `gen=`").into());
+            }
         }
         Ok(())
     }

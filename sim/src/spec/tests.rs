@@ -12,7 +12,7 @@ fn every_key_survives_printing_and_parsing() {
         "model=cx4lx,vf=1,mtu=9000,net_raw=0,memlock=65536,faults=3,seed=9",
         "rx=a\\,b.pcap,tx=Out\\\\.pcap,delay=0.25",
         "gen=imix,flows=16",
-        "gen=1518",
+        "gen=1518,release=go",
         "min_inline=18,ports=3,switchdev=1,report=out.txt",
         "tap=tap0",
         "peer=1",
@@ -47,6 +47,7 @@ fn a_refusal_names_its_cause() {
         ("rx=a,gen=64", "`rx=` and `gen=`"),
         ("tx=a,peer=1", "`tx=` and `peer=`"),
         ("flows=2", "without `gen=`"),
+        ("release=go", "without `rx=` or `gen=`"),
         ("delay=1", "without `rx=` or `gen=`"),
     ] {
         let message = text.parse::<Spec>().unwrap_err().to_string();

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::mem;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub(super) const KEYS: &[&str] = &[
     "tap",
     "peer",
     "delay",
+    "release",
     "faults",
     "seed",
     "problem",
@@ -38,7 +40,7 @@ pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
         "ports" => "a number from 1 to 8",
         "mtu" => "a number from 68 to 9978",
         "memlock" => "a number of bytes, which may end in K, M or G",
-        "rx" | "tx" | "report" => "the name of a file",
+        "rx" | "tx" | "report" | "release" => "the name of a file",
         "gen" => "imix, or a frame length from 64 to 9996 that counts the FCS",
         "flows" => "a number from 1 to 1048576",
         "tap" => "an interface name of 1 to 15 characters, without spaces, `/`, `:` or `%`",
@@ -115,6 +117,7 @@ fn set(spec: &mut Spec, key: &str, value: &str) -> Option<()> {
         "tap" => spec.tap = Some(value.into()),
         "peer" => spec.peer = Some(value.parse().ok()?),
         "delay" => spec.delay = Some(Duration::try_from_secs_f64(value.parse().ok()?).ok()?),
+        "release" => spec.release = Some(value.into()),
         "faults" => spec.faults = Some(value.parse().ok()?),
         "seed" => spec.seed = value.parse().ok()?,
         "problem" => {
@@ -173,6 +176,7 @@ impl Display for Spec {
         fn changed<T: Display + PartialEq>(value: T, default: T) -> Option<String> {
             shown((value != default).then_some(value))
         }
+        let file = |path: &Option<PathBuf>| shown(path.as_ref().map(|path| path.display()));
         let default = Self::default();
         let problems: Vec<_> = self.problems.iter().map(|problem| problem.name()).collect();
         let items = [
@@ -181,20 +185,18 @@ impl Display for Spec {
             ("min_inline", shown(self.min_inline)),
             ("ports", changed(self.ports, default.ports)),
             ("switchdev", shown(self.switchdev.then_some(1))),
-            (
-                "report",
-                shown(self.report.as_ref().map(|path| path.display())),
-            ),
+            ("report", file(&self.report)),
             ("mtu", changed(self.mtu, default.mtu)),
             ("net_raw", shown((!self.net_raw).then_some(0))),
             ("memlock", shown(self.memlock)),
-            ("rx", shown(self.rx.as_ref().map(|path| path.display()))),
-            ("tx", shown(self.tx.as_ref().map(|path| path.display()))),
+            ("rx", file(&self.rx)),
+            ("tx", file(&self.tx)),
             ("gen", shown(self.generate)),
             ("flows", changed(self.flows, default.flows)),
             ("tap", shown(self.tap.as_ref())),
             ("peer", shown(self.peer)),
             ("delay", shown(self.delay.map(|delay| delay.as_secs_f64()))),
+            ("release", file(&self.release)),
             ("faults", shown(self.faults)),
             ("seed", changed(self.seed, default.seed)),
             ("problem", changed(problems.join("+"), String::new())),

@@ -47,7 +47,8 @@ fn raw_ethernet_bw_receives() {
         &scratch.path("in.pcap"),
         &vec![frames::udp(frames::STRANGER_MAC, 1, &[0; 154]); 5000],
     );
-    let mut perftest = on_simulator(&["rx=in.pcap,delay=0.1"], "raw_ethernet_bw");
+    // It makes only one steering rule, and frames wait for that.
+    let mut perftest = on_simulator(&["rx=in.pcap"], "raw_ethernet_bw");
     perftest.args("--server -F -s 200 -n 5000 -B 02:00:00:00:bb:02".split(' '));
     let report = run(perftest.current_dir(&scratch)).succeeded().stdout;
     let is_result = |line: &str| line.split_whitespace().take(2).eq(["200", "5000"]);
@@ -57,7 +58,7 @@ fn raw_ethernet_bw_receives() {
 fn testpmd_forwards_byte_for_byte(devargs: &str, burst_mode: &str) {
     let input = frames::mixed(200_000, 1);
     let scratch = Scratch::with_input(&input);
-    let mut command = on_simulator(&["rx=in.pcap,delay=2", "tx=out.pcap"], "dpdk-testpmd");
+    let mut command = on_simulator(&["rx=in.pcap,release=go", "tx=out.pcap"], "dpdk-testpmd");
     command.current_dir(&scratch).args(dpdk::eal_options());
     for port in 0..2 {
         command.args([
@@ -68,6 +69,7 @@ fn testpmd_forwards_byte_for_byte(devargs: &str, burst_mode: &str) {
     command.args("-- -i -a --no-flush-rx --total-num-mbufs=16384 --rxd=256 --txd=2048".split(' '));
 
     let mut testpmd = Running::spawn(&mut command);
+    scratch.release_on(&mut testpmd, "testpmd> ");
     testpmd.wait_until("forwarding everything", |_| scratch.output_is_complete());
     testpmd.type_line("show rxq info 0 0");
     testpmd.type_line("quit");

@@ -57,7 +57,7 @@ impl Testpmd<'_> {
         )
         .unwrap();
         let cable =
-            |(n, (spec, _))| format!("{spec},rx=in.pcap,delay=1,tx={n}.pcap,report={n}.txt");
+            |(n, (spec, _))| format!("{spec},rx=in.pcap,release=go,tx={n}.pcap,report={n}.txt");
         let specs: Vec<_> = ports.iter().copied().enumerate().map(cable).collect();
         let specs: Vec<_> = specs.iter().map(String::as_str).collect();
         let mut command = on_simulator(&specs, "dpdk-testpmd");
@@ -66,7 +66,6 @@ impl Testpmd<'_> {
             let device = format!("7f:00.{n},dv_flow_en=0,{devargs}");
             command.args(["-a", device.trim_end_matches(',')]);
         }
-        // Ports that start late are promiscuous at once, so `delay=` cannot end too soon.
         let options = "-- -i --cmdline-file=commands --port-topology=loop --no-flush-rx \
             --disable-device-start --disable-link-check --total-num-mbufs=16384 --rxd=256 --txd=1024";
         command.args(
@@ -77,6 +76,7 @@ impl Testpmd<'_> {
 
         let outputs = || (0..ports.len()).map(|n| scratch.path(&format!("{n}.pcap")));
         let mut testpmd = Running::spawn(&mut command);
+        scratch.release_on(&mut testpmd, "testpmd> ");
         testpmd.wait_until("sending everything", |_| {
             outputs().all(|path| frames_so_far(&path) >= count)
         });
