@@ -62,5 +62,6 @@ fn main() -> Result<()> {
     let queue = port.rx_queue(0, &pool, &RxConfig::new())?;
     port.set_promiscuous(true)?;
     port.start()?;
+    eprintln!("receiving on {device}");
     async_io::block_on(count_frames(queue, wanted))
 }

@@ -24,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut pcap = PcapWriter::new(BufWriter::new(File::create_new(path)?))?;
     let mut burst = Burst::new(64);
     port.start()?;
+    eprintln!("capturing on {device}");
     while wanted > 0 {
         if rx.receive(&mut burst) == 0 {
             pcap.flush()?;

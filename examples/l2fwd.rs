@@ -41,6 +41,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (left, left_rx, left_tx) = start(left, &pool)?;
     let (right, right_rx, right_tx) = start(right, &pool)?;
     let (left_mac, right_mac) = (left.mac_address().0, right.mac_address().0);
+    eprintln!("forwarding");
     thread::scope(|threads| {
         threads.spawn(|| forward(left_rx, right_tx, right_mac, 1));
         threads.spawn(|| forward(right_rx, left_tx, left_mac, 0));

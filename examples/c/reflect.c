@@ -36,6 +36,7 @@ int main(int argc, char **argv)
 		rte_exit(EXIT_FAILURE, "cannot start the port\n");
 
 	signal(SIGINT, on_signal);
+	fputs("reflecting on port 0\n", stderr);
 	while (!stopping) {
 		struct rte_mbuf *packets[BURST];
 		uint16_t received = rte_eth_rx_burst(0, 0, packets, BURST);
