@@ -65,7 +65,7 @@ pub trait PortDriver: Send + Sync {
         counters: Arc<TxCounters>,
         config: &TxConfig,
     ) -> Result<Box<dyn TxDriver>>;
-    /// Starts taking traffic. Every receive queue exists.
+    /// Starts taking traffic. It fails if that would lead to a receive queue that does not exist.
     fn start(&mut self) -> Result<()>;
     /// Gives the traffic back to the kernel.
     fn stop(&mut self);
@@ -108,6 +108,8 @@ pub trait PortDriver: Send + Sync {
 
     /// What the card dropped since the last reset.
     fn drops(&self) -> CardDrops;
+    /// The `ring_empty` of [`drops`](Self::drops), without the cost of reading the rest.
+    fn ring_empty_drops(&self) -> u64;
     /// The card's own counters since the last reset, always the same names in the same order.
     fn card_counters(&self) -> Vec<(String, u64)>;
     /// Makes the card's counters read zero.

@@ -67,11 +67,14 @@ pub struct Filters {
     /// Further addresses, unicast or multicast.
     pub addresses: BTreeSet<MacAddress>,
     /// If there are any, the addresses match only in frames with one of these VLAN ids.
+    /// The id 0 admits untagged frames, and with them every VLAN on a card that cannot tell them
+    /// apart.
     pub vlans: BTreeSet<u16>,
     /// Take every frame.
     pub promiscuous: bool,
-    /// Take every multicast frame.
+    /// Take every multicast and broadcast frame, whatever its VLAN.
     pub all_multicast: bool,
-    /// Take nothing but what flow rules match.
+    /// Take nothing but what flow rules match. On a virtual function, the other settings still
+    /// say which frames the rules see.
     pub isolated: bool,
 }

@@ -112,12 +112,26 @@ impl Layers {
                 ))
             })?;
         }
-        if !(layers.outer.is_possible() && layers.inner.is_possible()) {
+        if !(layers.outer.is_possible() && layers.tunnel_fits() && layers.inner.is_possible()) {
             return Err(Error::invalid(
-                "the pattern can match nothing: an ethertype or an IP protocol contradicts the header after it",
+                "the pattern can match nothing: an ethertype or a protocol contradicts the header after it",
             ));
         }
         Ok(layers)
+    }
+
+    /// Whether the tunnel can carry what is matched inside it.
+    fn tunnel_fits(&self) -> bool {
+        const BRIDGED_ETHERNET: u16 = 0x6558;
+        let Some(Tunnel::Gre(gre)) = self.tunnel else {
+            return true;
+        };
+        let ethernet = self.inner.ethernet.unwrap_or_default();
+        let needs_ethernet = self.inner.vlan.is_some()
+            || !(ethernet.source.is_any() && ethernet.destination.is_any());
+        let announced = |network: Network| gre.protocol.matches(network.ethertype());
+        gre.protocol.matches(BRIDGED_ETHERNET)
+            || (!needs_ethernet && self.inner.network.is_none_or(announced))
     }
 
     fn push(&mut self, header: Header) -> Result<(), &'static str> {

@@ -15,6 +15,8 @@ mod headers;
 mod layers;
 mod masked;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 pub use headers::{Ethernet, Gre, Header, Ipv4, Ipv6, Tcp, Udp, Vlan, Vxlan};
 pub use layers::{Layers, Network, Stack, Transport, Tunnel};
 pub use masked::{Field, Masked};
@@ -90,9 +92,17 @@ impl Rule {
     }
 }
 
-/// The name of a rule on its port. It is never used twice.
+/// The name of a rule. It is never used twice, not even by another port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RuleId(pub(crate) u64);
+pub struct RuleId(u64);
+
+impl RuleId {
+    /// One that sorts after all before it.
+    pub(crate) fn next() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Relaxed))
+    }
+}
 
 /// What a counted rule has matched since it was added.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -32,7 +32,8 @@ pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
     started: bool,
     filters: Filters,
     rules: BTreeMap<RuleId, Rule>,
-    rules_added: u64,
+    /// The RSS table that stands in for the default one until the port stops.
+    reduced_table: Option<Vec<u16>>,
     rx: Slots<RxCounters>,
     tx: Slots<TxCounters>,
 }
@@ -114,6 +115,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         if std::mem::take(&mut self.started) {
             self.driver.stop();
         }
+        self.restore_default_table()?;
         self.check_present()
     }
 
@@ -125,6 +127,13 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Whether the card has gone.
     pub fn is_removed(&self) -> bool {
         self.driver.is_removed()
+    }
+
+    fn restore_default_table(&mut self) -> Result<()> {
+        match self.reduced_table.take() {
+            Some(table) if table == self.rss().table => self.set_rss(&self.rss().clone().table([])),
+            _ => Ok(()),
+        }
     }
 
     fn resolve(&self, config: &PortConfig) -> Result<PortConfig> {
@@ -217,7 +226,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 ..Filters::default()
             },
             rules: BTreeMap::new(),
-            rules_added: 0,
+            reduced_table: None,
             rx: Slots::new("receive"),
             tx: Slots::new("transmit"),
             driver,
@@ -226,6 +235,26 @@ impl<D: PortDriver + ?Sized> Port<D> {
 
     pub fn driver(&self) -> &D {
         &self.driver
+    }
+
+    /// Starts though some receive queues are not set up. Until the port stops, the default RSS
+    /// table has only the others. A chosen table or a rule that leads to one is refused.
+    pub fn start_with_missing_queues(&mut self) -> Result<()> {
+        let present: Vec<_> = self.rx.claimed().collect();
+        if self.started || present.is_empty() || self.rx.first(false).is_none() {
+            return self.start();
+        }
+        let default = self.rss().clone().table([]);
+        let queues = self.config.rx_queues;
+        if *self.rss() == default.resolve(self.capabilities(), &default.key, queues)? {
+            self.set_rss(&default.table(present))?;
+            self.reduced_table = Some(self.rss().table.clone());
+        }
+        self.check_present()
+            .and_then(|()| self.driver.start())
+            .inspect_err(|_| _ = self.restore_default_table())?;
+        self.started = true;
+        Ok(())
     }
 
     /// Checks the settings and reserves the index, for as long as the claim is kept.

@@ -14,9 +14,8 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Adds a rule.
     pub fn add_flow(&mut self, rule: &Rule) -> Result<RuleId> {
         let (rule, layers) = self.prepare(rule)?;
-        let id = RuleId(self.rules_added);
+        let id = RuleId::next();
         self.driver.add_flow(id, &rule, &layers)?;
-        self.rules_added += 1;
         self.rules.insert(id, rule);
         Ok(id)
     }

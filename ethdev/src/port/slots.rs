@@ -75,6 +75,12 @@ impl<C: Default> Slots<C> {
         configured.position(|(_, holder)| (holder.strong_count() > 0) == claimed)
     }
 
+    /// The indices that are claimed.
+    pub fn claimed(&self) -> impl Iterator<Item = u16> {
+        let slots = (0..self.configured).zip(&self.slots);
+        slots.filter_map(|(index, (_, holder))| (holder.strong_count() > 0).then_some(index))
+    }
+
     /// The counters of every queue that the port has ever had.
     pub fn counters(&self) -> impl Iterator<Item = &C> {
         self.slots.iter().map(|(counters, _)| &**counters)

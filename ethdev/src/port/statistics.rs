@@ -1,12 +1,26 @@
 //! A port's statistics. They stay readable after the card has gone, for a last report.
 
 use super::Port;
-use crate::PortStats;
 use crate::driver::{PortDriver, RxCounters, TxCounters};
+use crate::{CardDrops, PortStats};
 
 impl<D: PortDriver + ?Sized> Port<D> {
     /// What the port has done. This asks the kernel, so keep it out of a polling loop.
     pub fn stats(&self) -> PortStats {
+        self.stats_with(self.driver.drops())
+    }
+
+    /// As [`stats`](Self::stats), with only `ring_empty` of the card's drops. The others cost a
+    /// reading of all the card's counters, under the kernel's lock of every interface.
+    #[doc(hidden)]
+    pub fn basic_stats(&self) -> PortStats {
+        self.stats_with(CardDrops {
+            ring_empty: self.driver.ring_empty_drops(),
+            ..CardDrops::default()
+        })
+    }
+
+    fn stats_with(&self, dropped: CardDrops) -> PortStats {
         let mut rx_queues: Vec<_> = self.rx.counters().map(RxCounters::read).collect();
         let mut tx_queues: Vec<_> = self.tx.counters().map(TxCounters::read).collect();
         let (rx, tx) = (
@@ -18,7 +32,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         PortStats {
             rx,
             tx,
-            dropped: self.driver.drops(),
+            dropped,
             rx_queues,
             tx_queues,
         }

@@ -64,6 +64,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Takes frames of this VLAN. Once one is added, the address filters pass no other VLAN.
+    /// VLAN 0 stands for untagged frames: see [`Filters::vlans`].
     pub fn add_vlan(&mut self, id: u16) -> Result<()> {
         self.change_filters(|filters| _ = filters.vlans.insert(id))
     }
@@ -78,7 +79,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         self.change_filters(|filters| filters.promiscuous = on)
     }
 
-    /// Takes every multicast frame.
+    /// Takes every multicast and broadcast frame, whatever its VLAN.
     pub fn set_all_multicast(&mut self, on: bool) -> Result<()> {
         self.change_filters(|filters| filters.all_multicast = on)
     }

@@ -10,7 +10,8 @@ use crate::netdev::Netdev;
 
 const OUT_OF_BUFFER: &str = "rx_out_of_buffer";
 
-/// Those of the interface's counters that cover the whole function or port, by ethtool's names.
+/// Those of the interface's counters that cover the whole function or port, or that DPDK's mlx5
+/// driver shows, by ethtool's names.
 #[rustfmt::skip]
 const FROM_ETHTOOL: &[&str] = &[
     "rx_vport_unicast_packets", "rx_vport_unicast_bytes",
@@ -23,7 +24,19 @@ const FROM_ETHTOOL: &[&str] = &[
     "rx_discards_phy", "tx_discards_phy", "tx_errors_phy",
     "rx_crc_errors_phy", "rx_symbol_err_phy", "rx_in_range_len_errors_phy", "rx_oversize_pkts_phy",
     "rx_pause_ctrl_phy", "tx_pause_ctrl_phy",
+    "rx_prio0_buf_discard", "rx_prio1_buf_discard", "rx_prio2_buf_discard",
+    "rx_prio3_buf_discard", "rx_prio4_buf_discard", "rx_prio5_buf_discard",
+    "rx_prio6_buf_discard", "rx_prio7_buf_discard",
+    "rx_prio0_cong_discard", "rx_prio1_cong_discard", "rx_prio2_cong_discard",
+    "rx_prio3_cong_discard", "rx_prio4_cong_discard", "rx_prio5_cong_discard",
+    "rx_prio6_cong_discard", "rx_prio7_cong_discard",
+    "rx_pci_signal_integrity", "tx_pci_signal_integrity", "outbound_pci_buffer_overflow",
+    "outbound_pci_stalled_rd", "outbound_pci_stalled_rd_events",
+    "outbound_pci_stalled_wr", "outbound_pci_stalled_wr_events",
+    "rx_wqe_err", "dev_out_of_buffer", "dev_internal_queue_oob",
 ];
+/// These are shares of the last second, and so are shown as they were last read.
+const PERCENTAGES: [&str; 2] = ["outbound_pci_stalled_rd", "outbound_pci_stalled_wr"];
 
 #[derive(Debug)]
 struct Tally {
@@ -67,21 +80,27 @@ impl CardCounters {
 
     pub fn all(&mut self) -> Vec<(String, u64)> {
         self.refresh();
-        self.tallies
-            .iter()
-            .map(|(name, tally)| (name.to_string(), tally.count))
-            .collect()
+        let shown = |(name, tally): (&&str, &Tally)| match PERCENTAGES.contains(name) {
+            true => (name.to_string(), tally.last_reading),
+            false => (name.to_string(), tally.count),
+        };
+        self.tallies.iter().map(shown).collect()
     }
 
     pub fn drops(&mut self) -> CardDrops {
         self.refresh();
-        let count = |name| self.tallies.get(name).map_or(0, |tally| tally.count);
+        let count = |name| self.count(name);
         let mut drops = CardDrops::default();
         drops.ring_empty = count(OUT_OF_BUFFER);
         drops.port_discards = count("rx_discards_phy");
         drops.over_mtu = count("rx_oversize_pkts_phy");
         drops.bad_fcs = count("rx_crc_errors_phy");
         drops
+    }
+
+    pub fn ring_empty(&mut self) -> u64 {
+        self.refresh_narrow();
+        self.count(OUT_OF_BUFFER)
     }
 
     pub fn reset(&mut self) {
@@ -94,6 +113,10 @@ impl CardCounters {
         self.advance(self.read_out_of_buffer(), |now, last| {
             now.wrapping_sub(last) & 0xffff_ffff
         });
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        self.tallies.get(name).map_or(0, |tally| tally.count)
     }
 
     fn refresh(&mut self) {

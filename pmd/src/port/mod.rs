@@ -69,9 +69,7 @@ impl Mlx5 {
         let info = &self.device.info;
         let mut wanted = Listening::default();
         let receives = self.device.config().rx_queues > 0;
-        if let Some(filters) =
-            filters.filter(|it| info.virtual_function && receives && !it.isolated)
-        {
+        if let Some(filters) = filters.filter(|_| info.virtual_function && receives) {
             wanted.promiscuous = filters.promiscuous;
             wanted.all_multicast = filters.all_multicast;
             wanted.addresses = filters.addresses.clone();
@@ -232,6 +230,10 @@ impl PortDriver for Mlx5 {
 
     fn drops(&self) -> CardDrops {
         lock(&self.counters).drops()
+    }
+
+    fn ring_empty_drops(&self) -> u64 {
+        lock(&self.counters).ring_empty()
     }
 
     fn card_counters(&self) -> Vec<(String, u64)> {

@@ -1,17 +1,18 @@
 //! The flows in the card, and how they change with no frame lost or doubled.
 //!
-//! Verbs cannot edit a flow, and two with the same level and pattern each get a copy of a frame.
-//! Of two that merely overlap, only one gets it. So a flow is replaced by two that each match half
-//! of its frames, and those by a whole one. The new are made before the old are destroyed.
+//! Verbs cannot edit a flow, and the kernel joins two with the same level and pattern, so that each
+//! gets a copy of a frame. At different levels only the earlier gets it. So a flow is replaced at
+//! the next level, and then moved back. Flows at that level make way first, which keeps their order.
+//! In every move the new flow is made before the old is destroyed.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use pollux_ethdev::Result;
 use pollux_ethdev::flow::{Count, RuleId};
+use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::Owner;
-use super::pattern::halves;
 use super::plan::{LAST_LEVEL, Place, Target};
 use super::receivers::Receivers;
 use crate::verbs::{Flow, FlowCounter, FlowOptions, HashQp};
@@ -19,20 +20,34 @@ use crate::verbs::{Flow, FlowCounter, FlowOptions, HashQp};
 /// What should be at a place, if anything.
 pub(super) type Wanted<'a> = (Place, Option<(Owner, &'a Target)>);
 
-#[derive(Debug)]
+type Occupants = HashMap<Place, Occupant>;
+
+/// All that a flow needs besides its place.
+#[derive(Debug, Clone)]
 struct Occupant {
     owner: Owner,
     target: Target,
-    flows: Vec<Flow>,
     receiver: Arc<HashQp>,
     counter: Option<Arc<FlowCounter>>,
 }
 
 #[derive(Debug)]
+struct Placed {
+    _flow: Flow,
+    /// That of its place, or the next one while it is displaced.
+    level: u16,
+    occupant: Occupant,
+}
+
+#[derive(Debug)]
 pub(super) struct Installed {
     port: u8,
-    places: HashMap<Place, Occupant>,
-    /// What each rule's former flows had counted.
+    places: HashMap<Place, Placed>,
+    /// All in the same direction. Between updates there are some only after a failure.
+    displaced: Vec<Place>,
+    /// The places of failed updates that could not be undone either.
+    doubtful: HashSet<Place>,
+    /// What each rule had counted when the port last stopped.
     counted: HashMap<RuleId, Count>,
 }
 
@@ -41,57 +56,85 @@ impl Installed {
         Self {
             port,
             places: HashMap::new(),
+            displaced: Vec::new(),
+            doubtful: HashSet::new(),
             counted: HashMap::new(),
         }
     }
 
+    /// The places that the next update must name too.
+    pub fn doubtful(&self) -> &HashSet<Place> {
+        &self.doubtful
+    }
+
     /// Changes all of these places, each named once, or none of them.
     pub fn update(&mut self, receivers: &mut Receivers, mut wanted: Vec<Wanted>) -> Result<()> {
+        self.move_back()?;
         // Narrow flows come first and go last, so that a wide one never takes their frames.
-        wanted.sort_by_key(|(place, _)| place.level);
-        let mut changes = Vec::new();
+        wanted.sort_by_key(|(place, wanted)| (place.level, wanted.map(|(owner, _)| owner)));
+        let (mut added, mut replaced, mut removed) = (Vec::new(), Occupants::new(), Vec::new());
         for (place, wanted) in wanted {
             let Some((owner, target)) = wanted else {
-                changes.push((place, None));
+                removed.push(place);
                 continue;
             };
             let receiver = receivers.get(target)?;
-            let current = self.places.get(&place).is_some_and(|it| {
-                (it.owner, &it.target) == (owner, target) && Arc::ptr_eq(&it.receiver, &receiver)
-            });
-            if !current {
-                let counter = target
-                    .counted
-                    .then(|| FlowCounter::new(receivers.context()));
-                let (target, counter) = (target.clone(), counter.transpose()?);
-                let mut new = Occupant {
-                    owner,
-                    target,
-                    flows: Vec::new(),
-                    receiver,
-                    counter,
-                };
-                self.make_flows(&place, &mut new)?;
-                changes.push((place, Some(new)));
+            let old = self.places.get(&place).map(|placed| &placed.occupant);
+            let own = old.filter(|old| old.owner == owner);
+            if own.is_some_and(|it| it.target == *target && Arc::ptr_eq(&it.receiver, &receiver)) {
+                continue;
+            }
+            let counter = match own.and_then(|own| own.counter.clone()) {
+                None if target.counted => Some(FlowCounter::new(receivers.context())?),
+                kept => kept,
+            };
+            let new = Occupant {
+                owner,
+                target: target.clone(),
+                receiver,
+                counter,
+            };
+            match old {
+                Some(_) => _ = replaced.insert(place, new),
+                None => added.push((place, new)),
             }
         }
-        for (place, new) in changes.into_iter().rev() {
-            self.vacate(&place);
-            self.places.extend(new.map(|new| (place, new)));
+        let mut former = Occupants::new();
+        let outcome = added
+            .iter()
+            .try_for_each(|(place, new)| self.put(*place, place.level, new.clone()))
+            .and_then(|()| self.replace(replaced, &mut former));
+        if outcome.is_ok() {
+            self.doubtful.clear();
+        } else {
+            self.restore(former);
+            removed = added.into_iter().map(|(place, _)| place).collect();
         }
-        Ok(())
+        for place in removed.iter().rev() {
+            self.places.remove(place);
+        }
+        self.displaced.retain(|it| self.places.contains_key(it));
+        outcome
     }
 
     pub fn clear(&mut self) {
-        let mut places: Vec<_> = self.places.keys().copied().collect();
-        places.sort_by_key(|place| place.level);
-        places.iter().rev().for_each(|place| self.vacate(place));
+        let mut flows: Vec<_> = self.places.drain().map(|(_, placed)| placed).collect();
+        flows.sort_by_key(|placed| Reverse(placed.level));
+        for placed in flows {
+            if let Owner::Rule(id) = placed.occupant.owner
+                && let Some(Ok(count)) = placed.occupant.counter.as_ref().map(|it| it.read())
+            {
+                add(self.counted.entry(id).or_default(), count);
+            }
+        }
+        self.displaced.clear();
+        self.doubtful.clear();
     }
 
     pub fn count<'a>(&self, id: RuleId, places: impl Iterator<Item = &'a Place>) -> Result<Count> {
         let mut total = self.counted.get(&id).copied().unwrap_or_default();
-        let own = places.filter_map(|place| self.places.get(place));
-        for occupant in own.filter(|occupant| occupant.owner == Owner::Rule(id)) {
+        let occupants = places.filter_map(|place| Some(&self.places.get(place)?.occupant));
+        for occupant in occupants.filter(|occupant| occupant.owner == Owner::Rule(id)) {
             if let Some(counter) = &occupant.counter {
                 add(&mut total, counter.read()?);
             }
@@ -103,41 +146,94 @@ impl Installed {
         self.counted.remove(&id);
     }
 
-    fn make_flows(&mut self, place: &Place, new: &mut Occupant) -> Result<()> {
-        let whole_is_taken = self
-            .places
-            .get(place)
-            .is_some_and(|old| old.flows.len() == 1);
-        let patterns = match halves(&place.layers) {
-            Some(halves) if whole_is_taken => halves.to_vec(),
-            Some(_) => vec![place.layers],
-            None => {
-                // With no bit to split by, there has to be a gap.
-                self.vacate(place);
-                vec![place.layers]
-            }
-        };
-        for layers in &patterns {
-            let options = FlowOptions {
-                port: self.port,
-                level: place.level,
-                keep_level: place.level != LAST_LEVEL,
-                layers,
-                tag: new.target.tag,
-                counter: new.counter.as_ref(),
+    /// Gives places new occupants, and collects in `former` those that have gone so far.
+    fn replace(&mut self, mut pending: Occupants, former: &mut Occupants) -> Result<()> {
+        self.move_back()?;
+        while let Some(level) = pending.keys().map(|place| place.level).max() {
+            let free = self.free_level_near(level)?;
+            let in_the_way = |place: &Place| {
+                place.level != level && (free.min(level)..=free.max(level)).contains(&place.level)
             };
-            new.flows.push(Flow::new(&new.receiver, &options)?);
+            let moves = |place: &Place| {
+                in_the_way(place) || (place.level == level && pending.contains_key(place))
+            };
+            let mut movers: Vec<_> = self.places.keys().copied().filter(moves).collect();
+            movers.sort_by_key(|it| (it.level.abs_diff(free), self.places[it].occupant.owner));
+            for place in movers {
+                let aside = match free > level {
+                    true => place.level + 1,
+                    false => place.level - 1,
+                };
+                let old = self.places[&place].occupant.clone();
+                match pending.remove(&place) {
+                    Some(new) => {
+                        self.put(place, aside, new)?;
+                        former.insert(place, old);
+                    }
+                    None => self.put(place, aside, old)?,
+                }
+                self.displaced.push(place);
+            }
+            self.move_back()?;
         }
         Ok(())
     }
 
-    fn vacate(&mut self, place: &Place) {
-        if let Some(old) = self.places.remove(place)
-            && let (Owner::Rule(id), Some(counter)) = (old.owner, &old.counter)
-            && let Ok(count) = counter.read()
+    fn restore(&mut self, former: Occupants) {
+        let places: Vec<_> = former.keys().copied().collect();
+        if let Err(error) = self.replace(former, &mut Occupants::new())
+            && !places.is_empty()
         {
-            add(self.counted.entry(id).or_default(), count);
+            log::error!(
+                "a failed change of steering is partly in force until the next one, or a stop: \
+                 {error}"
+            );
+            self.doubtful.extend(places);
         }
+    }
+
+    fn free_level_near(&self, level: u16) -> Result<u16> {
+        let used: HashSet<_> = self.places.keys().map(|place| place.level).collect();
+        let free = (0..=LAST_LEVEL).filter(|level| !used.contains(level));
+        free.min_by_key(|free| free.abs_diff(level))
+            .ok_or_else(|| Error::new(ErrorKind::Exhausted, "no steering level is free"))
+    }
+
+    /// Each displaced flow returns to a level that the ones before it have left.
+    fn move_back(&mut self) -> Result<()> {
+        self.displaced.sort_by_key(|place| {
+            let placed = &self.places[place];
+            let turn = match placed.level > place.level {
+                true => place.level,
+                false => LAST_LEVEL - place.level,
+            };
+            Reverse((turn, placed.occupant.owner))
+        });
+        while let Some(&place) = self.displaced.last() {
+            self.put(place, place.level, self.places[&place].occupant.clone())?;
+            self.displaced.pop();
+        }
+        Ok(())
+    }
+
+    /// Makes a flow, and then destroys the one that the place had.
+    fn put(&mut self, place: Place, level: u16, occupant: Occupant) -> Result<()> {
+        let options = FlowOptions {
+            port: self.port,
+            level,
+            keep_level: level != LAST_LEVEL,
+            layers: &place.layers,
+            drops: occupant.target.queues.is_empty(),
+            tag: occupant.target.tag,
+            counter: occupant.counter.as_ref(),
+        };
+        let placed = Placed {
+            _flow: Flow::new(&occupant.receiver, &options)?,
+            level,
+            occupant,
+        };
+        self.places.insert(place, placed);
+        Ok(())
     }
 }
 

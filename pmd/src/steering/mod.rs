@@ -8,7 +8,7 @@ mod pattern;
 mod plan;
 mod receivers;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use installed::Installed;
@@ -83,8 +83,7 @@ impl Steering {
             config.loopback,
         )?;
         if rss.inner {
-            let rules = self.places.range(..Owner::Filters);
-            check_room_for_inner_rss(rules.flat_map(|(_, places)| places))?;
+            check_room_for_inner_rss(self.places_of_rules())?;
         }
         self.set(Owner::Filters, entries)?;
         (self.loopback, self.inner_rss) = (config.loopback, rss.inner);
@@ -94,16 +93,18 @@ impl Steering {
         Ok(())
     }
 
-    /// Says whether a rule that the card can follow has room beside the filters.
+    /// Says whether a rule that the card can follow has its queues, and room beside the filters.
     pub fn check_rule(&self, rule: &Rule, layers: &Layers) -> Result<()> {
+        let entries = plan::rule(rule, layers, &[], false);
+        if self.started {
+            let mut queues = entries.iter().flat_map(|(_, target)| target.queues.iter());
+            queues.try_for_each(|&index| self.receivers.ring(index).map(drop))?;
+        }
         if !self.inner_rss {
             return Ok(());
         }
-        check_room_for_inner_rss(
-            plan::rule(rule, layers, &[], false)
-                .iter()
-                .map(|(place, _)| place),
-        )
+        let places = entries.iter().map(|(place, _)| place);
+        check_room_for_inner_rss(places.chain(self.places_of_rules()))
     }
 
     pub fn add_rule(&mut self, id: RuleId, rule: &Rule, layers: &Layers, key: &[u8]) -> Result<()> {
@@ -152,6 +153,11 @@ impl Steering {
         }
     }
 
+    fn places_of_rules(&self) -> impl Iterator<Item = &Place> {
+        let rules = self.places.range(..Owner::Filters);
+        rules.flat_map(|(_, places)| places)
+    }
+
     fn set(&mut self, owner: Owner, entries: Entries) -> Result<()> {
         let mut affected: HashSet<_> = entries.iter().map(|(place, _)| *place).collect();
         let before = self.claim(owner, entries);
@@ -187,7 +193,8 @@ impl Steering {
         before
     }
 
-    fn install(&mut self, places: HashSet<Place>) -> Result<()> {
+    fn install(&mut self, mut places: HashSet<Place>) -> Result<()> {
+        places.extend(self.installed.doubtful());
         let wanted = places.into_iter().map(|place| {
             let oldest = self.claims.get(&place).and_then(BTreeMap::first_key_value);
             (place, oldest.map(|(owner, target)| (*owner, target)))
@@ -196,13 +203,20 @@ impl Steering {
     }
 }
 
-fn check_room_for_inner_rss<'a>(mut rules: impl Iterator<Item = &'a Place>) -> Result<()> {
-    if rules.all(|place| place.level < plan::FIRST_INNER_LEVEL) {
-        return Ok(());
+fn check_room_for_inner_rss<'a>(rules: impl Iterator<Item = &'a Place>) -> Result<()> {
+    let levels: BTreeSet<_> = rules.map(|place| place.level).collect();
+    if levels.last() >= Some(&plan::FIRST_INNER_LEVEL) {
+        return Err(Error::unsupported(format!(
+            "inner RSS on the port takes the level of rules at priority {} with no IP header; \
+             give such a rule a lower number",
+            PRIORITIES - 1
+        )));
     }
-    Err(Error::unsupported(format!(
-        "inner RSS on the port takes the level of rules at priority {} with no IP header; give \
-         such a rule a lower number",
-        PRIORITIES - 1
-    )))
+    if levels.len() == usize::from(plan::FIRST_INNER_LEVEL) {
+        return Err(Error::unsupported(
+            "the rules and inner RSS on the port would take all of the card's levels, and a \
+             change of steering needs a free one; give the rules fewer different priorities",
+        ));
+    }
+    Ok(())
 }

@@ -3,13 +3,18 @@
 use pollux_ethdev::flow::{
     Action, Ethernet, Layers, Masked, Network, Rule, Stack, Transport, Tunnel,
 };
-use pollux_ethdev::{Error, MacAddress, Result};
+use pollux_ethdev::{Error, Result};
 
 use crate::caps::Caps;
 
 const VXLAN_PORT: u16 = 4789;
+/// The types of 802.1Q and 802.1ad tags.
+const TAG_TYPES: [u16; 2] = [0x8100, 0x88a8];
+/// Hop-by-hop options, routing, fragment and destination options.
+const IPV6_EXTENSIONS: [u8; 4] = [0, 43, 44, 60];
 
-/// Refuses a rule that the card would refuse, or would take to mean something wider.
+/// Refuses a rule that the card would refuse, would take to mean something wider, or can never
+/// match.
 pub(crate) fn validate(rule: &Rule, layers: &Layers, caps: &Caps) -> Result<()> {
     let refuse = |reason: &str| Err(Error::unsupported(reason));
     if layers.tunnel.is_some() && !caps.tunnels {
@@ -21,13 +26,35 @@ pub(crate) fn validate(rule: &Rule, layers: &Layers, caps: &Caps) -> Result<()> 
     if matches!(layers.tunnel, Some(Tunnel::Vxlan(vxlan)) if vxlan.vni.value() >> 24 != 0) {
         return Err(Error::invalid("a VXLAN network identifier has 24 bits"));
     }
+    if let (Some(Tunnel::Vxlan(vxlan)), Some(Transport::Udp(udp))) =
+        (layers.tunnel, layers.outer.transport)
+        && !udp.destination.matches(VXLAN_PORT)
+        && !(vxlan.vni.is_any() && layers.inner == Stack::default())
+    {
+        return refuse(
+            "VXLAN can be matched only on UDP port 4789; on another, match the outer headers only",
+        );
+    }
     for stack in [layers.outer, layers.inner] {
+        let ethertype = stack.ethernet.unwrap_or_default().ethertype;
+        if TAG_TYPES.map(Masked::from).contains(&ethertype) {
+            return refuse(
+                "the card matches the type after the last VLAN tag, which is never a tag's own; \
+                 match an 802.1Q tag by its id or priority",
+            );
+        }
         if stack.vlan.is_some_and(|vlan| vlan.tci.is_any()) {
             return refuse("the card cannot match just any VLAN tag; give its id or priority");
         }
         let protocol = match stack.network {
             Some(Network::V6(ip)) if ip.flow_label.value() >> 20 != 0 => {
                 return Err(Error::invalid("an IPv6 flow label has 20 bits"));
+            }
+            Some(Network::V6(ip)) if IPV6_EXTENSIONS.map(Masked::from).contains(&ip.protocol) => {
+                return refuse(
+                    "the card matches the protocol after IPv6 extension headers, and never one \
+                     of those; give the payload's protocol",
+                );
             }
             Some(Network::V4(ip)) => ip.protocol,
             Some(Network::V6(ip)) => ip.protocol,
@@ -79,35 +106,4 @@ fn forget_protocol(stack: &mut Stack) {
         Some(Network::V6(ip)) => ip.protocol = Masked::any(),
         None => {}
     }
-}
-
-/// Two patterns that together match the same frames, split by one address bit that `layers`
-/// ignores. There are none if it names both addresses in full.
-pub(super) fn halves(layers: &Layers) -> Option<[Layers; 2]> {
-    let ethernet = layers.outer.ethernet.unwrap_or_default();
-    let halves = match split(ethernet.source) {
-        Some(sources) => sources.map(|source| ethernet.source(source)),
-        None => split(ethernet.destination)?.map(|half| ethernet.destination(half)),
-    };
-    Some(halves.map(|half| {
-        let outer = Stack {
-            ethernet: Some(half),
-            ..layers.outer
-        };
-        Layers { outer, ..*layers }
-    }))
-}
-
-fn split(address: Masked<MacAddress>) -> Option<[Masked<MacAddress>; 2]> {
-    // From the middle, where no rule of a user's is likely to test a lone bit.
-    let mut bits = (24..48)
-        .chain(0..24)
-        .map(|bit| (bit / 8, 0x80 >> (bit % 8)));
-    let (byte, bit) = bits.find(|&(byte, bit)| address.mask().0[byte] & bit == 0)?;
-    Some([0, bit].map(|half| {
-        let (mut value, mut mask) = (address.value(), address.mask());
-        value.0[byte] |= half;
-        mask.0[byte] |= bit;
-        Masked::new(value, mask)
-    }))
 }

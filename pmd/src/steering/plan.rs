@@ -18,7 +18,7 @@ use crate::verbs::Hashing;
 pub(crate) const PRIORITIES: u8 = 4;
 /// The largest mark. The card's tag has 24 bits, and its highest values are reserved.
 pub(crate) const MAX_MARK: u32 = 0xff_fff0;
-/// Transport headers, IP headers, and the rest.
+/// Transport headers, IP headers, and the rest. With the filters' three, one level stays free.
 const LEVELS_PER_PRIORITY: u16 = 3;
 /// The kernel's last level, which is that of the filters' widest entries.
 pub(super) const LAST_LEVEL: u16 = 15;
@@ -90,26 +90,28 @@ fn filter_patterns(filters: &Filters) -> Result<Vec<Stack>> {
     if filters.promiscuous {
         return Ok(vec![Stack::default()]);
     }
+    let ipv6_groups = Masked::prefix(MacAddress([0x33, 0x33, 0, 0, 0, 0]), 16);
     let group_bit = MacAddress([1, 0, 0, 0, 0, 0]);
-    let mut destinations = if filters.all_multicast {
-        vec![Masked::new(group_bit, group_bit)]
-    } else {
-        let ipv6_groups = Masked::prefix(MacAddress([0x33, 0x33, 0, 0, 0, 0]), 16);
-        vec![MacAddress::BROADCAST.into(), ipv6_groups]
+    let all_groups = filters
+        .all_multicast
+        .then(|| Masked::new(group_bit, group_bit));
+    let mut destinations = match all_groups {
+        Some(_) => Vec::new(),
+        None => vec![MacAddress::BROADCAST.into(), ipv6_groups],
     };
     for &address in filters.addresses.iter().chain([&filters.address]) {
-        if !destinations.iter().any(|taken| taken.matches(address)) {
+        let mut taken = destinations.iter().chain(&all_groups);
+        if !taken.any(|taken| taken.matches(address)) {
             destinations.push(address.into());
         }
     }
-    let mut vlans: Vec<_> = filters
-        .vlans
-        .iter()
-        .map(|&id| Some(Vlan::new().id(id)))
-        .collect();
-    if vlans.is_empty() {
-        vlans.push(None);
-    }
+    // VLAN 0 stands for untagged frames, which verbs can match only along with all tagged ones.
+    let vlans: Vec<_> = if filters.vlans.is_empty() || filters.vlans.contains(&0) {
+        vec![None]
+    } else {
+        let ids = filters.vlans.iter();
+        ids.map(|&id| Some(Vlan::new().id(id))).collect()
+    };
     if destinations.len() * vlans.len() > MAX_FILTER_PATTERNS {
         let message = format!(
             "{} addresses in each of {} VLANs make over {MAX_FILTER_PATTERNS} filters; remove \
@@ -119,15 +121,16 @@ fn filter_patterns(filters: &Filters) -> Result<Vec<Stack>> {
         );
         return Err(Error::new(ErrorKind::Exhausted, message));
     }
-    let patterns = destinations.into_iter().flat_map(|destination| {
-        let ethernet = Some(Ethernet::new().destination(destination));
-        vlans.iter().map(move |&vlan| Stack {
-            ethernet,
-            vlan,
-            ..Stack::default()
-        })
-    });
-    Ok(patterns.collect())
+    let pattern = |destination, vlan| Stack {
+        ethernet: Some(Ethernet::new().destination(destination)),
+        vlan,
+        ..Stack::default()
+    };
+    let in_vlans = destinations
+        .into_iter()
+        .flat_map(|destination| vlans.iter().map(move |&vlan| pattern(destination, vlan)));
+    let in_any_vlan = all_groups.map(|groups| pattern(groups, None));
+    Ok(in_vlans.chain(in_any_vlan).collect())
 }
 
 /// RSS settings, in a form that many entries can share.

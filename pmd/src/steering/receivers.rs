@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
-use pollux_ethdev::{Error, ErrorKind, Result};
+use pollux_ethdev::{Error, Result};
 
 use super::plan::Target;
 use crate::verbs::{Context, Cq, CqOptions, HashQp, Hashing, QueueTable, Wq, WqOptions};
@@ -69,6 +69,10 @@ impl Receivers {
         }
     }
 
+    pub fn ring(&self, index: u16) -> Result<&Arc<Wq>> {
+        ring(&self.rings, index)
+    }
+
     pub fn get(&mut self, target: &Target) -> Result<Arc<HashQp>> {
         let Self {
             context,
@@ -82,14 +86,8 @@ impl Receivers {
             if queues.is_empty() {
                 return QueueTable::new(&[never_ready_ring(context)?]);
             }
-            let ring = |index| {
-                let missing = || format!("receive queue {index} is not set up");
-                rings
-                    .get(index)
-                    .cloned()
-                    .ok_or_else(|| Error::new(ErrorKind::WrongState, missing()))
-            };
-            QueueTable::new(&queues.iter().map(ring).collect::<Result<Vec<_>>>()?)
+            let entries = queues.iter().map(|&index| ring(rings, index).cloned());
+            QueueTable::new(&entries.collect::<Result<Vec<_>>>()?)
         };
         shared(hashes, (queues.clone(), target.hashing.clone()), || {
             HashQp::new(
@@ -100,7 +98,15 @@ impl Receivers {
     }
 }
 
-/// The card drops whatever is steered to a queue in the reset state.
+fn ring(rings: &BTreeMap<u16, Arc<Wq>>, index: u16) -> Result<&Arc<Wq>> {
+    rings.get(&index).ok_or_else(|| {
+        Error::invalid(format!(
+            "receive queue {index} is not set up; set it up, or steer nothing to it"
+        ))
+    })
+}
+
+/// Verbs wants a queue pair even for a flow that drops, though the kernel then ignores it.
 fn never_ready_ring(context: &Arc<Context>) -> Result<Arc<Wq>> {
     let cq = Cq::new(context, &CqOptions::default())?;
     Wq::new(

@@ -61,6 +61,7 @@ pub(crate) struct FlowOptions<'a> {
     /// Without this, the kernel moves a flow for a multicast address behind all levels.
     pub keep_level: bool,
     pub layers: &'a Layers,
+    pub drops: bool,
     pub tag: Option<u32>,
     pub counter: Option<&'a Arc<FlowCounter>>,
 }
@@ -147,11 +148,7 @@ impl Specs {
             inner,
         } = options.layers;
         let mut specs = Self::default();
-        let destination = outer.ethernet.unwrap_or_default().destination;
-        if options.keep_level && destination.value().is_multicast() {
-            // The kernel judges by the first specification, and the next then overwrites it.
-            specs.ethernet(&Stack::default(), 0);
-        }
+        specs.actions(options);
         specs.ethernet(outer, 0);
         specs.above_ethernet(outer, 0);
         match tunnel {
@@ -173,17 +170,31 @@ impl Specs {
             specs.ethernet(inner, IBV_FLOW_SPEC_INNER);
         }
         specs.above_ethernet(inner, IBV_FLOW_SPEC_INNER);
-        if let Some(tag) = options.tag {
-            specs.action::<ibv_flow_spec_action_tag>(IBV_FLOW_SPEC_ACTION_TAG, tag.as_bytes());
+        specs
+    }
+
+    /// They come before the headers, as in DPDK's mlx5 driver. The kernel takes a flow for a
+    /// multicast one only if its first specification is such a header. So any action keeps the
+    /// level, and the tag 0 is one that changes nothing: every frame without a tag has it.
+    fn actions(&mut self, options: &FlowOptions) {
+        let ethernet = options.layers.outer.ethernet.unwrap_or_default();
+        let needs_action = options.keep_level
+            && ethernet.destination.value().is_multicast()
+            && !options.drops
+            && options.counter.is_none();
+        if let Some(tag) = options.tag.or(needs_action.then_some(0)) {
+            self.action::<ibv_flow_spec_action_tag>(IBV_FLOW_SPEC_ACTION_TAG, tag.as_bytes());
+        }
+        if options.drops {
+            self.action::<ibv_flow_spec_action_drop>(IBV_FLOW_SPEC_ACTION_DROP, &[]);
         }
         if let Some(counter) = options.counter {
             let address = counter.0.raw().expose_provenance();
-            specs.action::<ibv_flow_spec_counter_action>(
+            self.action::<ibv_flow_spec_counter_action>(
                 IBV_FLOW_SPEC_ACTION_COUNT,
                 address.as_bytes(),
             );
         }
-        specs
     }
 
     fn ethernet(&mut self, stack: &Stack, side: u32) {

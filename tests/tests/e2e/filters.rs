@@ -1,6 +1,7 @@
 //! Which frames a port takes from the kernel.
 
-use pollux_pmd::{ErrorKind, MacAddress, PortConfig};
+use pollux_pmd::flow::{Action, Ethernet, Rule};
+use pollux_pmd::{ErrorKind, Filters, MacAddress, PortConfig};
 use pollux_tests::flows::{Flow, not_ip, tagged};
 use pollux_tests::frames::STRANGER_MAC;
 use pollux_tests::rig::{Fate, Rig};
@@ -76,13 +77,62 @@ fn a_vlan_filter_covers_every_kind_of_address() {
     rig.port.add_address(GROUP.into()).unwrap();
     assert_eq!(taken(&mut rig, Some(8)), [true; 5]);
     rig.port.add_vlan(7).unwrap();
-    for all_multicast in [false, true] {
-        rig.port.set_all_multicast(all_multicast).unwrap();
-        assert_eq!(taken(&mut rig, Some(7)), [true; 5]);
-        assert_eq!(taken(&mut rig, Some(8)), [false; 5]);
-    }
+    assert_eq!(taken(&mut rig, Some(7)), [true; 5]);
+    assert_eq!(taken(&mut rig, Some(8)), [false; 5]);
+    assert_eq!(taken(&mut rig, None), [false; 5]);
     rig.port.remove_vlan(7).unwrap();
     assert_eq!(taken(&mut rig, Some(8)), [true; 5]);
+}
+
+#[test]
+fn all_multicast_passes_the_vlan_filter() {
+    const LACP: [u8; 6] = [1, 0x80, 0xc2, 0, 0, 2];
+    let mut rig = Rig::started("", &PortConfig::new());
+    rig.port.set_all_multicast(true).unwrap();
+    rig.port.add_vlan(100).unwrap();
+    for vlan in [None, Some(8), Some(100)] {
+        let own = vlan == Some(100);
+        assert_eq!(taken(&mut rig, vlan), [own, true, true, false, true]);
+        assert!(takes(&mut rig, LACP, vlan));
+    }
+}
+
+#[test]
+fn vlan_0_admits_untagged_frames() {
+    let mut rig = Rig::started("", &PortConfig::new());
+    rig.port.add_vlan(0).unwrap();
+    rig.port.add_vlan(100).unwrap();
+    for vlan in [None, Some(0), Some(100)] {
+        assert_eq!(taken(&mut rig, vlan), [true, true, true, false, false]);
+    }
+    rig.port.remove_vlan(0).unwrap();
+    assert_eq!(taken(&mut rig, None), [false; 5]);
+}
+
+#[test]
+fn an_isolated_virtual_function_still_hears_what_its_rules_need() {
+    let ways: [(_, fn(&mut Filters)); 5] = [
+        (GROUP, |it| _ = it.addresses.insert(GROUP.into())),
+        (GROUP, |it| it.all_multicast = true),
+        (STRANGER_MAC, |it| {
+            _ = it.addresses.insert(STRANGER_MAC.into())
+        }),
+        (STRANGER_MAC, |it| it.address = STRANGER_MAC.into()),
+        (STRANGER_MAC, |it| it.promiscuous = true),
+    ];
+    for (address, listen) in ways {
+        let mut rig = Rig::started("vf=1", &PortConfig::new());
+        rig.port.change_filters(listen).unwrap();
+        let pattern = Ethernet::new().destination(MacAddress(address));
+        let rule = Rule::new(Action::Queue(0)).matching(pattern);
+        rig.port.add_flow(&rule).unwrap();
+        rig.port.set_isolated(true).unwrap();
+        assert!(takes(&mut rig, address, None));
+        rig.port.stop().unwrap();
+        assert_eq!(rig.fate(&not_ip(address)), Fate::Lost);
+        rig.port.start().unwrap();
+        assert!(takes(&mut rig, address, None));
+    }
 }
 
 #[test]

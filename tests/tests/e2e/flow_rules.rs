@@ -1,5 +1,7 @@
 //! Flow rules: what they match, what they do, and in which order.
 
+mod replacing;
+
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use pollux_pmd::flow::{
@@ -265,4 +267,65 @@ fn a_rule_that_the_card_cannot_follow_is_refused_with_its_reason() {
         rig.port.remove_flow(id).unwrap_err().kind(),
         ErrorKind::NotFound
     );
+}
+
+#[test]
+fn a_pattern_that_the_card_can_never_match_is_refused() {
+    let mut rig = rig();
+    let typed = |ethertype: u16| Header::from(Ethernet::new().ethertype(ethertype));
+    let (ipv4, ipv6) = (Header::from(Ipv4::new()), Header::from(Ipv6::new()));
+    let (udp, vxlan) = (Header::from(Udp::new()), Header::from(Vxlan::new()));
+    let other_port = Header::from(Udp::new().destination(8472));
+    let ipv4_in_gre = Header::from(Gre::new().protocol(0x0800));
+    let addressed = Header::from(Ethernet::new().source(MacAddress(SOURCE_MAC)));
+    let vlan = Header::from(Vlan::new().id(7));
+    let next_header = |protocol: u8| Header::from(Ipv6::new().protocol(protocol));
+    let cases: [(&[Header], _); 13] = [
+        (&[typed(0x8100)], "after the last VLAN tag"),
+        (&[typed(0x88a8)], "after the last VLAN tag"),
+        (&[typed(0x8100), vlan], "after the last VLAN tag"),
+        (
+            &[ipv4, udp, vxlan, typed(0x8100)],
+            "after the last VLAN tag",
+        ),
+        (&[next_header(0)], "extension headers"),
+        (&[next_header(43)], "extension headers"),
+        (&[next_header(44)], "extension headers"),
+        (&[next_header(60)], "extension headers"),
+        (&[ipv4, other_port, Vxlan::new().vni(5).into()], "port 4789"),
+        (&[ipv4, other_port, vxlan, ipv4], "port 4789"),
+        (&[ipv4, ipv4_in_gre, ipv6], "can match nothing"),
+        (&[ipv4, ipv4_in_gre, addressed], "can match nothing"),
+        (&[ipv4, ipv4_in_gre, vlan], "can match nothing"),
+    ];
+    for (pattern, reason) in cases {
+        let refusal = rig.port.add_flow(&with_pattern(pattern)).expect_err(reason);
+        assert!(refusal.to_string().contains(reason), "{refusal}");
+    }
+    let frame = Flow::udp_to(8472).frame(rig.mac());
+    let neighbours: [(&[Header], _); 3] = [
+        (&[typed(0x0800), vlan], tagged(&frame, 7)),
+        (&[ipv4, ipv4_in_gre, ipv4], in_gre(&frame, 1)),
+        (&[ipv4, other_port, vxlan], frame),
+    ];
+    for (pattern, frame) in neighbours {
+        let id = rig.port.add_flow(&with_pattern(pattern)).unwrap();
+        assert_eq!(rig.fate(&frame), Fate::Queue(2), "{pattern:?}");
+        rig.port.remove_flow(id).unwrap();
+    }
+}
+
+#[test]
+fn one_ports_rule_is_unknown_to_another() {
+    let (mut a, mut b) = (rig(), rig());
+    let rule = udp_to(53, Action::Queue(1)).counted();
+    let foreign = a.port.add_flow(&rule).unwrap();
+    b.port.add_flow(&rule).unwrap();
+    for outcome in [
+        b.port.flow_count(foreign).map(drop),
+        b.port.remove_flow(foreign),
+    ] {
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::NotFound);
+    }
+    assert_eq!(b.fate(&Flow::udp_to(53).frame(b.mac())), Fate::Queue(1));
 }

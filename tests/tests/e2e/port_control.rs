@@ -2,9 +2,10 @@
 
 use std::os::fd::AsRawFd;
 
-use pollux_pmd::{ErrorKind, Event, Pause, Port, PortConfig, RxOffloads};
+use pollux_pmd::flow::{Action, Rule};
+use pollux_pmd::{ErrorKind, Event, Pause, Port, PortConfig, Rss, RxOffloads};
 use pollux_sim::Fault;
-use pollux_tests::flows::{not_ip, tagged};
+use pollux_tests::flows::{Flow, not_ip, tagged};
 use pollux_tests::rig::{Card, Fate, Rig};
 
 fn has_event_within(port: &Port, milliseconds: i32) -> bool {
@@ -292,4 +293,59 @@ fn the_empty_ring_count_carries_on_across_its_32_bit_wrap() {
     // The counter's file goes with the card.
     rig.card.cable().fault(Fault::Removal);
     assert_eq!(rig.port.stats().dropped.ring_empty, missed);
+}
+
+#[test]
+fn basic_statistics_leave_the_interfaces_counters_unread() {
+    let mut rig = Rig::started("", &PortConfig::new());
+    let (frame, too_long) = (
+        not_ip(rig.mac()),
+        [not_ip(rig.mac()), vec![0; 1600]].concat(),
+    );
+    assert_eq!(rig.fate(&too_long), Fate::Lost);
+    assert_eq!(rig.port.stats().dropped.over_mtu, 1);
+    assert_eq!(rig.fate(&too_long), Fate::Lost);
+    (0..300).for_each(|_| rig.card.cable().inject(&frame));
+    let received = rig.receive().len() as u64;
+    let basic = rig.port.basic_stats();
+    assert_eq!(
+        (basic.rx.packets, basic.dropped.ring_empty),
+        (received, 300 - received)
+    );
+    // The counts stay as they were last read.
+    rig.card.cable().fault(Fault::Removal);
+    assert_eq!(rig.port.stats().dropped.over_mtu, 1);
+}
+
+#[test]
+fn an_adapter_may_start_with_receive_queues_missing() {
+    let mut rig = Rig::stopped("", &PortConfig::new().rx_queues(4));
+    let (default, mac) = (rig.port.rss().clone(), rig.mac());
+    drop(rig.rx.remove(0));
+    assert_eq!(
+        rig.port.start().unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+    rig.port.start_with_missing_queues().unwrap();
+    assert_eq!(rig.port.rss().table[..4], [1, 2, 3, 1]);
+    for flow in Flow::assorted(30) {
+        let queue = rig.port.rss().queue(&flow.tuple()).unwrap();
+        assert_eq!(rig.fate(&flow.frame(mac)), Fate::Queue(queue));
+    }
+    let chosen = Rss::new().table([1, 0]);
+    let mut refusals = vec![
+        rig.port.validate_flow(&Rule::new(Action::Queue(0))),
+        rig.port.set_rss(&chosen),
+    ];
+    rig.port.stop().unwrap();
+    assert_eq!(*rig.port.rss(), default);
+    rig.port.set_rss(&chosen).unwrap();
+    refusals.push(rig.port.start_with_missing_queues());
+    for refusal in refusals.into_iter().map(Result::unwrap_err) {
+        assert!(
+            refusal.to_string().contains("queue 0 is not set up"),
+            "{refusal}"
+        );
+    }
+    assert_eq!(rig.fate(&not_ip(mac)), Fate::Kernel);
 }

@@ -80,11 +80,11 @@ fn expected(
     vlan: Option<u16>,
 ) -> Option<u16> {
     let (filters, to) = (port.filters(), MacAddress(to));
-    let addressed = [filters.address, MacAddress::BROADCAST].contains(&to)
-        || filters.addresses.contains(&to)
-        || (filters.all_multicast && to.is_multicast());
+    let addressed =
+        [filters.address, MacAddress::BROADCAST].contains(&to) || filters.addresses.contains(&to);
     let in_vlan = filters.vlans.is_empty() || vlan.is_some_and(|id| filters.vlans.contains(&id));
-    let taken = !filters.isolated && (filters.promiscuous || (addressed && in_vlan));
+    let wholesale = filters.promiscuous || (filters.all_multicast && to.is_multicast());
+    let taken = !filters.isolated && (wholesale || (addressed && in_vlan));
     match rule.map(|rule| &rule.action) {
         Some(Action::Queue(queue)) => Some(*queue),
         Some(Action::Rss(rss)) => rss.queue(&flow.tuple()),
