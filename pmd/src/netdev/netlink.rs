@@ -56,6 +56,8 @@ pub(crate) struct State {
     pub mtu: u16,
     pub min_mtu: Option<u16>,
     pub max_mtu: Option<u16>,
+    /// How often the carrier has come or gone.
+    pub carrier_changes: u32,
 }
 
 pub(super) fn state(index: u32) -> io::Result<State> {
@@ -74,6 +76,7 @@ pub(super) fn state(index: u32) -> io::Result<State> {
             libc::IFLA_IFNAME => state.name = String::from_utf8_lossy(value).replace('\0', ""),
             libc::IFLA_ADDRESS => state.address.0 = value.try_into().unwrap_or_default(),
             libc::IFLA_MTU => state.mtu = mtu.unwrap_or_default(),
+            libc::IFLA_CARRIER_CHANGES => state.carrier_changes = number.unwrap_or_default(),
             IFLA_MIN_MTU => state.min_mtu = mtu,
             IFLA_MAX_MTU => state.max_mtu = mtu,
             _ => {}

@@ -100,6 +100,11 @@ impl Device {
         self.problems.contains(&problem)
     }
 
+    /// The number that verbs has for the port with this index.
+    pub(crate) fn port_number(&self, port: usize) -> u8 {
+        port as u8 + 1
+    }
+
     /// Each physical function's id is odd, and its virtual function's is the next.
     pub(super) fn is_vf(&self) -> bool {
         self.pci_id.is_multiple_of(2)

@@ -21,6 +21,7 @@ pub(crate) struct Netdev {
     mtu: AtomicU32,
     flags: AtomicU32,
     carrier: AtomicBool,
+    carrier_changes: AtomicU32,
     rx_pause: AtomicBool,
     tx_pause: AtomicBool,
     speed: u32,
@@ -43,6 +44,7 @@ impl Netdev {
                 (libc::IFF_UP | libc::IFF_BROADCAST | libc::IFF_MULTICAST) as u32,
             ),
             carrier: AtomicBool::new(true),
+            carrier_changes: AtomicU32::new(0),
             rx_pause: AtomicBool::new(false),
             tx_pause: AtomicBool::new(false),
             speed,
@@ -105,11 +107,19 @@ impl Netdev {
 
     /// Plugs or pulls the cable, and tells netlink's listeners.
     pub(crate) fn set_carrier(&self, carrier: bool) {
-        if self.carrier.swap(carrier, Relaxed) != carrier
-            && let Some(interface) = super::interface::Interface::by_index(self.index)
-        {
+        if self.carrier.swap(carrier, Relaxed) == carrier {
+            return;
+        }
+        self.carrier_changes
+            .fetch_add(self.admin_up().into(), Relaxed);
+        if let Some(interface) = super::interface::Interface::by_index(self.index) {
             interface.announce();
         }
+    }
+
+    /// How often the link has come or gone.
+    pub(super) fn carrier_changes(&self) -> u32 {
+        self.carrier_changes.load(Relaxed)
     }
 
     /// The flags as the kernel reports them, with those that follow from the carrier.
@@ -126,8 +136,11 @@ impl Netdev {
             | libc::IFF_NOARP
             | libc::IFF_MULTICAST;
         let mask = mask & settable as u32;
+        let was_up = self.link_up();
         self.flags.fetch_or(flags & mask, Relaxed);
         self.flags.fetch_and(flags | !mask, Relaxed);
+        self.carrier_changes
+            .fetch_add((self.link_up() != was_up).into(), Relaxed);
     }
 
     pub(super) fn set_mtu(&self, mtu: u32) {
