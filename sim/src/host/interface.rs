@@ -93,7 +93,7 @@ impl Interface {
             .then_some((name, self.device().node_guid))
     }
 
-    fn address(&self) -> Option<Ipv4Addr> {
+    pub(super) fn address(&self) -> Option<Ipv4Addr> {
         let staged =
             self.device().has(Problem::Address) || self.device().has(Problem::DefaultRoute);
         staged.then(|| Ipv4Addr::new(192, 0, 2, 2 + (self.device().slot.number() % 250) as u8))

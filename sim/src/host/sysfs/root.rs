@@ -18,6 +18,9 @@ impl Root {
     pub(in crate::host) fn create() -> io::Result<Self> {
         let temporary = std::env::temp_dir();
         Self::create_in(&temporary).map_err(|error| {
+            if error.raw_os_error() == Some(libc::EMFILE) {
+                return error;
+            }
             let place = temporary.display();
             let remedy = "set TMPDIR to a writable directory";
             io::Error::new(
