@@ -10,8 +10,9 @@ use pollux_tests::process::{Running, run};
 fn l2fwd_forwards_with_new_addresses() {
     let frames = frames::mixed(2000, 7);
     let scratch = Scratch::with_input(&frames);
-    let mut command = on_simulator(&["rx=in.pcap,delay=0.2", "tx=out.pcap"], example("l2fwd"));
+    let mut command = on_simulator(&["rx=in.pcap,release=go", "tx=out.pcap"], example("l2fwd"));
     let mut forwarder = Running::spawn(command.args(["7f:00.0", "7f:00.1"]).current_dir(&scratch));
+    scratch.release_on(&mut forwarder, "forwarding");
     forwarder.wait_until("forwarding all", |_| scratch.output_is_complete());
     let output = scratch.take_output();
     let addresses = [&[2, 0, 0, 0, 0, 1], &output[0][6..12]].concat();
@@ -26,13 +27,13 @@ fn l2fwd_forwards_with_new_addresses() {
 fn capture_writes_the_first_frames_and_overwrites_nothing() {
     let frames = frames::mixed(2000, 8);
     let scratch = Scratch::with_input(&frames);
-    let mut command = on_simulator(&["rx=in.pcap,delay=0.1"], example("capture"));
+    let mut command = on_simulator(&["rx=in.pcap,release=go"], example("capture"));
     command
         .args(["simeth0", "1500", "out.pcap"])
         .current_dir(&scratch);
-    run(&mut command)
-        .succeeded()
-        .printed("1500 frames captured");
+    let mut capture = Running::spawn(&mut command);
+    scratch.release_on(&mut capture, "capturing on");
+    capture.finish().succeeded().printed("1500 frames captured");
     run(&mut command).failed_with("exists");
     assert_same(&scratch.take_output(), &frames[..1500]);
 }
@@ -41,8 +42,11 @@ fn capture_writes_the_first_frames_and_overwrites_nothing() {
 fn the_async_receiver_wakes_for_every_frame() {
     let frames = frames::mixed(5000, 9);
     let scratch = Scratch::with_input(&frames);
-    let mut command = on_simulator(&["rx=in.pcap,delay=0.1"], example("async_receiver"));
-    run(command.args(["mlx5_0", "5000"]).current_dir(&scratch))
+    let mut command = on_simulator(&["rx=in.pcap,release=go"], example("async_receiver"));
+    let mut receiver = Running::spawn(command.args(["mlx5_0", "5000"]).current_dir(&scratch));
+    scratch.release_on(&mut receiver, "receiving on");
+    receiver
+        .finish()
         .succeeded()
         .printed(&format!("5000 frames, {} bytes", frames.concat().len()));
 }
