@@ -52,7 +52,7 @@ const char *pollux_sim_pci_address(struct pollux_sim *sim, unsigned port);
 
 /* The frame arrives in the next step, and is lost if the driver has no buffer. */
 int pollux_sim_inject(struct pollux_sim *sim, unsigned port, const void *frame, size_t length);
-/* The frame waits until the driver can take it. */
+/* The frame waits until the driver can take it, unless its queue is stopped. */
 int pollux_sim_feed(struct pollux_sim *sim, unsigned port, const void *frame, size_t length);
 /*
  * Copies out the oldest frame that the port sent, or that its kernel interface

@@ -1,11 +1,12 @@
 //! The card behind its lock, and the loop of its thread.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::card::Card;
+use crate::host::Plugged;
 
 /// How long the thread stays awake after its last work, and how long it then naps.
 const ALERT: Duration = Duration::from_micros(100);
@@ -19,6 +20,8 @@ pub(crate) struct Engine {
     /// Callers that want the lock. It is not fair, so the thread stands back for them.
     waiting: AtomicUsize,
     process: u32,
+    /// What the host shows of each function.
+    pub devices: OnceLock<Vec<Weak<Plugged>>>,
 }
 
 impl Engine {
@@ -27,6 +30,7 @@ impl Engine {
             card: Mutex::new(card),
             waiting: AtomicUsize::new(0),
             process: std::process::id(),
+            devices: OnceLock::new(),
         }
     }
 
@@ -44,6 +48,21 @@ impl Engine {
         card
     }
 
+    /// Changes the card, then takes from the host any device that this removed. The host calls
+    /// the card, so that must happen without the lock.
+    pub fn change<T>(&self, action: impl FnOnce(&mut Card) -> T) -> T {
+        let mut card = self.lock();
+        let result = action(&mut card);
+        let unplugged = std::mem::take(&mut card.unplugged);
+        drop(card);
+        for function in unplugged {
+            if let Some(device) = self.devices.get().and_then(|all| all[function].upgrade()) {
+                device.remove();
+            }
+        }
+        result
+    }
+
     /// Steps the card until it is halted.
     pub fn run(&self) {
         let mut idle_since = None;
@@ -51,19 +70,17 @@ impl Engine {
             while self.waiting.load(Relaxed) != 0 {
                 thread::yield_now();
             }
-            let mut card = self.lock();
-            if card.halted {
+            let Some(work) = self.change(|card| (!card.halted).then(|| card.step())) else {
                 return;
-            }
-            if card.step() != 0 {
+            };
+            if work != 0 {
                 idle_since = None;
                 continue;
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             if idle > QUIET {
-                card.flush_files();
+                self.lock().flush_files();
             }
-            drop(card);
             if idle < ALERT {
                 std::hint::spin_loop();
             } else {

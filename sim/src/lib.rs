@@ -33,6 +33,7 @@ mod host;
 mod port;
 mod simulator;
 mod spec;
+mod standard_streams;
 mod uverbs;
 mod wire;
 
@@ -43,6 +44,8 @@ pub use host::{Problem, preload};
 pub use port::Port;
 pub use simulator::Simulator;
 pub use spec::{Model, Spec, SpecError, Traffic};
+#[doc(hidden)]
+pub use standard_streams::StandardStreams;
 
 /// Settings for a property test that repeats exactly, unless `PROPTEST_*` variables are set.
 #[cfg(test)]

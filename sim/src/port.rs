@@ -1,7 +1,7 @@
 //! A test's hold on one simulated port: the far end of its cable, and its counters and faults.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use crate::card::{PortState, Source};
 use crate::engine::Engine;
@@ -14,19 +14,17 @@ use crate::{Counters, Fault, Loss, Quirk, Runs, Spec, SpecError, Traffic};
 pub struct Port {
     engine: Arc<Engine>,
     index: usize,
-    device: Weak<Plugged>,
     pci_address: String,
     verbs_name: String,
     interface: String,
 }
 
 impl Port {
-    pub(crate) fn new(engine: &Arc<Engine>, index: usize, device: &Arc<Plugged>) -> Self {
+    pub(crate) fn new(engine: &Arc<Engine>, index: usize, device: &Plugged) -> Self {
         let slot = &device.device().slot;
         Self {
             engine: Arc::clone(engine),
             index,
-            device: Arc::downgrade(device),
             pci_address: slot.pci_address(),
             verbs_name: slot.verbs_name(),
             interface: engine.lock().ports[index].netdev.name().to_owned(),
@@ -63,7 +61,7 @@ impl Port {
         self.with(|port| port.cable.arrivals.push(frame));
     }
 
-    /// As [`inject`](Self::inject), but the frame waits as those of `rx=` do, and is not lost.
+    /// As [`inject`](Self::inject), but the frame waits for its queue as those of `rx=` do.
     pub fn feed(&self, frame: &[u8]) {
         self.with(|port| port.cable.fed.push_back(frame.to_vec()));
     }
@@ -147,10 +145,8 @@ impl Port {
 
     /// Makes a fault strike, now or at the moment that it names.
     pub fn fault(&self, fault: Fault) {
-        self.engine.lock().inject_fault(self.index, fault);
-        if let (Fault::Removal, Some(device)) = (fault, self.device.upgrade()) {
-            device.remove();
-        }
+        self.engine
+            .change(|card| card.inject_fault(self.index, fault));
     }
 
     /// Calls off the faults that have not struck or not ended, and says whether there were any.

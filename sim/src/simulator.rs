@@ -1,14 +1,16 @@
 //! A set of simulated ports, and the thread or caller that drives them.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::card::{Card, Start};
 use crate::engine::Engine;
 use crate::host::{self, Plugged, Slot};
 use crate::uverbs::Kernel;
-use crate::wire::check_files;
+use crate::wire::{Backlog, Run, check_files, expand_dashes};
 use crate::{Error, Port, Spec};
 
 /// Simulated ports, which this process sees in place of any real card until they are dropped.
@@ -39,29 +41,49 @@ impl Simulator {
     /// # Errors
     /// As for [`start`](Self::start).
     pub fn stepped(specs: &[Spec]) -> Result<Self, Error> {
-        check_files(specs)?;
-        Self::with_unchecked_files(specs, Start::Held)
+        let specs = expand_dashes(specs);
+        check_files(&specs)?;
+        Self::with_unchecked_files(&specs, Start::Held, Run::default())
     }
 
     /// Starts the ports of a foreign program, whose files `pollux run` has checked already.
-    pub(crate) fn start_for_good(specs: &[Spec]) -> Result<(), Error> {
-        let mut simulator = Self::with_unchecked_files(specs, Start::Released)?;
+    pub(crate) fn start_preloaded(specs: &[Spec], run: Run) -> Result<Self, Error> {
+        let mut simulator = Self::with_unchecked_files(specs, Start::After(Duration::ZERO), run)?;
         simulator.engine.lock().journal.print = true;
         simulator.spawn()?;
-        std::mem::forget(simulator);
-        Ok(())
+        Ok(simulator)
     }
 
-    fn with_unchecked_files(specs: &[Spec], start: Start) -> Result<Self, Error> {
+    /// Writes out the files as a foreign program exits. Its rings may be gone, so nothing more is
+    /// sent, and whether it was interrupted is unknown, so no old capture is emptied.
+    pub(crate) fn finish_preloaded(&self, cut_short: impl Fn() -> bool) -> Result<(), Error> {
+        let mut card = self.engine.lock();
+        card.halt();
+        let pipes = card.write_out(false);
+        drop(card);
+        self.wait_for(&pipes, cut_short)
+    }
+
+    fn wait_for(&self, pipes: &[Arc<Backlog>], cut_short: impl Fn() -> bool) -> Result<(), Error> {
+        for error in pipes.iter().filter_map(|pipe| pipe.wait(&cut_short).err()) {
+            self.engine.lock().journal.fail(error);
+        }
+        self.check()
+    }
+
+    fn with_unchecked_files(specs: &[Spec], start: Start, run: Run) -> Result<Self, Error> {
         Spec::validate_all(specs)?;
         let slots: Vec<_> = specs.iter().map(|_| Slot::reserve()).collect();
-        let (card, devices) = Card::new(specs, slots, start)?;
+        let (card, devices) = Card::new(specs, slots, start, run)?;
         let engine = Arc::new(Engine::new(card));
         let mut plugged = Vec::new();
         for (function, device) in devices.into_iter().enumerate() {
             let kernel = Kernel::new(Arc::clone(&engine), function);
             plugged.push(Arc::new(host::plug(device, Arc::new(kernel))?));
         }
+        engine
+            .devices
+            .get_or_init(|| plugged.iter().map(Arc::downgrade).collect());
         let functions: Vec<_> = engine
             .lock()
             .ports
@@ -102,7 +124,7 @@ impl Simulator {
     /// Hears the doorbells, sends what they announce, and then receives. Returns 0 if there was
     /// nothing to do.
     pub fn step(&self) -> usize {
-        self.engine.lock().step()
+        self.engine.change(Card::step)
     }
 
     /// Steps until there is nothing to do, or 10,000 times if a source never waits.
@@ -113,6 +135,13 @@ impl Simulator {
     /// Lets `rx=` and `gen=` begin. They are held at first, unless `delay=` ends the wait.
     pub fn release(&self) {
         self.engine.lock().set_start(Start::Released);
+    }
+
+    /// Lets `rx=` and `gen=` flow to a port that has receive queues but no steering rule, as an
+    /// isolated one may. Otherwise they wait for a rule. Call [`hold`](Self::hold) before a port
+    /// starts or stops, then.
+    pub fn flow_without_rules(&self) {
+        self.engine.lock().flows_without_rules = true;
     }
 
     /// Pauses `rx=` and `gen=` until the next [`release`](Self::release).
@@ -139,13 +168,35 @@ impl Simulator {
             .map_or(Ok(()), Err)
     }
 
-    /// Completes pending sends, and writes out the `tx=` and `report=` files.
+    /// Keeps the `tx=` and `report=` files from replacing `input`, a file that the program reads.
+    ///
+    /// # Errors
+    /// If one of them is that file. It is then never written.
+    pub fn protect(&self, input: impl AsRef<Path>) -> Result<(), Error> {
+        Ok(self.engine.lock().protect(input.as_ref())?)
+    }
+
+    /// Completes pending sends, writes out the `tx=` and `report=` files, and waits until pipes
+    /// have taken all. A `tx=` file that was sent nothing becomes an empty capture.
     ///
     /// # Errors
     /// As for [`check`](Self::check).
     pub fn finish(&self) -> Result<(), Error> {
-        self.engine.lock().finish();
-        self.check()
+        self.finish_or_abort(|| false)
+    }
+
+    /// As [`finish`](Self::finish), for a run that may fail or be interrupted. If `cut_short` says
+    /// so at the start, a `tx=` file that was sent nothing keeps its old contents. Whenever it
+    /// does, a pipe that nothing reads is given up.
+    ///
+    /// # Errors
+    /// As for [`check`](Self::check).
+    pub fn finish_or_abort(&self, cut_short: impl Fn() -> bool) -> Result<(), Error> {
+        let failed = self.check().is_err();
+        let cut_short = || failed || cut_short();
+        let went_well = !cut_short();
+        let pipes = self.engine.lock().write_out(went_well);
+        self.wait_for(&pipes, cut_short)
     }
 
     /// The first hundred ways in which a driver broke the card's rules, in words.
@@ -182,6 +233,12 @@ impl Drop for Simulator {
         if let Some(thread) = self.thread.take() {
             // A panic there has been printed already.
             let _ = thread.join();
+        }
+        let pipes = self.engine.lock().capture_pipes();
+        // Whoever wants to know of a failure calls `finish`.
+        let _ = self.wait_for(&pipes, || true);
+        for port in &mut self.engine.lock().ports {
+            port.cable.capture = None;
         }
     }
 }

@@ -3,11 +3,13 @@
 use std::fs::{self, File};
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use pcap_file::pcap::{PcapPacket, PcapReader, PcapWriter};
 use tempfile::TempDir;
 
+use crate::built::{pollux_path, simulator_library};
 use crate::process::Running;
 
 /// Writes a pcap file of Ethernet frames.
@@ -55,6 +57,20 @@ impl Scratch {
     /// A file in the directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// Runs a line of bash in the directory, with `pollux` on the path. A pipeline fails if any
+    /// part of it does.
+    pub fn shell(&self, line: &str) -> Command {
+        let mut path = pollux_path().parent().unwrap().as_os_str().to_owned();
+        path.extend([":".into(), std::env::var_os("PATH").unwrap()]);
+        let mut command = Command::new("bash");
+        command
+            .args(["-o", "pipefail", "-c", line])
+            .env("PATH", path)
+            .env("POLLUX_SIM_LIBRARY", simulator_library())
+            .current_dir(self);
+        command
     }
 
     /// Lets the ports with `release=go` begin, once the program has printed `text`.

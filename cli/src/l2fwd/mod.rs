@@ -80,7 +80,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         simulation.cards.release();
     }
     let end = run.supervise(&options, &interrupt)?;
-    run.finish(end, options.json)?;
+    run.finish(end, options.json, &interrupt)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -157,7 +157,7 @@ impl Run<'_> {
         )
     }
 
-    fn finish(mut self, end: End, json: bool) -> Result<()> {
+    fn finish(mut self, end: End, json: bool, interrupt: &Interrupt) -> Result<()> {
         let mut drained = true;
         if let Some(Simulation {
             cards,
@@ -174,9 +174,10 @@ impl Run<'_> {
         }
         let elapsed = self.began.elapsed();
         let lanes = self.crew.stop();
+        let failed = end == End::Failure || lanes.is_err() || !drained;
         let written = self
             .simulation
-            .map_or(Ok(()), |simulation| simulation.cards.finish());
+            .map_or(Ok(()), |simulation| simulation.finish(failed, interrupt));
         let stats = self.stats();
         let busy_cycles = self.crew.total(|progress| &progress.busy_cycles);
         let report = Report {

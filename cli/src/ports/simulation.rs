@@ -2,25 +2,40 @@
 
 use anyhow::{Result, ensure};
 use pollux_ethdev::Port;
-use pollux_sim::{Counters, Simulator, Spec};
+use pollux_sim::{Counters, Simulator, Spec, StandardStreams};
+
+use crate::interrupt::Interrupt;
 
 pub struct Simulation {
     pub cards: Simulator,
     /// Frames can keep coming although `rx=` and `gen=` are held.
     pub has_live_cable: bool,
+    pub reads_standard_input: bool,
     /// The ports that have an `rx=` file.
     readers: Vec<usize>,
 }
 
 impl Simulation {
     pub fn start(specs: &[Spec]) -> Result<Self> {
+        let (cards, streams) = (Simulator::start(specs)?, StandardStreams::of(specs));
+        streams.leave()?;
+        // The sources are released only while the ports forward.
+        cards.flow_without_rules();
         Ok(Self {
-            cards: Simulator::start(specs)?,
+            cards,
+            reads_standard_input: streams.input,
             readers: (0..specs.len())
                 .filter(|&port| specs[port].reads_capture())
                 .collect(),
             has_live_cable: specs.iter().any(Spec::has_live_cable),
         })
+    }
+
+    /// Writes out the files. A run that failed or was interrupted empties no old capture.
+    pub fn finish(&self, failed: bool, interrupt: &Interrupt) -> Result<()> {
+        Ok(self
+            .cards
+            .finish_or_abort(|| failed || interrupt.happened())?)
     }
 
     /// Whether any port has an `rx=` file.

@@ -10,6 +10,7 @@ use super::faults::Faults;
 use super::random::Random;
 use super::{Card, Function, PortState};
 use crate::host::{Device, Netdev, Privilege, Slot};
+use crate::wire::Run;
 use crate::{Error, Problem, Spec};
 
 /// Locally administered, and different for every port in the process.
@@ -72,6 +73,7 @@ impl Card {
         specs: &[Spec],
         slots: Vec<Slot>,
         start: Start,
+        run: Run,
     ) -> Result<(Self, Vec<Device>), Error> {
         let devices: Vec<_> = specs
             .iter()
@@ -81,7 +83,7 @@ impl Card {
         let mut ports = Vec::new();
         for (index, (spec, device)) in specs.iter().zip(&devices).enumerate() {
             let mut port = PortState::new(index, 1, Arc::clone(&device.ports[0]));
-            port.cable = Cable::open(spec, port.netdev.mac())?;
+            port.cable = Cable::open(spec, port.netdev.mac(), &run)?;
             port.cable.peer = spec
                 .peer
                 .or_else(|| specs.iter().position(|other| other.peer == Some(index)));
@@ -91,6 +93,7 @@ impl Card {
                 // A jump in mid-run would look like four billion drops, so it starts near its wrap.
                 port.out_of_buffer_bias = u64::from(u32::MAX) - seed % 8;
             }
+            port.faults.removal = spec.removal.or(port.faults.removal);
             port.report.clone_from(&spec.report);
             ports.push(port);
         }
@@ -110,6 +113,7 @@ impl Card {
             functions,
             ports,
             clock,
+            run,
             ..Self::default()
         };
         card.journal.recording = specs.iter().any(|spec| spec.report.is_some());

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::frames::{Frames, Kept};
-use crate::wire::{CaptureReader, CaptureWriter, Generator, Tap, Verifier, WireError};
+use crate::wire::{
+    CaptureReader, CaptureStream, CaptureWriter, Generator, Run, Tap, Verifier, WireError,
+};
 use crate::{Spec, Traffic};
 
 /// What a frame will wait for, rather than be lost.
@@ -14,7 +16,7 @@ pub(crate) enum Patience {
     None,
     /// For a buffer, as on a link with flow control.
     Buffers,
-    /// For the link, the queue and the driver too.
+    /// For the link, the driver and a queue's recovery too.
     Everything,
 }
 
@@ -23,6 +25,8 @@ pub(crate) enum Source {
     #[default]
     None,
     Capture(Box<CaptureReader>),
+    /// A capture in a pipe.
+    Stream(Box<CaptureStream>),
     /// A capture that has been read to its end.
     Finished,
     Generator(Box<Generator>),
@@ -30,9 +34,12 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
+    pub fn open(spec: &Spec, mac: [u8; 6], run: &Run) -> Result<Self, WireError> {
         Ok(match (&spec.rx, spec.generate, &spec.tap) {
-            (Some(path), ..) => Self::Capture(Box::new(CaptureReader::open(path, spec.mtu)?)),
+            (Some(path), ..) => match CaptureStream::new(path, spec.mtu, run)? {
+                Some(stream) => Self::Stream(Box::new(stream)),
+                None => Self::Capture(Box::new(CaptureReader::open(path, spec.mtu)?)),
+            },
             (_, Some(traffic), _) => Self::generator(traffic, spec.flows, mac),
             (.., Some(name)) => Self::Tap(Tap::open(name, spec.mtu)?),
             _ => Self::None,
@@ -43,10 +50,22 @@ impl Source {
         Self::Generator(Box::new(Generator::new(traffic, flows, mac)))
     }
 
+    pub fn is_unfinished_capture(&self) -> bool {
+        matches!(self, Self::Capture(_) | Self::Stream(_))
+    }
+
     pub fn patience(&self) -> Patience {
+        match self.is_unfinished_capture() {
+            true => Patience::Everything,
+            false => Patience::Buffers,
+        }
+    }
+
+    /// Whether it is a capture that will give no more, once [`Self::peek`] has given nothing.
+    pub fn has_ended(&self) -> bool {
         match self {
-            Self::Capture(_) => Patience::Everything,
-            _ => Patience::Buffers,
+            Self::Stream(stream) => stream.ended,
+            source => matches!(source, Self::Capture(_)),
         }
     }
 
@@ -55,6 +74,7 @@ impl Source {
         match self {
             Self::Generator(generator) => Ok(Some(generator.peek())),
             Self::Capture(reader) => reader.peek(),
+            Self::Stream(stream) => stream.peek(),
             Self::Tap(tap) => tap.peek(),
             Self::None | Self::Finished => Ok(None),
         }
@@ -65,6 +85,7 @@ impl Source {
         match self {
             Self::Generator(generator) => generator.advance(),
             Self::Capture(reader) => reader.advance(),
+            Self::Stream(stream) => stream.advance(),
             Self::Tap(tap) => tap.advance(),
             Self::None | Self::Finished => {}
         }
@@ -75,7 +96,7 @@ impl Source {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Start {
     Held,
-    /// Once the port has had steering rules, unchanged, for this long.
+    /// Once the port has a ready queue, and has had steering rules, unchanged, for this long.
     After(Duration),
     Released,
 }
@@ -99,11 +120,12 @@ pub(crate) struct Cable {
 }
 
 impl Cable {
-    pub fn open(spec: &Spec, mac: [u8; 6]) -> Result<Self, WireError> {
+    pub fn open(spec: &Spec, mac: [u8; 6], run: &Run) -> Result<Self, WireError> {
+        let create = |path| CaptureWriter::create(path, run);
         Ok(Self {
-            source: Source::open(spec, mac)?,
+            source: Source::open(spec, mac, run)?,
             awaited_file: spec.release.clone(),
-            capture: spec.tx.as_deref().map(CaptureWriter::create).transpose()?,
+            capture: spec.tx.as_deref().map(create).transpose()?,
             ..Self::default()
         })
     }

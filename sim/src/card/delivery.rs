@@ -7,6 +7,7 @@ use super::cqe::{Common, Kind, Received, Syndrome};
 use super::journal::Journal;
 use super::keys::Keys;
 use super::receiver::Receiver;
+use super::recoveries::Recoveries;
 use super::rq::Rq;
 use super::slab::Slab;
 use super::steering::{Action, Tally};
@@ -41,6 +42,7 @@ pub(super) struct Queues<'a> {
     pub keys: &'a Keys,
     pub journal: &'a mut Journal,
     pub scratch: &'a mut Vec<u8>,
+    pub recoveries: &'a Recoveries,
     pub timestamp: u64,
     pub patience: Patience,
     pub looped: bool,
@@ -86,7 +88,10 @@ impl Queues<'_> {
         let (hash, hash_type) = receiver.hash(frame, parsed);
         let rq = &mut self.rqs[receiver.queue(hash)];
         let cq = &mut self.cqs[rq.shape.cq];
-        if patience == Patience::Everything && !cq.backlog_below(WINDOW) {
+        if patience == Patience::Everything
+            && !cq.backlog_below(WINDOW)
+            && self.recoveries.is_worth_waiting_for(rq, cq)
+        {
             return Err(Setback::Wait);
         }
 
@@ -97,7 +102,8 @@ impl Queues<'_> {
         let length = frame.len() - removed + if rq.shape.keep_fcs { FCS_LEN } else { 0 };
         match (rq.prepare(length, cq, self.journal), patience) {
             (Ok(()), _) => {}
-            (Err(Loss::OutOfBuffer), Patience::Buffers) | (Err(_), Patience::Everything) => {
+            (Err(Loss::OutOfBuffer), Patience::Buffers) => return Err(Setback::Wait),
+            (Err(_), Patience::Everything) if self.recoveries.is_worth_waiting_for(rq, cq) => {
                 return Err(Setback::Wait);
             }
             (Err(cause), _) => return Err(cause.into()),

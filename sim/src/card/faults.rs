@@ -5,6 +5,9 @@ use super::random::Random;
 use crate::host::Errno;
 use crate::{Fault, Loss};
 
+/// What a short-handed kernel, a busy firmware and a failed one answer.
+const COMMAND_ERRORS: [Errno; 3] = [libc::ENOMEM, libc::EAGAIN, libc::EIO];
+
 #[derive(Default)]
 pub(crate) struct Faults {
     /// Those that wait for a command, a frame or a descriptor, oldest first.
@@ -14,14 +17,25 @@ pub(crate) struct Faults {
     down_steps: u32,
     /// With the count of frames at which the next fault is due.
     random: Option<(Random, u64)>,
+    /// The same for failing commands, which wait far longer for their moment.
+    random_commands: Option<(Random, u64)>,
+    /// The count of frames at which the device is removed.
+    pub removal: Option<u64>,
+    /// The far end takes no more for now, as if it had sent a pause frame.
+    pub paused: bool,
 }
 
 impl Faults {
     pub fn at_random(seed: u64) -> Self {
         let mut random = Random::new(seed);
         let first = random.between(10, 300).into();
+        let mut other = Random::new(!seed);
+        let removal = other.between(1_000_000, 4_000_000).into();
+        let first_command = other.between(3000, 30_000).into();
         Self {
             random: Some((random, first)),
+            random_commands: Some((other, first_command)),
+            removal: Some(removal),
             ..Self::default()
         }
     }
@@ -33,6 +47,7 @@ impl Faults {
     /// How much of `wanted` the port does in this step.
     pub fn ration(&self, wanted: usize) -> usize {
         match (self.stalled_steps, self.slow_steps) {
+            _ if self.paused => 0,
             (0, 0) => wanted,
             (0, _) => wanted.min(1),
             _ => 0,
@@ -101,6 +116,22 @@ impl Faults {
         // A port that only sends would pile up receive faults for ever, and the reverse.
         (!self.waiting.contains(&fault)).then_some((fault, times))
     }
+
+    /// The next command to fail, if `frames` have made one due and the last one has failed.
+    fn draw_command(&mut self, frames: u64) -> Option<Fault> {
+        let (random, due) = self
+            .random_commands
+            .as_mut()
+            .filter(|(_, due)| frames >= *due)?;
+        *due = frames + u64::from(random.between(3000, 30_000));
+        let skip = random.between(0, 3);
+        let errno = COMMAND_ERRORS[random.between(0, 2) as usize];
+        let is_waiting = self
+            .waiting
+            .iter()
+            .any(|it| matches!(it, Fault::Command { .. }));
+        (!is_waiting).then_some(Fault::Command { skip, errno })
+    }
 }
 
 impl Card {
@@ -120,6 +151,7 @@ impl Card {
             Fault::Removal => {
                 let function = port.function;
                 self.remove_function(function);
+                self.unplugged.push(function);
             }
             _ => return port.faults.waiting.push(fault),
         }
@@ -149,12 +181,17 @@ impl Card {
             running |= *steps > 0;
             *steps = steps.saturating_sub(1);
         }
-        let drawn = faults.draw(port.counters.arrived + port.counters.sent);
+        let frames = port.counters.arrived + port.counters.sent;
+        let (drawn, command) = (faults.draw(frames), faults.draw_command(frames));
+        let removal = faults.removal.take_if(|due| frames >= *due);
         if link_returns {
             self.set_carrier(index, true);
         }
         if let Some((fault, times)) = drawn {
             (0..times).for_each(|_| self.inject_fault(index, fault));
+        }
+        for fault in command.into_iter().chain(removal.map(|_| Fault::Removal)) {
+            self.inject_fault(index, fault);
         }
         running
     }

@@ -40,6 +40,7 @@ impl<'a> Intake<'a> {
             keys,
             journal,
             scratch,
+            recoveries,
             ..
         } = card;
         let port = &mut card.ports[port];
@@ -58,6 +59,7 @@ impl<'a> Intake<'a> {
                 keys,
                 journal,
                 scratch,
+                recoveries,
                 timestamp,
                 patience,
                 looped,

@@ -22,6 +22,7 @@ mod port;
 mod random;
 mod receive;
 pub(crate) mod receiver;
+mod recoveries;
 pub(crate) mod rq;
 mod send;
 mod shape;
@@ -37,6 +38,7 @@ pub(crate) use port::PortState;
 
 use crate::host::Privilege;
 use crate::uverbs::Context;
+use crate::wire::Run;
 use cq::{Cq, Habits};
 use events::Event;
 use rq::{QueueState, Rq};
@@ -71,6 +73,12 @@ pub(crate) struct Card {
     pub journal: journal::Journal,
     pub clock: clock::Clock,
     pub halted: bool,
+    /// Whether `rx=` and `gen=` flow to a port that has receive queues but no steering rule.
+    pub flows_without_rules: bool,
+    /// Functions that were removed, and that the host still shows.
+    pub unplugged: Vec<usize>,
+    run: Run,
+    recoveries: recoveries::Recoveries,
     last_number: u32,
     scratch: Vec<u8>,
     /// Empty between uses.
@@ -90,8 +98,9 @@ impl Card {
             .values_mut()
             .map(|cq| usize::from(cq.release_title()))
             .sum();
+        let pipes_are_full = self.heed_pipes();
         work += self.send_all();
-        let sends_pending = self.sqs.values().any(|sq| sq.pending() > 0);
+        let sends_pending = pipes_are_full || self.sqs.values().any(|sq| sq.pending() > 0);
         for port in 0..self.ports.len() {
             work += self.receive(port, sends_pending);
             work += usize::from(self.age_faults(port));
@@ -104,6 +113,8 @@ impl Card {
             work += rq.flush(&mut self.cqs[rq.shape.cq], &mut self.journal);
         }
         self.publish_completions();
+        self.recoveries
+            .observe(&self.rqs, &self.cqs, self.clock.nanoseconds);
         work
     }
 
@@ -124,6 +135,9 @@ impl Card {
     pub fn drain_sends(&mut self) {
         if !self.halted {
             self.cqs.values_mut().for_each(|cq| _ = cq.release_title());
+            self.ports
+                .iter_mut()
+                .for_each(|port| port.faults.paused = false);
             self.send_all();
             self.publish_completions();
         }
@@ -149,13 +163,13 @@ impl Card {
     pub fn rx_finished(&mut self) -> bool {
         let sources = || self.ports.iter().map(|port| &port.cable.source);
         if !sources().any(|source| matches!(source, Source::Finished))
-            || sources().any(|source| matches!(source, Source::Capture(_)))
+            || sources().any(Source::is_unfinished_capture)
         {
             return false;
         }
         let taken = self.rqs.values().all(|rq| {
             let cq = &mut self.cqs[rq.shape.cq];
-            cq.broken || cq.backlog() == 0
+            cq.broken || cq.backlog() == 0 || !self.recoveries.is_worth_waiting_for(rq, cq)
         });
         self.hear_doorbells();
         taken

@@ -5,6 +5,7 @@ use std::mem;
 use super::Card;
 use super::cable::{Patience, Source, Start};
 use super::intake::Intake;
+use super::rq::QueueState;
 
 impl Card {
     /// Takes in what has come to a port, and says how many frames that was.
@@ -17,7 +18,7 @@ impl Card {
             Source::None | Source::Finished => 0,
             Source::Tap(_) => budget,
             _ if !started => 0,
-            Source::Capture(_) => unhurried,
+            Source::Capture(_) | Source::Stream(_) => unhurried,
             Source::Generator(_) => budget,
         };
         self.receive_list(index, false)
@@ -26,19 +27,25 @@ impl Card {
             + self.drain_source(index, from_source)
     }
 
-    fn has_started(&mut self, port: usize) -> bool {
-        let port = &mut self.ports[port];
+    fn has_started(&mut self, index: usize) -> bool {
+        let port = &mut self.ports[index];
         port.cable.awaited_file.take_if(|file| file.exists());
         if port.cable.awaited_file.is_some() {
             return false;
         }
+        let rqs = self.rqs.values();
+        let mut rqs = rqs.filter(|rq| self.cqs[rq.shape.cq].shape.device == port.function);
+        let has_rules = !port.rules.is_empty();
         if let Start::After(delay) = port.start
-            && !port.rules.is_empty()
+            && has_rules
             && u128::from(self.clock.nanoseconds - port.rules_changed) >= delay.as_nanos()
+            && rqs.any(|rq| rq.state == QueueState::Ready)
         {
             port.start = Start::Released;
         }
-        port.start == Start::Released && !port.rules.is_empty() && port.link_up
+        port.start == Start::Released
+            && port.link_up
+            && (has_rules || self.flows_without_rules && rqs.next().is_some())
     }
 
     fn receive_list(&mut self, port: usize, looped: bool) -> usize {
@@ -99,7 +106,7 @@ impl Card {
         drop(intake);
         if let Some(end) = end {
             end.unwrap_or_else(|error| self.journal.fail(error));
-            if matches!(source, Source::Capture(_)) {
+            if source.has_ended() {
                 source = Source::Finished;
             }
         }

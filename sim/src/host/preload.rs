@@ -3,32 +3,55 @@
 //! The cards start when a process first looks for one, so a wrapper such as `sh`, `timeout` or
 //! `gdb` opens none of their files.
 
-use std::ffi::{CStr, OsString};
-use std::io;
+use std::ffi::{CStr, OsString, c_int, c_void};
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{Once, OnceLock};
 
 use super::process;
-use crate::wire::check_files;
+use crate::wire::{
+    CaptureWriter, Run, capture_header, check_apart, check_files, expand_dashes, is_stdin,
+    is_stdout,
+};
 use crate::{Error, Simulator, Spec};
 
 /// Holds one port's description after another, each ended by `END`.
 const VARIABLE: &str = "POLLUX_SIM";
+/// Holds the [`Run`].
+const FILES_VARIABLE: &str = "POLLUX_SIM_FILES";
 const END: char = '\n';
 const LIBRARY: &str = "libpollux_sim.so";
 
-/// Prepares `command` to run with one simulated port for each of `specs`. `library` is the path
-/// of `libpollux_sim.so`.
+static SIMULATOR: OnceLock<Simulator> = OnceLock::new();
+
+unsafe extern "C" {
+    /// glibc's `atexit` that also gives the exit status.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Prepares `command` to run once, with one simulated port for each of `specs`. `library` is the
+/// path of `libpollux_sim.so`. For `rx=-` the program gets no standard input, and for `tx=-` its
+/// standard output goes to standard error.
 ///
 /// # Errors
 /// If a description is invalid, its files cannot be used, or the dynamic loader could not use the
 /// library's path.
 pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<(), Error> {
     Spec::validate_all(specs)?;
-    check_files(specs)?;
+    let mut specs = expand_dashes(specs);
+    check_files(&specs)?;
+    for output in specs
+        .iter()
+        .flat_map(|spec| [&spec.tx, &spec.report])
+        .flatten()
+    {
+        known_inputs(command).try_for_each(|input| check_apart(output, input))?;
+    }
     let refuse = |reason: String| io::Error::new(io::ErrorKind::InvalidInput, reason).into();
     let library = std::path::absolute(library)?;
     let shown = library.display();
@@ -47,15 +70,9 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<
             "the dynamic loader cannot preload {shown}; move it to a path with no space or colon"
         )));
     }
-    let mut ports = String::new();
-    for mut spec in specs.iter().cloned() {
-        // The program may change directory before it looks for a card.
-        for file in [&mut spec.rx, &mut spec.tx, &mut spec.report, &mut spec.release]
-            .into_iter()
-            .flatten()
-        {
-            *file = std::path::absolute(&file)?;
-        }
+    let (mut ports, mut run) = (String::new(), Run::default());
+    for spec in &mut specs {
+        share_files(spec, command, &mut run)?;
         let text = spec.to_string();
         if text.contains(END) {
             return Err(refuse(format!(
@@ -67,7 +84,63 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<
     // Ours comes last, because sanitizers insist on being first.
     let mut libraries = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     libraries.extend([OsString::from(" "), library.into()]);
-    command.env("LD_PRELOAD", libraries).env(VARIABLE, ports);
+    command
+        .env("LD_PRELOAD", libraries)
+        .env(VARIABLE, ports)
+        .env(FILES_VARIABLE, run.0);
+    Ok(())
+}
+
+/// The program, which may be a script, and testpmd's command files.
+fn known_inputs(command: &Command) -> impl Iterator<Item = &Path> {
+    let words = || command.get_args().filter_map(|word| word.to_str());
+    let joined = words().filter_map(|word| word.strip_prefix("--cmdline-file="));
+    let apart = words()
+        .zip(words().skip(1))
+        .filter(|pair| pair.0 == "--cmdline-file");
+    let program = Some(Path::new(command.get_program())).filter(|it| it.components().count() > 1);
+    joined
+        .chain(apart.map(|pair| pair.1))
+        .map(Path::new)
+        .chain(program)
+}
+
+/// Gives a port's files names that hold in every process of the run, and in any directory.
+fn share_files(spec: &mut Spec, command: &mut Command, run: &mut Run) -> Result<(), Error> {
+    for file in [
+        &mut spec.rx,
+        &mut spec.tx,
+        &mut spec.report,
+        &mut spec.release,
+    ]
+    .into_iter()
+    .flatten()
+    {
+        *file = std::path::absolute(&file)?;
+    }
+    if spec.rx.as_deref().is_some_and(is_stdin) {
+        spec.rx = Some(run.lend(io::stdin().as_fd())?);
+        command.stdin(Stdio::null());
+    }
+    match &spec.tx {
+        Some(path) if is_stdout(path) => {
+            let mut stdout = io::stdout();
+            stdout
+                .write_all(&capture_header())
+                .and_then(|()| stdout.flush())?;
+            spec.tx = Some(run.lend(stdout.as_fd())?);
+            command.stdout(io::stderr());
+        }
+        Some(path) => {
+            // A new file is an empty capture from now on, and one that cannot be written is refused.
+            if path.is_file() || !path.exists() {
+                CaptureWriter::create(path, &Run::default())?;
+            }
+            run.add_output(path);
+        }
+        None => {}
+    }
+    spec.report.iter().for_each(|path| run.add_output(path));
     Ok(())
 }
 
@@ -113,13 +186,44 @@ fn start(ports: &str) -> Result<(), Box<dyn std::error::Error>> {
         .split_terminator(END)
         .map(str::parse)
         .collect::<Result<Vec<Spec>, _>>()?;
-    Simulator::start_for_good(&specs)?;
+    let run = Run(std::env::var(FILES_VARIABLE).unwrap_or_default());
+    let simulator = Simulator::start_preloaded(&specs, run)?;
+    SIMULATOR.get_or_init(|| simulator);
+    // SAFETY: `finish` ignores its argument and does not unwind, and this library stays loaded.
+    unsafe { on_exit(finish, std::ptr::null_mut()) };
     Ok(())
+}
+
+/// Writes out the files. If a cable has failed, so has a program that thinks otherwise.
+extern "C" fn finish(status: c_int, _: *mut c_void) {
+    let Some(simulator) = SIMULATOR.get().filter(|_| !process::is_forked()) else {
+        return;
+    };
+    let succeeded = status as u8 == 0;
+    // This is asked only once a pipe has stood still. The program's own handlers would note a
+    // signal, and nothing would act on that any more.
+    let cut_short = || {
+        for signal in [libc::SIGINT, libc::SIGTERM] {
+            // SAFETY: the default action runs no code in this process.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        !succeeded
+    };
+    let finished = catch_unwind(AssertUnwindSafe(|| simulator.finish_preloaded(cut_short)));
+    if succeeded && !matches!(finished, Ok(Ok(()))) {
+        // SAFETY: a null stream means all of them.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        exit_with_failure();
+    }
 }
 
 /// Carrying on would show the program an empty machine, and bury the reason under its errors.
 fn give_up(error: &dyn std::error::Error) -> ! {
     eprintln!("pollux: cannot start the simulated ports: {error}");
+    exit_with_failure()
+}
+
+fn exit_with_failure() -> ! {
     process::clean_up();
     // SAFETY: it may be called at any time, unlike `exit`, whose handlers could come back here.
     unsafe { libc::_exit(1) }

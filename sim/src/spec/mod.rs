@@ -105,8 +105,11 @@ keys! {
     delay: Option<Duration> = None, set delay: Duration => Some(delay);
     /// `release=`: a file that must exist before `rx=` or `gen=` begins.
     release: Option<PathBuf> = None, set file: impl Into<PathBuf> => Some(file.into());
-    /// `faults=`: the seed of randomly injected, recoverable faults.
+    /// `faults=`: the seed of randomly injected faults, the last of which is the device's removal.
     faults: Option<u64> = None, set seed: u64 => Some(seed);
+    /// `removal=`: how many frames arrive or are sent before the device is removed, in place of
+    /// the number that `faults=` draws. `u64::MAX` is `never`.
+    removal: Option<u64> = None, set frames: u64 => Some(frames);
     /// `seed=`: the seed of whatever a card is free to vary, such as run lengths.
     seed: u64 = 0, set seed: u64 => seed;
     /// `report=`: a file that takes the port's counters, the breaches and the recording at the end.

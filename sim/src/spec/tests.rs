@@ -14,6 +14,8 @@ fn every_key_survives_printing_and_parsing() {
         "gen=imix,flows=16",
         "gen=1518,release=go",
         "min_inline=18,ports=3,switchdev=1,report=out.txt",
+        "faults=1,removal=never",
+        "removal=500",
         "tap=tap0",
         "peer=1",
         "problem=bond+default-route",

@@ -24,6 +24,7 @@ pub(super) const KEYS: &[&str] = &[
     "delay",
     "release",
     "faults",
+    "removal",
     "seed",
     "problem",
     "min_inline",
@@ -46,6 +47,7 @@ pub(super) fn bad_value(key: &'static str, value: impl Display) -> SpecError {
         "tap" => "an interface name of 1 to 15 characters, without spaces, `/`, `:` or `%`",
         "peer" => "the number of a simulated port, from 0 to 7",
         "delay" => "seconds, from 0 to 3600",
+        "removal" => "a number of frames, or never",
         "problem" => Problem::CHOICES,
         _ => "a whole number below 2^64",
     };
@@ -119,6 +121,8 @@ fn set(spec: &mut Spec, key: &str, value: &str) -> Option<()> {
         "delay" => spec.delay = Some(Duration::try_from_secs_f64(value.parse().ok()?).ok()?),
         "release" => spec.release = Some(value.into()),
         "faults" => spec.faults = Some(value.parse().ok()?),
+        "removal" if value.eq_ignore_ascii_case("never") => spec.removal = Some(u64::MAX),
+        "removal" => spec.removal = Some(value.parse().ok()?),
         "seed" => spec.seed = value.parse().ok()?,
         "problem" => {
             spec.problems = value
@@ -177,6 +181,10 @@ impl Display for Spec {
             shown((value != default).then_some(value))
         }
         let file = |path: &Option<PathBuf>| shown(path.as_ref().map(|path| path.display()));
+        let frames = |count| match count {
+            u64::MAX => "never".to_owned(),
+            _ => count.to_string(),
+        };
         let default = Self::default();
         let problems: Vec<_> = self.problems.iter().map(|problem| problem.name()).collect();
         let items = [
@@ -198,6 +206,7 @@ impl Display for Spec {
             ("delay", shown(self.delay.map(|delay| delay.as_secs_f64()))),
             ("release", file(&self.release)),
             ("faults", shown(self.faults)),
+            ("removal", shown(self.removal.map(frames))),
             ("seed", changed(self.seed, default.seed)),
             ("problem", changed(problems.join("+"), String::new())),
         ];

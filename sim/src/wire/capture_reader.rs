@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
-use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
-use pcap_file::pcapng::{Block, PcapNgReader};
 
 use super::error::{Problem, WireError};
+use super::names::is_stream;
+use super::pcapng::PcapNg;
 use crate::frame::{ETHERNET_LEN, longest_frame};
 use crate::spec::MTU_RANGE;
 
@@ -25,7 +25,7 @@ enum Format {
         reader: PcapReader<Stream>,
         fcs_len: usize,
     },
-    PcapNg(PcapNgReader<Stream>),
+    PcapNg(PcapNg<Stream>),
 }
 
 pub(crate) struct CaptureReader {
@@ -40,7 +40,12 @@ pub(crate) struct CaptureReader {
 
 impl CaptureReader {
     pub fn open(path: &Path, mtu: u16) -> Result<Self, WireError> {
-        let format = Format::open(path).map_err(|problem| problem.with(path))?;
+        let file = File::open(path).map_err(|error| Problem::Read(error).with(path))?;
+        Self::new(Box::new(file), path, mtu)
+    }
+
+    pub(super) fn new(stream: Stream, path: &Path, mtu: u16) -> Result<Self, WireError> {
+        let format = Format::open(stream).map_err(|problem| problem.with(path))?;
         let (path, frame) = (path.to_owned(), Vec::new());
         Ok(Self {
             path,
@@ -89,10 +94,11 @@ impl CaptureReader {
         Ok(true)
     }
 
-    /// Reads on to the end, so that the advice suits every frame.
+    /// Reads a file on to its end, so that the advice suits every frame.
     fn mtu_remedy(&mut self) -> String {
         let mut longest = self.frame.len();
-        while let Ok(true) = self.format.read(&mut self.frame, 0) {
+        let has_end = !is_stream(&self.path);
+        while has_end && let Ok(true) = self.format.read(&mut self.frame, 0) {
             longest = longest.max(self.frame.len());
         }
         if longest <= longest_frame(*MTU_RANGE.end()) {
@@ -105,16 +111,14 @@ impl CaptureReader {
 }
 
 impl Format {
-    fn open(path: &Path) -> Result<Self, Problem> {
-        let (mut magic, mut stream) = sniff(Box::new(File::open(path).map_err(Problem::Read)?))?;
+    fn open(stream: Stream) -> Result<Self, Problem> {
+        let (mut magic, mut stream) = sniff(stream)?;
         if magic.starts_with(&[0x1f, 0x8b]) {
             (magic, stream) = sniff(Box::new(MultiGzDecoder::new(stream)))?;
         }
         match magic[..] {
             [] => Err(Problem::Empty),
-            [0x0a, 0x0d, 0x0d, 0x0a] => PcapNgReader::with_capacity(stream, BUFFER_LEN)
-                .map(Self::PcapNg)
-                .map_err(|error| explain(&error, 0)),
+            [0x0a, 0x0d, 0x0d, 0x0a] => Ok(Self::PcapNg(PcapNg::new(stream))),
             [0xa1, 0xb2, 0xc3, 0xd4]
             | [0xd4, 0xc3, 0xb2, 0xa1]
             | [0xa1, 0xb2, 0x3c, 0x4d]
@@ -157,36 +161,14 @@ impl Format {
                 let record = record.map_err(|error| explain(&error, frames))?;
                 take(&record.data, record.orig_len, *fcs_len)
             }
-            Self::PcapNg(reader) => loop {
-                let Some(block) = reader.next_block() else {
+            Self::PcapNg(reader) => {
+                let packet = reader.next_packet();
+                let Some(packet) = packet.map_err(|error| explain(&error, frames))? else {
                     return Ok(false);
                 };
-                let (block, state) = block.map_err(|error| explain(&error, frames))?;
-                let (interface, data, original) = match block {
-                    Block::EnhancedPacket(p) => (p.interface_id, p.data, p.original_len),
-                    Block::SimplePacket(p) => (0, p.data, p.original_len),
-                    Block::Packet(p) => (p.interface_id.into(), p.data, p.original_len),
-                    _ => continue,
-                };
-                let interface =
-                    state
-                        .interfaces()
-                        .get(interface as usize)
-                        .ok_or_else(|| Problem::Damaged {
-                            frames,
-                            cause: format!("no interface {interface}"),
-                        })?;
-                require_ethernet(interface.linktype)?;
-                // Writers disagree on whether this option counts bytes or bits.
-                let has_fcs =
-                    |option| matches!(option, &InterfaceDescriptionOption::IfFcsLen(4 | 32));
-                let fcs_len = if interface.options.iter().any(has_fcs) {
-                    4
-                } else {
-                    0
-                };
-                return take(&data, original, fcs_len);
-            },
+                require_ethernet(packet.link)?;
+                take(packet.data, packet.original_len, packet.fcs_len)
+            }
         }
     }
 }

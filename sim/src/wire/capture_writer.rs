@@ -1,97 +1,106 @@
-//! Writes sent frames to a pcap file.
+//! Writes sent frames in the pcap format.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
+use byteorder_slice::LittleEndian;
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution};
 
 use super::error::{Problem, WireError};
+use super::output::Output;
+use super::{Backlog, Run};
 
 /// libpcap's own limit, and more than any frame.
 const SNAP_LEN: u32 = 262_144;
-const BUFFER_LEN: usize = 1 << 18;
+const RESOLUTION: PcapTsResolution = PcapTsResolution::MicroSecond;
+const CHUNK_LEN: usize = 1 << 16;
+/// A live reader sees a trickle of frames this soon.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// The start of every capture.
+pub(crate) fn capture_header() -> Vec<u8> {
+    let header = PcapHeader {
+        snaplen: SNAP_LEN,
+        ts_resolution: RESOLUTION,
+        endianness: pcap_file::Endianness::Little,
+        ..PcapHeader::default()
+    };
+    let mut bytes = Vec::new();
+    header
+        .write_to(&mut bytes)
+        .expect("a vector takes any write");
+    bytes
+}
 
 /// An existing file keeps its contents until the first frame, or until [`Self::finish`].
 pub(crate) struct CaptureWriter {
-    path: PathBuf,
-    file: File,
-    pcap: Option<PcapWriter<BufWriter<File>>>,
+    output: Output,
+    header: Vec<u8>,
+    /// Whole records, so that those of several processes can lie between each other.
+    records: Vec<u8>,
+    last_chunk: Duration,
 }
 
 impl CaptureWriter {
-    pub fn create(path: &Path) -> Result<Self, WireError> {
-        let file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path);
-        let file = file.map_err(|error| Problem::Write(error).with(path))?;
-        let is_empty = file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+    pub fn create(path: &Path, run: &Run) -> Result<Self, WireError> {
         let mut writer = Self {
-            path: path.to_owned(),
-            file,
-            pcap: None,
+            output: Output::open(path, run)?,
+            header: capture_header(),
+            records: Vec::new(),
+            last_chunk: Duration::ZERO,
         };
-        if is_empty {
+        // Among several processes, a pipe is left to the one that sends.
+        if writer.output.old_len() == 0 && !run.is_shared() {
             writer.finish()?;
         }
         Ok(writer)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.output.path
+    }
+
+    /// What a pipe's reader has yet to take.
+    pub fn backlog(&self) -> Option<&Arc<Backlog>> {
+        self.output.backlog()
+    }
+
+    /// Whether the file still holds the frames of an earlier run.
+    pub fn is_old(&self) -> bool {
+        self.output.old_len() > 0 && !self.is_empty_capture()
+    }
+
+    fn is_empty_capture(&self) -> bool {
+        self.output.old_len() == self.header.len() as u64
+            && std::fs::read(self.path()).is_ok_and(|bytes| bytes == self.header)
+    }
+
     pub fn write(&mut self, frame: &[u8], since_epoch: Duration) -> Result<(), WireError> {
-        self.attempt(|pcap| {
-            pcap.write_packet(&PcapPacket::new(since_epoch, frame.len() as u32, frame)?)?;
-            Ok(())
-        })
+        let packet = PcapPacket::new(since_epoch, frame.len() as u32, frame)
+            .map_err(|error| Problem::Write(io::Error::other(error)).with(self.path()))?;
+        let record = packet.as_raw_packet(RESOLUTION);
+        let written = record.write_to::<_, LittleEndian>(&mut self.records);
+        written.expect("a vector takes any write");
+        if self.records.len() < CHUNK_LEN && since_epoch < self.last_chunk + LONGEST_WAIT {
+            return Ok(());
+        }
+        self.last_chunk = since_epoch;
+        self.finish()
     }
 
     /// Hands the frames written so far to the file.
     pub fn flush(&mut self) -> Result<(), WireError> {
-        if self.pcap.is_some() {
-            self.finish()
-        } else {
-            Ok(())
+        match self.records.is_empty() {
+            true => Ok(()),
+            false => self.finish(),
         }
     }
 
-    /// Ends a run that went well: if nothing was sent, the file becomes an empty capture.
+    /// As [`Self::flush`], but if nothing was sent, the file becomes an empty capture.
     pub fn finish(&mut self) -> Result<(), WireError> {
-        self.attempt(|pcap| Ok(pcap.flush()?))
-    }
-
-    fn attempt(
-        &mut self,
-        action: impl FnOnce(&mut PcapWriter<BufWriter<File>>) -> Result<(), Failure>,
-    ) -> Result<(), WireError> {
-        self.started().and_then(action).map_err(|failure| {
-            let cause = failure
-                .source()
-                .map_or_else(|| failure.to_string(), ToString::to_string);
-            Problem::Write(io::Error::other(cause)).with(&self.path)
-        })
-    }
-
-    fn started(&mut self) -> Result<&mut PcapWriter<BufWriter<File>>, Failure> {
-        let pcap = match self.pcap.take() {
-            Some(pcap) => pcap,
-            None => {
-                if self.file.metadata()?.is_file() {
-                    self.file.set_len(0)?;
-                }
-                let header = PcapHeader {
-                    snaplen: SNAP_LEN,
-                    ts_resolution: PcapTsResolution::MicroSecond,
-                    endianness: pcap_file::Endianness::Little,
-                    ..PcapHeader::default()
-                };
-                let file = BufWriter::with_capacity(BUFFER_LEN, self.file.try_clone()?);
-                PcapWriter::with_header(file, header)?
-            }
-        };
-        Ok(self.pcap.insert(pcap))
+        self.output
+            .append(&self.header, std::mem::take(&mut self.records))
     }
 }
-
-type Failure = Box<dyn std::error::Error>;

@@ -15,10 +15,14 @@ pub(crate) struct WireError {
 pub(super) enum Problem {
     #[error("cannot read the capture: {0}")]
     Read(io::Error),
-    #[error("cannot write the capture: {0}")]
+    #[error("cannot write: {0}")]
     Write(io::Error),
-    #[error("cannot write the report: {0}")]
-    Report(io::Error),
+    #[error(
+        "a capture is not text, and this is a terminal; pipe it into `tshark -r -`, or name a file"
+    )]
+    Terminal,
+    #[error("another `rx=` reads this stream, and each would get only parts; save it to a file")]
+    SharedStream,
     #[error("the file is empty, so it is not a capture")]
     Empty,
     #[error("not a pcap or pcapng capture, plain or gzip; `editcap` converts other formats")]

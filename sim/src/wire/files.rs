@@ -1,73 +1,76 @@
 //! Checks a run's files before any of them is written.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
 use super::CaptureReader;
 use super::error::{Problem, WireError};
+use super::names::{Identity, STDIN, STDOUT, is_same_file, is_stdout, is_stream};
 use crate::Spec;
-
-/// What stays the same under every name and link of a file.
-#[derive(PartialEq)]
-enum Identity {
-    Existing { device: u64, inode: u64 },
-    Planned(PathBuf),
-}
-
-/// Devices such as /dev/null have none, as any number of ports may share one.
-fn identity(path: &Path) -> Option<Identity> {
-    match fs::metadata(path) {
-        Ok(file) if file.is_file() => Some(Identity::Existing {
-            device: file.dev(),
-            inode: file.ino(),
-        }),
-        Ok(_) => None,
-        Err(_) => {
-            let path = std::path::absolute(path).ok()?;
-            Some(Identity::Planned(
-                path.parent()?.canonicalize().ok()?.join(path.file_name()?),
-            ))
-        }
-    }
-}
 
 /// Reads every `rx=` file through, and refuses a `tx=` or `report=` that would overwrite a file in
 /// use. Changes nothing.
 pub(crate) fn check_files(specs: &[Spec]) -> Result<(), WireError> {
-    let inputs = || {
-        specs
-            .iter()
-            .filter_map(|spec| Some((spec.rx.as_deref()?, spec.mtu)))
-    };
-    let is_stream = |path| fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir());
-    let mut taken: Vec<_> = inputs()
-        .map(|(path, _)| (identity(path), "an `rx=`"))
-        .collect();
-    let outputs = specs.iter().flat_map(|spec| [&spec.tx, &spec.report]);
-    for output in outputs.flatten() {
-        let file = identity(output);
-        if let Some((_, user)) = taken
-            .iter()
-            .find(|(other, _)| file.is_some() && *other == file)
-        {
-            return Err(Problem::SameFile(user).with(output));
+    check_clashes(specs)?;
+    for spec in specs {
+        if spec.tx.as_deref() == Some(STDOUT.as_ref()) && io::stdout().is_terminal() {
+            return Err(Problem::Terminal.with(STDOUT));
         }
-        let holds_data = fs::metadata(output).is_ok_and(|file| file.is_file() && file.len() > 0);
-        if holds_data && inputs().any(|(path, _)| is_stream(path)) {
-            return Err(Problem::ReplacedOnTrust.with(output));
-        }
-        taken.push((file, "another `tx=` or `report=`"));
-    }
-    for (path, mtu) in inputs().filter(|&(path, _)| !is_stream(path)) {
-        let mut reader = CaptureReader::open(path, mtu)?;
-        while reader.peek()?.is_some() {
-            reader.advance();
+        if let Some(path) = spec.rx.as_deref().filter(|path| !is_stream(path)) {
+            let mut reader = CaptureReader::open(path, spec.mtu)?;
+            while reader.peek()?.is_some() {
+                reader.advance();
+            }
         }
     }
     Ok(())
 }
 
-pub(crate) fn write_report(path: &Path, lines: &[String]) -> Result<(), WireError> {
-    fs::write(path, lines.join("\n") + "\n").map_err(|error| Problem::Report(error).with(path))
+/// Refuses `output` if it is `input`, a file that the program itself reads.
+pub(crate) fn check_apart(output: &Path, input: &Path) -> Result<(), WireError> {
+    match is_same_file(output, input) {
+        true => Err(Problem::SameFile("an input of the program").with(output)),
+        false => Ok(()),
+    }
+}
+
+fn check_clashes(specs: &[Spec]) -> Result<(), WireError> {
+    let (mut taken, mut reads_stream) = (Vec::new(), false);
+    let user_of = |taken: &[(Option<Identity>, &'static str)], file: &Option<Identity>| {
+        let found = taken
+            .iter()
+            .find(|(other, _)| file.is_some() && other == file);
+        found.map(|&(_, user)| user)
+    };
+    for input in specs.iter().filter_map(|spec| spec.rx.as_deref()) {
+        let file = Identity::of(input);
+        if is_stream(input) && user_of(&taken, &file).is_some() {
+            return Err(Problem::SharedStream.with(input));
+        }
+        reads_stream |= is_stream(input);
+        taken.push((file, "an `rx=`"));
+    }
+    taken.push((Identity::of(STDIN.as_ref()), "standard input"));
+    // What is written to a socket does not come back to its reader.
+    if fs::metadata(STDIN).is_ok_and(|file| file.file_type().is_socket()) {
+        taken.retain(|(file, _)| *file != Identity::of(STDIN.as_ref()));
+    }
+    for output in specs
+        .iter()
+        .flat_map(|spec| [&spec.tx, &spec.report])
+        .flatten()
+    {
+        let file = Identity::of(output);
+        if let Some(user) = user_of(&taken, &file) {
+            return Err(Problem::SameFile(user).with(output));
+        }
+        let holds_data = fs::metadata(output).is_ok_and(|file| file.is_file() && file.len() > 0);
+        if holds_data && reads_stream && !is_stdout(output) {
+            return Err(Problem::ReplacedOnTrust.with(output));
+        }
+        taken.push((file, "another `tx=` or `report=`"));
+    }
+    Ok(())
 }

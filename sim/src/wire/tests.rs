@@ -138,17 +138,20 @@ fn a_bad_capture_gets_its_cause_named() {
 fn an_existing_output_stands_until_there_is_something_to_write() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, [7; 9000]).unwrap();
-    CaptureWriter::create(file.path()).unwrap().flush().unwrap();
+    CaptureWriter::create(file.path(), &Run::default())
+        .unwrap()
+        .flush()
+        .unwrap();
     assert_eq!(fs::read(&file).unwrap(), [7; 9000]);
 
-    let mut writer = CaptureWriter::create(file.path()).unwrap();
+    let mut writer = CaptureWriter::create(file.path(), &Run::default()).unwrap();
     frames()
         .iter()
         .for_each(|frame| writer.write(frame, Duration::ZERO).unwrap());
     writer.flush().unwrap();
     assert_eq!(read_path(file.path()).unwrap(), frames());
 
-    CaptureWriter::create(file.path())
+    CaptureWriter::create(file.path(), &Run::default())
         .unwrap()
         .finish()
         .unwrap();

@@ -230,3 +230,10 @@ fn a_command_line_that_cannot_work_is_refused_with_the_way_out() {
         run(pollux(&format!("l2fwd {arguments}")).current_dir(&scratch)).failed_with(way_out);
     }
 }
+
+#[test]
+fn faults_end_with_the_removal_of_the_device() {
+    run(&mut pollux("l2fwd --sim gen=64,faults=3 --duration 100"))
+        .failed_with("has been removed")
+        .printed("RECEIVED");
+}

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use pollux_tests::built::{on_simulator, pollux, pollux_path, simulator_library};
-use pollux_tests::capture::Scratch;
+use pollux_tests::built::{example, on_simulator, pollux, pollux_path, simulator_library};
+use pollux_tests::capture::{Scratch, assert_same};
 use pollux_tests::frames;
 use pollux_tests::process::{Running, run};
 
@@ -59,4 +59,58 @@ fn finds_an_installed_library_or_says_how_to_get_one() {
     run(&mut command).failed_with("cargo build --release -p pollux-sim");
     install(simulator_library(), "lib/libpollux_sim.so");
     run(&mut command).succeeded().printed("mlx5_0");
+}
+
+const SEND_500: &str =
+    "raw_ethernet_bw --client -F -n 500 -E 02:00:00:00:bb:02 -B 02:00:00:00:aa:01";
+
+#[test]
+fn the_processes_of_a_run_share_its_capture_and_report() {
+    let scratch = Scratch::with_input(&[]);
+    let script = format!("ibv_devinfo; timeout 100 {SEND_500}; {SEND_500}; ibv_devinfo");
+    let line = format!("pollux run --sim tx=out.pcap,report=report -- sh -ec '{script}'");
+    // The second run replaces the files of the first.
+    run(&mut scratch.shell(&format!("{line} && {line} && cat report")))
+        .succeeded()
+        .printed("count sent 1000\n");
+    assert_eq!(scratch.take_output().len(), 1000);
+}
+
+#[test]
+fn a_child_that_looks_at_the_cards_leaves_its_parents_files_alone() {
+    let scratch = Scratch::with_input(&[]);
+    let script = format!("ls /sys/class/infiniband/* >/dev/null; {SEND_500}; (ibv_devinfo)");
+    // Here the shell has cards too, and is the last to end.
+    let script = format!("test -d /sys/class/infiniband/mlx5_0; {script}; true");
+    let line = format!("pollux run --sim tx=out.pcap,report=report -- bash -ec '{script}'");
+    run(&mut scratch.shell(&format!("{line} && cat report")))
+        .succeeded()
+        .printed("count sent 500\n");
+    assert_eq!(scratch.take_output().len(), 500);
+}
+
+#[test]
+fn a_capture_on_standard_output_has_none_of_the_programs_words() {
+    let scratch = Scratch::with_input(&[]);
+    for output in [
+        "tx=- -- sh -ec \"$SCRIPT\" | cat",
+        "tx=/dev/stdout -- sh -ec \"$SCRIPT\"",
+    ] {
+        let mut command = scratch.shell(&format!("pollux run --sim {output} >out.pcap"));
+        command.env("SCRIPT", format!("echo words; {SEND_500}; {SEND_500}"));
+        assert!(run(&mut command).succeeded().stderr.contains("words"));
+        assert_eq!(scratch.take_output().len(), 1000);
+    }
+}
+
+#[test]
+fn a_capture_on_standard_input_goes_to_the_card_that_is_used() {
+    let frames = frames::mixed(500, 2);
+    let scratch = Scratch::with_input(&frames);
+    let script = "cat; ibv_devinfo; $CAPTURE simeth0 500 out.pcap";
+    let line = format!("cat in.pcap | pollux run --sim rx=-,release=go -- sh -ec '{script}'");
+    let mut capture = Running::spawn(scratch.shell(&line).env("CAPTURE", example("capture")));
+    scratch.release_on(&mut capture, "capturing on");
+    capture.finish().succeeded();
+    assert_same(&scratch.take_output(), &frames);
 }

@@ -2,7 +2,7 @@
 //!
 //! `POLLUX_SOAK` sets the number of frames.
 
-use pollux_pmd::Burst;
+use pollux_pmd::{Burst, Event};
 use pollux_sim::{Loss, Traffic};
 use pollux_tests::rig::Rig;
 use pollux_tests::setup::{Setup, TX_ROUTINES};
@@ -66,6 +66,52 @@ fn a_soak_with_faults_accounts_for_every_frame() {
         let devargs = format!("{sending},{}", receiving.get(seed).unwrap_or(&""));
         let traffic = [Traffic::Fixed(64), Traffic::Imix][seed % 2];
         let share = frames.div_ceil(TX_ROUTINES.len() as u64).max(100_000);
-        Setup::new(&format!("{spec},faults={seed}"), &devargs).run(|rig| soak(rig, traffic, share));
+        Setup::new(&format!("{spec},faults={seed},removal=never"), &devargs)
+            .run(|rig| soak(rig, traffic, share));
+    }
+}
+
+#[test]
+fn random_faults_fail_commands() {
+    let mut rig = Setup::new("gen=64,faults=1", "").try_start().unwrap();
+    rig.card.0.release();
+    let mut burst = Burst::new(64);
+    let refusal = (0..20_000).find_map(|_| {
+        rig.card.0.step();
+        rig.rx[0].receive(&mut burst);
+        burst.clear();
+        rig.port.next_event();
+        let promiscuous = rig.port.filters().promiscuous;
+        rig.port.set_promiscuous(!promiscuous).err()
+    });
+    let refusal = refusal.expect("no command failed").to_string();
+    let causes = ["allocate memory", "temporarily unavailable", "Input/output"];
+    assert!(causes.iter().any(|it| refusal.contains(it)), "{refusal}");
+    assert!(!rig.port.is_removed());
+    rig.card.cable().clear_faults();
+}
+
+#[test]
+fn a_removal_in_the_midst_of_faults_damages_no_frame_and_loses_no_buffer() {
+    for (seed, (spec, devargs)) in TX_ROUTINES.into_iter().enumerate() {
+        let spec = format!(
+            "{spec},gen=64,faults={seed},removal={}",
+            20_000 + 777 * seed
+        );
+        Setup::new(&spec, devargs).run(|rig| {
+            let cable = rig.card.cable().clone();
+            cable.verify(Traffic::Fixed(64), 1).unwrap();
+            rig.card.0.release();
+            let mut burst = Burst::new(64);
+            let removed = (0..100_000).any(|_| {
+                rig.card.0.step();
+                rig.rx[0].receive(&mut burst);
+                rig.tx[0].send(&mut burst);
+                rig.port.next_event() == Some(Event::Removed)
+            });
+            let truth = cable.counters();
+            assert!(removed && truth.verified > 5000 && truth.mismatched == 0);
+            assert!(pollux_pmd::registry().find(cable.pci_address()).is_err());
+        });
     }
 }

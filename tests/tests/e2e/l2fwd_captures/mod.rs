@@ -1,5 +1,10 @@
 //! `pollux l2fwd` on capture files as they are really saved. Wireshark's tools write the formats.
 
+mod dead_ends;
+mod outputs;
+mod pcapng;
+mod pipes;
+
 use std::fs::{self, File};
 use std::process::Command;
 
