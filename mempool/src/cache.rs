@@ -14,6 +14,7 @@ pub(crate) const MAX_CACHE: usize = 1024;
 struct Cache {
     anchor: Anchor,
     len: usize,
+    /// What it has leased of the pool's allowance.
     limit: usize,
     buffers: Stack,
 }
@@ -41,11 +42,25 @@ impl Drop for Owned {
     fn drop(&mut self) {
         RECENT.set(ptr::null_mut());
         // SAFETY: it came from a box, and the only other pointer to it has just been cleared.
-        unsafe { Box::from_raw(self.0.as_ptr()) }.keep(0);
+        let mut cache = unsafe { Box::from_raw(self.0.as_ptr()) };
+        cache.keep(0);
+        cache.anchor.allowance.leave(cache.limit);
     }
 }
 
 impl Cache {
+    /// Moves the limit towards this thread's share, which changes as threads come and go.
+    fn renew_lease(&mut self) {
+        let share = self.anchor.allowance.fair_share();
+        if self.limit < share {
+            self.limit += self.anchor.allowance.lease(share - self.limit);
+        } else if self.limit > share {
+            self.keep(share);
+            self.anchor.allowance.give_back(self.limit - share);
+            self.limit = share;
+        }
+    }
+
     /// Returns the coldest buffers to the store, keeping `count`.
     fn keep(&mut self, count: usize) {
         let surplus = self.len.saturating_sub(count);
@@ -107,19 +122,22 @@ unsafe fn find<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
         }
         // SAFETY: the caller holds the pool.
         let anchor = unsafe { Anchor::new(home) };
+        pool.allowance.join();
         let buffers = Stack([Buffer(NonNull::dangling()); MAX_CACHE]);
         let cache = NonNull::from(Box::leak(Box::new(Cache {
             anchor,
             len: 0,
-            limit: pool.shape.cache,
+            limit: 0,
             buffers,
         })));
         all.push(Owned(cache));
         Some(cache)
     });
     RECENT.set(found.ok()??.as_ptr());
-    // SAFETY: the caller's promise.
-    unsafe { recent(home) }
+    // SAFETY: the caller drops the result in time.
+    let cache = unsafe { recent(home) }?;
+    cache.renew_lease();
+    Some(cache)
 }
 
 /// # Safety

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 
+use crate::allowance::Allowance;
 use crate::buffer::{Buffer, Header};
 use crate::store::Store;
 use crate::{DmaMemory, RxInfo, TxOffload, cache};
@@ -34,6 +35,7 @@ struct Holds(AtomicUsize);
 /// packets keep their memory alive with no count of their own.
 pub struct Home {
     pub(crate) shape: Shape,
+    pub(crate) allowance: Allowance,
     closed: AtomicBool,
     memory: DmaMemory,
     store: Store<Header>,
@@ -46,6 +48,7 @@ impl Home {
         let (store, holds) = (Store::new(shape.buffers), Holds(AtomicUsize::new(1)));
         let home = Box::new(Self {
             shape,
+            allowance: Allowance::new(shape.buffers, shape.cache),
             closed: AtomicBool::new(false),
             memory,
             store,

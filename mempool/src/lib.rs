@@ -21,6 +21,7 @@
 //! A pool's memory stays mapped until its last handle and its last packet are gone, in any order.
 //! A forked child does not get that memory: it may drop a pool, but no packet or burst.
 
+mod allowance;
 mod buffer;
 mod burst;
 mod cache;

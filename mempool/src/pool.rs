@@ -113,7 +113,7 @@ pub struct PoolBuilder {
 }
 
 impl PoolBuilder {
-    /// The number of buffers. Allow for every ring that they can sit in, and each thread's cache.
+    /// The number of buffers. Allow for every ring that they can sit in, and for the caches.
     pub fn buffers(mut self, count: usize) -> Self {
         self.buffers = count;
         self
@@ -132,7 +132,7 @@ impl PoolBuilder {
     }
 
     /// The most buffers that a thread keeps for itself, up to 1024. By default an eighth of the
-    /// pool, up to 512.
+    /// pool, up to 512. All threads together keep at most a quarter of the pool, or this many.
     pub fn cache(mut self, buffers: usize) -> Self {
         self.cache = Some(buffers);
         self

@@ -137,3 +137,37 @@ fn closing_frees_only_what_the_ring_still_owns() {
         });
     }
 }
+
+#[test]
+fn threads_that_drop_packets_cannot_strand_the_pool() {
+    for threads in [16, 100] {
+        let setup = Setup::new("", "").with(|it| it.pool = pollux_pmd::Pool::builder());
+        setup.run(|rig| {
+            let (done, dropped) = std::sync::mpsc::channel();
+            let spawn = |_| {
+                let (give, packets) = std::sync::mpsc::channel::<Vec<_>>();
+                let done = done.clone();
+                let work = move || {
+                    packets
+                        .into_iter()
+                        .for_each(|it| done.send(drop(it)).unwrap())
+                };
+                (give, std::thread::spawn(work))
+            };
+            let workers: Vec<_> = (0..threads).map(spawn).collect();
+            let input = frames(0..32, 60);
+            for (give, _) in workers.iter().cycle().take(1000) {
+                rig.inject(&input);
+                let packets = rig.receive();
+                assert_eq!(packets.len(), 32);
+                give.send(packets).unwrap();
+                dropped.recv().unwrap();
+            }
+            assert_eq!(rig.rx[0].stats().no_buffer, 0);
+            for (give, worker) in workers {
+                drop(give);
+                worker.join().unwrap();
+            }
+        });
+    }
+}
