@@ -49,8 +49,8 @@ pub static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     rx_queue_stop: on_port!(|it, index: u16| it.set_queue_running::<Receive>(index, false)),
     rxq_info_get: on_port!(void, |it, index: u16, out: *mut rte_eth_rxq_info| it.describe_rx(index, &mut *out)),
     rx_burst_mode_get: on_port!(|it, index: u16, out: *mut rte_eth_burst_mode| it.describe_burst::<Receive>(index, &mut *out)),
-    rx_queue_intr_enable: on_port!(|it, index: u16| it.arm(index)),
-    rx_queue_intr_disable: on_port!(|it, index: u16| it.acknowledge(index)),
+    rx_queue_intr_enable: Some(burst::arm),
+    rx_queue_intr_disable: Some(burst::acknowledge),
 
     tx_queue_setup: on_port!(|it, index: u16, size: u16, socket: c_uint, conf: *const rte_eth_txconf| {
         it.set_up_tx(index, (size, socket), &*conf)

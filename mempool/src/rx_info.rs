@@ -73,8 +73,11 @@ pub enum Checksum {
     Bad,
 }
 
-/// What the card said of a frame. In a tunnel that the card parsed, the protocols and checksums
-/// are the inner ones.
+/// What the card said of a frame.
+///
+/// A checksum's verdict is about the header that [`l3`](Self::l3) or [`l4`](Self::l4) names, and
+/// says nothing of what that header carries. These are the inner headers only where
+/// [`tunnel_l3`](Self::tunnel_l3) is some, and the outer checksums are then right.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct RxInfo {
     pub(crate) status: u32,
@@ -100,7 +103,7 @@ impl RxInfo {
         }
     }
 
-    /// The RSS hash, if RSS is on.
+    /// The RSS hash, if the card hashed the frame and the port reports hashes.
     #[inline]
     pub fn rss_hash(&self) -> Option<u32> {
         self.has(status::HASH).then_some(self.hash)
@@ -164,7 +167,7 @@ impl RxInfo {
         self.verdict(self.l3().is_some(), status::L3_GOOD)
     }
 
-    /// The verdict on the TCP or UDP checksum.
+    /// The verdict on the TCP or UDP checksum. UDP over IPv4 may go without one, and is then good.
     #[inline]
     pub fn l4_checksum(&self) -> Checksum {
         self.verdict(

@@ -3,6 +3,6 @@
 
 pub use crate::buffers::*;
 pub use crate::report::Reporter;
-pub use crate::rx::Rx;
+pub use crate::rx::{Rx, RxGauge};
 pub use crate::simd::{Lanes, ZERO};
 pub use crate::tx::{MAX_SEGMENTS, Tx, TxGauge};

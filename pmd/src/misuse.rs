@@ -39,6 +39,27 @@
 //! }
 //! ```
 //!
+//! Only the driver can tell a queue that its card has gone, which frees the buffers in flight:
+//!
+//! ```
+//! use pollux_pmd::adapter::{Device, QueueSetup};
+//! fn look(device: &Device, setup: &QueueSetup<()>) -> u16 {
+//!     device.mtu() + setup.mtu
+//! }
+//! ```
+//!
+//! ```compile_fail,E0624
+//! fn misuse(device: &pollux_pmd::adapter::Device) {
+//!     device.signal(2, true);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0616
+//! fn misuse(setup: &pollux_pmd::adapter::QueueSetup<()>) {
+//!     setup.signal.raise(2);
+//! }
+//! ```
+//!
 //! An interrupt's descriptor does not outlive its queue:
 //!
 //! ```compile_fail,E0505

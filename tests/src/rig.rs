@@ -1,6 +1,8 @@
 //! The driver on a stepped simulated card, in the test's own process.
 
-use std::thread;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+use std::{mem, thread};
 
 use pollux_pmd::{
     Burst, Packet, Pool, Port, PortConfig, Result, RxConfig, RxQueue, TxConfig, TxQueue,
@@ -34,6 +36,27 @@ impl Card {
         device
             .attribute(format!("net/{}/{file}", self.cable().interface()))
             .unwrap()
+    }
+
+    /// Changes its interface's MTU as `ip link` would, without asking the driver.
+    pub fn set_mtu(&self, mtu: u16) {
+        let socket = UnixDatagram::unbound().unwrap();
+        // SAFETY: all zeros is a valid request, which outlives the call.
+        unsafe {
+            let mut request: libc::ifreq = mem::zeroed();
+            for (to, from) in request
+                .ifr_name
+                .iter_mut()
+                .zip(self.cable().interface().bytes())
+            {
+                *to = from as _;
+            }
+            request.ifr_ifru.ifru_mtu = mtu.into();
+            assert_eq!(
+                libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFMTU, &request),
+                0
+            );
+        }
     }
 
     /// Whether its interface has a flag, such as `libc::IFF_UP`.

@@ -3,19 +3,14 @@
 
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
-use std::thread;
-use std::time::Duration;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
 
 use super::{Adapter, Receive, Transmit, interrupts};
+use crate::burst::RxQueue;
 use crate::flags::{RX_OFFLOADS, TX_OFFLOADS};
 use crate::mbuf::Requests;
-
-/// DPDK turns new bursts away before it stops a port, but does not wait for those under way. Its own
-/// mlx5 driver pauses for them, so applications that stop a port while it is polled get by.
-const LAST_BURSTS: Duration = Duration::from_millis(1);
 
 impl Adapter {
     pub fn configure(&mut self) -> Result<()> {
@@ -63,7 +58,7 @@ impl Adapter {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        self.bring_up().inspect_err(|_| self.take_down())
+        self.bring_up().inspect_err(|_| _ = self.take_down())
     }
 
     fn bring_up(&mut self) -> Result<()> {
@@ -74,21 +69,23 @@ impl Adapter {
         if config.interrupts {
             self.offer_interrupts()?;
         }
-        self.port.start()?;
+        self.port.start_with_missing_queues()?;
         _ = self.update_link();
         Ok(())
     }
 
     fn offer_interrupts(&mut self) -> Result<()> {
-        if self.rx.len() > RTE_MAX_RXTX_INTR_VEC_ID as usize {
+        let count = self.data().nb_rx_queues;
+        if u32::from(count) > RTE_MAX_RXTX_INTR_VEC_ID as u32 {
             return Err(Error::invalid(format!(
                 "DPDK has interrupts for {RTE_MAX_RXTX_INTR_VEC_ID} queues; configure fewer"
             )));
         }
-        let count = self.rx.len() as u16;
-        let descriptor = |index| {
-            let queue = self.running::<Receive>(index)?;
-            Ok(queue.interrupt_fd().map_or(-1, |fd| fd.as_raw_fd()))
+        let of_queue =
+            |queue: &mut RxQueue| Ok(queue.interrupt_fd().map_or(-1, |it| it.as_raw_fd()));
+        let descriptor = |index| match self.rx.contains_key(&index) {
+            true => self.on_running::<Receive, _>(index, of_queue),
+            false => Ok(-1),
         };
         let descriptors: Result<Vec<_>> = (0..count).map(descriptor).collect();
         let handle = interrupts::Handle::for_queues(&descriptors?)?;
@@ -100,23 +97,21 @@ impl Adapter {
 
     /// It succeeds on a card that has gone, so that the application can go on to close the port.
     pub fn stop(&mut self) -> Result<()> {
-        if self.port.is_started() {
-            thread::sleep(LAST_BURSTS);
-        }
-        self.take_down();
+        self.take_down()?;
         if self.flush_flows().is_err() {
             self.flows = Default::default();
         }
         Ok(())
     }
 
-    fn take_down(&mut self) {
+    fn take_down(&mut self) -> Result<()> {
         _ = self.port.stop();
         // SAFETY: the port is allocated.
         unsafe { (*self.dev).intr_handle = null_mut() };
         self.interrupts = None;
-        self.destroy_queues::<Receive>();
-        self.destroy_queues::<Transmit>();
+        self.destroy_queues::<Receive>()?;
+        self.destroy_queues::<Transmit>()?;
         self.registry.release_remnants();
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod rss;
 mod statistics;
 
 use std::collections::BTreeMap;
+use std::ffi::c_void;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dpdk_sys::*;
@@ -22,6 +23,7 @@ pub use info::{ADDRESSES, PACKET_TYPES};
 pub use queues::{Receive, Transmit};
 pub use rss::groups;
 
+use crate::boundary::contain;
 use crate::flow::Flows;
 use crate::memory::Registry;
 
@@ -55,7 +57,7 @@ unsafe impl Send for Entry {}
 /// By the address of DPDK's port.
 static PORTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -88,7 +90,18 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
     _ = adapter.update_link();
     let adapter = Arc::new(Mutex::new(adapter));
     ports.insert(dev.addr(), Entry { _events, adapter });
+    // SAFETY: the callback only uses the address to look the port up.
+    unsafe { rte_eal_alarm_set(1, Some(place_event_thread), dev.cast()) };
     Ok(())
+}
+
+/// Alarms ring on a control thread, which DPDK keeps off the cores that poll.
+extern "C" fn place_event_thread(dev: *mut c_void) {
+    let place = |adapter: &mut Adapter| {
+        adapter.port.driver().share_cores_with_event_thread();
+        Ok(())
+    };
+    _ = contain(|| with(dev.cast(), place));
 }
 
 /// Closes the port behind `dev`, if there is one.

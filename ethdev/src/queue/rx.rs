@@ -1,6 +1,6 @@
 use std::fmt;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -43,26 +43,31 @@ impl RxQueue {
 
     /// Sleeps until packets may be waiting, or for `timeout`. Returns false if the time ran out or
     /// a signal came. The port needs [`interrupts`](crate::PortConfig::interrupts).
+    ///
+    /// Meanwhile the queue refills its ring and recovers from faults. If the card is removed, this
+    /// fails at once.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        if !self.arm()? {
-            return Ok(true);
+        let start = Instant::now();
+        while self.arm()? {
+            let left = timeout.saturating_sub(start.elapsed());
+            let milliseconds = left.as_nanos().div_ceil(1_000_000);
+            let limit = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
+            let descriptor = self.interrupt_fd().ok_or_else(no_interrupts)?;
+            match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], limit) {
+                Ok(0) | Err(Errno::EINTR) => return Ok(false),
+                Ok(_) => self.acknowledge(),
+                Err(errno) => return Err(Error::system("cannot wait for packets", &errno.into())),
+            }
+            if left.is_zero() {
+                return Ok(self.pending() > 0);
+            }
         }
-        let milliseconds = timeout.as_nanos().div_ceil(1_000_000);
-        let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
-        let descriptor = self.interrupt_fd().ok_or_else(no_interrupts)?;
-        let ready = match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], timeout) {
-            Ok(ready) => ready > 0,
-            Err(Errno::EINTR) => false,
-            Err(errno) => return Err(Error::system("cannot wait for packets", &errno.into())),
-        };
-        if ready {
-            self.acknowledge();
-        }
-        Ok(ready)
+        Ok(true)
     }
 
-    /// Asks the card to make [`interrupt_fd`](Self::interrupt_fd) readable at the next packet.
-    /// Returns false if packets already wait: receive them instead of sleeping.
+    /// Has [`interrupt_fd`](Self::interrupt_fd) become readable at the next packet, or when the
+    /// queue needs a call of `receive` or `arm` to go on. Returns false if packets may already wait:
+    /// receive them instead of sleeping.
     pub fn arm(&mut self) -> Result<bool> {
         self.interrupt_fd().ok_or_else(no_interrupts)?;
         self.driver.arm()

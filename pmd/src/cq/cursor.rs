@@ -41,8 +41,8 @@ unsafe impl Send for Cursor {}
 
 impl Cursor {
     /// # Safety
-    /// The ring is new, has no other reader, and outlives every use of the cursor. 64 bytes past
-    /// its end are readable.
+    /// The ring outlives every use of the cursor, and 64 bytes past its end are readable. Unless the
+    /// cursor only reads, the ring is new and no other cursor writes.
     pub(crate) unsafe fn new(ring: CqMemory) -> Self {
         Self {
             first: ring
@@ -115,6 +115,18 @@ impl Cursor {
     pub(crate) fn read(&self, ahead: u32) -> Cqe {
         // SAFETY: the slot is in the ring, and any bytes make a `Cqe`.
         unsafe { self.slot(ahead).cast::<Cqe>().read() }
+    }
+
+    /// Counts the completions that wait, up to the ring's size. The next `in_run` are compressed.
+    pub(crate) fn waiting(&self, in_run: u32) -> u32 {
+        let (mut ahead, most) = (in_run, self.count);
+        while let Some(tail) = self.poll(ahead).filter(|_| ahead < most) {
+            // SAFETY: the slot is in the ring. Volatile, as a burst may be releasing it.
+            let title = || unsafe { self.slot(ahead).cast::<Cqe>().read_volatile() };
+            let run = tail.is_title().then(|| title().byte_count.get());
+            ahead += run.unwrap_or(1).clamp(1, most - ahead);
+        }
+        ahead
     }
 
     /// Marks a slot of a compressed run as unwritten. The card leaves old bytes or mini entries

@@ -22,7 +22,9 @@ pub(crate) struct Cqe {
     pub(crate) tunnel: u8,
     _to_hash: [u8; 11],
     pub(crate) hash: U32,
-    _to_headers: [u8; 12],
+    /// Which headers went into the hash; zero for none.
+    pub(crate) hash_type: u8,
+    _to_headers: [u8; 11],
     /// The protocols found, and their checksums.
     pub(crate) headers: U16,
     pub(crate) vlan: U16,
@@ -43,7 +45,7 @@ const _: () = {
     use std::mem::offset_of;
     assert!(size_of::<Cqe>() == 64 && offset_of!(Cqe, hash) == 12);
     assert!(offset_of!(Cqe, headers) == 28 && offset_of!(Cqe, byte_count) == 44);
-    assert!(offset_of!(Cqe, tag) == Tail::OFFSET);
+    assert!(offset_of!(Cqe, hash_type) == 16 && offset_of!(Cqe, tag) == Tail::OFFSET);
 };
 
 impl Cqe {

@@ -1,21 +1,24 @@
 //! What a port shares with its queues, which may outlive it.
 
+mod alarm;
 mod setup;
 mod signal;
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use pollux_ethdev::{Error, Filters, PortConfig, PortInfo, Result, RxOffloads};
-pub use setup::{QueueSetup, RxAttachment};
-pub use signal::Signal;
+pub(crate) use alarm::Alarm;
+use pollux_ethdev::{Error, ErrorKind, Filters, PortConfig, PortInfo, Result, RxOffloads};
+pub use setup::QueueSetup;
+pub(crate) use setup::RxAttachment;
+pub(crate) use signal::Signal;
 use signal::Signals;
 
 use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::lock;
+use crate::netdev::State;
 use crate::steering::Steering;
 use crate::verbs::{Context, Wq};
 
@@ -33,7 +36,9 @@ pub struct Device {
     /// The port's name, number and so on.
     pub info: PortInfo,
     config: Mutex<PortConfig>,
-    mtu: AtomicU16,
+    mtu: Mutex<u16>,
+    /// The largest MTU that each receive queue can hold.
+    rx_mtus: Mutex<BTreeMap<u16, u32>>,
     steering: Mutex<Steering>,
     signals: Mutex<Signals>,
     shared: Mutex<Shared>,
@@ -41,7 +46,12 @@ pub struct Device {
 
 impl Device {
     /// A stopped port with no queues.
-    pub fn new(context: Arc<Context>, caps: Caps, devargs: Devargs, info: PortInfo) -> Arc<Self> {
+    pub(crate) fn new(
+        context: Arc<Context>,
+        caps: Caps,
+        devargs: Devargs,
+        info: PortInfo,
+    ) -> Arc<Self> {
         Arc::new(Self {
             steering: Mutex::new(Steering::new(context.clone(), info.port_number)),
             context,
@@ -49,25 +59,51 @@ impl Device {
             devargs,
             info,
             config: Mutex::new(PortConfig::new().rx_queues(0).tx_queues(0)),
-            mtu: AtomicU16::new(0),
+            mtu: Mutex::new(0),
+            rx_mtus: Mutex::default(),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
         })
     }
 
-    /// The receive offloads in force. `VLAN_STRIP` can change, and [`Signal::CHECK`] then says so.
+    /// The receive offloads in force. `VLAN_STRIP` can change, and the queues are then told.
     pub fn rx_offloads(&self) -> RxOffloads {
         lock(&self.config).rx_offloads
     }
 
-    /// The interface's MTU, as last seen. It can change, and [`Signal::CHECK`] then says so.
+    /// The interface's MTU, as last seen. It can change, and the queues are then told.
     pub fn mtu(&self) -> u16 {
-        self.mtu.load(Relaxed)
+        *lock(&self.mtu)
     }
 
     pub(crate) fn note_mtu(&self, mtu: u16) {
-        if self.mtu.swap(mtu, Relaxed) != mtu {
+        self.change_mtu(&mut lock(&self.mtu), mtu);
+    }
+
+    /// Notes the MTU that `read` finds, such that it cannot replace a newer one.
+    pub(crate) fn read_mtu(&self, read: impl FnOnce() -> Result<State>) -> Result<State> {
+        let mut known = lock(&self.mtu);
+        read().inspect(|state| self.change_mtu(&mut known, state.mtu))
+    }
+
+    fn change_mtu(&self, known: &mut u16, mtu: u16) {
+        if std::mem::replace(known, mtu) != mtu {
             self.signal(Signal::CHECK, true);
+        }
+    }
+
+    /// Fails if a receive queue would lose frames that this MTU lets in and the present does not.
+    pub(crate) fn check_mtu(&self, mtu: u16) -> Result<()> {
+        let raised = mtu > self.mtu();
+        match lock(&self.rx_mtus).iter().min_by_key(|(_, most)| **most) {
+            Some((index, &most)) if raised && u32::from(mtu) > most => {
+                let message = format!(
+                    "receive queue {index} holds frames for an MTU of at most {most}; set an MTU of \
+                     {mtu} before the queues are set up, or in DPDK while the port is stopped"
+                );
+                Err(Error::new(ErrorKind::WrongState, message).about(&self.info.name))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -79,9 +115,15 @@ impl Device {
         Ok(())
     }
 
-    /// Makes a ready ring the port's receive queue `index`.
-    pub fn attach_rx(self: &Arc<Self>, index: u16, wq: &Arc<Wq>) -> Result<RxAttachment> {
+    /// Makes a ready ring the port's receive queue `index`, for an MTU of at most `mtu`.
+    pub(crate) fn attach_rx(
+        self: &Arc<Self>,
+        index: u16,
+        wq: &Arc<Wq>,
+        mtu: u32,
+    ) -> Result<RxAttachment> {
         self.place_rx(index, wq)?;
+        lock(&self.rx_mtus).insert(index, mtu);
         Ok(RxAttachment {
             device: Arc::clone(self),
             index,
@@ -90,7 +132,7 @@ impl Device {
 
     /// The `T` with this key that some queue of the port still holds, or else a new one.
     /// Queues share completion queues and memory regions this way. `make` must not call this.
-    pub fn shared<T: Any + Send + Sync>(
+    pub(crate) fn shared<T: Any + Send + Sync>(
         &self,
         key: u64,
         make: impl FnOnce() -> Result<Arc<T>>,
@@ -110,7 +152,7 @@ impl Device {
     }
 
     /// Gathers what a new queue needs.
-    pub fn queue_setup<C>(
+    pub(crate) fn queue_setup<C>(
         self: &Arc<Self>,
         index: u16,
         counters: Arc<C>,
@@ -132,7 +174,7 @@ impl Device {
     }
 
     /// Sets or clears bits of every queue's signal.
-    pub fn signal(&self, bits: u32, on: bool) {
+    pub(crate) fn signal(&self, bits: u32, on: bool) {
         lock(&self.signals).set(bits, on);
     }
 
@@ -171,6 +213,7 @@ impl Device {
 
     fn detach_rx(&self, index: u16) {
         if !self.context.is_inherited() {
+            lock(&self.rx_mtus).remove(&index);
             self.steering().detach(index);
         }
     }

@@ -11,13 +11,13 @@ use crate::verbs::Wq;
 #[derive(Debug)]
 pub struct QueueSetup<C> {
     /// The port.
-    pub device: Arc<Device>,
+    pub(crate) device: Arc<Device>,
     /// The queue's index.
     pub index: u16,
     /// The counters that this queue alone raises.
     pub counters: Arc<C>,
     /// The word to read in each burst.
-    pub signal: Arc<Signal>,
+    pub(crate) signal: Arc<Signal>,
     /// The port's settings when the queue was set up.
     pub config: PortConfig,
     /// The interface's MTU then.
@@ -33,7 +33,7 @@ pub struct QueueSetup<C> {
 /// A started port holds the [`Wq`] until it is replaced or the port stops, so reset the queue
 /// before dropping this.
 #[derive(Debug)]
-pub struct RxAttachment {
+pub(crate) struct RxAttachment {
     pub(super) device: Arc<Device>,
     pub(super) index: u16,
 }

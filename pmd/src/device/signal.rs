@@ -1,12 +1,19 @@
 //! How a port tells its queues, on other threads, that something has changed.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use super::Alarm;
 
 /// One word that a queue reads once in each burst. It is zero while all is well.
 #[derive(Debug)]
 #[repr(align(128))]
-pub struct Signal(AtomicU32);
+pub(crate) struct Signal {
+    bits: AtomicU32,
+    /// Wakes the queue's thread, if that ever sleeps.
+    alarm: OnceLock<Arc<Alarm>>,
+}
 
 impl Signal {
     /// The port is not started, or has been closed: move nothing.
@@ -16,20 +23,25 @@ impl Signal {
     /// A completion queue may be broken, or the port's settings have changed.
     pub const CHECK: u32 = 1 << 2;
 
+    /// Has the port's changes ring `alarm` from now on.
+    pub fn wake_by(&self, alarm: Arc<Alarm>) {
+        _ = self.alarm.set(alarm);
+    }
+
     /// The bits that are set.
     #[inline(always)]
     pub fn load(&self) -> u32 {
-        self.0.load(Ordering::Relaxed)
+        self.bits.load(Ordering::Relaxed)
     }
 
     /// Sets bits. The high 16 are the queue's own, so that one test can cover its state too.
     pub fn raise(&self, bits: u32) {
-        self.0.fetch_or(bits, Ordering::Release);
+        self.bits.fetch_or(bits, Ordering::Release);
     }
 
     /// Clears bits, and says whether any was set. Clear `CHECK` before looking.
     pub fn clear(&self, bits: u32) -> bool {
-        self.0.fetch_and(!bits, Ordering::AcqRel) & bits != 0
+        self.bits.fetch_and(!bits, Ordering::AcqRel) & bits != 0
     }
 }
 
@@ -50,7 +62,10 @@ impl Signals {
     }
 
     pub fn subscribe(&mut self) -> Arc<Signal> {
-        let signal = Arc::new(Signal(self.standing.into()));
+        let signal = Arc::new(Signal {
+            bits: self.standing.into(),
+            alarm: OnceLock::new(),
+        });
         self.queues.retain(|queue| queue.strong_count() > 0);
         self.queues.push(Arc::downgrade(&signal));
         signal
@@ -63,6 +78,9 @@ impl Signals {
                 signal.raise(bits);
             } else {
                 signal.clear(bits);
+            }
+            if let Some(alarm) = signal.alarm.get() {
+                alarm.ring_in(Duration::ZERO);
             }
         }
     }

@@ -2,18 +2,24 @@
 //!
 //! Queues must learn of an overrun or a removal even if the application never asks for events.
 
+mod link_history;
+
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use pollux_ethdev::{Event, Link};
+use nix::unistd::{Pid, getpid, gettid};
+use pollux_ethdev::Event;
 
+use self::link_history::LinkHistory;
+use super::Mlx5;
 use super::counters::CardCounters;
 use crate::device::{Device, Signal};
 use crate::lock;
@@ -28,6 +34,7 @@ const COUNTER_PERIOD: Duration = Duration::from_secs(10);
 pub(super) struct Monitor {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
+    thread_id: Pid,
 }
 
 #[derive(Debug)]
@@ -45,7 +52,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Inbox {
     events: VecDeque<Event>,
-    link: Link,
+    link: LinkHistory,
     removed: bool,
 }
 
@@ -58,7 +65,8 @@ impl Monitor {
     ) -> io::Result<Self> {
         let flag = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let (news, waiting, closing) = (LinkNews::subscribe()?, flag()?, flag()?);
-        let link = netdev.link().unwrap_or_default();
+        let carrier_changes = netdev.state().map_or(0, |state| state.carrier_changes);
+        let link = LinkHistory::new(netdev.link().unwrap_or_default(), carrier_changes);
         let inbox = Mutex::new(Inbox {
             link,
             ..Inbox::default()
@@ -74,15 +82,29 @@ impl Monitor {
         });
         // The thread inherits the mask, and so takes none of the application's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let own = Arc::clone(&shared);
+        let (own, (tell_id, id)) = (Arc::clone(&shared), mpsc::channel());
         let thread = thread::Builder::new()
             .name("pollux-events".into())
-            .spawn(move || own.run());
+            .spawn(move || {
+                _ = tell_id.send(gettid());
+                own.run();
+            });
         _ = mask.thread_set_mask();
-        Ok(Self {
+        let monitor = Self {
             shared,
             thread: Some(thread?),
-        })
+            thread_id: id.recv().map_err(io::Error::other)?,
+        };
+        // The caller may be a poller that is pinned to one core.
+        monitor.run_beside(getpid());
+        Ok(monitor)
+    }
+
+    fn run_beside(&self, other: Pid) {
+        let moved = sched_getaffinity(other).and_then(|it| sched_setaffinity(self.thread_id, &it));
+        if let Err(cause) = moved {
+            log::info!("cannot choose the event thread's cores: {cause}");
+        }
     }
 
     pub fn next_event(&self) -> Option<Event> {
@@ -97,6 +119,13 @@ impl Monitor {
 
     pub fn event_fd(&self) -> BorrowedFd<'_> {
         self.shared.waiting.as_fd()
+    }
+}
+
+impl Mlx5 {
+    /// Moves the port's event thread to the cores that the calling thread may run on.
+    pub fn share_cores_with_event_thread(&self) {
+        self.monitor.run_beside(gettid());
     }
 }
 
@@ -116,23 +145,19 @@ impl Shared {
     fn run(&self) {
         let timeout = PollTimeout::try_from(COUNTER_PERIOD).unwrap_or(PollTimeout::MAX);
         let mut counted = Instant::now();
-        // After a removal there is no more news, and the card's descriptor is readable for ever.
-        while !lock(&self.inbox).removed {
-            let sources = [
-                self.closing.as_fd(),
-                self.news.as_fd(),
-                self.device.context.event_fd(),
-            ];
+        loop {
+            let [kernel, read_ahead] = self.device.context.events.sources();
+            let sources = [self.closing.as_fd(), self.news.as_fd(), kernel, read_ahead];
             let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-            _ = poll(&mut sources, timeout);
+            // After a removal there is no more news, and the card's descriptor may stay readable.
+            let heeded = if lock(&self.inbox).removed {
+                1
+            } else {
+                sources.len()
+            };
+            _ = poll(&mut sources[..heeded], timeout);
             if sources[0].any() == Some(true) {
                 return;
-            }
-            if sources[2]
-                .revents()
-                .is_some_and(|got| !(got - PollFlags::POLLIN).is_empty())
-            {
-                self.device.context.check_removed();
             }
             self.gather(&mut lock(&self.inbox));
             if counted.elapsed() >= COUNTER_PERIOD {
@@ -148,14 +173,14 @@ impl Shared {
             return;
         }
         let mut link_may_differ = self.news.take();
-        while let Some(event) = context.next_event() {
+        for event in context.events.take() {
             match event {
                 AsyncEvent::Port => link_may_differ = true,
                 AsyncEvent::QueueFailed(cause) => {
                     log::warn!("{name}: the card reports: {cause}");
                     self.device.signal(Signal::CHECK, true);
                 }
-                AsyncEvent::Removed | AsyncEvent::Other => {}
+                AsyncEvent::Removed => {}
             }
         }
         if context.is_removed() {
@@ -164,12 +189,13 @@ impl Shared {
             inbox.removed = true;
             self.post(inbox, Event::Removed);
         } else if link_may_differ
-            && let Ok(link) = self.netdev.link()
-            && link != inbox.link
+            && let Ok(state) = self.device.read_mtu(|| self.netdev.state())
+            && let Ok(now) = self.netdev.link()
         {
-            log::info!("{name}: the link is {link}");
-            inbox.link = link;
-            self.post(inbox, Event::Link(link));
+            for link in inbox.link.advance(now, state.carrier_changes, BACKLOG) {
+                log::info!("{name}: the link is {link}");
+                self.post(inbox, Event::Link(link));
+            }
         }
     }
 

@@ -23,6 +23,17 @@ pub(super) enum Engine<B: RxBuffers> {
     Striding(Inbox, Box<Strides<B>>),
 }
 
+/// Whether a queue's thread may sleep.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outlook {
+    /// No: a burst would find completions.
+    Work,
+    /// Until the card interrupts.
+    Sleep,
+    /// For a moment: it waits for something that raises no interrupt, such as buffers.
+    Retry,
+}
+
 /// Registered memory for a striding queue, if the plan is for one.
 pub(super) fn slab(context: &Arc<Context>, plan: &Plan) -> Result<Option<(Slab, Keepsake)>> {
     let Some(striding) = plan.wq.striding else {
@@ -88,9 +99,21 @@ impl<B: RxBuffers> Engine<B> {
         }
     }
 
+    /// What a thread that wants to sleep should do.
+    pub(super) fn outlook(&mut self) -> Outlook {
+        let copies = matches!(self, Self::Striding(..));
+        let (inbox, posted) = self.parts();
+        match (inbox.reader.has_more(), posted.is_starved()) {
+            (true, true) if copies => Outlook::Retry,
+            (true, _) => Outlook::Work,
+            (false, true) => Outlook::Retry,
+            (false, false) => Outlook::Sleep,
+        }
+    }
+
     /// Whether a burst would find nothing to do.
     #[inline(always)]
-    pub(super) fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         match self {
             Self::Ordinary(receiver, _) => receiver.is_idle(),
             Self::Striding(inbox, _) => !inbox.reader.has_more(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::RxCounters;
 
+use super::gauge::RxGauge;
 use super::reader::{Completion, Fault, Reader};
 use super::ring::RqMemory;
 use crate::cq::Failure;
@@ -16,6 +17,7 @@ pub(super) struct Inbox {
     /// The bytes at a frame's end that do not count in its length.
     pub(super) trim: u32,
     pub(super) counters: Arc<RxCounters>,
+    pub(super) gauge: Arc<RxGauge>,
     pub(super) reporter: Reporter,
 }
 
@@ -23,6 +25,8 @@ pub(super) struct Inbox {
 pub(super) trait Posted {
     /// Posts as much as it can. Returns false if the pool ran dry.
     fn fill(&mut self) -> bool;
+    /// Takes what it lacks from the pool, and says whether frames are still lost or held up for it.
+    fn is_starved(&mut self) -> bool;
     /// Posts what is at hand again from slot 0, so that recovery needs nothing of the pool.
     ///
     /// # Safety
@@ -50,10 +54,14 @@ impl Inbox {
         })
     }
 
+    /// Counts a burst, and releases its completions to the card.
     #[inline(always)]
-    pub(super) fn count(&self, packets: usize, bytes: u64) {
+    pub(super) fn finish(&self, packets: usize, bytes: u64) {
         self.counters.packets.add(packets as u64);
         self.counters.bytes.add(bytes);
+        let Reader { cursor, run, .. } = &self.reader;
+        self.gauge.set(cursor.index(), run.left);
+        cursor.publish();
     }
 
     /// Accounts for a frame that failed. Returns false if the queue has stopped.

@@ -4,7 +4,9 @@
 //! burst routines, which see only memory: completions through `reader`, descriptors through `ring`.
 
 mod engine;
+mod gauge;
 mod inbox;
+mod interrupt;
 mod plan;
 mod queue;
 mod reader;
@@ -17,5 +19,6 @@ mod striding;
 #[cfg(test)]
 mod tests;
 
+pub use gauge::RxGauge;
 pub(crate) use plan::offloads;
 pub use queue::Rx;

@@ -42,6 +42,8 @@ pub(super) struct Plan {
     pub(super) segments: u32,
     /// The buffers or strides in the ring.
     pub(super) descriptors: u32,
+    /// The largest MTU whose frames all fit.
+    pub(super) largest_mtu: u32,
     pub(super) reading: Reading,
     pub(super) trim: u32,
     pub(super) simd: Simd,
@@ -93,6 +95,7 @@ impl Plan {
         let timestamps = wants(RxOffloads::TIMESTAMP);
         let compression = compression(caps, devargs, striding.is_some(), timestamps, name)?;
         let vector = devargs.rx_vec_en && striding.is_none();
+        let room = striding.map_or(u32::MAX, Striding::buffer_size);
         Ok(Self {
             cq: CqOptions {
                 entries: completions,
@@ -113,6 +116,7 @@ impl Plan {
             },
             segments,
             descriptors,
+            largest_mtu: room.min(shape.room(segments)) - OVERHEAD - fcs,
             reading: Reading {
                 rule: StatusRule::new(wants(RxOffloads::CHECKSUM), wants(RxOffloads::RSS_HASH)),
                 format: compression.unwrap_or(MiniFormat::Hash),
@@ -151,9 +155,23 @@ fn longest_frame(setup: &QueueSetup<RxCounters>) -> u32 {
     u32::from(setup.mtu) + OVERHEAD + if keep_fcs { FCS } else { 0 }
 }
 
+/// The most buffers that a frame may have, as a power of two.
+fn most_segments(setup: &QueueSetup<RxCounters>) -> u32 {
+    match setup.config.rx_offloads.contains(RxOffloads::SCATTER) {
+        true => 1 << setup.device.caps.max_segments.min(MAX_SEGMENTS).ilog2(),
+        false => 1,
+    }
+}
+
+/// The largest MTU that a queue of such buffers can be made for.
+pub(super) fn fitting_mtu(setup: &QueueSetup<RxCounters>, shape: Shape) -> u32 {
+    let framing = longest_frame(setup) - u32::from(setup.mtu);
+    shape.room(most_segments(setup)).saturating_sub(framing)
+}
+
 /// The buffers that the longest frame needs, as a power of two.
 pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: Shape) -> Result<u32> {
-    let (caps, mtu, longest) = (&setup.device.caps, setup.mtu, longest_frame(setup));
+    let (mtu, longest) = (setup.mtu, longest_frame(setup));
     let scatter = setup.config.rx_offloads.contains(RxOffloads::SCATTER);
     let Shape {
         headroom,
@@ -161,17 +179,12 @@ pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: Shape) -> Re
         ..
     } = shape;
     let needed = (1 + shape.tails_for(longest) as u32).next_power_of_two();
-    let most = if scatter {
-        caps.max_segments.min(MAX_SEGMENTS)
-    } else {
-        1
-    };
+    let most = most_segments(setup);
     if needed <= most && data_room > 0 {
         return Ok(needed);
     }
     let (framing, buffer) = (longest - u32::from(mtu), headroom + data_room);
-    let most = 1 << most.ilog2();
-    let fitting_mtu = shape.room(most).saturating_sub(framing);
+    let fitting_mtu = fitting_mtu(setup, shape);
     let fitting_room = (longest + headroom)
         .div_ceil(most)
         .saturating_sub(headroom)

@@ -4,12 +4,15 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use pollux_ethdev::driver::RxCounters;
 use pollux_ethdev::{Error, QueueInfo, Result, RxConfig};
 
-use super::engine::{self, Engine};
+use super::engine::{self, Engine, Outlook};
+use super::gauge::RxGauge;
 use super::inbox::Inbox;
+use super::interrupt::Interrupt;
 use super::plan::{self, Plan};
 use super::reader::Fault;
 use super::rings::Rings;
@@ -17,7 +20,9 @@ use crate::buffers::{Keepsake, RxBuffers, Shape};
 use crate::device::{Device, QueueSetup, RxAttachment, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
-use crate::verbs::CompChannel;
+
+/// How often a sleeping queue asks for buffers, or tries to recover.
+const RETRY: Duration = Duration::from_millis(1);
 
 /// A receive queue that fills buffers of one kind. See [`RxQueue`](crate::RxQueue) for its calls.
 pub struct Rx<B: RxBuffers> {
@@ -29,6 +34,7 @@ pub struct Rx<B: RxBuffers> {
     plan: Plan,
     kept: Vec<Keepsake>,
     backoff: Backoff,
+    interrupt: Option<Interrupt>,
 }
 
 impl<B: RxBuffers> Rx<B> {
@@ -46,17 +52,21 @@ impl<B: RxBuffers> Rx<B> {
             ..
         } = setup;
         let context = &device.context;
-        plan.cq.channel = config
-            .interrupts
-            .then(|| CompChannel::new(context))
-            .transpose()?;
+        let interrupt = config.interrupts.then(|| Interrupt::new(context));
+        let interrupt = interrupt.transpose()?;
+        if let Some(Interrupt { channel, alarm, .. }) = &interrupt {
+            plan.cq.channel = Some(channel.clone());
+            signal.wake_by(alarm.clone());
+        }
         let (slab, slab_keepsake) = engine::slab(context, &plan)?.unzip();
         let kept: Vec<_> = slab_keepsake
             .into_iter()
             .chain([buffers.keepsake()])
             .collect();
         let rings = Rings::new(context, &plan, &kept)?;
-        let attachment = device.attach_rx(index, &rings.wq)?;
+        let attachment = device.attach_rx(index, &rings.wq, plan.largest_mtu)?;
+        let gauge = Arc::new(RxGauge::new(plan.descriptors));
+        gauge.watch(&rings.cq);
         // SAFETY: the rings and the slab are new, and are held beside the engine. `drop` lets the
         // engine go only once the card has let go of its buffers.
         let engine = unsafe {
@@ -66,6 +76,7 @@ impl<B: RxBuffers> Rx<B> {
                 fault: None,
                 trim: plan.trim,
                 counters,
+                gauge,
                 reporter,
             };
             let mut engine = Engine::new(&plan, inbox, rings.memory(), slab, buffers);
@@ -82,6 +93,7 @@ impl<B: RxBuffers> Rx<B> {
             plan,
             kept,
             backoff,
+            interrupt,
         };
         queue.fill()?;
         Ok(queue)
@@ -92,9 +104,16 @@ impl<B: RxBuffers> Rx<B> {
         plan::frame_segments(setup, shape).map(drop)
     }
 
-    /// The ring's size.
-    pub fn descriptors(&self) -> usize {
-        self.plan.descriptors as usize
+    /// The largest MTU that `check_room` accepts.
+    pub fn fitting_mtu(setup: &QueueSetup<RxCounters>, shape: Shape) -> u16 {
+        plan::fitting_mtu(setup, shape)
+            .try_into()
+            .unwrap_or(u16::MAX)
+    }
+
+    /// What other threads may read of the queue.
+    pub fn gauge(&self) -> Arc<RxGauge> {
+        self.engine.inbox().gauge.clone()
     }
 
     /// Fills at most `limit` rows from the first, and returns how many.
@@ -111,12 +130,11 @@ impl<B: RxBuffers> Rx<B> {
     }
 
     /// Counts the completions that wait.
-    pub fn pending(&mut self) -> usize {
-        if self.attend() {
-            self.engine.inbox().reader.pending() as usize
-        } else {
-            0
+    pub fn pending(&self) -> usize {
+        if self.is_halted() || self.is_faulty() {
+            return 0;
         }
+        self.engine.inbox().reader.pending() as usize
     }
 
     /// Stops receiving, and gives the ring's buffers back.
@@ -140,6 +158,7 @@ impl<B: RxBuffers> Rx<B> {
                 return Err(error);
             }
             self.signal.clear(STOPPED);
+            self.wake();
         }
         Ok(())
     }
@@ -153,28 +172,63 @@ impl<B: RxBuffers> Rx<B> {
         )
     }
 
-    /// Asks for an interrupt. Returns false if there is work already.
+    /// Asks for an interrupt. Returns false if there is work already, or has been a recovery.
     pub fn arm(&mut self) -> Result<bool> {
+        let Some(interrupt) = &self.interrupt else {
+            return Err(Error::invalid("the port was configured without interrupts"));
+        };
+        let (alarm, recovering) = (interrupt.alarm.clone(), self.is_faulty());
+        alarm.listen(true);
         self.device.check_present()?;
-        let running = self.attend();
-        self.rings.arm(&self.engine.inbox().reader.cursor);
-        Ok(if running {
-            self.engine.is_idle()
-        } else {
-            self.signal.load() != 0
-        })
+        let outlook = match self.attend() {
+            true if recovering => Outlook::Work,
+            true => self.engine.outlook(),
+            // Only a start can bring work, and that rings the alarm.
+            false if self.is_halted() => return Ok(true),
+            false => Outlook::Retry,
+        };
+        match outlook {
+            Outlook::Work => return Ok(false),
+            // The card interrupts at once for a completion that has come meanwhile.
+            Outlook::Sleep => self.rings.arm(&self.engine.inbox().reader.cursor),
+            Outlook::Retry => alarm.ring_in(RETRY),
+        }
+        Ok(true)
+    }
+
+    /// Makes the descriptor readable, if the queue is armed.
+    pub fn wake(&self) {
+        if let Some(interrupt) = &self.interrupt {
+            interrupt.alarm.ring_in(Duration::ZERO);
+        }
     }
 
     /// Consumes the interrupts that have come.
     pub fn acknowledge(&mut self) {
-        if let Some(channel) = &self.plan.cq.channel {
-            self.rings.interrupts = self.rings.interrupts.wrapping_add(channel.take_events());
+        if let Some(interrupt) = &self.interrupt {
+            interrupt.alarm.listen(false);
         }
+        self.count_interrupts();
     }
 
     /// The descriptor that interrupts make readable.
     pub fn interrupt_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.plan.cq.channel.as_ref().map(AsFd::as_fd)
+        self.interrupt.as_ref().map(AsFd::as_fd)
+    }
+
+    fn count_interrupts(&mut self) {
+        if let Some(Interrupt { channel, .. }) = &self.interrupt {
+            self.rings.interrupts = self.rings.interrupts.wrapping_add(channel.take_events());
+        }
+    }
+
+    /// Whether the queue or its port is stopped, or the card has gone.
+    fn is_halted(&self) -> bool {
+        self.signal.load() & !Signal::CHECK != 0
+    }
+
+    fn is_faulty(&self) -> bool {
+        self.engine.inbox().fault.is_some() || self.rings.cq.is_broken()
     }
 
     #[inline(always)]
@@ -185,7 +239,7 @@ impl<B: RxBuffers> Rx<B> {
     /// Mends what it can, and says whether the queue can receive.
     #[cold]
     fn attend(&mut self) -> bool {
-        if self.signal.load() & !Signal::CHECK != 0 {
+        if self.is_halted() {
             return false;
         }
         if self.signal.load() != 0 && self.signal.clear(Signal::CHECK) && self.rings.cq.is_broken()
@@ -222,6 +276,7 @@ impl<B: RxBuffers> Rx<B> {
             _ => {}
         });
         inbox.fault = drained.err().or(inbox.fault);
+        inbox.gauge.set(inbox.reader.cursor.index(), 0);
         Ok(())
     }
 
@@ -232,7 +287,8 @@ impl<B: RxBuffers> Rx<B> {
         {
             let rings = Rings::new(&self.device.context, &self.plan, &self.kept)?;
             self.attachment.replace(&rings.wq)?;
-            self.acknowledge();
+            self.count_interrupts();
+            self.engine.inbox().gauge.watch(&rings.cq);
             // SAFETY: the reader goes with its rings.
             self.engine.parts().0.reader = unsafe { rings.reader(&self.plan) };
             self.rings = rings;

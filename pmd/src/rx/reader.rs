@@ -197,14 +197,7 @@ impl Reader {
 
     /// Counts the completions that wait, up to the ring's size.
     pub(super) fn pending(&self) -> u32 {
-        let (mut ahead, most) = (self.run.left, self.cursor.count());
-        while let Some(tail) = self.cursor.poll(ahead).filter(|_| ahead < most) {
-            let run = tail
-                .is_title()
-                .then(|| self.cursor.read(ahead).byte_count.get());
-            ahead += run.unwrap_or(1).clamp(1, most - ahead);
-        }
-        ahead
+        self.cursor.waiting(self.run.left)
     }
 
     /// Empties the ring of a queue that has been reset, showing `each` its completions.

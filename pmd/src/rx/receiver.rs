@@ -54,9 +54,8 @@ impl<B: RxBuffers, const GENERAL: bool> Routine for Receive<B, GENERAL> {
                 }
             }
         }
-        queue.inbox.count(at.rows, at.bytes);
         // First the completions, so that there is one free for each descriptor posted.
-        queue.inbox.reader.cursor.publish();
+        queue.inbox.finish(at.rows, at.bytes);
         if queue.ring.is_hungry() && !queue.ring.refill::<L, GENERAL>() {
             queue.inbox.counters.no_buffer.add(1);
         }

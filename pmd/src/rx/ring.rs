@@ -264,6 +264,10 @@ impl<B: RxBuffers> Posted for Ring<B> {
         self.refill::<Scalar, true>()
     }
 
+    fn is_starved(&mut self) -> bool {
+        self.is_hungry() && !self.fill() && self.outstanding() < self.batch
+    }
+
     unsafe fn restart(&mut self, memory: RqMemory) {
         let first = self.slot(self.consumed);
         self.heads.rotate_left(first);

@@ -1,5 +1,7 @@
 //! From a completion's fields to a packet's status word, one at a time and in vectors.
 
+use std::mem::offset_of;
+
 use pollux_mempool::driver::status::*;
 
 use crate::buffers::{Arrival, Extras};
@@ -42,26 +44,27 @@ impl StatusRule {
             | headers >> 4 & (L3_GOOD | L4_GOOD)
             | u32::from(cqe.tunnel) << 8 & (TUNNEL | OUTER_IPV6)
             | u32::from(cqe.vlan.get()) << VLAN_SHIFT;
-        found & self.keep | self.add
+        let hashed = cqe.hash.get() != 0 || cqe.hash_type != 0;
+        found & self.keep | self.add & if hashed { !0 } else { !HASH }
     }
 
     /// Decodes `V::WORDS` completions, `stride` bytes apart.
     ///
     /// # Safety
-    /// They are readable.
+    /// They are readable, and so are 16 bytes after the last.
     #[inline(always)]
     pub(super) unsafe fn frames<V: Lanes>(self, first: *const u8, stride: usize) -> Arrival<V> {
-        let line =
-            |column: usize| move |lane: usize| first.wrapping_add((4 * lane + column) * stride);
-        // SAFETY: the caller's promise.
-        let [tunnel, headers, len, hash] = V::transpose(unsafe {
-            [
-                V::load_digests(line(0)),
-                V::load_digests(line(1)),
-                V::load_digests(line(2)),
-                V::load_digests(line(3)),
-            ]
-        });
+        // SAFETY: the digests lie within the completions.
+        let [tunnel, headers, len, hash] = unsafe { digests::<V>(first, stride) };
+        let (one, mut add) = (V::splat(1), V::splat(self.add));
+        // A frame that was not hashed has the hash 0, so only then need we ask which it is.
+        if (hash.min(one) ^ one).any(one) && self.add & HASH != 0 {
+            let shifted = first.wrapping_add(offset_of!(Cqe, hash_type));
+            // SAFETY: they end 16 bytes after the last completion.
+            let [hash_type, ..] = unsafe { digests::<V>(shifted, stride) };
+            let unhashed = (hash | hash_type.mask(0xff)).min(one) ^ one;
+            add = add ^ unhashed.shl(HASH.ilog2() as i32);
+        }
         // The header bits below, the VLAN tag above.
         let headers = headers.arrange([1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14]);
         let found = headers.shr(4).mask(0xf).look_up(TRANSPORT)
@@ -71,10 +74,28 @@ impl StatusRule {
             | tunnel.shl(8).mask(TUNNEL | OUTER_IPV6);
         Arrival {
             len: len.swap_bytes(),
-            status: found.mask(self.keep) | V::splat(self.add),
+            status: found.mask(self.keep) | add,
             hash: hash.swap_bytes(),
         }
     }
+}
+
+/// Words 0, 7, 11 and 3 of `V::WORDS` lines, `stride` bytes apart.
+///
+/// # Safety
+/// The lines are readable.
+#[inline(always)]
+unsafe fn digests<V: Lanes>(first: *const u8, stride: usize) -> [V; 4] {
+    let line = |column: usize| move |lane: usize| first.wrapping_add((4 * lane + column) * stride);
+    // SAFETY: each lane and column names one of the lines.
+    V::transpose(unsafe {
+        [
+            V::load_digests(line(0)),
+            V::load_digests(line(1)),
+            V::load_digests(line(2)),
+            V::load_digests(line(3)),
+        ]
+    })
 }
 
 /// Decodes `V::WORDS` mini entries, which are at most eight.

@@ -5,7 +5,6 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fs, io, process, slice};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -14,19 +13,7 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 use rdma_core_sys::*;
 
 use super::arena::Arena;
-
-/// Something that the card reports unasked.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum AsyncEvent {
-    /// The card has gone.
-    Removed,
-    /// A port went up or down.
-    Port,
-    /// A queue failed, as the library words it. A completion queue is now marked broken.
-    QueueFailed(String),
-    /// Something that concerns only RDMA.
-    Other,
-}
+use super::events::AsyncEvents;
 
 /// A device context and its one protection domain.
 #[derive(Debug)]
@@ -35,7 +22,7 @@ pub struct Context {
     domain: *mut ibv_pd,
     name: String,
     process: u32,
-    removed: AtomicBool,
+    pub(crate) events: AsyncEvents,
     /// Boxed because the library has its address.
     pub(super) arena: Box<Arena>,
 }
@@ -48,13 +35,15 @@ unsafe impl Sync for Context {}
 impl Context {
     /// Opens the verbs device whose sysfs entry names this PCI function.
     pub fn open(pci: &PciDevice) -> Result<Arc<Self>> {
+        let unread = AsyncEvents::flag().map_err(|errno| verbs_error("eventfd", &errno.into()))?;
         let (raw, name) = open_device(pci)?;
         let mut context = Self {
             raw,
             domain: ptr::null_mut(),
             name,
             process: process::id(),
-            removed: AtomicBool::new(false),
+            // SAFETY: the device is closed only when this context, which holds them, is dropped.
+            events: unsafe { AsyncEvents::new(raw, unread) },
             arena: Box::default(),
         };
         let mut hook = context.arena.hook();
@@ -63,7 +52,7 @@ impl Context {
         let status =
             unsafe { mlx5dv_set_context_attr(context.raw(), kind, (&raw mut hook).cast()) };
         context.check("mlx5dv_set_context_attr", status)?;
-        set_nonblocking(context.event_fd())?;
+        set_nonblocking(context.events.sources()[0])?;
         // SAFETY: the context is open.
         let domain = unsafe { ibv_alloc_pd(context.raw()) };
         context.domain = context.created("ibv_alloc_pd", domain)?.as_ptr();
@@ -118,54 +107,18 @@ impl Context {
         Ok(values.raw_clock.tv_nsec as u64)
     }
 
-    /// A descriptor that is readable while an event waits.
-    pub fn event_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open for as long as the context.
-        unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) }
-    }
-
-    /// Takes the oldest event, without waiting.
-    pub fn next_event(&self) -> Option<AsyncEvent> {
-        let mut event = ibv_async_event::default();
-        // SAFETY: the context is open. A CQ is not destroyed until its event is acknowledged, and
-        // its context pointer is its `broken` flag, which outlives it.
-        unsafe {
-            if ibv_get_async_event(self.raw(), &mut event) != 0 {
-                return None;
-            }
-            let kind = event.event_type;
-            if kind == IBV_EVENT_CQ_ERR {
-                (*(*event.element.cq).cq_context.cast::<AtomicBool>()).store(true, Relaxed);
-            }
-            ibv_ack_async_event(&mut event);
-            Some(match kind {
-                IBV_EVENT_DEVICE_FATAL => {
-                    self.removed.store(true, Relaxed);
-                    AsyncEvent::Removed
-                }
-                IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => AsyncEvent::Port,
-                IBV_EVENT_CQ_ERR | IBV_EVENT_WQ_FATAL | IBV_EVENT_QP_FATAL => {
-                    AsyncEvent::QueueFailed(text(ibv_event_type_str(kind)))
-                }
-                _ => AsyncEvent::Other,
-            })
-        }
-    }
-
-    /// Whether the card is known to have gone.
+    /// Whether the kernel has said that the card is gone, and so touches no memory any more.
     pub fn is_removed(&self) -> bool {
-        self.removed.load(Relaxed)
+        self.events.is_fatal()
     }
 
-    /// Asks the kernel whether the card has gone, since a call can fail before the event is read.
-    pub fn check_removed(&self) -> bool {
+    /// As `is_removed`, after a call has failed, which can happen before the event is read.
+    pub(crate) fn check_removed(&self) -> bool {
         let mut general = ibv_device_attr_ex::default();
         // SAFETY: the context is open, and the call fills the struct.
         let mut ask = || unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
-        if !self.is_removed() && ask() == libc::EIO {
-            self.removed.store(true, Relaxed);
-        }
-        self.is_removed()
+        // A live card gives EIO too, and so does one whose queues the kernel is still destroying.
+        self.events.read_fatal() || (ask() == libc::EIO && self.events.await_fatal())
     }
 
     /// Whether this is a forked child's copy. The objects are the parent's, and must be left alone.
@@ -258,7 +211,7 @@ pub(super) fn set_nonblocking(descriptor: BorrowedFd) -> Result<()> {
 
 /// # Safety
 /// `string` is a C string.
-unsafe fn text(string: *const c_char) -> String {
+pub(super) unsafe fn text(string: *const c_char) -> String {
     // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(string) }
         .to_string_lossy()

@@ -6,6 +6,7 @@
 mod arena;
 mod context;
 mod cq;
+mod events;
 mod flow;
 mod handle;
 mod hash_qp;
@@ -14,8 +15,9 @@ mod send_qp;
 mod wq;
 
 pub use arena::RING_SLACK;
-pub use context::{AsyncEvent, Context};
+pub use context::Context;
 pub use cq::{CompChannel, Cq, CqOptions, CqRing, MiniFormat};
+pub(crate) use events::AsyncEvent;
 pub(crate) use flow::{Flow, FlowCounter, FlowOptions};
 pub(crate) use hash_qp::{HashQp, Hashing, QueueTable};
 pub use region::MemoryRegion;

@@ -1,14 +1,14 @@
 //! Receive queues, which verbs calls work queues.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
 use super::handle::Handle;
 use super::{Cq, Kept, arena};
+use crate::lock;
 
 const SEGMENT_SIZE: u32 = 16;
 
@@ -58,8 +58,6 @@ pub struct WqRing {
     pub entry_size: u32,
     /// The big-endian count of descriptors posted.
     pub doorbell_record: NonNull<u32>,
-    /// The queue's number.
-    pub wqn: u32,
 }
 
 // SAFETY: these are only addresses; whoever uses them answers for that.
@@ -72,7 +70,15 @@ unsafe impl Sync for WqRing {}
 pub struct Wq {
     handle: Handle<ibv_wq>,
     ring: WqRing,
-    strips_vlan: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    ready: bool,
+    strips_vlan: bool,
+    /// Linux and DPDK change stripping only in a ready RQ, so a change may have to wait.
+    wants_vlan_strip: bool,
 }
 
 impl Wq {
@@ -124,13 +130,15 @@ impl Wq {
             entries,
             entry_size,
             doorbell_record: NonNull::new(shape.dbrec).ok_or_else(surprise)?,
-            // SAFETY: the queue is alive.
-            wqn: unsafe { (*handle.raw()).wq_num },
         };
         Ok(Arc::new(Self {
             handle,
             ring,
-            strips_vlan: options.vlan_strip.into(),
+            state: Mutex::new(State {
+                ready: false,
+                strips_vlan: options.vlan_strip,
+                wants_vlan_strip: options.vlan_strip,
+            }),
         }))
     }
 
@@ -141,12 +149,32 @@ impl Wq {
 
     /// From reset to ready. This zeroes the doorbell record, so announce buffers afterwards.
     pub fn ready(&self) -> Result<()> {
-        self.enter(IBV_WQS_RDY)
+        let mut state = lock(&self.state);
+        if state.ready {
+            self.enter(IBV_WQS_RESET, None)?;
+            state.ready = false;
+        }
+        self.enter(IBV_WQS_RDY, None)?;
+        state.ready = true;
+        let wanted = state.wants_vlan_strip;
+        self.strip_vlan(&mut state, wanted).inspect_err(|_| {
+            // No buffer is announced, so the card touches none even if this fails too.
+            state.ready = self.enter(IBV_WQS_RESET, None).is_err();
+        })
     }
 
     /// From ready, or from error, to reset. Once this succeeds the card writes to no buffer.
     pub fn reset(&self) -> Result<()> {
-        self.enter(IBV_WQS_RESET)
+        let mut state = lock(&self.state);
+        match self.enter(IBV_WQS_RESET, None) {
+            // The kernel names the state that it last set, which firmware may hold against it.
+            Err(error) if error.errno() == libc::EINVAL => {
+                self.enter(IBV_WQS_RESET, Some(IBV_WQS_ERR))?;
+            }
+            outcome => outcome?,
+        }
+        state.ready = false;
+        Ok(())
     }
 
     /// Holds buffers or regions until the queue is destroyed.
@@ -154,9 +182,18 @@ impl Wq {
         self.handle.keep(used);
     }
 
-    /// Turns VLAN stripping on or off.
+    /// Turns VLAN stripping on or off, now or when the queue is next ready.
     pub fn set_vlan_strip(&self, strip: bool) -> Result<()> {
-        if self.strips_vlan.load(Relaxed) != strip {
+        let mut state = lock(&self.state);
+        if state.ready {
+            self.strip_vlan(&mut state, strip)?;
+        }
+        state.wants_vlan_strip = strip;
+        Ok(())
+    }
+
+    fn strip_vlan(&self, state: &mut State, strip: bool) -> Result<()> {
+        if state.strips_vlan != strip {
             self.modify(ibv_wq_attr {
                 attr_mask: IBV_WQ_ATTR_FLAGS,
                 flags_mask: IBV_WQ_FLAGS_CVLAN_STRIPPING,
@@ -167,7 +204,7 @@ impl Wq {
                 },
                 ..Default::default()
             })?;
-            self.strips_vlan.store(strip, Relaxed);
+            state.strips_vlan = strip;
         }
         Ok(())
     }
@@ -176,9 +213,10 @@ impl Wq {
         &self.handle
     }
 
-    fn enter(&self, wq_state: ibv_wq_state) -> Result<()> {
+    fn enter(&self, wq_state: ibv_wq_state, from: Option<ibv_wq_state>) -> Result<()> {
         self.modify(ibv_wq_attr {
-            attr_mask: IBV_WQ_ATTR_STATE,
+            attr_mask: IBV_WQ_ATTR_STATE | from.map_or(0, |_| IBV_WQ_ATTR_CURR_STATE),
+            curr_wq_state: from.unwrap_or_default(),
             wq_state,
             ..Default::default()
         })

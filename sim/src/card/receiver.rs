@@ -78,17 +78,23 @@ impl Receiver {
     #[inline(always)]
     pub fn describe(&self, frame: &[u8], parsed: &Parsed) -> Kind {
         let outer = &parsed.outer;
+        // A card takes a frame for a tunnel only if the outer checksums are right. UDP may have none.
+        let outer_is_sound = || {
+            let checked =
+                outer.l4 == L4::Udp && frame[usize::from(outer.l4_at) + 6..][..2] != [0, 0];
+            outer.l3_ok(frame) && (!checked || outer.l4_ok(frame))
+        };
         match parsed
             .inner
             .as_ref()
-            .filter(|inner| self.tunnels && inner.l3 != L3::None)
+            .filter(|inner| self.tunnels && inner.l3 != L3::None && outer_is_sound())
         {
             None => Kind {
                 headers: header_bits(frame, outer),
                 ..Kind::default()
             },
             Some(inner) => Kind {
-                headers: header_bits(frame, inner) & !flag(!outer.l3_ok(frame), Kind::L3_GOOD),
+                headers: header_bits(frame, inner),
                 tunnel: Kind::TUNNELLED | flag(outer.l3 == L3::Ipv6, Kind::OUTER_IPV6),
                 ..Kind::default()
             },

@@ -114,6 +114,7 @@ impl Call<'_> {
 
     pub fn modify_wq(&mut self) -> Outcome {
         const SETS_STATE: u32 = 1 << 0;
+        const NAMES_CURRENT: u32 = 1 << 1;
         const SETS_FLAGS: u32 = 1 << 2;
         let wish: ModifyWq = self.request.input(CORE_IN)?;
         require((1..8).contains(&wish.mask), EINVAL)?;
@@ -124,6 +125,11 @@ impl Call<'_> {
             0 => rq.state,
             _ => *states.get(wish.state as usize).ok_or(EINVAL)?,
         };
+        let (from, names_current) = (rq.state, wish.mask & NAMES_CURRENT != 0);
+        require(
+            !names_current || states.get(wish.current as usize) == Some(&from),
+            EINVAL,
+        )?;
         let changed = u64::from(if wish.mask & SETS_FLAGS == 0 {
             0
         } else {
@@ -135,13 +141,13 @@ impl Call<'_> {
             rq.shape.strip_vlan = u64::from(wish.flags) & STRIP_VLAN != 0;
         }
         rq.enter(state);
-        match wish.mask & SETS_STATE {
-            0 => self.note(format_args!("flags={changed:#x}")),
-            _ => self.note(format_args!(
-                "state={}",
-                format!("{state:?}").to_lowercase()
-            )),
-        }
+        let form = match wish.mask & SETS_STATE {
+            0 if from == QueueState::Reset => format!("flags={changed:#x} from=reset"),
+            0 => format!("flags={changed:#x}"),
+            _ if names_current => format!("state={state:?} from={from:?}"),
+            _ => format!("state={state:?}"),
+        };
+        self.note(format_args!("{}", form.to_lowercase()));
         Ok(())
     }
 

@@ -81,7 +81,7 @@ static void start_dpdk(char **options, int cpu)
 	eal[count++] = "--allow=7f:1f.7";
 	for (unsigned i = 0; i < contender_count; i++)
 		if (strncmp(contenders[i], "stock", 5) == 0)
-			CHECK(asprintf(&eal[count++], "--allow=7f:00.%u,dv_flow_en=0%s", i, contenders[i] + 5) > 0);
+			CHECK(asprintf(&eal[count++], "--allow=7f:00.%u,driver=mlx5,dv_flow_en=0%s", i, contenders[i] + 5) > 0);
 		else
 			CHECK(asprintf(&eal[count++], "--vdev=net_pollux%u,pci=7f:00.%u%s", i, i, contenders[i] + 6) > 0);
 	CHECK(rte_eal_init(count, eal) >= 0);

@@ -1,5 +1,8 @@
 //! Setting a port up and taking it down, in any order and with any step failing.
 
+mod dpdk;
+mod event_thread;
+
 use std::fs;
 
 use pollux_pmd::flow::{Action, Ipv4, Rule, Udp};

@@ -24,8 +24,8 @@ fn predicted_spread(rig: &mut Rig, frame: impl Fn(&Flow) -> Vec<u8>) -> Vec<u16>
             rss.types
         );
         assert_eq!(
-            packet.rx_info().rss_hash().unwrap_or(0),
-            rss.hash(&flow.tuple()).unwrap_or(0),
+            packet.rx_info().rss_hash(),
+            rss.hash(&flow.tuple()),
             "{flow:?}"
         );
         queue

@@ -5,7 +5,6 @@ mod transmit;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result};
@@ -15,13 +14,13 @@ pub use transmit::Transmit;
 
 use super::Adapter;
 use crate::boundary::copy_text;
-use crate::burst::Seat;
+use crate::burst::{Seat, Watched};
 
 pub type Table<D> = BTreeMap<u16, Slot<D>>;
 
 /// The settings of a queue in one direction.
 pub trait Direction: Copy + 'static {
-    type Queue;
+    type Queue: Watched;
     type Claim;
     const NAME: &str;
 
@@ -36,7 +35,7 @@ pub trait Direction: Copy + 'static {
 
 pub struct Slot<D: Direction> {
     pub(super) settings: D,
-    seat: Arc<Seat<D::Queue>>,
+    seat: &'static Seat<D::Queue>,
     /// While the port is started. Any thread may ask for the description during a burst.
     made: Option<(QueueInfo, D::Claim)>,
 }
@@ -56,10 +55,10 @@ fn numa_node(socket: u32) -> Option<u32> {
 
 impl Adapter {
     fn add_queue<D: Direction>(&mut self, index: u16, settings: D) {
-        let (seat, made) = (Arc::new(Seat::empty()), None);
+        let (seat, made) = (Seat::of(self.data().port_id, index), None);
         let (seats, _) = D::entries(self.data_mut());
         // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
-        unsafe { *seats.add(index.into()) = Arc::as_ptr(&seat).cast_mut().cast() };
+        unsafe { *seats.add(index.into()) = std::ptr::from_ref(seat).cast_mut().cast() };
         D::table(self).insert(
             index,
             Slot {
@@ -80,11 +79,15 @@ impl Adapter {
         D::table(self).get_mut(&index).ok_or_else(missing)
     }
 
-    /// A queue of a started port, for a call that DPDK does not allow during its bursts.
-    pub fn running<D: Direction>(&mut self, index: u16) -> Result<&mut D::Queue> {
-        // SAFETY: DPDK's contract for such a call.
-        let queue = unsafe { self.slot::<D>(index)?.seat.occupant() }.as_mut();
-        queue.ok_or_else(|| Error::new(ErrorKind::WrongState, "start the port first"))
+    /// Runs `call` on a queue of a started port, between its bursts.
+    pub fn on_running<D: Direction, T>(
+        &mut self,
+        index: u16,
+        call: impl FnOnce(&mut D::Queue) -> Result<T>,
+    ) -> Result<T> {
+        let stopped = || Error::new(ErrorKind::WrongState, "start the port first");
+        let seat = self.slot::<D>(index)?.seat;
+        seat.control(|queue| call(queue.as_mut().ok_or_else(stopped)?))?
     }
 
     pub(super) fn create_queues<D: Direction>(&mut self) -> Result<()> {
@@ -93,37 +96,42 @@ impl Adapter {
             .map(|(&index, slot)| (index, slot.settings));
         for (index, settings) in all.collect::<Vec<_>>() {
             let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
-            let (queue, claim) = settings.create(self, index).map_err(about)?;
+            let (mut queue, claim) = settings.create(self, index).map_err(about)?;
             let slot = self.slot::<D>(index)?;
             slot.made = Some((D::info(&queue), claim));
-            // SAFETY: no thread polls a stopped port.
-            *unsafe { slot.seat.occupant() } = Some(queue);
-            self.set_queue_running::<D>(index, !settings.is_deferred())?;
+            D::set_running(&mut queue, !settings.is_deferred())?;
+            slot.seat.control(|seated| *seated = Some(queue))?;
+            self.note_state::<D>(index, !settings.is_deferred());
         }
         Ok(())
     }
 
-    pub(super) fn destroy_queues<D: Direction>(&mut self) {
+    /// A queue whose burst does not end is left as it is.
+    pub(super) fn destroy_queues<D: Direction>(&mut self) -> Result<()> {
         for slot in D::table(self).values_mut() {
-            // SAFETY: no thread polls a port that is being stopped.
-            *unsafe { slot.seat.occupant() } = None;
+            slot.seat.control(|queue| *queue = None)?;
             slot.made = None;
         }
         D::entries(self.data_mut())
             .1
             .fill(RTE_ETH_QUEUE_STATE_STOPPED);
+        Ok(())
     }
 
     pub fn set_queue_running<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
         if !running && self.slot::<D>(index)?.made.is_none() {
             return Ok(());
         }
-        D::set_running(self.running::<D>(index)?, running)?;
+        self.on_running::<D, _>(index, |queue| D::set_running(queue, running))?;
+        self.note_state::<D>(index, running);
+        Ok(())
+    }
+
+    fn note_state<D: Direction>(&mut self, index: u16, running: bool) {
         D::entries(self.data_mut()).1[usize::from(index)] = match running {
             true => RTE_ETH_QUEUE_STATE_STARTED,
             false => RTE_ETH_QUEUE_STATE_STOPPED,
         };
-        Ok(())
     }
 
     pub fn describe_burst<D: Direction>(

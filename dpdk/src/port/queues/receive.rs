@@ -45,7 +45,15 @@ impl Direction for Receive {
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(RxQueue, Self::Claim)> {
         let (config, registry) = (self.config(), adapter.registry.clone());
         let claim = adapter.port.claim_rx(index, &config)?;
-        let setup = adapter.port.driver().rx_setup(&claim, &config)?;
+        let mut setup = adapter.port.driver().rx_setup(&claim, &config)?;
+        // SAFETY: the application keeps a queue's pool until it has stopped the port.
+        let shape = unsafe { RxMbufs::shape_of(self.pool) };
+        // The MTU may have been raised since the queue was set up. To refuse it then would break
+        // applications that go on to set the queue up anew.
+        if let Err(error) = RxQueue::check_room(&setup, shape) {
+            log::warn!("receive queue {index} will count long frames as errors: {error}");
+            setup.mtu = RxQueue::fitting_mtu(&setup, shape);
+        }
         let (port, flag) = (
             adapter.data().port_id,
             adapter.port.capabilities().max_flow_mark,
@@ -115,14 +123,5 @@ impl Adapter {
         // SAFETY: the pool outlives the queue.
         out.rx_buf_size = unsafe { RxMbufs::shape_of(out.mp) }.data_room as u16;
         Ok(())
-    }
-
-    /// A frame that came before this call raises the interrupt too.
-    pub fn arm(&mut self, index: u16) -> Result<()> {
-        self.running::<Receive>(index)?.arm().map(drop)
-    }
-
-    pub fn acknowledge(&mut self, index: u16) -> Result<()> {
-        self.running::<Receive>(index).map(RxQueue::acknowledge)
     }
 }

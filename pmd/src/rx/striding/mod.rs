@@ -42,6 +42,8 @@ pub(super) struct Strides<B: RxBuffers> {
     used: u32,
     stash: [Handle; 2 * STASH],
     stashed: usize,
+    /// The buffers that the next frame lacks, after the pool has failed to give them.
+    lacking: usize,
 }
 
 // SAFETY: it owns the buffers that it points to, and is the only user of its ring on our side.
@@ -66,6 +68,7 @@ impl<B: RxBuffers> Strides<B> {
             used: 0,
             stash,
             stashed: 0,
+            lacking: 0,
         }
     }
 
@@ -136,8 +139,7 @@ impl<B: RxBuffers> Strides<B> {
             inbox.reader.pass();
             self.use_strides(strides);
         }
-        inbox.count(rows, bytes);
-        inbox.reader.cursor.publish();
+        inbox.finish(rows, bytes);
         if self.finished != finished {
             // SAFETY: the ring is alive, and its descriptors never change.
             unsafe {
@@ -232,6 +234,7 @@ impl<B: RxBuffers> Strides<B> {
             .into_iter()
             .find(|&count| unsafe { self.buffers.take(to, count) });
         self.stashed += taken.unwrap_or(0);
+        self.lacking = if taken.is_some() { 0 } else { least };
         taken.is_some()
     }
 }
@@ -241,7 +244,12 @@ impl<B: RxBuffers> Posted for Strides<B> {
         true
     }
 
+    fn is_starved(&mut self) -> bool {
+        self.lacking > 0 && !self.restock(self.lacking)
+    }
+
     unsafe fn restart(&mut self, memory: RqMemory) {
+        self.lacking = 0;
         (self.memory, self.finished, self.used) = (memory, 0, 0);
         // SAFETY: the caller's promise. A descriptor is an unused header and one segment.
         unsafe {

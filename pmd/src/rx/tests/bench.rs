@@ -102,6 +102,7 @@ impl Bench {
                 fault: None,
                 trim: plan.trim,
                 counters: Default::default(),
+                gauge: Default::default(),
                 reporter: Reporter::new("bench"),
             };
             let slab = shape.striding.then_some(slab);
@@ -131,13 +132,15 @@ impl Bench {
         };
         let (mut cqes, tagged) = (Vec::new(), random.u8(..4) == 0);
         while cqes.len() < count as usize {
-            let (len, hash) = (random.u32(..=longest), random.u32(..));
+            let len = random.u32(..=longest);
+            let hash = random.u32(..) * u32::from(random.u8(..20) != 0);
             let Some((head, byte_count, counter)) = self.take(len + self.shape.trim) else {
                 break;
             };
             let mut cqe = [0; 64];
             random.fill(&mut cqe);
             cqe[12..16].copy_from_slice(&hash.to_be_bytes());
+            cqe[16] *= u8::from(random.bool());
             cqe[44..48].copy_from_slice(&byte_count.to_be_bytes());
             cqe[60..62].copy_from_slice(&counter.to_be_bytes());
             cqe[57..60]
@@ -254,6 +257,7 @@ impl Shape {
             wq: WqOptions::default(),
             segments: self.segments,
             descriptors: self.depth,
+            largest_mtu: 0,
             reading: Reading {
                 rule: StatusRule::new(self.uniform, !self.wide),
                 format: MiniFormat::Hash,

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use etherparse::PacketBuilder;
 use pollux_pmd::flow::{Action, Rule};
-use pollux_pmd::{Burst, Checksum, L3, L4, RxOffloads};
+use pollux_pmd::{Burst, Checksum, ErrorKind, L3, L4, Rss, RssTypes, RxConfig, RxOffloads};
 use pollux_sim::{Quirk, Runs};
 use pollux_tests::capture::assert_same;
 use pollux_tests::flows::tagged;
@@ -43,7 +44,11 @@ fn protocols_and_checksums_are_reported_inside_tunnels_too() {
         setup.run(|rig| {
             for layers in Layers::all(&[Tunnel::None, Tunnel::Vxlan, Tunnel::Gre]) {
                 let good = vec![layers.frame(0, &[7; 20]); 17];
-                let received = rig.feed(&[good, vec![layers.spoiled(0, &[7; 20]); 17]].concat());
+                let mut bad = layers.spoiled(0, &[7; 20]);
+                if layers.tunnel != Tunnel::None {
+                    bad[..34].copy_from_slice(&good[0][..34]);
+                }
+                let received = rig.feed(&[good, vec![bad; 17]].concat());
                 assert_eq!(received.len(), 34);
                 for (number, (_, info)) in received.into_iter().enumerate() {
                     let verdict = |good| if good { Checksum::Good } else { Checksum::Bad };
@@ -52,13 +57,111 @@ fn protocols_and_checksums_are_reported_inside_tunnels_too() {
                     let found = (info.tunnel_l3(), info.l3(), info.l4());
                     assert_eq!(found, (outer, Some(version(layers.v6)), Some(l4)));
                     assert_eq!(info.l4_checksum(), verdict(number < 17), "{layers:?}");
-                    if !layers.v6 || outer.is_none() {
-                        assert_eq!(info.l3_checksum(), verdict(number < 17 || layers.v6));
-                    }
+                    assert_eq!(info.l3_checksum(), verdict(number < 17 || layers.v6));
                 }
             }
         });
     }
+}
+
+#[test]
+fn a_verdict_on_a_vxlan_frame_is_about_the_header_that_is_named() {
+    use Checksum::{Bad, Good};
+    let layers = Layers::all(&[Tunnel::Vxlan])[1];
+    assert!(layers.tcp && !layers.outer_v6);
+    let inner = &layers.frame(0, &[7; 20])[42..];
+    let wrap = |inner: &[u8]| {
+        let (mut frame, link) = (Vec::new(), PacketBuilder::ethernet2([2; 6], [4; 6]));
+        let udp = link.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(4789, 4789);
+        udp.write(&mut frame, inner).unwrap();
+        frame
+    };
+    let spoil = |frame: &[u8], at: usize| {
+        let mut frame = frame.to_vec();
+        frame[at] ^= 0x55;
+        frame
+    };
+    let (outer_ip, outer_udp) = (spoil(&wrap(inner), 24), spoil(&wrap(inner), 40));
+    let (inner_ip, inner_tcp) = (wrap(&spoil(inner, 32)), wrap(&spoil(inner, 58)));
+    for parsed in [false, true] {
+        for setup in Setup::rx_routines() {
+            setup.with(|it| it.port.rss.inner = parsed).run(|rig| {
+                let outer = |l3, l4| (None, Some(L4::Udp), l3, l4);
+                let inner = |l3, l4| match parsed {
+                    true => (Some(L3::Ipv4), Some(L4::Tcp), l3, l4),
+                    false => outer(Good, Good),
+                };
+                for (frame, expected) in [
+                    (&outer_ip, outer(Bad, Good)),
+                    (&outer_udp, outer(Good, Bad)),
+                    (&inner_ip, inner(Bad, Good)),
+                    (&inner_tcp, inner(Good, Bad)),
+                ] {
+                    let received = rig.feed(&vec![frame.clone(); 20]);
+                    let found = received.iter().map(|(_, it)| {
+                        (it.tunnel_l3(), it.l4(), it.l3_checksum(), it.l4_checksum())
+                    });
+                    assert_eq!(found.collect::<Vec<_>>(), [expected; 20]);
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn only_a_frame_that_was_hashed_has_a_hash_even_if_that_is_zero() {
+    let udp = Layers::all(&[Tunnel::None])[0].frame(0, &[7; 20]);
+    let is_ip = |n: u32| n % 7 < 4 || n > 100;
+    let one = |n| if is_ip(n) { udp.clone() } else { frame(n, 60) };
+    let input: Vec<_> = (0..150).map(one).collect();
+    for setup in Setup::ring_routines() {
+        setup.run(|rig| {
+            for runs in [Runs::None, Runs::Long] {
+                rig.card.cable().set_runs(runs);
+                rig.port.set_rss(&Rss::new().key([0; 40])).unwrap();
+                let hashes = rig.feed(&input).into_iter().map(|it| it.1.rss_hash());
+                assert!(hashes.eq((0..150).map(|n| is_ip(n).then_some(0))));
+                rig.port
+                    .set_rss(&Rss::new().types(RssTypes::empty()))
+                    .unwrap();
+                let hashes = rig.feed(&input).into_iter().map(|it| it.1.rss_hash());
+                assert!(hashes.eq([None; 150]));
+            }
+        });
+    }
+}
+
+#[test]
+fn an_mtu_that_a_queue_cannot_hold_is_refused_until_the_queue_is_dropped() {
+    for setup in Setup::rx_routines() {
+        setup.receiving(RxOffloads::SCATTER).run(|rig| {
+            let refusal = rig.port.set_mtu(9000).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::WrongState);
+            assert!(refusal.to_string().contains("at most 2030"), "{refusal}");
+            assert_eq!(rig.port.mtu(), Ok(1500));
+            rig.port.set_mtu(2030).unwrap();
+            assert_same(&rig.feed_frames(&frames(0..9, 2044)), &frames(0..9, 2044));
+
+            rig.rx.clear();
+            rig.port.set_mtu(9000).unwrap();
+            let queue = rig.port.rx_queue(0, &rig.pool, &RxConfig::new());
+            rig.rx.push(queue.unwrap());
+            assert_same(&rig.feed_frames(&frames(0..9, 9014)), &frames(0..9, 9014));
+        });
+    }
+}
+
+#[test]
+fn a_stopped_queue_gets_its_vlan_stripping_once_it_is_ready() {
+    Setup::new("", "").run(|rig| {
+        rig.rx[0].stop().unwrap();
+        rig.card.0.record();
+        rig.port.set_vlan_strip(true).unwrap();
+        assert_eq!(rig.card.0.recording(), [""; 0]);
+        rig.rx[0].start().unwrap();
+        let (_, packet) = rig.deliver(&tagged(&frame(0, 60), 7));
+        assert_eq!(packet.rx_info().stripped_vlan(), Some(7));
+    });
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_frame_longer_than_its_buffer_costs_one_frame_and_no_reset() {
         .collect();
     for setup in Setup::rx_routines() {
         setup.run(|rig| {
-            rig.port.set_mtu(4000).unwrap();
+            rig.card.set_mtu(4000);
             let log = logs::during(|| assert_same(&rig.feed_frames(&input), &good));
             let stats = rig.rx[0].stats();
             assert_eq!(
@@ -206,6 +206,22 @@ fn recovery_is_tried_again_whichever_of_its_commands_fails() {
             assert_healthy(rig);
         });
     }
+}
+
+#[test]
+fn a_card_that_will_not_reset_a_failed_queue_as_ready_is_told_its_true_state() {
+    Setup::new("", "").run(|rig| {
+        rig.card.cable().fault(Fault::RxFatal);
+        rig.inject(&frames(0..1, 60));
+        assert!(rig.receive().is_empty());
+        let (skip, errno) = (0, libc::EINVAL);
+        rig.card.cable().fault(Fault::Command { skip, errno });
+        rig.card.0.record();
+        rig.receive();
+        assert_eq!(rig.rx[0].stats().recoveries, 1);
+        assert!(rig.card.0.recording().concat().contains("from=error"));
+        assert_healthy(rig);
+    });
 }
 
 #[test]

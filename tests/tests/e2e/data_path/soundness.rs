@@ -123,6 +123,31 @@ fn buffers_stay_with_a_queue_that_the_card_will_not_give_up() {
 }
 
 #[test]
+fn io_errors_in_a_row_are_no_removal_and_free_nothing_that_the_card_has() {
+    let fail_twice = |rig: &Rig| {
+        let (skip, errno) = (0, libc::EIO);
+        (0..2).for_each(|_| rig.card.cable().fault(Fault::Command { skip, errno }));
+    };
+    Setup::new("", "").run(|rig| {
+        fail_twice(rig);
+        rig.rx.clear();
+        assert_eq!(rig.pool.available(), 900 - 256);
+        assert!(!rig.port.is_removed());
+        rig.port.stop().unwrap();
+    });
+    Setup::new("", "").run(|rig| {
+        rig.card.cable().fault(Fault::Stall { steps: u32::MAX });
+        let mut burst = rig.burst(&frames(0..20, 1000));
+        assert_eq!(rig.tx[0].send(&mut burst), 20);
+        fail_twice(rig);
+        rig.tx.clear();
+        assert!(!rig.port.is_removed());
+        rig.card.cable().clear_faults();
+        assert_same(&rig.feed_frames(&frames(0..9, 60)), &frames(0..9, 60));
+    });
+}
+
+#[test]
 fn memory_is_leaked_and_not_freed_if_no_queue_can_be_stopped_or_destroyed() {
     alone(|| {
         let (card, handles) = busy_handles("");

@@ -91,7 +91,7 @@ fn held_packets_hold_no_stride_and_own_their_headroom() {
 #[test]
 fn a_frame_that_fits_the_strides_but_not_a_buffer_is_dropped_alone() {
     Setup::new("", STRIDING).run(|rig| {
-        rig.port.set_mtu(9000).unwrap();
+        rig.card.set_mtu(9000);
         let input = [frames(0..5, 60), frames(5..6, 3000), frames(6..9, 2048)].concat();
         assert_same(
             &rig.feed_frames(&input),

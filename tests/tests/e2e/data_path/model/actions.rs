@@ -31,7 +31,9 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(rig: &'a mut Rig, setup: &'a Setup, random: Rng) -> Self {
-        rig.port.set_mtu(LONGEST as u16).unwrap();
+        rig.card.set_mtu(LONGEST as u16);
+        // Has the driver hear of it now.
+        rig.port.next_event();
         let fcs = 4 * usize::from(setup.port.rx_offloads.contains(RxOffloads::KEEP_FCS));
         let (head, tail) = (rig.pool.data_room(), rig.pool.data_room() + 128);
         let rooms = (0..).map(|log| head + ((1 << log) - 1) * tail - fcs);
@@ -222,9 +224,10 @@ impl<'a> World<'a> {
         // Other queues may have taken its buffers' place, so it needs the pool to be rich.
         if pool.available() >= 128 {
             drop(self.rig.rx.remove(rx));
-            port.set_mtu(1500).unwrap();
+            self.rig.card.set_mtu(1500);
             let queue = port.rx_queue(rx as u16, pool, &self.setup.rx).unwrap();
-            port.set_mtu(LONGEST as u16).unwrap();
+            self.rig.card.set_mtu(LONGEST as u16);
+            port.next_event();
             self.rig.rx.insert(rx, queue);
         }
     }

@@ -1,0 +1,171 @@
+//! The calls that an application's threads make on a queue. None takes the port's lock.
+
+mod seat;
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use dpdk_sys::*;
+use pollux_ethdev::{Error, ErrorKind, Result};
+use pollux_pmd::datapath::{Rx, RxGauge, Tx, TxGauge};
+pub use seat::{Seat, Watched};
+
+use crate::boundary::status;
+use crate::mbuf::{RxMbufs, TxMbufs};
+
+pub type RxQueue = Rx<RxMbufs>;
+pub type TxQueue = Tx<TxMbufs>;
+
+impl Watched for RxQueue {
+    type Gauge = RxGauge;
+
+    fn gauge(&self) -> Arc<RxGauge> {
+        self.gauge()
+    }
+}
+
+impl Watched for TxQueue {
+    type Gauge = TxGauge;
+
+    fn gauge(&self) -> Arc<TxGauge> {
+        self.gauge()
+    }
+}
+
+/// Runs `call`. It gives `stopped` if the queue is out of use, and `broken` if the call panics.
+///
+/// # Safety
+///
+/// Here and below: `seat` is an entry of DPDK's table, and no other thread polls it.
+#[inline(always)]
+unsafe fn on_queue<Q: Watched, T>(
+    seat: *mut c_void,
+    (stopped, broken): (T, T),
+    call: impl FnOnce(&mut Q) -> T,
+) -> T {
+    // SAFETY: seats are never freed, and this thread is the poller.
+    let outcome = unsafe {
+        (*seat.cast::<Seat<Q>>()).poll(
+            #[inline(always)]
+            |queue| {
+                catch_unwind(AssertUnwindSafe(
+                    #[inline(always)]
+                    || call(queue),
+                ))
+                .unwrap_or(broken)
+            },
+        )
+    };
+    outcome.unwrap_or(stopped)
+}
+
+/// Reads the gauge of a queue that is in use, on any thread.
+///
+/// # Safety
+///
+/// `seat` is an entry of DPDK's table, which is null for a queue that is not set up.
+unsafe fn watch<Q: Watched, T>(seat: *mut c_void, read: impl FnOnce(&Q::Gauge) -> T) -> Option<T> {
+    // SAFETY: seats are never freed.
+    let seat = unsafe { seat.cast::<Seat<Q>>().as_ref() }?;
+    catch_unwind(AssertUnwindSafe(|| seat.watch(read))).ok()?
+}
+
+pub unsafe extern "C" fn receive(seat: *mut c_void, packets: *mut *mut rte_mbuf, room: u16) -> u16 {
+    // SAFETY: the application gives that much room.
+    unsafe {
+        on_queue(
+            seat,
+            (0, 0),
+            #[inline(always)]
+            |rx: &mut RxQueue| rx.receive(packets, room.into()) as u16,
+        )
+    }
+}
+
+pub unsafe extern "C" fn send(seat: *mut c_void, packets: *mut *mut rte_mbuf, count: u16) -> u16 {
+    // SAFETY: the application gives that many packets.
+    unsafe {
+        // After a panic all count as taken: a leak is better than a double free.
+        on_queue(
+            seat,
+            (0, count),
+            #[inline(always)]
+            |tx: &mut TxQueue| tx.send(packets, count.into()) as u16,
+        )
+    }
+}
+
+pub unsafe extern "C" fn waiting(seat: *mut c_void) -> u32 {
+    // SAFETY: DPDK passes an entry of its table.
+    unsafe { watch::<RxQueue, _>(seat, RxGauge::pending) }.unwrap_or(0) as u32
+}
+
+pub unsafe extern "C" fn rx_descriptor(seat: *mut c_void, offset: u16) -> c_int {
+    let status = |rx: &RxGauge| match usize::from(offset) {
+        offset if offset >= rx.descriptors() => -libc::EINVAL,
+        offset if offset < rx.pending() => RTE_ETH_RX_DESC_DONE,
+        _ => RTE_ETH_RX_DESC_AVAIL,
+    };
+    // SAFETY: DPDK passes an entry of its table.
+    unsafe { watch::<RxQueue, _>(seat, status) }.unwrap_or(RTE_ETH_RX_DESC_UNAVAIL)
+}
+
+pub unsafe extern "C" fn tx_descriptor(seat: *mut c_void, offset: u16) -> c_int {
+    let status = |tx: &TxGauge| match usize::from(offset) {
+        offset if offset >= tx.descriptors() => -libc::EINVAL,
+        offset if offset < tx.in_flight() => RTE_ETH_TX_DESC_FULL,
+        _ => RTE_ETH_TX_DESC_DONE,
+    };
+    // SAFETY: DPDK passes an entry of its table.
+    unsafe { watch::<TxQueue, _>(seat, status) }.unwrap_or(RTE_ETH_TX_DESC_UNAVAIL)
+}
+
+/// One completion stands for many packets, so it frees all that are sent, whatever the limit.
+pub unsafe extern "C" fn reclaim(seat: *mut c_void, _limit: u32) -> c_int {
+    if seat.is_null() {
+        return -libc::EINVAL;
+    }
+    // SAFETY: DPDK passes an entry of its table.
+    unsafe { on_queue(seat, (0, 0), |tx: &mut TxQueue| tx.reclaim() as c_int) }
+}
+
+/// A frame that came before this call raises the interrupt too.
+pub unsafe extern "C" fn arm(dev: *mut rte_eth_dev, index: u16) -> c_int {
+    let arm = |rx: &mut RxQueue| {
+        if !rx.arm()? {
+            rx.wake();
+        }
+        Ok(())
+    };
+    // SAFETY: DPDK has checked both arguments, and a queue's poller is the one that sleeps.
+    unsafe { on_rx_queue(dev, index, arm) }
+}
+
+pub unsafe extern "C" fn acknowledge(dev: *mut rte_eth_dev, index: u16) -> c_int {
+    let acknowledge = |rx: &mut RxQueue| {
+        rx.acknowledge();
+        Ok(())
+    };
+    // SAFETY: as for `arm`.
+    unsafe { on_rx_queue(dev, index, acknowledge) }
+}
+
+/// # Safety
+///
+/// The port is ours and is configured with that queue, which no other thread polls.
+unsafe fn on_rx_queue(
+    dev: *mut rte_eth_dev,
+    index: u16,
+    call: impl FnOnce(&mut RxQueue) -> Result<()>,
+) -> c_int {
+    let remedy = "set the queue up and start the port first";
+    let stopped = || status::<()>(|| Err(Error::new(ErrorKind::WrongState, remedy)));
+    // SAFETY: the table has that entry, which is null or a seat, and seats are never freed.
+    let outcome = unsafe {
+        let seat = *(*(*dev).data).rx_queues.add(index.into());
+        let seat = seat.cast::<Seat<RxQueue>>().as_ref();
+        seat.and_then(|seat| seat.poll(|rx| status(|| call(rx))))
+    };
+    outcome.unwrap_or_else(stopped)
+}
