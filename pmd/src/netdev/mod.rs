@@ -2,7 +2,9 @@
 
 mod changes;
 mod ethtool;
+mod message;
 mod netlink;
+mod rdma;
 
 use std::io;
 
@@ -10,6 +12,7 @@ pub(crate) use changes::{Changes, Listening};
 pub(crate) use ethtool::pause;
 pub(crate) use netlink::{LinkNews, State};
 use pollux_ethdev::{Error, Link, Module, Pause, Result};
+pub(crate) use rdma::RdmaDevice;
 
 use crate::diagnosis;
 

@@ -4,27 +4,15 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{
-    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send,
-    socket,
-};
+use nix::sys::socket::{MsgFlags, SockProtocol, recv};
 use pollux_ethdev::MacAddress;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::message::{attributes, open, request, with_attribute};
+
 const IFLA_MIN_MTU: u16 = 50;
 const IFLA_MAX_MTU: u16 = 51;
-const LARGEST_REPLY: usize = 32 << 10;
-
-/// `struct nlmsghdr`.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    length: u32,
-    kind: u16,
-    flags: u16,
-    sequence: u32,
-    sender: u32,
-}
+const ROUTE: SockProtocol = SockProtocol::NetlinkRoute;
 
 /// `struct ifinfomsg`.
 #[derive(Default, FromBytes, IntoBytes, Immutable)]
@@ -61,15 +49,13 @@ pub(crate) struct State {
 }
 
 pub(super) fn state(index: u32) -> io::Result<State> {
-    let reply = request(libc::RTM_GETLINK, 0, link(index, 0, 0).as_bytes())?;
-    let (link, mut rest) = LinkMessage::read_from_prefix(&reply).map_err(|_| Errno::EBADMSG)?;
+    let reply = request(ROUTE, libc::RTM_GETLINK, 0, link(index, 0, 0).as_bytes())?.concat();
+    let (link, rest) = LinkMessage::read_from_prefix(&reply).map_err(|_| Errno::EBADMSG)?;
     let mut state = State {
         flags: link.flags,
         ..State::default()
     };
-    while let Ok(([length, kind], _)) = <[u16; 2]>::read_from_prefix(rest) {
-        let length = usize::from(length);
-        let value = rest.get(4..length).ok_or(Errno::EBADMSG)?;
+    for (kind, value) in attributes(rest) {
         let number = u32::read_from_bytes(value).ok();
         let mtu = number.map(|mtu| u16::try_from(mtu).unwrap_or(u16::MAX));
         match kind {
@@ -81,7 +67,6 @@ pub(super) fn state(index: u32) -> io::Result<State> {
             IFLA_MAX_MTU => state.max_mtu = mtu,
             _ => {}
         }
-        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
     }
     Ok(state)
 }
@@ -124,7 +109,7 @@ pub(crate) struct LinkNews(OwnedFd);
 
 impl LinkNews {
     pub fn subscribe() -> io::Result<Self> {
-        open(libc::RTMGRP_LINK as u32).map(Self)
+        open(ROUTE, libc::RTMGRP_LINK as u32).map(Self)
     }
 
     /// Says whether there was news, and forgets it. The state is read afresh, so that an
@@ -145,13 +130,6 @@ impl AsFd for LinkNews {
     }
 }
 
-fn open(groups: u32) -> io::Result<OwnedFd> {
-    let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
-    let socket = socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
-    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
-    Ok(socket)
-}
-
 fn link(index: u32, flags: u32, change: u32) -> LinkMessage {
     LinkMessage {
         index,
@@ -161,42 +139,6 @@ fn link(index: u32, flags: u32, change: u32) -> LinkMessage {
     }
 }
 
-fn with_attribute(fixed: &[u8], kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut body = [fixed, [4 + value.len() as u16, kind].as_bytes(), value].concat();
-    body.resize(body.len().next_multiple_of(4), 0);
-    body
-}
-
 fn change(kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
-    request(kind, flags | libc::NLM_F_ACK, body).map(drop)
-}
-
-/// Returns the body of the one reply.
-fn request(kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<u8>> {
-    let header = Header {
-        length: (size_of::<Header>() + body.len()) as u32,
-        kind,
-        flags: (flags | libc::NLM_F_REQUEST) as u16,
-        sequence: 1,
-        sender: 0,
-    };
-    let socket = open(0)?;
-    send(
-        socket.as_raw_fd(),
-        &[header.as_bytes(), body].concat(),
-        MsgFlags::empty(),
-    )?;
-    // The kernel has answered by the time that the request is sent, so this never waits.
-    let mut reply = vec![0; LARGEST_REPLY];
-    recv(socket.as_raw_fd(), &mut reply, MsgFlags::empty())?;
-    let (header, _) = Header::read_from_prefix(&reply).map_err(|_| Errno::EBADMSG)?;
-    let body = reply
-        .get(size_of::<Header>()..header.length as usize)
-        .ok_or(Errno::EBADMSG)?;
-    match i32::read_from_prefix(body) {
-        Ok((status @ ..0, _)) if i32::from(header.kind) == libc::NLMSG_ERROR => {
-            Err(io::Error::from_raw_os_error(-status))
-        }
-        _ => Ok(body.to_vec()),
-    }
+    request(ROUTE, kind, flags | libc::NLM_F_ACK, body).map(drop)
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pollux_ethdev::CardDrops;
 
-use crate::netdev::Netdev;
+use crate::netdev::{Netdev, RdmaDevice};
 
 const OUT_OF_BUFFER: &str = "rx_out_of_buffer";
 
@@ -38,6 +38,34 @@ const FROM_ETHTOOL: &[&str] = &[
 /// These are shares of the last second, and so are shown as they were last read.
 const PERCENTAGES: [&str; 2] = ["outbound_pci_stalled_rd", "outbound_pci_stalled_wr"];
 
+/// Where to read the count of frames that found no buffer. The interface has a counter of this name
+/// too, but only for the kernel's own queues.
+#[derive(Debug)]
+pub(super) enum OutOfBuffer {
+    File(PathBuf),
+    /// A network namespace that only shares the verbs device has none of its counters in sysfs.
+    Netlink(RdmaDevice, u8),
+}
+
+impl OutOfBuffer {
+    /// `directory` is that of the verbs device in sysfs.
+    pub fn find(directory: &Path, device: Option<RdmaDevice>, port: u8) -> Option<Self> {
+        // Only in switchdev mode has the device its own. Then an uplink's always reads zero.
+        let files = [directory.into(), directory.join(format!("ports/{port}"))]
+            .map(|owner: PathBuf| Self::File(owner.join("hw_counters/out_of_buffer")));
+        let netlink = device.map(|device| Self::Netlink(device, port));
+        let mut sources = files.into_iter().chain(netlink);
+        sources.find(|source| source.read().is_some())
+    }
+
+    fn read(&self) -> Option<u64> {
+        match self {
+            Self::File(path) => fs::read_to_string(path).ok()?.trim().parse().ok(),
+            Self::Netlink(device, port) => device.counter(*port, "out_of_buffer"),
+        }
+    }
+}
+
 #[derive(Debug)]
 struct Tally {
     last_reading: u64,
@@ -48,14 +76,13 @@ struct Tally {
 #[derive(Debug)]
 pub(super) struct CardCounters {
     netdev: Netdev,
-    /// The interface has a counter of this name too, but only for the kernel's own queues.
-    out_of_buffer: PathBuf,
+    out_of_buffer: Option<OutOfBuffer>,
     tallies: BTreeMap<&'static str, Tally>,
 }
 
 impl CardCounters {
     /// The counters that can be read now are the port's for good.
-    pub fn new(netdev: Netdev, out_of_buffer: PathBuf) -> Self {
+    pub fn new(netdev: Netdev, out_of_buffer: Option<OutOfBuffer>) -> Self {
         let mut counters = Self {
             netdev,
             out_of_buffer,
@@ -145,7 +172,6 @@ impl CardCounters {
     }
 
     fn read_out_of_buffer(&self) -> Option<(&'static str, u64)> {
-        let text = fs::read_to_string(&self.out_of_buffer).ok()?;
-        Some((OUT_OF_BUFFER, text.trim().parse().ok()?))
+        Some((OUT_OF_BUFFER, self.out_of_buffer.as_ref()?.read()?))
     }
 }

@@ -6,7 +6,7 @@ use pollux_ethdev::driver::{Arguments, Driver, PortDriver, Selection};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{Error, ErrorKind, Filters, Port, PortInfo, Result};
 
-use super::counters::CardCounters;
+use super::counters::{CardCounters, OutOfBuffer};
 use super::monitor::Monitor;
 use super::{Mlx5, offer};
 use crate::caps::Caps;
@@ -14,7 +14,7 @@ use crate::devargs::Devargs;
 use crate::device::Device;
 use crate::diagnosis;
 use crate::models::Model;
-use crate::netdev::{Changes, Netdev};
+use crate::netdev::{Changes, Netdev, RdmaDevice};
 use crate::verbs::Context;
 
 const DRIVER_NAME: &str = "pollux";
@@ -50,6 +50,7 @@ pub fn probe(pci: &PciDevice, arguments: &Arguments) -> Result<Vec<Port<Mlx5>>> 
 struct Found<'a> {
     interface: &'a str,
     index: u32,
+    /// Its place among the physical ports, from 1.
     number: u8,
 }
 
@@ -112,6 +113,29 @@ fn physical_ports(pci: &PciDevice) -> Vec<Found<'_>> {
     ports
 }
 
+/// The number that verbs has for a port. In switchdev mode the uplink comes after the ports of
+/// all the functions that the card could have, so only the kernel can tell.
+fn verbs_port(pci: &PciDevice, port: &Found, rdma: Option<RdmaDevice>, caps: &Caps) -> Result<u8> {
+    let interface = port.interface;
+    let in_switch = pci.attribute(format!("net/{interface}/phys_switch_id"));
+    match rdma.and_then(|device| device.port_of(port.index)) {
+        Some(number) => u8::try_from(number).map_err(|_| {
+            Error::unsupported(format!(
+                "{interface} is port {number} of its verbs device, and verbs can name none above \
+                 255; lower NUM_OF_VFS or PF_TOTAL_SF with mlxconfig, or use a virtual function"
+            ))
+        }),
+        None if caps.ports > 1 && in_switch.is_some_and(|id| !id.is_empty()) => {
+            let message = format!(
+                "RDMA netlink shows no port for the uplink {interface}; see `rdma link`, and use a \
+                 virtual function if the uplink is in a bond"
+            );
+            Err(Error::new(ErrorKind::NotFound, message))
+        }
+        None => Ok(port.number),
+    }
+}
+
 /// Every step makes a value that undoes it when dropped, so a failure leaves nothing behind.
 fn open_port(
     pci: &PciDevice,
@@ -122,7 +146,9 @@ fn open_port(
 ) -> Result<Mlx5> {
     let context = Context::open(pci)?;
     let caps = Caps::query(&context, model, &devargs)?;
-    if !context.is_ethernet(port.number)? {
+    let rdma = RdmaDevice::named(context.name());
+    let number = verbs_port(pci, port, rdma, &caps).map_err(|error| error.about(&name))?;
+    if !context.is_ethernet(number)? {
         return Err(Error::unsupported(
             "the port is in InfiniBand mode; set its LINK_TYPE to 2 with mlxconfig, and reboot",
         )
@@ -143,7 +169,7 @@ fn open_port(
     info.interface = port.interface.to_owned();
     info.interface_index = port.index;
     info.verbs_device = Some(context.name().to_owned());
-    info.port_number = port.number;
+    info.port_number = number;
     info.mac_address = netdev.state()?.address;
     info.numa_node = pci.numa_node;
     info.virtual_function = model.virtual_function || pci.virtual_function;
@@ -151,8 +177,12 @@ fn open_port(
     info.libraries = rdma_core_sys::LIBRARY_VERSIONS.to_owned();
     info.capabilities = offer::capabilities(&caps, &netdev)?;
 
-    let directory = format!("infiniband/{}/ports/{}", context.name(), port.number);
-    let out_of_buffer = pci.path.join(directory).join("hw_counters/out_of_buffer");
+    let directory = pci.path.join("infiniband").join(context.name());
+    let out_of_buffer = OutOfBuffer::find(&directory, rdma, number);
+    if out_of_buffer.is_none() {
+        let name = &info.name;
+        log::warn!("{name}: the kernel has no count of frames that find the receive ring empty");
+    }
     let counters = Arc::new(Mutex::new(CardCounters::new(netdev.clone(), out_of_buffer)));
     let mut filters = Filters::default();
     filters.address = info.mac_address;

@@ -96,8 +96,15 @@ impl Flow {
                 "ibv_create_flow",
                 flow,
                 ibv_destroy_flow,
-            )?
+            )
         };
+        let handle = handle.map_err(|error| match error.errno() {
+            libc::ENOSPC => error.with_remedy(
+                "the table of this priority is full, so remove rules, give some another priority, \
+                 or use fewer different masks: those after the sixth share 9,364 entries",
+            ),
+            _ => error,
+        })?;
         handle.keep(receiver.clone());
         if let Some(counter) = options.counter {
             handle.keep(counter.clone());

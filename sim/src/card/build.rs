@@ -82,7 +82,8 @@ impl Card {
             .collect();
         let mut ports = Vec::new();
         for (index, (spec, device)) in specs.iter().zip(&devices).enumerate() {
-            let mut port = PortState::new(index, 1, Arc::clone(&device.ports[0]));
+            let number = device.port_number(0);
+            let mut port = PortState::new(index, number, Arc::clone(&device.ports[0]));
             port.cable = Cable::open(spec, port.netdev.mac(), &run)?;
             port.cable.peer = spec
                 .peer
@@ -98,7 +99,8 @@ impl Card {
             ports.push(port);
         }
         for (index, device) in devices.iter().enumerate() {
-            let further = (2..).zip(&device.ports[1..]);
+            let numbers = (1..).map(|port| device.port_number(port));
+            let further = numbers.zip(&device.ports[1..]);
             ports.extend(
                 further.map(|(number, netdev)| PortState::new(index, number, Arc::clone(netdev))),
             );

@@ -1,12 +1,13 @@
 //! The state of one physical port.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::cable::{Cable, Start};
 use super::faults::Faults;
 use super::frames::Kept;
-use super::steering::Rule;
+use super::steering::{Groups, Level, Rule};
 use crate::frame::{FCS_LEN, longest_frame};
 use crate::host::{Counter, Netdev};
 use crate::{Counters, Loss};
@@ -23,6 +24,8 @@ pub(crate) struct PortState {
     pub batch: usize,
     /// In the order in which they are tried.
     pub rules: Vec<Rule>,
+    /// A function's ports share their tables, so only its first port has any.
+    pub tables: BTreeMap<Level, Groups>,
     /// In the card's nanoseconds.
     pub rules_changed: u64,
     pub faults: Faults,
@@ -48,6 +51,7 @@ impl PortState {
             start: Start::Held,
             batch: 64,
             rules: Vec::new(),
+            tables: BTreeMap::new(),
             rules_changed: 0,
             faults: Faults::default(),
             counters: Counters::default(),

@@ -1,6 +1,12 @@
 //! Steering rules: what they match, and in which order.
 
+mod groups;
+
+pub(crate) use groups::{Criteria, Groups};
+
 use crate::frame::{Headers, L3, Parsed, Tunnel, be16, be32};
+
+const CUSTOMER_TAG: u16 = 0x8100;
 
 /// A header field, as a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,7 +16,7 @@ pub(crate) enum Field {
     DestinationMac,
     SourceMac,
     Ethertype,
-    /// An untagged frame has none, and so matches no test of it.
+    /// The first tag, if it is an 802.1Q one. Any other frame matches no test of it.
     Vlan,
     TrafficClass,
     FlowLabel,
@@ -32,7 +38,12 @@ impl Field {
             (Self::DestinationMac, ..) if l2 != l3 => return mac(l2),
             (Self::SourceMac, ..) if l2 != l3 => return mac(l2 + 6),
             (Self::Ethertype, ..) => headers.ethertype.into(),
-            (Self::Vlan, ..) => headers.vlan_tci(frame)?.into(),
+            (Self::Vlan, ..) => {
+                let tci = headers.vlan_tci(frame)?;
+                (be16(frame, l2 + 12)? == CUSTOMER_TAG)
+                    .then_some(tci)?
+                    .into()
+            }
             (Self::IpVersion, L3::Ipv4, _) => 4,
             (Self::IpVersion, L3::Ipv6, _) => 6,
             (Self::Protocol, L3::Ipv4 | L3::Ipv6, _) => headers.protocol.into(),
@@ -109,6 +120,8 @@ impl Summary {
 /// One match. The kernel joins rules with the same level and tests, so each gets the frame.
 pub(crate) struct Rule {
     pub level: Level,
+    /// Where its group starts in the level's table.
+    pub group: usize,
     /// Each with the number of the flow that asked for it.
     pub actions: Vec<(u32, Action)>,
     mask: u128,
@@ -121,6 +134,7 @@ impl Rule {
     pub fn new(level: Level, tests: &[Test]) -> Self {
         let mut rule = Self {
             level,
+            group: 0,
             actions: Vec::new(),
             mask: 0,
             value: 0,

@@ -15,7 +15,7 @@ pub(crate) trait Hardware: Send + Sync {
     /// memfd: size it, and the program's `mmap` at an offset shares those pages with the card.
     fn open(&self, memory: File) -> Result<Arc<dyn UverbsFile>, Errno>;
 
-    /// A counter of the port with this index, from 0.
+    /// A counter of the port with this index in the order of verbs, from 0.
     fn counter(&self, port: usize, counter: Counter) -> u64;
 
     /// The program changed the flags, MTU or address of this port's interface.
@@ -100,9 +100,19 @@ impl Device {
         self.problems.contains(&problem)
     }
 
-    /// The number that verbs has for the port with this index.
+    /// The number that verbs has for the port with this index. An uplink comes after all the
+    /// representors.
     pub(crate) fn port_number(&self, port: usize) -> u8 {
-        port as u8 + 1
+        match (self.switchdev, port) {
+            (false, _) => port as u8 + 1,
+            (true, 0) => self.ports.len() as u8,
+            (true, _) => port as u8,
+        }
+    }
+
+    /// The index of the port with this number.
+    pub(super) fn port_numbered(&self, number: u32) -> Option<usize> {
+        (0..self.ports.len()).find(|&port| u32::from(self.port_number(port)) == number)
     }
 
     /// Each physical function's id is odd, and its virtual function's is the next.

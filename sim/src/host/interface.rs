@@ -61,13 +61,21 @@ impl Interface {
         &self.device().ports[self.port]
     }
 
+    fn verbs_index(&self) -> usize {
+        usize::from(self.device().port_number(self.port)) - 1
+    }
+
     pub(super) fn counter(&self, counter: Counter) -> u64 {
-        let value = self.entry.hardware.counter(self.port, counter);
+        let value = self.entry.hardware.counter(self.verbs_index(), counter);
         if counter == Counter::OutOfBuffer {
             value & u64::from(u32::MAX)
         } else {
             value
         }
+    }
+
+    pub(super) fn is_uplink(&self) -> bool {
+        self.device().switchdev && self.port == 0
     }
 
     pub(super) fn is_representor(&self) -> bool {
@@ -119,7 +127,7 @@ impl Interface {
         let before = state();
         apply(netdev);
         if state() != before {
-            self.entry.hardware.netdev_changed(self.port);
+            self.entry.hardware.netdev_changed(self.verbs_index());
             self.announce();
         }
         Ok(())

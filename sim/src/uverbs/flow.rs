@@ -8,7 +8,7 @@ use super::flow_specs::Specs;
 use super::objects::Object;
 use super::{Call, Outcome, require};
 use crate::card::Card;
-use crate::card::steering::{Action, Field, Level, Rule, Tally, Test};
+use crate::card::steering::{Action, Criteria, Field, Level, Rule, Tally, Test};
 
 const NORMAL: u32 = 0;
 const ALL_DEFAULT: u32 = 1;
@@ -18,7 +18,6 @@ const DONT_TRAP: u32 = 1 << 1;
 const EGRESS: u32 = 1 << 2;
 const LAST_PRIORITY: u16 = 15;
 const MOST_SPECS: u8 = 10;
-const MOST_RULES_IN_LEVEL: usize = 1 << 16;
 
 /// Where a flow goes. One of a default kind loses its own tests.
 fn place(wish: &CreateFlow, specs: &mut Specs) -> Outcome<Level> {
@@ -104,9 +103,11 @@ impl Call<'_> {
             action.tag = first.tag;
             twin.actions.push((number, action));
         } else {
-            require(end - start < MOST_RULES_IN_LEVEL, ENOSPC)?;
+            let table = self.card.ports[self.function].tables.entry(level);
+            let criteria = Criteria::of(&specs.tests);
+            new.group = table.or_default().take(criteria).ok_or(ENOSPC)?;
             new.actions.push((number, action));
-            rules.insert(end, new);
+            self.card.ports[port].rules.insert(end, new);
         }
         self.card.ports[port].rules_changed = self.card.clock.nanoseconds;
         let needs: Vec<_> = specs.counters.into_iter().chain([wish.qp]).collect();
@@ -163,10 +164,17 @@ impl Call<'_> {
 impl Card {
     pub(super) fn remove_flow(&mut self, port: usize, number: u32) {
         let port = &mut self.ports[port];
-        port.rules.retain_mut(|rule| {
-            rule.actions.retain(|&(flow, _)| flow != number);
-            !rule.actions.is_empty()
-        });
         port.rules_changed = self.clock.nanoseconds;
+        let has_flow = |rule: &Rule| rule.actions.iter().any(|&(flow, _)| flow == number);
+        let Some(position) = port.rules.iter().position(has_flow) else {
+            return;
+        };
+        let actions = &mut port.rules[position].actions;
+        actions.retain(|&(flow, _)| flow != number);
+        if actions.is_empty() {
+            let (rule, function) = (port.rules.remove(position), port.function);
+            let table = self.ports[function].tables.entry(rule.level);
+            table.or_default().release(rule.group);
+        }
     }
 }

@@ -43,12 +43,14 @@ fn each_header_matches_its_frames_and_not_their_neighbours() {
     let tcp6 = |source| frame(Carried::Tcp, source, "[fd01::1]:80");
     let subnet = Masked::prefix(Ipv4Addr::new(10, 0, 0, 0), 24);
     let (ipv4, any_udp) = (Header::from(Ipv4::new()), Header::from(Udp::new()));
+    let service_tagged = [&udp(9)[..12], &[0x88, 0xa8, 0, 7], &udp(9)[12..]].concat();
     let host6: Ipv6Addr = "fd00::1".parse().unwrap();
     #[rustfmt::skip]
-    let cases: [(&[Header], _, _); 12] = [
+    let cases: [(&[Header], _, _); 13] = [
         (&[Ethernet::new().ethertype(0x88b5).into()], not_ip(mac), udp(9)),
         (&[Ethernet::new().destination(MacAddress::BROADCAST).into()], not_ip([0xff; 6]), not_ip(mac)),
         (&[Vlan::new().id(7).into()], tagged(&udp(9), 0x2007), tagged(&udp(9), 8)),
+        (&[Vlan::new().id(7).into()], tagged(&udp(9), 7), service_tagged),
         (&[Ipv4::new().source(subnet).into()], udp(9), frame(Carried::Udp, "10.0.1.1:1", "10.0.0.2:9")),
         (&[Ipv4::new().protocol(253).into()], frame(Carried::Other, "1.1.1.1:0", "2.2.2.2:0"), udp(9)),
         (&[Ipv6::new().source(host6).into()], tcp6("[fd00::1]:1"), tcp6("[fd00::2]:1")),

@@ -1,5 +1,8 @@
 //! Every size that a port advertises, or rounds to, works.
 
+use std::net::Ipv4Addr;
+
+use pollux_pmd::flow::{Action, Ipv4, Masked, Rule};
 use pollux_pmd::{Burst, ErrorKind, Pool, PortConfig, RxConfig, RxOffloads, TxConfig, TxOffloads};
 use pollux_tests::flows::{Flow, not_ip};
 use pollux_tests::rig::{Fate, Rig};
@@ -115,4 +118,23 @@ fn the_longest_advertised_chain_is_sent_and_a_longer_one_rejected() {
         [vec![1; 30 * usize::from(most)]]
     );
     assert_eq!(rig.port.stats().tx.rejected, 1);
+}
+
+#[test]
+fn masks_after_the_sixth_share_the_rest_of_a_level_and_the_refusal_says_so() {
+    let mut rig = Rig::started("", &PortConfig::new());
+    let mut add = |address: u32, prefix| {
+        let source = Masked::prefix(Ipv4Addr::from(address), prefix);
+        let rule = Rule::new(Action::Queue(0)).matching(Ipv4::new().source(source));
+        rig.port.add_flow(&rule)
+    };
+    (1..=6).for_each(|prefix| _ = add(0, prefix).unwrap());
+    (0..9364).for_each(|host| _ = add(host, 32).unwrap());
+    let refusal = add(9364, 32).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Exhausted);
+    assert!(
+        refusal.to_string().contains("fewer different masks"),
+        "{refusal}"
+    );
+    add(u32::MAX, 6).unwrap();
 }

@@ -349,3 +349,22 @@ fn an_adapter_may_start_with_receive_queues_missing() {
     }
     assert_eq!(rig.fate(&not_ip(mac)), Fate::Kernel);
 }
+
+#[test]
+fn frames_arrive_and_missed_ones_are_counted_on_an_uplink_and_in_a_container() {
+    for (spec, number) in [
+        ("ports=3,switchdev=1", 3),
+        ("switchdev=1", 1),
+        ("problem=container", 1),
+    ] {
+        let mut rig = Rig::started(spec, &PortConfig::new());
+        assert_eq!(rig.port.info().port_number, number, "{spec}");
+        (0..300).for_each(|_| rig.card.cable().inject(&not_ip(rig.mac())));
+        let received = rig.receive().len();
+        assert_eq!(
+            (received, rig.port.stats().dropped.ring_empty),
+            (256, 44),
+            "{spec}"
+        );
+    }
+}

@@ -101,6 +101,11 @@ impl Reply {
         self.with_bytes(kind, &[text.as_bytes(), &[0]].concat())
     }
 
+    /// Adds an attribute that has the kind and the attributes of `inner`.
+    pub(super) fn with_nested(self, inner: Self) -> Self {
+        self.with_bytes(inner.kind, &inner.body)
+    }
+
     fn with_bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.body.extend([4 + value.len() as u16, kind].as_bytes());
         self.body.extend(value);

@@ -94,13 +94,17 @@ pub(super) fn directories(device: &Device) -> [String; 4] {
     ]
 }
 
-/// The directories of the network interface and of the verbs port.
-pub(super) fn port_directories(interface: &Interface) -> [String; 2] {
-    let device = interface.device();
-    [
-        format!("{}/net/{}", function(device), interface.netdev().name()),
-        format!("{}/ports/{}", verbs(device), interface.port + 1),
-    ]
+impl Place {
+    pub(super) fn directory(&self, interface: &Interface) -> String {
+        let device = interface.device();
+        let number = device.port_number(interface.port);
+        match self {
+            Self::Interface => format!("{}/net/{}", function(device), interface.netdev().name()),
+            Self::Port => format!("{}/ports/{number}", verbs(device)),
+            Self::PortCounters if interface.is_uplink() => format!("{}/hw_counters", verbs(device)),
+            Self::PortCounters => format!("{}/ports/{number}/hw_counters", verbs(device)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -291,7 +295,7 @@ fn add_verbs(layout: &mut Layout, device: &Device) {
 
 fn add_port(layout: &mut Layout, interface: &Interface) {
     let (device, netdev) = (interface.device(), interface.netdev());
-    let [net, port] = port_directories(interface);
+    let [net, port] = [Place::Interface, Place::Port].map(|place| place.directory(interface));
     layout.texts(
         &net,
         &[
@@ -319,14 +323,21 @@ fn add_port(layout: &mut Layout, interface: &Interface) {
     if interface.port == 0 {
         add_master(layout, interface, &net);
     }
+    // Only the network namespace that owns the verbs device has its counters in sysfs.
+    let has_counters = device.has_verbs() && !device.has(Problem::Container);
     for (place, name, read) in &LIVE {
-        let directory = match place {
-            Place::Interface => net.clone(),
-            _ if !device.has_verbs() => continue,
-            Place::Port => port.clone(),
-            Place::PortCounters => format!("{port}/hw_counters"),
+        let exists = match place {
+            Place::Interface => true,
+            Place::Port => device.has_verbs(),
+            Place::PortCounters => has_counters,
         };
-        layout.texts(&directory, &[(name, &read(interface))]);
+        if exists {
+            layout.texts(&place.directory(interface), &[(name, &read(interface))]);
+        }
+    }
+    if has_counters && interface.is_uplink() {
+        // A port of a switch counts for the function that it represents, and an uplink has none.
+        layout.texts(&format!("{port}/hw_counters"), &[("out_of_buffer", &0)]);
     }
     if device.has_verbs() {
         layout.texts(

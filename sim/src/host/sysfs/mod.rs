@@ -122,14 +122,10 @@ pub(super) fn conceal(resolved: &[u8]) -> &[u8] {
 
 fn refresh(root: &Path, file: &Path) -> Option<()> {
     let name = file.file_name()?.to_str()?;
-    let (_, _, read) = layout::LIVE.iter().find(|(_, live, _)| *live == name)?;
+    let (place, _, read) = layout::LIVE.iter().find(|(_, live, _)| *live == name)?;
     let file = file.canonicalize().ok()?;
-    let within = file.strip_prefix(root).ok()?;
-    let holds = |interface: &Interface| {
-        layout::port_directories(interface)
-            .iter()
-            .any(|directory| within.starts_with(directory))
-    };
+    let directory = file.strip_prefix(root).ok()?.parent()?;
+    let holds = |interface: &Interface| directory == Path::new(&place.directory(interface));
     let text = read(&Interface::all().find(holds)?) + "\n";
     rewrite(root, &file, &text).ok()
 }
