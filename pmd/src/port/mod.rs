@@ -184,6 +184,7 @@ impl PortDriver for Mlx5 {
     }
 
     fn set_mtu(&mut self, mtu: u16) -> Result<()> {
+        self.device.check_mtu(mtu)?;
         let outcome = self.changes.set_mtu(mtu);
         self.on_interface(outcome)?;
         self.device.note_mtu(mtu);

@@ -247,7 +247,7 @@ fn losses_are_counted_apart_by_cause_and_reset_together() {
     let (frame, cable) = (not_ip(rig.mac()), rig.card.cable().clone());
     let padded = |len| [&frame[..], &vec![0; len - frame.len()]].concat();
     assert_eq!(rig.fate(&padded(1600)), Fate::Lost);
-    rig.port.set_mtu(4000).unwrap();
+    rig.card.set_mtu(4000);
     assert_eq!([(); 2].map(|()| rig.fate(&padded(3000))), [Fate::Lost; 2]);
     cable.fault(Fault::Stall { steps: 1 });
     (0..3).for_each(|_| cable.inject(&frame));
