@@ -62,6 +62,10 @@ problems! {
     Container = "container",
     /// The interface is part of a bond.
     Bond = "bond",
+    /// The interface, or its bond, is in a VRF, whose table has its routes.
+    Vrf = "vrf",
+    /// The interface, or its bond, is a port of Open vSwitch, whose bridge has its routes.
+    OpenVswitch = "openvswitch",
     /// The interface is under a Hyper-V synthetic one.
     Netvsc = "netvsc",
     /// The PCIe link has a quarter of its lanes.

@@ -95,6 +95,9 @@ pub(crate) fn plug(device: Device, hardware: Arc<dyn Hardware>) -> io::Result<Pl
     for port in &device.ports {
         port.set_pause(device.has(Problem::Pause), device.has(Problem::Pause));
         port.set_carrier(!device.has(Problem::LinkDown));
+        if device.has(Problem::InterfaceDown) {
+            port.set_flags(0, libc::IFF_UP as u32);
+        }
     }
     let plugged = Plugged(Arc::new(Entry {
         device,

@@ -65,7 +65,11 @@ pub(super) fn redirect(root: &Path, path: &str) -> Option<PathBuf> {
             let subnet = |name: &str| {
                 format!("{name}\t000200C0\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\t0\t0\n")
             };
-            real() + &routes(Problem::DefaultRoute, default) + &routes(Problem::Address, subnet)
+            // This file has only the main table, unlike the one for IPv6.
+            let main = |problem| move |it: &Device| it.has(problem) && !it.has(Problem::Vrf);
+            real()
+                + &routes(main(Problem::DefaultRoute), default)
+                + &routes(main(Problem::Address), subnet)
         }
         "/proc/net/ipv6_route" if staged(Problem::DefaultRoute6) => {
             let (anywhere, router) = (format!("{:032} 00", 0), format!("fe80{:028}", 1));
@@ -74,7 +78,7 @@ pub(super) fn redirect(root: &Path, path: &str) -> Option<PathBuf> {
                     "{anywhere} {anywhere} {router} 00000400 00000001 00000000 00000003 {name}\n"
                 )
             };
-            real() + &routes(Problem::DefaultRoute6, route)
+            real() + &routes(|it| it.has(Problem::DefaultRoute6), route)
         }
         "/.dockerenv" if staged(Problem::Container) => String::new(),
         "/.dockerenv" | "/run/.containerenv" => return Some(root.join("absent")),
@@ -108,12 +112,15 @@ fn capabilities(real: &str) -> String {
     format!("{set:016x}")
 }
 
-/// A route for each card with the problem. It belongs to the bond, if there is one.
-fn routes(problem: Problem, route: impl Fn(&str) -> String) -> String {
+/// A route for each card that is chosen. It belongs to the bridge or the bond, if there is one.
+fn routes(chosen: impl Fn(&Device) -> bool, route: impl Fn(&str) -> String) -> String {
     let holders =
-        Interface::all().filter(|interface| interface.port == 0 && interface.device().has(problem));
+        Interface::all().filter(|interface| interface.port == 0 && chosen(interface.device()));
     holders
         .map(|interface| match interface.device() {
+            device if device.has(Problem::OpenVswitch) => {
+                route(&format!("simbr{}", device.slot.number()))
+            }
             device if device.has(Problem::Bond) => {
                 route(&format!("simbond{}", device.slot.number()))
             }

@@ -1,4 +1,6 @@
-//! Routing netlink: links, and the extra addresses in their filters.
+//! Routing netlink: links, routes, and the extra addresses in the links' filters.
+
+mod network;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -35,7 +37,13 @@ pub(super) fn answer(request: &Request) -> Result<Answer, Errno> {
     let kind = request.header.kind;
     if kind == libc::RTM_GETLINK && request.has(libc::NLM_F_DUMP) && preload::ensure_started() {
         let links = Interface::all().map(|interface| link(libc::RTM_NEWLINK, &interface));
-        return Ok(Answer::DumpAndPass(links.collect()));
+        let uppers = Interface::all().flat_map(|interface| network::upper_links(&interface));
+        return Ok(Answer::DumpAndPass(links.chain(uppers).collect()));
+    }
+    if kind == libc::RTM_GETROUTE && request.has(libc::NLM_F_DUMP) && preload::ensure_started() {
+        let family = request.body::<u8>().map_or(0, |body| body.0);
+        let routes = Interface::all().flat_map(|interface| network::routes(&interface, family));
+        return Ok(Answer::DumpAndPass(routes.collect()));
     }
     let Some(interface) = subject(request) else {
         return Ok(Answer::Pass);
@@ -102,6 +110,7 @@ pub(super) fn link(kind: u16, interface: &Interface) -> Reply {
         .with(libc::IFLA_ADDRESS, netdev.mac())
         .with(libc::IFLA_BROADCAST, [0xffu8; 6])
         .with(libc::IFLA_PERM_ADDRESS, netdev.permanent_mac());
+    let reply = network::with_master(reply, interface);
     match interface.switch_port() {
         Some((name, switch)) => reply
             .with_text(libc::IFLA_PHYS_PORT_NAME, &name)
@@ -136,7 +145,12 @@ fn change_link(interface: &Interface, request: &Request) -> Result<Answer, Errno
     } else {
         link.change
     };
+    let (netdev, was_up) = (interface.netdev(), interface.netdev().admin_up());
     interface.set_flags(link.flags, mask)?;
+    if netdev.admin_up() != was_up {
+        let change = if was_up { "taken down" } else { "brought up" };
+        log::debug!("{} is {change}", netdev.name());
+    }
     Ok(Answer::Done(None))
 }
 
