@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -118,13 +119,25 @@ pub fn sysfs_root() -> PathBuf {
     std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
 }
 
-/// Every PCI network function, in order of address.
+/// Every PCI network function, in order of address. See [`try_scan`] for why there may be none.
 pub fn scan() -> Vec<PciDevice> {
+    try_scan().unwrap_or_default()
+}
+
+/// Like [`scan`], but tells a bus that cannot be read from one that is empty or absent.
+pub fn try_scan() -> Result<Vec<PciDevice>> {
     let directory = sysfs_root().join("bus/pci/devices");
-    let paths = names(&directory)
-        .into_iter()
-        .map(|name| directory.join(name));
-    paths.filter_map(PciDevice::read).collect()
+    match try_names(&directory) {
+        Ok(names) => {
+            let paths = names.into_iter().map(|name| directory.join(name));
+            Ok(paths.filter_map(PciDevice::read).collect())
+        }
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(cause) => {
+            let action = format_args!("cannot list the cards in {}", directory.display());
+            Err(Error::system(action, &cause))
+        }
+    }
 }
 
 fn read(path: &Path) -> Option<String> {
@@ -132,10 +145,14 @@ fn read(path: &Path) -> Option<String> {
 }
 
 fn names(directory: &Path) -> Vec<String> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    try_names(directory).unwrap_or_default()
+}
+
+fn try_names(directory: &Path) -> io::Result<Vec<String>> {
+    let entries = fs::read_dir(directory)?.flatten();
     let mut names: Vec<_> = entries
         .filter_map(|entry| entry.file_name().into_string().ok())
         .collect();
     names.sort();
-    names
+    Ok(names)
 }

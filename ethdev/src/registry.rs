@@ -28,8 +28,13 @@ impl Registry {
 
     /// The devices that some driver knows, each with its product name. None is opened.
     pub fn devices(&self) -> Vec<(PciDevice, &'static str)> {
+        self.try_devices().unwrap_or_default()
+    }
+
+    /// Like [`devices`](Self::devices), but fails if the bus cannot be read.
+    pub fn try_devices(&self) -> Result<Vec<(PciDevice, &'static str)>> {
         let known = |device| self.driver(&device).map(|(_, model)| (device, model));
-        pci::scan().into_iter().filter_map(known).collect()
+        Ok(pci::try_scan()?.into_iter().filter_map(known).collect())
     }
 
     /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs
@@ -51,7 +56,7 @@ impl Registry {
             let mut names = device.interfaces.iter().chain(&device.verbs_devices);
             Some(device.address) == address || names.any(|other| other == name)
         };
-        pci::scan().into_iter().find(named).ok_or_else(|| {
+        pci::try_scan()?.into_iter().find(named).ok_or_else(|| {
             let known: Vec<_> = self
                 .devices()
                 .iter()

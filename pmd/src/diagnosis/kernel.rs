@@ -139,6 +139,7 @@ fn pass_into_container(finding: Finding, node: &str) -> Finding {
 fn refused_node(node: &str, error: &io::Error) -> Finding {
     let problem = |reason| format!("{node} cannot be opened: {reason}");
     match error.raw_os_error() {
+        Some(libc::EMFILE) => privilege::open_files(),
         Some(libc::EACCES) if !mode_allows(node) => {
             Finding::new(Error, "node-mode", problem("its mode forbids it")).run(
                 "open it to all, as rdma-core's udev rules do",

@@ -15,16 +15,21 @@
 mod files;
 mod finding;
 mod kernel;
+mod kernel_traffic;
+mod kernel_use;
+mod network;
 mod privilege;
 mod sharing;
 mod speed;
+mod tuning;
 
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{Error, ErrorKind, PortInfo, Result};
 
 use crate::models::Model;
 pub use finding::{Finding, Remedy, Severity};
-pub use sharing::kernel_use;
+pub use kernel_use::{Intrusion, harm_to_kernel, kernel_use};
+pub use privilege::open_files;
 
 /// What concerns every card: the process's privilege and the machine's memory. Worst first.
 pub fn machine() -> Vec<Finding> {
@@ -44,11 +49,14 @@ pub fn device(device: &PciDevice) -> Vec<Finding> {
     let is_virtual = device.virtual_function || model.is_some_and(|it| it.virtual_function);
     let interfaces = device.interfaces.iter();
     let links = interfaces.flat_map(|interface| [kernel_use(interface), speed::link(interface)]);
+    let can_be_tuned = obstacle.is_none() && !is_virtual;
+    let tuning = [tuning::cqe_compression, tuning::read_request];
     worst_first(
         [obstacle, bond, is_virtual.then(|| sharing::trust(device))]
             .into_iter()
             .chain(links)
-            .chain(hidden_losses(device)),
+            .chain(hidden_losses(device))
+            .chain(tuning.map(|note| can_be_tuned.then(|| note(device))?)),
     )
 }
 
@@ -71,6 +79,7 @@ pub(crate) fn check(device: &PciDevice) -> Result<()> {
         let kind = match finding.cause {
             "infiniband" => ErrorKind::Unsupported,
             "node-mode" | "node-refused" | "security-policy" => ErrorKind::PermissionDenied,
+            "open-files" => ErrorKind::Exhausted,
             _ => ErrorKind::NotFound,
         };
         return Err(Error::new(kind, finding.to_string()).about(device.address));
@@ -98,6 +107,7 @@ pub(crate) fn explain_verbs(error: Error) -> Error {
     match error.errno() {
         libc::EPERM => Finding::explain(privilege::net_raw(), error),
         libc::ENOMEM => Finding::explain(privilege::memlock(), error),
+        libc::EMFILE => error.with_remedy(open_files()),
         libc::EACCES => error.with_remedy(
             "the kernel refuses a process that forked or changed its user after opening the \
              port, so open it afterwards",
@@ -110,6 +120,7 @@ pub(crate) fn explain_verbs(error: Error) -> Error {
 pub(crate) fn explain_interface(error: Error) -> Error {
     match error.errno() {
         libc::EPERM => Finding::explain(privilege::net_admin(), error),
+        libc::EMFILE => error.with_remedy(open_files()),
         _ => error,
     }
 }

@@ -75,7 +75,8 @@ fn user_namespace() -> Option<Finding> {
 pub(super) fn net_admin() -> Option<Finding> {
     lacks(CAP_NET_ADMIN).then(|| {
         let problem = "the process lacks CAP_NET_ADMIN, which it needs only to change the \
-                       interface: its state, MTU or pause settings, or a virtual function's filters";
+                       interface: its state, MTU or pause settings, or a virtual function's filters; \
+                       and to read the module's EEPROM";
         let finding = Finding::new(Severity::Note, "no-net-admin", problem);
         grant(finding, "NET_ADMIN").advise("make the change beforehand, with ip or ethtool")
     })
@@ -110,4 +111,13 @@ pub(super) fn memlock() -> Option<Finding> {
         .advise("in a systemd unit, set LimitMEMLOCK=infinity")
         .run("lift a container's", "docker run --ulimit memlock=-1 IMAGE");
     Some(finding)
+}
+
+/// Why a call failed with `EMFILE`.
+pub fn open_files() -> Finding {
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+    let problem = format!("the limit on open files is {limit}");
+    Finding::new(Severity::Error, "open-files", problem)
+        .run("raise it", "ulimit -n NUMBER")
+        .advise("in a systemd unit, set LimitNOFILE")
 }

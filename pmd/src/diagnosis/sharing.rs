@@ -1,82 +1,9 @@
-//! What else uses a port: the kernel's routes, a bond, a hypervisor.
-
-use std::net::{Ipv4Addr, Ipv6Addr};
+//! What else uses a port: a bond, a hypervisor.
 
 use pollux_ethdev::pci::{self, PciDevice};
 
 use super::files::{self, interface_directory, link_name};
 use super::{Finding, Severity};
-
-/// The kernel's own limit on interfaces stacked on one another.
-const MAX_NESTING: usize = 8;
-
-struct Route {
-    interface: String,
-    /// `None` for the default route.
-    network: Option<String>,
-}
-
-impl Route {
-    fn new(interface: &str, address: impl ToString, prefix: u32) -> Self {
-        Self {
-            interface: interface.to_owned(),
-            network: (prefix > 0).then(|| format!("{}/{prefix}", address.to_string())),
-        }
-    }
-
-    fn from_ipv4_line(line: &str) -> Option<Self> {
-        let columns: Vec<_> = line.split_whitespace().collect();
-        let word = |column: usize| u32::from_str_radix(columns.get(column)?, 16).ok();
-        let address = Ipv4Addr::from(word(1)?.to_ne_bytes());
-        Some(Self::new(columns[0], address, word(7)?.count_ones()))
-    }
-
-    /// Leaves out the routes that every interface has just by being up.
-    fn from_ipv6_line(line: &str) -> Option<Self> {
-        let columns: Vec<_> = line.split_whitespace().collect();
-        let number = |column: usize| u128::from_str_radix(columns.get(column)?, 16).ok();
-        let address = Ipv6Addr::from(number(0)?);
-        if address.is_unicast_link_local() || address.is_multicast() {
-            return None;
-        }
-        Some(Self::new(columns.get(9)?, address, number(1)? as u32))
-    }
-}
-
-/// The interface, and the VLANs, bonds and bridges on top of it.
-fn with_uppers(interface: &str, depth: usize) -> Vec<String> {
-    let uppers = files::names(interface_directory(interface))
-        .filter(|_| depth < MAX_NESTING)
-        .filter_map(|name| Some(with_uppers(name.strip_prefix("upper_")?, depth + 1)));
-    uppers.flatten().chain([interface.to_owned()]).collect()
-}
-
-/// Says whether the kernel routes through this interface, or through a bond, bridge or VLAN on it.
-/// Starting its port would then cut those connections.
-pub fn kernel_use(interface: &str) -> Option<Finding> {
-    let stack = with_uppers(interface, 0);
-    let [ipv4, ipv6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(files::text);
-    let route = (ipv4.lines().filter_map(Route::from_ipv4_line))
-        .chain(ipv6.lines().filter_map(Route::from_ipv6_line))
-        .filter(|route| stack.contains(&route.interface))
-        .min_by_key(|route| route.network.is_some())?;
-    let (cause, held) = match route.network {
-        None => ("default-route", "the default route".to_owned()),
-        Some(network) => ("address", format!("an address or route in {network}")),
-    };
-    let holder = match route.interface {
-        upper if upper != interface => format!("{interface}, through {upper},"),
-        same => same,
-    };
-    let problem = format!(
-        "{holder} holds {held}, and starting the port takes that traffic from the kernel, ssh \
-         included"
-    );
-    let finding = Finding::new(Severity::Warning, cause, problem)
-        .advise("use another port or a virtual function")
-        .advise("take only what flow rules match, in isolated mode");
-    Some(finding)
-}
 
 fn master(device: &PciDevice) -> Option<(&str, String)> {
     device.interfaces.iter().find_map(|interface| {

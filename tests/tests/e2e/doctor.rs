@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
+use pollux_pmd::diagnosis;
+use pollux_tests::alone::alone;
 use pollux_tests::built::{self, pollux_path};
-use pollux_tests::namespace::Namespace;
+use pollux_tests::namespace::{Namespace, rerun_isolated};
 use pollux_tests::process::run;
 use serde_json::Value;
 
@@ -40,6 +42,12 @@ const STAGED: &[(&str, &str, &str, &str)] = &[
     ("problem=default-route", "default-route", "warning", "isolated mode"),
     ("problem=default-route6", "default-route", "warning", "isolated mode"),
     ("problem=default-route+bond", "default-route", "warning", "isolated mode"),
+    ("problem=default-route+vrf", "default-route", "warning", "isolated mode"),
+    ("problem=address+openvswitch", "address", "warning", "isolated mode"),
+    ("problem=default-route+bond+openvswitch", "default-route", "warning", "isolated mode"),
+    ("problem=interface-down", "link-down", "warning", "simeth0 up"),
+    ("seed=1", "cqe-compression", "note", "CQE_COMPRESSION=1"),
+    ("seed=1", "read-request", "note", "setpci -s 0000:7f:00.0"),
 ];
 
 /// The remedies differ in a pod, where the tests themselves may be running.
@@ -95,11 +103,12 @@ fn the_librarys_errors_give_the_doctors_remedies() {
 }
 
 #[test]
-fn a_sound_card_has_no_finding_and_one_usable_card_is_enough() {
+fn a_sound_card_has_only_notes_and_one_usable_card_is_enough() {
     let report = run(&mut pollux("doctor --json --sim seed=1"))
         .succeeded()
         .json();
-    assert_eq!(report["devices"][0]["findings"], serde_json::json!([]));
+    let found = report["devices"][0]["findings"].as_array().unwrap();
+    assert!(found.iter().all(|it| it["severity"] == "note"), "{report}");
     let cards = "doctor --sim problem=vfio --sim seed=1";
     run(&mut pollux(cards))
         .succeeded()
@@ -124,6 +133,41 @@ fn a_port_that_the_kernel_uses_is_taken_only_when_told() {
         run(pollux(&command).arg("--take-over"))
             .succeeded()
             .printed("ssh included");
+    }
+}
+
+#[test]
+fn the_real_kernels_use_of_an_interface_is_found_in_any_table() {
+    if rerun_isolated() {
+        return;
+    }
+    let ip = |commands: &str| {
+        for command in commands.split_terminator(';') {
+            run(Command::new("ip").args(command.split_whitespace())).succeeded();
+        }
+    };
+    #[rustfmt::skip]
+    let uses = [
+        ("", None),
+        ("address add 192.0.2.1/24 dev other", None),
+        ("route add default dev port table 100", Some("default-route")),
+        ("-6 route add default dev port table 1000", Some("default-route")),
+        ("route add default nexthop dev other nexthop dev port", Some("default-route")),
+        ("address add 192.0.2.1/32 dev port", Some("address")),
+        ("address add 2001:db8::1/64 dev port", Some("address")),
+        ("link add top up type bridge; link set port master top; route add default dev top", Some("default-route")),
+        ("link add top link port up type macvlan; address add 192.0.2.1/24 dev top", Some("address")),
+    ];
+    for (commands, cause) in uses {
+        ip("link add port up type veth; link add other up type veth");
+        ip("link set veth0 up; link set veth1 up");
+        ip(commands);
+        let found = diagnosis::kernel_use("port").map(|finding| finding.cause);
+        assert_eq!(found, cause, "{commands}");
+        if commands.contains("top") {
+            ip("link delete top");
+        }
+        ip("link delete port; link delete other");
     }
 }
 
@@ -153,6 +197,18 @@ fn net_admin_is_needed_only_to_change_the_interface() {
         "l2fwd --duration 0 -P --sim problem=no-net-admin,vf=1",
     ))
     .failed_with("CAP_NET_ADMIN");
+}
+
+#[test]
+fn reading_the_module_needs_net_admin_and_the_error_says_so() {
+    alone(|| {
+        let spec = "problem=no-net-admin".parse().unwrap();
+        let simulator = pollux_sim::Simulator::start(&[spec]).unwrap();
+        let port = pollux_pmd::open(simulator.port(0).pci_address()).unwrap();
+        let error = port.module().unwrap_err();
+        assert_eq!(error.kind(), pollux_pmd::ErrorKind::PermissionDenied);
+        assert!(error.to_string().contains("module's EEPROM"), "{error}");
+    });
 }
 
 #[test]

@@ -1,0 +1,102 @@
+//! The frames that keep a machine on the network, and whether a flow rule can match any.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use pollux_ethdev::MacAddress;
+use pollux_ethdev::flow::{Field, Header, Masked, Rule};
+
+use super::files;
+use super::network::Link;
+
+/// IPv4, ARP, IPv6, the two VLAN tags, LACP and 802.1X.
+const ETHERTYPES: [u16; 7] = [0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8, 0x8809, 0x888e];
+/// ICMP, TCP, UDP and ICMPv6.
+const PROTOCOLS: [u8; 4] = [1, 6, 17, 58];
+/// Broadcast, IPv6's neighbour discovery and the link's own protocols, by their prefixes.
+const GROUPS: [([u8; 6], u32); 4] = [
+    ([0xff; 6], 48),
+    ([0x33, 0x33, 0, 0, 0, 1], 48),
+    ([0x33, 0x33, 0xff, 0, 0, 0], 24),
+    ([0x01, 0x80, 0xc2, 0, 0, 0], 44),
+];
+const LINK_MULTICAST: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 0);
+/// These count even with no socket: ssh may start on demand, and DHCP clients use raw sockets.
+const SSH: [u16; 1] = [22];
+const DHCP: [u16; 2] = [68, 546];
+
+pub(super) struct KernelTraffic {
+    macs: Vec<Masked<MacAddress>>,
+    ipv4: Vec<Masked<Ipv4Addr>>,
+    ipv6: Vec<Masked<Ipv6Addr>>,
+    /// Any interface above the port's may take tagged frames.
+    takes_vlans: bool,
+}
+
+impl KernelTraffic {
+    /// `stack` is the port's interface and those above it. `own` has the machine's addresses.
+    pub fn new(stack: &[&Link], own: Vec<(IpAddr, u8)>) -> Self {
+        let groups = GROUPS.map(|(group, bits)| Masked::prefix(MacAddress(group), bits));
+        let macs = stack.iter().filter_map(|link| link.address);
+        let mut traffic = Self {
+            macs: macs.map(Masked::from).chain(groups).collect(),
+            ipv4: vec![Ipv4Addr::BROADCAST.into()],
+            ipv6: vec![Masked::prefix(LINK_MULTICAST, 16)],
+            takes_vlans: stack.len() > 1,
+        };
+        for (address, prefix) in own {
+            match address {
+                IpAddr::V4(it) => traffic.ipv4.push(Masked::prefix(it, prefix.into())),
+                IpAddr::V6(it) => traffic.ipv6.push(Masked::prefix(it, prefix.into())),
+            }
+        }
+        traffic
+    }
+
+    /// Whether some header of the rule rules all of it out. A source does not: it may be that of
+    /// the user's own ssh client.
+    pub fn escapes(&self, rule: &Rule) -> bool {
+        rule.pattern.iter().any(|header| match header {
+            Header::Ethernet(it) => {
+                misses(it.destination, &self.macs) || misses(it.ethertype, &ETHERTYPES)
+            }
+            Header::Vlan(it) => !self.takes_vlans && misses(it.tci, &[Masked::new(0, 0xfff)]),
+            Header::Ipv4(it) => {
+                misses(it.destination, &self.ipv4) || misses(it.protocol, &PROTOCOLS)
+            }
+            Header::Ipv6(it) => {
+                misses(it.destination, &self.ipv6) || misses(it.protocol, &PROTOCOLS)
+            }
+            Header::Tcp(it) => is_one_free_port(it.destination, "tcp", &SSH),
+            Header::Udp(it) => is_one_free_port(it.destination, "udp", &DHCP),
+            Header::Vxlan(_) | Header::Gre(_) => true,
+            _ => false,
+        })
+    }
+}
+
+fn misses<T: Field + PartialEq>(field: Masked<T>, used: &[impl Into<Masked<T>> + Copy]) -> bool {
+    used.iter().map(|&it| it.into()).all(|it: Masked<T>| {
+        Masked::new(field.value(), it.mask()).value()
+            != Masked::new(it.value(), field.mask()).value()
+    })
+}
+
+/// A range of ports would take the replies to connections that are yet to be made.
+fn is_one_free_port(port: Masked<u16>, protocol: &str, reserved: &[u16]) -> bool {
+    let is_bound = |version| {
+        let sockets = files::text(format!("/proc/net/{protocol}{version}"));
+        let mut ports = sockets.lines().filter_map(reachable_port);
+        ports.any(|bound| bound == port.value())
+    };
+    port.mask() == u16::MAX && !reserved.contains(&port.value()) && !is_bound("") && !is_bound("6")
+}
+
+/// The local port in a line of the kernel's list of sockets, unless only loopback reaches it.
+fn reachable_port(line: &str) -> Option<u16> {
+    let (address, port) = line.split_whitespace().nth(1)?.split_once(':')?;
+    let word = |at: usize| u32::from_str_radix(address.get(at..at + 8)?, 16).ok();
+    let words = (0..4).map_while(|index| word(8 * index));
+    let bytes: Vec<_> = words.flat_map(u32::to_ne_bytes).collect();
+    let is_loopback = matches!(bytes[..], [127, _, _, _]) || bytes == Ipv6Addr::LOCALHOST.octets();
+    u16::from_str_radix(port, 16).ok().filter(|_| !is_loopback)
+}
