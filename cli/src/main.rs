@@ -20,6 +20,7 @@ mod watch;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 /// Forward packets through NVIDIA ConnectX cards, real or simulated
@@ -53,9 +54,27 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let outcome = run().or_else(|error| error.downcast().map(print_usage));
+    let outcome = outcome.and_then(|status| output::finish().map(|()| status));
+    outcome.unwrap_or_else(|error| {
+        output::tell!("pollux: error: {}", output::describe(&error));
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints the help, the version, or what is wrong with the command line.
+fn print_usage(usage: clap::Error) -> ExitCode {
+    let printed = usage.print();
+    if !usage.use_stderr() {
+        output::note(printed);
+    }
+    ExitCode::from(usage.exit_code() as u8)
+}
+
+fn run() -> Result<ExitCode> {
+    let cli = Cli::try_parse()?;
     logging::init();
-    let outcome = match cli.command {
+    match cli.command {
         Command::Devices(options) => devices::run(options),
         Command::Doctor(options) => doctor::run(options),
         Command::Selftest(options) => selftest::run(options),
@@ -65,9 +84,5 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Completions(options) => manual::completions(options),
         Command::Man(options) => manual::man(options),
-    };
-    outcome.unwrap_or_else(|error| {
-        output::tell!("pollux: error: {error:#}");
-        ExitCode::FAILURE
-    })
+    }
 }

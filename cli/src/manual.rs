@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::Cli;
+use crate::{Cli, output};
 
 #[derive(Args)]
 pub struct CompletionOptions {
@@ -26,7 +26,7 @@ pub struct ManOptions {
 pub fn completions(options: CompletionOptions) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut Cli::command(), "pollux", &mut script);
-    io::stdout().write_all(&script)?;
+    output::note(io::stdout().write_all(&script));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,22 +4,12 @@ use pollux_ethdev::{Port, PortStats};
 use pollux_sim::{Counters, Loss};
 use serde_json::{Map, Value, json};
 
-use crate::losses::{CAUSES, sent};
+use crate::losses::{CAUSES, listed, sent, unseen_by_driver};
 use crate::output;
 use crate::ports::Simulation;
 use crate::watch::Rates;
 
 const PAUSE_COUNTERS: [&str; 2] = ["rx_pause_ctrl_phy", "tx_pause_ctrl_phy"];
-/// The simulator's causes that raise a counter of the card, or give an error completion.
-const SEEN_BY_DRIVER: [Loss; 7] = [
-    Loss::RxOverMtu,
-    Loss::RxCongestion,
-    Loss::OutOfBuffer,
-    Loss::LongerThanBuffer,
-    Loss::RxFatalError,
-    Loss::TxFatalError,
-    Loss::TxFlushed,
-];
 
 /// One direction of forwarding, and the routines that serve it.
 pub struct Route {
@@ -183,30 +173,8 @@ fn truth_as_json(simulation: &Simulation) -> Value {
     })
 }
 
-/// The frames that went no further, and that no counter of a real card or of the driver shows.
-fn unseen_by_driver(simulation: &Simulation) -> impl Iterator<Item = (&'static str, u64)> {
-    let ports = simulation.counters();
-    let total = |count: &dyn Fn(&Counters) -> u64| ports.iter().map(|port| count(&port.1)).sum();
-    let causes = Counters::default().losses().map(|(cause, _)| cause);
-    let unseen = causes.filter(|cause| !SEEN_BY_DRIVER.contains(cause));
-    let lost = unseen.map(|cause| (cause.name(), total(&|port| port.lost(cause))));
-    let all: Vec<_> = lost
-        .chain([("to_kernel", total(&|port| port.to_kernel))])
-        .collect();
-    all.into_iter()
-}
-
 fn object(counts: impl Iterator<Item = (&'static str, u64)>) -> Map<String, Value> {
     counts
         .map(|(name, count)| (name.to_owned(), count.into()))
         .collect()
-}
-
-/// One line with the counts that are not zero, if there are any.
-fn listed<'a>(heading: &str, counts: impl Iterator<Item = (&'a str, u64)>) -> Option<String> {
-    let items = counts.filter(|&(_, count)| count > 0);
-    let items: Vec<_> = items
-        .map(|(name, count)| format!("{count} {name}"))
-        .collect();
-    (!items.is_empty()).then(|| format!("{heading}: {}", items.join(", ")))
 }

@@ -2,18 +2,20 @@
 
 mod pool;
 mod simulation;
+mod take_over;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use pollux_ethdev::Port;
-use pollux_ethdev::pci::PciDevice;
-use pollux_pmd::{diagnosis, registry};
+use pollux_ethdev::pci::{PciAddress, PciDevice};
+use pollux_pmd::registry;
 use pollux_sim::Spec;
 
 use crate::devices;
 use crate::output::tell;
 pub use pool::pool_for;
 pub use simulation::Simulation;
+pub use take_over::TakeOver;
 
 const SPEC_HELP: &str = "\
 Add a simulated port; the Nth is 0000:7f:00.N. Real cards are then hidden.
@@ -24,14 +26,16 @@ SPEC is a comma-separated list, which may be empty:
   mtu=BYTES      the interface's MTU at start
   net_raw=0      act as without CAP_NET_RAW
   memlock=BYTES  act as under this limit on locked memory
-  rx=FILE        receive this capture once, losing nothing
-  tx=FILE        write what is sent to this pcap file
+  rx=FILE        receive this capture once, losing nothing; - is standard input
+  tx=FILE        write what is sent to this pcap file; - is standard output
   gen=LEN|imix   receive generated UDP frames without end; LEN counts the FCS
   flows=N        spread gen= over N flows
   tap=NAME       cable the port to this TAP interface
   peer=N         cable the port to simulated port N
   delay=SECONDS  hold rx= and gen= until the steering rules have stood this long
-  faults=SEED    inject recoverable faults at random
+  release=FILE   hold rx= and gen= until this file exists
+  faults=SEED    inject faults at random, and in the end remove the device
+  removal=N      remove the device after N frames, or `never`
   seed=SEED      vary what a card is free to vary
   min_inline=N   0 or 18, the header bytes that a send descriptor must hold
   ports=N        give the verbs device N ports
@@ -62,26 +66,6 @@ pub struct Chosen {
     pub simulation: Option<Simulation>,
 }
 
-#[derive(Args, Clone, Copy, Debug, Default)]
-pub struct TakeOver {
-    /// Start a port even though the kernel has an address or a route on it
-    #[arg(long)]
-    take_over: bool,
-}
-
-impl TakeOver {
-    /// Call this before starting a port that is not isolated.
-    pub fn check(self, port: &Port) -> Result<()> {
-        match diagnosis::kernel_use(&port.info().interface) {
-            Some(finding) if !self.take_over => bail!(
-                "{}; use another port or a virtual function, or add --take-over",
-                finding.problem
-            ),
-            _ => Ok(()),
-        }
-    }
-}
-
 impl PortChoice {
     /// Brings up the simulated cards, if there are any. Keep the result for as long as they serve.
     pub fn simulate(&self) -> Result<Option<Simulation>> {
@@ -94,7 +78,7 @@ impl PortChoice {
     /// The cards that `-a` names, or else all, each with its product name. None is opened.
     pub fn cards(&self) -> Result<Vec<(PciDevice, &'static str)>> {
         let registry = registry();
-        let mut cards = registry.devices();
+        let mut cards = registry.try_devices()?;
         let mut chosen = Vec::new();
         for name in self.allowed.iter().flat_map(|name| name.split(',').next()) {
             let address = registry.find(name.trim())?.address;
@@ -111,13 +95,21 @@ impl PortChoice {
 
     /// With nothing chosen, this lists what there is and fails.
     pub fn open(&self) -> Result<Chosen> {
+        self.open_except(&[])
+    }
+
+    pub fn open_except(&self, blocked: &[PciAddress]) -> Result<Chosen> {
         let (simulation, registry) = (self.simulate()?, registry());
-        let names = match &simulation {
+        let mut names = match &simulation {
             Some(simulation) if self.allowed.is_empty() => simulation.addresses(),
             _ => self.allowed.clone(),
         };
+        names.retain(|name| {
+            let device = registry.find(name.split(',').next().unwrap_or(name).trim());
+            !device.is_ok_and(|it| blocked.contains(&it.address))
+        });
         if names.is_empty() {
-            tell!("{}", devices::table(&registry.devices()));
+            tell!("{}", devices::table(&registry.try_devices()?));
             bail!(
                 "no port is chosen, and none is taken unasked since its traffic would leave the \
                  kernel; name one with -a DEVICE, or simulate one with --sim SPEC"

@@ -19,7 +19,7 @@ use rig::{Rig, Target};
 
 use crate::interrupt::Interrupt;
 use crate::logging::Hold;
-use crate::output::{say, tell};
+use crate::output::{describe, say, tell};
 use crate::ports::{Chosen, PortChoice, Simulation};
 
 #[derive(Args)]
@@ -46,9 +46,9 @@ pub struct Options {
 pub fn run(options: Options) -> Result<ExitCode> {
     let checks = chosen_checks(options.only.as_deref())?;
     let interrupt = Interrupt::catch()?;
-    let Chosen { ports, simulation } = options.ports.open()?;
+    let Chosen { simulation, ports } = options.ports.open()?;
     let (heading, mut json) = report::setting(&ports, simulation.is_some());
-    let targets: Vec<_> = (ports.into_iter().map(|port| target(&port, &options.ports))).collect();
+    let targets: Vec<_> = ports.iter().map(|it| target(it, &options.ports)).collect();
     let paths: Vec<_> = match &targets[..] {
         [one, other] if !options.loopback => vec![(one, other), (other, one)],
         all => all.iter().map(|port| (port, port)).collect(),
@@ -66,6 +66,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
     };
     print(&heading);
+    // These stay open to the end. Closing the last user of an interface that was down would take
+    // it down again, and the link would have to come up anew for each check.
+    for port in &ports {
+        if !rig::link_comes_up(port, || interrupt.happened())? {
+            print(&format!("The link of {} is down.", port.info().name));
+        }
+    }
 
     let mut outcomes = Vec::new();
     for (from, to) in paths {
@@ -101,6 +108,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         json["checks"] = outcomes.iter().map(Outcome::json).collect();
         say!("{json:#}");
     }
+    drop(ports);
     simulation.map(|it| it.cards.finish()).transpose()?;
     Ok(ExitCode::from(u8::from(!succeeded)))
 }
@@ -161,13 +169,13 @@ fn attempt(check: &Check, from: &Target, to: &Target, simulation: Option<&Simula
                 Err(error) => {
                     // The failure's cause may be a completion that has not been read yet.
                     rig.tx.reclaim();
-                    Verdict::Failed(format!("{error:#}"))
+                    Verdict::Failed(describe(&error))
                 }
             }
         }
         Err(error) => match absence(&error).filter(|_| check.name != checks::FIRST) {
             Some(reason) => Verdict::Absent(reason),
-            None => Verdict::Failed(format!("{error:#}")),
+            None => Verdict::Failed(describe(&error)),
         },
     };
     if breaches().len() > earlier_breaches && !matches!(verdict, Verdict::Failed(_)) {

@@ -102,7 +102,13 @@ impl Rig {
         receiver.start()?;
         if let Some(sender) = &mut sender {
             sender.start()?;
-            [&*sender, &receiver].into_iter().try_for_each(await_link)?;
+            for port in [&*sender, &receiver] {
+                let name = &port.info().name;
+                ensure!(
+                    port.link()?.up,
+                    "the link of {name} is down; check the cable"
+                );
+            }
         }
         let ends = Ends {
             source: source.0,
@@ -158,15 +164,14 @@ fn receive_queues(port: &mut Port) -> Result<Vec<RxQueue>> {
         .collect()
 }
 
-fn await_link(port: &Port) -> Result<()> {
+/// Waits for a link that may still be training.
+pub fn link_comes_up(port: &Port, gives_up: impl Fn() -> bool) -> Result<bool> {
     let began = Instant::now();
     while !port.link()?.up {
-        let name = &port.info().name;
-        ensure!(
-            began.elapsed() < LINK_PATIENCE,
-            "the link of {name} is down; check the cable"
-        );
+        if began.elapsed() > LINK_PATIENCE || gives_up() {
+            return Ok(false);
+        }
         thread::sleep(Duration::from_millis(50));
     }
-    Ok(())
+    Ok(true)
 }

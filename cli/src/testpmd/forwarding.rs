@@ -1,5 +1,6 @@
 //! `start` and `stop`: queues go from the ports to the forwarding threads, and come back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use super::session::Session;
 use super::settings::Mode;
 use super::streams::{self, Route};
 use crate::crew::{Crew, Idle, Shift};
+use crate::losses;
 use crate::output::{say, tell};
 use crate::watch::{Sample, Watch};
 
@@ -32,8 +34,18 @@ impl Forwarding {
 pub struct Tally {
     pub mode: Option<Mode>,
     pub streams: Vec<StreamTally>,
+    /// The simulator's losses by cause, when the statistics were cleared.
+    pub unseen_at_reset: BTreeMap<&'static str, u64>,
     cycles_at_stop: u64,
     cycles_at_reset: u64,
+}
+
+impl Tally {
+    /// The frames that the streams dropped, with the cause.
+    pub fn unsent(&self) -> (&'static str, u64) {
+        let dropped = self.streams.iter().map(|it| it.counts()[2]).sum();
+        ("transmit ring full", dropped)
+    }
 }
 
 pub struct StreamTally {
@@ -219,6 +231,8 @@ impl Session {
         for station in self.stations.values_mut() {
             station.baseline = station.port.stats();
         }
+        let unseen = self.simulation.iter().flat_map(losses::unseen_by_driver);
+        self.tally.unseen_at_reset = unseen.collect();
     }
 
     /// Whether the streams are taking the frames of every `rx=` file, so that those will end.
@@ -260,8 +274,8 @@ impl Session {
             .map(|&it| (it, self.stations[&it].port.stats()))
             .collect();
         let mut sample = Sample::of(began.elapsed(), &stats, self.busy_cycles());
-        let dropped = self.tally.streams.iter().map(|it| it.counts()[2]).sum();
-        sample.drops.push(("transmit ring full".into(), dropped));
+        let (cause, dropped) = self.tally.unsent();
+        sample.drops.push((cause.into(), dropped));
         sample
     }
 }

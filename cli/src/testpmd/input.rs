@@ -1,5 +1,6 @@
 //! The prompt. It reads on a thread of its own, so that signals and links are seen while it waits.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -15,8 +16,8 @@ use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use super::commands;
-use crate::output::say;
+use super::{commands, script};
+use crate::output::{self, say};
 
 pub const PROMPT: &str = "testpmd> ";
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -36,7 +37,11 @@ impl Input {
         thread::Builder::new()
             .name("prompt".into())
             .spawn(move || {
-                let read = |()| editor.as_mut().map_or_else(read_plain, read_edited);
+                let mut ahead = VecDeque::new();
+                let read = |()| match &mut editor {
+                    Some(editor) => read_edited(editor),
+                    None => read_plain(&mut ahead),
+                };
                 _ = (asked.iter().map_while(read)).try_for_each(|line| answers.send(line));
             })?;
         Ok(Self {
@@ -49,13 +54,17 @@ impl Input {
     /// Gives `None` at the end of the input, on Ctrl-C, or once `goes_on` says no.
     pub fn next_line(&mut self, mut goes_on: impl FnMut() -> bool) -> Option<String> {
         self.requests.send(()).ok()?;
-        while goes_on() {
+        loop {
             match self.lines.recv_timeout(CHECK_INTERVAL) {
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) if goes_on() => {}
                 answer => return answer.ok(),
             }
         }
-        None
+    }
+
+    /// Whether the lines come from a file or a pipe, and so are a script.
+    pub fn is_script(&self) -> bool {
+        self.terminal.is_none()
     }
 }
 
@@ -97,13 +106,17 @@ fn read_edited(editor: &mut Editor<Completion, FileHistory>) -> Option<String> {
 }
 
 /// Echoes what it reads, so that a log shows each command before its output.
-fn read_plain() -> Option<String> {
-    _ = write!(io::stdout(), "{PROMPT}").and_then(|()| io::stdout().flush());
-    let mut bytes = Vec::new();
-    let length = io::stdin().lock().read_until(b'\n', &mut bytes).ok()?;
-    let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
-    say!("{line}");
-    (length > 0).then_some(line)
+fn read_plain(ahead: &mut VecDeque<String>) -> Option<String> {
+    output::note(write!(io::stdout(), "{PROMPT}").and_then(|()| io::stdout().flush()));
+    if ahead.is_empty() {
+        let mut bytes = Vec::new();
+        io::stdin().lock().read_until(b'\n', &mut bytes).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        ahead.extend(script::lines(&text).map(|line| line.trim_end().to_owned()));
+    }
+    let line = ahead.pop_front();
+    say!("{}", line.as_deref().unwrap_or(""));
+    line
 }
 
 struct Completion;

@@ -24,11 +24,11 @@ pub use options::Options;
 use script::Script;
 use session::Session;
 
-use crate::output::{say, tell};
+use crate::output::{describe, say, tell};
 use crate::watch::Watch;
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let application = options.application();
+    let application = options.application()?;
     if let Some(&level) = options.log_level.iter().max() {
         log::set_max_level(level);
     }
@@ -39,9 +39,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     if application.watch {
         Watch::require_terminal()?;
     }
-    let files = application.cmdline_file.iter();
+    let files = application.scripts.iter();
     let scripts: Vec<_> = files
-        .map(|path| Script::read(path))
+        .map(|(path, echoes)| Script::read(path, *echoes))
         .collect::<Result<_>>()?;
     let mut session = Session::open(&options, &application)?;
     let mut all_ran = true;
@@ -66,7 +66,7 @@ fn converse(session: &mut Session, options: &Application) -> Result<()> {
     }
     let mut input = Input::prompt()?;
     let mut was_forwarding = false;
-    while !session.is_over() {
+    while !session.quit {
         if options.watch && session.is_forwarding() && !was_forwarding {
             session.watch(|_| false)?;
         }
@@ -74,8 +74,17 @@ fn converse(session: &mut Session, options: &Application) -> Result<()> {
         let Some(line) = input.next_line(|| session.tend()) else {
             break;
         };
-        if let Err(error) = commands::run(session, &line) {
-            tell!("{error:#}");
+        if session.tend()
+            && let Err(error) = commands::run(session, &line)
+        {
+            tell!("{}", describe(&error));
+        }
+        if session.is_interrupted() {
+            ensure!(
+                !input.is_script(),
+                "the commands on standard input were cut short by a signal"
+            );
+            break;
         }
     }
     Ok(())

@@ -9,17 +9,23 @@ use anyhow::{Context, Result, ensure};
 use super::commands;
 use super::input::PROMPT;
 use super::session::Session;
-use crate::output::{say, tell};
+use crate::output::{describe, say, tell};
 
 const LARGEST: u64 = 64 << 20;
 
 pub struct Script {
     path: PathBuf,
     text: String,
+    echoes: bool,
+}
+
+/// A line ends at LF, CRLF or CR.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
 }
 
 impl Script {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, echoes: bool) -> Result<Self> {
         let (mut bytes, name) = (Vec::new(), path.display());
         File::open(path)
             .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
@@ -36,24 +42,34 @@ impl Script {
         Ok(Self {
             path: path.to_owned(),
             text: String::from_utf8_lossy(&bytes).into_owned(),
+            echoes,
         })
     }
 
-    /// As in testpmd, a command that fails does not end the file. Says whether none failed.
+    /// As in testpmd, a command that fails does not end the file. Says whether all ran well.
     pub fn run(&self, session: &mut Session) -> bool {
         let (name, mut all_ran) = (self.path.display(), true);
         session.script_depth += 1;
-        for (line, number) in self.text.lines().zip(1..) {
-            if !session.tend() {
-                break;
-            }
+        for (line, number) in lines(&self.text).zip(1..) {
             let words = commands::split(line);
-            if !words.is_empty() {
-                say!("{PROMPT}{}", words.join(" "));
+            if words.is_empty() {
+                continue;
             }
-            if let Err(error) = commands::run(session, line) {
-                tell!("{name}:{number}: {error:#}");
+            if session.tend() {
+                if self.echoes {
+                    say!("{PROMPT}{}", words.join(" "));
+                }
+                if let Err(error) = commands::run(session, line) {
+                    tell!("{name}:{number}: {}", describe(&error));
+                    all_ran = false;
+                }
+            }
+            if session.is_interrupted() {
+                tell!("{name}:{number}: cut short by a signal");
                 all_ran = false;
+            }
+            if session.is_over() {
+                break;
             }
         }
         session.script_depth -= 1;

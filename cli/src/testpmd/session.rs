@@ -46,7 +46,7 @@ pub struct Session {
 impl Session {
     pub fn open(eal: &Options, options: &Application) -> Result<Self> {
         let interrupt = Interrupt::catch()?;
-        let Chosen { ports, simulation } = eal.ports.open()?;
+        let Chosen { ports, simulation } = eal.ports.open_except(&eal.blocked)?;
         let mut session = Self {
             forwarding: None,
             stations: BTreeMap::new(),
@@ -63,13 +63,18 @@ impl Session {
             interrupt,
         };
         for (number, port) in ports.into_iter().enumerate() {
-            let mut station = Station::new(number, port, options, eal.simd)?;
+            let mut station = Station::new(number, port, options, eal.simd, eal.take_over)?;
             station.check(&session.settings)?;
             station.configure(&session.settings)?;
             session.stations.insert(number, station);
         }
-        session.cores = eal.forwarding_cores(session.stations[&0].port.info().numa_node)?;
+        let node = session.stations[&0].port.info().numa_node;
+        session.cores = eal.forwarding_cores(node, options.coremask)?;
         session.set_cores(options.settings.cores)?;
+        let peers = options.eth_peers_configfile.iter().flatten();
+        for (station, &peer) in session.stations.values_mut().zip(peers) {
+            station.sending.peer = peer;
+        }
         for &(number, peer) in &options.eth_peer {
             session.station(number).context("--eth-peer")?.sending.peer = peer;
         }
@@ -189,7 +194,11 @@ impl Session {
 
     /// Whether the user, or a signal, has asked for the end.
     pub fn is_over(&self) -> bool {
-        self.quit || self.interrupt.happened()
+        self.quit || self.is_interrupted()
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.happened()
     }
 
     /// Reports what has happened to the ports, stops forwarding that cannot go on, and says

@@ -96,7 +96,7 @@ pub struct Settings {
     pub burst: usize,
 
     /// A buffer's size, with its 128 bytes of headroom [default: enough for the MTU]
-    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(192..=65408))]
+    #[arg(long, value_name = "BYTES", value_parser = mbuf_size)]
     pub mbuf_size: Option<u16>,
 
     /// The lengths of the segments of a generated frame
@@ -131,6 +131,10 @@ pub struct Settings {
     #[arg(long)]
     pub record_core_cycles: bool,
 
+    /// Add these extended statistics to each port's
+    #[arg(long, value_name = "NAME[,NAME...]", value_delimiter = ',')]
+    pub display_xstats: Vec<String>,
+
     #[arg(skip)]
     pub hide_zero_xstats: bool,
 }
@@ -139,6 +143,12 @@ pub fn burst(text: &str) -> Result<usize> {
     let fits = |size: &usize| (1..=Burst::MAX_CAPACITY).contains(size);
     let size = text.parse().ok().filter(fits);
     size.with_context(|| format!("a burst has 1 to {} packets", Burst::MAX_CAPACITY))
+}
+
+fn mbuf_size(text: &str) -> Result<u16> {
+    ensure!(!text.contains(','), "a port has one pool; give one size");
+    let size = text.parse().ok().filter(|it| (192..=65408).contains(it));
+    size.context("a buffer has 192 to 65408 bytes")
 }
 
 /// Reads a list such as `0,2-3`.

@@ -13,7 +13,7 @@ use pollux_ethdev::{
 use super::offloads::{Offloads, Rx, Tx};
 use super::options::Application;
 use super::settings::Settings;
-use crate::ports::pool_for;
+use crate::ports::{TakeOver, pool_for};
 
 /// What testpmd adds to the MTU to get the longest frame: an Ethernet header and the FCS.
 pub const ETHERNET_OVERHEAD: u16 = 18;
@@ -70,7 +70,11 @@ pub struct Station {
     /// The statistics when forwarding began, and when they were last shown.
     pub baseline: PortStats,
     pub last_shown: Option<(Instant, PortStats)>,
+    /// The counters of `--display-xstats`, when they were last shown.
+    pub last_xstats: BTreeMap<String, u64>,
     simd: Option<Simd>,
+    always_hashes: bool,
+    keeps_flows: bool,
 }
 
 impl Station {
@@ -79,10 +83,12 @@ impl Station {
         mut port: Port,
         options: &Application,
         simd: Option<Simd>,
+        take_over: TakeOver,
     ) -> Result<Self> {
         options.rx_offloads().check(port.capabilities())?;
         options.tx_offloads().check(port.capabilities())?;
         if let Some(length) = options.max_pkt_len {
+            take_over.permit_mtu(&port, length - ETHERNET_OVERHEAD)?;
             port.set_mtu(length - ETHERNET_OVERHEAD)?;
         }
         port.set_isolated(options.flow_isolate_all)?;
@@ -94,7 +100,7 @@ impl Station {
             pool: None,
             port,
             rx_offloads: options.rx_offloads(),
-            rss: Rss::new().types(options.rss_types()),
+            rss: options.rss(),
             sending: Sending {
                 offloads: options.tx_offloads(),
                 peer: MacAddress([2, 0, 0, 0, 0, number as u8]),
@@ -107,7 +113,10 @@ impl Station {
             flows: BTreeMap::new(),
             baseline: PortStats::default(),
             last_shown: None,
+            last_xstats: BTreeMap::new(),
             simd,
+            always_hashes: options.enable_rss,
+            keeps_flows: options.disable_flow_flush,
         })
     }
 
@@ -166,7 +175,7 @@ impl Station {
         if room < longest {
             rx |= RxOffloads::SCATTER;
         }
-        if settings.rxq > 1 {
+        if settings.rxq > 1 || self.always_hashes {
             rx |= RxOffloads::RSS_HASH;
         }
         if settings.rxq != self.port.config().rx_queues {
@@ -205,15 +214,17 @@ impl Station {
         Ok(())
     }
 
-    /// As in testpmd, the flow rules go too.
+    /// As in testpmd, the flow rules go too, unless an option keeps them.
     pub fn stop(&mut self) -> Result<()> {
         let stopped = self.port.stop();
         self.rx.clear();
         self.tx.clear();
         self.queue_infos.clear();
         self.pool = None;
-        for flow in std::mem::take(&mut self.flows).into_values() {
-            self.port.remove_flow(flow.id)?;
+        if !self.keeps_flows {
+            for flow in std::mem::take(&mut self.flows).into_values() {
+                self.port.remove_flow(flow.id)?;
+            }
         }
         Ok(stopped?)
     }

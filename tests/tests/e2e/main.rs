@@ -16,6 +16,7 @@ mod limits;
 mod linux_stack;
 mod port_control;
 mod refusals;
+mod resources;
 mod rss;
 mod run;
 mod selftest;

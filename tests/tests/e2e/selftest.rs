@@ -90,3 +90,12 @@ fn a_run_that_tests_nothing_does_not_pass() {
     failed("--sim model=cx4 --only striding", "0 passed");
     selftest("--sim= --only nonsense").failed_with("no check has `nonsense`");
 }
+
+#[test]
+fn an_interface_that_was_down_is_brought_up_once_for_the_whole_run() {
+    let mut command = pollux("selftest --json --only striding --sim problem=interface-down");
+    let finished = run(command.env("POLLUX_LOG", "debug")).succeeded();
+    let said = finished.stdout + &finished.stderr;
+    let changes = ["simeth0 is brought up", "simeth0 is taken down"];
+    assert_eq!(changes.map(|it| said.matches(it).count()), [1, 1], "{said}");
+}

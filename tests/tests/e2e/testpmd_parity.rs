@@ -13,7 +13,7 @@ use pollux_tests::process::Running;
 /// The ports start in the command file, so that frames come only once all is set.
 const OPTIONS: &str = "-i --cmdline-file=commands --disable-device-start --no-flush-rx \
     --total-num-mbufs=16384 --rxd=256 --txd=2048";
-const FORWARDING: [&str; 2] = ["rx=in.pcap,delay=1", "tx=out.pcap"];
+const FORWARDING: [&str; 2] = ["rx=in.pcap,release=go", "tx=out.pcap"];
 const COMPARED_LABELS: [&str; 9] = [
     "-packets:",
     "RX-errors:",
@@ -88,6 +88,7 @@ impl Case<'_> {
             .current_dir(&scratch);
 
         let mut testpmd = Running::spawn(&mut command);
+        scratch.release_on(&mut testpmd, "testpmd> ");
         poll(&mut testpmd, ports, |count| match self.taken {
             0 => count("tx_phy_packets")[0] >= 2048,
             taken => count("rx_good_packets")[0] == taken as u64,
@@ -257,7 +258,7 @@ fn icmpecho() {
         .unwrap();
     let input = [vec![arp.concat(), to_group], mixed()].concat();
     let case = Case {
-        specs: &["rx=in.pcap,tx=out.pcap,delay=1"],
+        specs: &["rx=in.pcap,tx=out.pcap,release=go"],
         ..forwarding("set fwd icmpecho\nport start all\nstart\n", input)
     };
     assert!((100..1000).contains(&case.agree().len()));

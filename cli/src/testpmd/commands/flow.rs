@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use pollux_ethdev::flow::Count;
+use pollux_pmd::diagnosis::Intrusion;
 
 use super::{Command, Words, command, port, rule, station};
 use crate::output::say;
@@ -32,8 +33,13 @@ pub fn check(usage: &str, values: &[&str]) -> Result<()> {
 }
 
 fn create(session: &mut Session, words: &mut Words) -> Result<()> {
+    let take_over = session.take_over;
     let (creates, station) = (words.is("create")?, station(session, words)?);
     let (rule, summary) = rule::parse(words)?;
+    // A port that already takes everything has been permitted to.
+    if station.port.filters().isolated || !station.port.is_started() {
+        take_over.permit(&station.port, Intrusion::Rule(&rule))?;
+    }
     if !creates {
         station.port.validate_flow(&rule)?;
         say!("Flow rule validated");

@@ -1,6 +1,7 @@
 //! `port`: starting, stopping and sizing ports.
 
 use anyhow::{Context, Result, ensure};
+use pollux_pmd::diagnosis::Intrusion;
 
 use super::{Command, Words, command, port, ports, set, station};
 use crate::output::{say, tell};
@@ -88,6 +89,7 @@ fn longest_frame(session: &mut Session, words: &mut Words) -> Result<()> {
             (card.min_mtu..=card.max_mtu).contains(&mtu),
             "port {number} takes a max-pkt-len of {least} to {most}"
         );
+        session.take_over.permit_mtu(&station.port, mtu)?;
     }
     Ok(session
         .stations
@@ -96,8 +98,10 @@ fn longest_frame(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
-    let station = station(session, words)?;
-    station.port.set_mtu(words.number()?)?;
+    let take_over = session.take_over;
+    let (station, mtu) = (station(session, words)?, words.number()?);
+    take_over.permit_mtu(&station.port, mtu)?;
+    station.port.set_mtu(mtu)?;
     if station.outgrew_its_buffers()? {
         tell!("Warning: longer frames are dropped until the port is stopped and started");
     }
@@ -124,19 +128,24 @@ fn link(session: &mut Session, words: &mut Words) -> Result<()> {
     let (up, take_over) = (words.is("link-up")?, session.take_over);
     let port = &mut station(session, words)?.port;
     if !up {
-        take_over.check(port)?;
+        take_over.permit(port, Intrusion::LinkDown)?;
     }
     Ok(port.set_link_up(up)?)
 }
 
 fn set_pause(session: &mut Session, words: &mut Words) -> Result<()> {
     let (what, on) = (words.word()?.to_lowercase(), words.is("on")?);
+    let take_over = session.take_over;
     let port = &mut station(session, words)?.port;
-    let mut pause = port.pause()?;
+    let before = port.pause()?;
+    let mut pause = before;
     match what.as_str() {
         "rx" => pause.rx = on,
         "tx" => pause.tx = on,
         _ => pause.autonegotiate = on,
+    }
+    if pause != before {
+        take_over.permit(port, Intrusion::Pause)?;
     }
     Ok(port.set_pause(pause)?)
 }

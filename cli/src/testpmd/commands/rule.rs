@@ -161,9 +161,26 @@ fn vlan(words: &mut Words, pattern: &mut Vec<Header>) -> Result<()> {
         ("vid", 0, 0xfff),
     ];
     let mut spellings: [Spelling<u16>; 4] = Default::default();
-    while let Some(index) = FIELDS.iter().position(|field| words.accept(field.0)) {
-        spellings[index].read(words)?;
+    let mut inner_type = Spelling::default();
+    loop {
+        if let Some(index) = FIELDS.iter().position(|field| words.accept(field.0)) {
+            spellings[index].read(words)?;
+        } else if words.accept("inner_type") {
+            inner_type.read(words)?;
+        } else {
+            break;
+        }
     }
+    // Here the type before a tag announces the tag. To the driver it is the payload's.
+    let ethernet = match pattern.pop_if(|header| matches!(header, Header::Ethernet(_))) {
+        Some(Header::Ethernet(ethernet)) => ethernet,
+        _ => Ethernet::new(),
+    };
+    ensure!(
+        ethernet.ethertype.matches(0x8100),
+        "the eth type before a vlan item is 0x8100; match the payload's with inner_type"
+    );
+    pattern.push(ethernet.ethertype(inner_type.masked()).into());
     let (mut value, mut mask) = (0, 0);
     for ((name, shift, most), field) in FIELDS.into_iter().zip(spellings.map(|it| it.masked())) {
         ensure!(field.value() <= most, "{name} is at most {most}");

@@ -23,6 +23,7 @@ fn show_port(session: &mut Session, words: &mut Words) -> Result<()> {
         session.simulation.is_some(),
         session.settings.hide_zero_xstats,
     );
+    let xstats = session.settings.display_xstats.clone();
     if what == "summary" {
         display::port::summary_heading(session.stations.len());
     }
@@ -31,7 +32,7 @@ fn show_port(session: &mut Session, words: &mut Words) -> Result<()> {
         match what.as_str() {
             "info" => display::port::info(number, station)?,
             "summary" => display::port::summary(number, station)?,
-            "stats" => stats::port(number, station, simulated),
+            "stats" => stats::port(number, station, simulated, &xstats),
             _ => stats::extended(number, station, hide_zero),
         }
     }

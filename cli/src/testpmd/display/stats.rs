@@ -1,12 +1,12 @@
 //! Statistics of ports and of forwarding.
 
 use std::io::{self, IsTerminal};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pollux_ethdev::PortStats;
 
 use super::either;
-use crate::losses;
+use crate::losses::{self, CAUSES};
 use crate::output::say;
 use crate::testpmd::session::Session;
 use crate::testpmd::settings::Mode;
@@ -21,7 +21,7 @@ fn tx_errors(stats: &PortStats) -> u64 {
     stats.tx.rejected + stats.tx.failed
 }
 
-pub fn port(number: usize, station: &mut Station, simulated: bool) {
+pub fn port(number: usize, station: &mut Station, simulated: bool, xstats: &[String]) {
     let (now, stats, border) = (Instant::now(), station.port.stats(), "#".repeat(24));
     let earlier = station.last_shown.replace((now, stats.clone()));
     let rate = |count: fn(&PortStats) -> u64| {
@@ -60,7 +60,27 @@ pub fn port(number: usize, station: &mut Station, simulated: bool) {
             bytes.saturating_mul(8)
         );
     }
+    if !xstats.is_empty() {
+        chosen_xstats(station, xstats, earlier.map(|(then, _)| now - then));
+    }
     say!("  {}", "#".repeat(76));
+}
+
+/// What `--display-xstats` adds.
+fn chosen_xstats(station: &mut Station, names: &[String], since_last: Option<Duration>) {
+    let all = xstats(station);
+    say!("\n{:31}{:17}Rate (since last show)", "", "Value");
+    for name in names {
+        let Some(&(_, count)) = all.iter().find(|it| it.0 == *name) else {
+            say!("  {name:25} is not one of `show port xstats`");
+            continue;
+        };
+        let before = station.last_xstats.insert(name.clone(), count);
+        let rate = before.zip(since_last).map_or(0, |(before, time)| {
+            (count.saturating_sub(before) as f64 / time.as_secs_f64()) as u64
+        });
+        say!("  {name:25}{count:12} {rate:15}");
+    }
 }
 
 /// What `--stats-period` prints.
@@ -69,12 +89,17 @@ pub fn periodic(session: &mut Session) {
     say!("{clear}\nPort statistics ====================================");
     for (&number, station) in &mut session.stations {
         if session.forwarding_ports.contains(&number) {
-            port(number, station, session.simulation.is_some());
+            port(
+                number,
+                station,
+                session.simulation.is_some(),
+                &session.settings.display_xstats,
+            );
         }
     }
 }
 
-pub fn extended(number: usize, station: &Station, hide_zero: bool) {
+fn xstats(station: &Station) -> Vec<(String, u64)> {
     let stats = station.port.stats();
     let basic = [
         ("rx_good_packets", stats.rx.packets),
@@ -88,8 +113,13 @@ pub fn extended(number: usize, station: &Station, hide_zero: bool) {
     ];
     let others = station.port.extended_stats().into_iter();
     let basic = basic.into_iter().map(|(name, count)| (name.into(), count));
+    let others = others.map(|(name, count)| (dpdk_name(&name), count));
+    basic.chain(others).collect()
+}
+
+pub fn extended(number: usize, station: &Station, hide_zero: bool) {
     say!("###### NIC extended statistics for port {number:<2}");
-    for (name, count) in basic.chain(others.map(|(name, count)| (dpdk_name(&name), count))) {
+    for (name, count) in xstats(station) {
         if count > 0 || !hide_zero {
             say!("{name}: {count}");
         }
@@ -163,6 +193,30 @@ pub fn forwarding(session: &Session) {
         say!("  {}", "-".repeat(76));
     }
     accumulated(session, totals);
+    lost(session);
+}
+
+/// Every frame that went missing, by cause. testpmd's own labels cover only some.
+fn lost(session: &Session) {
+    let stations = session
+        .forwarding_ports
+        .iter()
+        .map(|it| &session.stations[it]);
+    let stats: Vec<_> = stations.map(|it| (it.port.stats(), &it.baseline)).collect();
+    let counted = CAUSES.iter().map(|cause| {
+        let now = cause.total(stats.iter().map(|it| &it.0));
+        let before = cause.total(stats.iter().map(|it| it.1));
+        (cause.words, now.saturating_sub(before))
+    });
+    let counted = counted.chain([session.tally.unsent()]);
+    let before = |name| session.tally.unseen_at_reset.get(name).unwrap_or(&0);
+    let unseen = session.simulation.iter().flat_map(losses::unseen_by_driver);
+    let unseen = unseen.map(|(name, count)| (name, count - before(name)));
+    let lines = [
+        losses::listed("Lost, as the driver counts", counted),
+        losses::listed("Not forwarded, as only the simulator knows", unseen),
+    ];
+    lines.iter().flatten().for_each(|line| say!("  {line}"));
 }
 
 fn stream(route: &Route, counts: &[u64; 5], checks_sums: bool) {

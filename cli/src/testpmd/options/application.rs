@@ -1,13 +1,15 @@
 //! The command line after `--`, with testpmd's names and defaults.
 
+use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Parser, value_parser};
-use pollux_ethdev::{MacAddress, RssTypes};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
+use pollux_ethdev::{MacAddress, Rss, RssTypes};
 
-use super::ignored::Ignored;
+use super::foreign::Foreign;
 use crate::testpmd::offloads::{Rx, Tx};
 use crate::testpmd::settings::{Settings, list};
 use crate::values::{Mask, seconds};
@@ -34,7 +36,15 @@ pub struct Application {
 
     /// Run the commands in this file first
     #[arg(long, value_name = "FILE")]
-    pub cmdline_file: Vec<PathBuf>,
+    cmdline_file: Vec<PathBuf>,
+
+    /// The same, without printing each command
+    #[arg(long, value_name = "FILE")]
+    cmdline_file_noecho: Vec<PathBuf>,
+
+    /// Both kinds of file in the order given, and whether each is echoed.
+    #[arg(skip)]
+    pub scripts: Vec<(PathBuf, bool)>,
 
     /// Without -i, print the ports' statistics this often
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -51,6 +61,10 @@ pub struct Application {
     #[command(flatten)]
     pub settings: Settings,
 
+    /// Forward on these cores, as a hexadecimal mask
+    #[arg(long, value_name = "MASK")]
+    pub coremask: Option<Mask>,
+
     /// Forward only on these ports, as a hexadecimal mask
     #[arg(long, value_name = "MASK")]
     pub portmask: Option<Mask>,
@@ -66,6 +80,10 @@ pub struct Application {
     /// What a port sends to [default: 02:00:00:00:00:PORT]
     #[arg(long, value_name = "PORT,MAC", value_parser = peer)]
     pub eth_peer: Vec<(usize, MacAddress)>,
+
+    /// The same for each port in turn, one address to a line
+    #[arg(long, value_name = "FILE", value_parser = peers)]
+    pub eth_peers_configfile: Option<std::vec::Vec<MacAddress>>,
 
     /// The longest frame, FCS included; the MTU becomes 18 less
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(64..))]
@@ -119,6 +137,26 @@ pub struct Application {
     #[arg(long)]
     disable_rss: bool,
 
+    /// Hash frames even with one receive queue
+    #[arg(long, conflicts_with = "disable_rss")]
+    pub enable_rss: bool,
+
+    /// Hash tunnelled frames by their inner headers
+    #[arg(long, overrides_with = "rss_level_outer")]
+    rss_level_inner: bool,
+
+    /// Hash them by their outer headers (the default)
+    #[arg(long)]
+    rss_level_outer: bool,
+
+    /// DPDK's hexadecimal mask of ways to spread frames; without bit 0 there is no RSS
+    #[arg(long, value_name = "MASK", value_parser = hexadecimal, default_value = "7")]
+    rx_mq_mode: u64,
+
+    /// Keep a port's flow rules when it stops
+    #[arg(long)]
+    pub disable_flow_flush: bool,
+
     /// Take only what flow rules match, and leave the rest to the kernel
     #[arg(long)]
     pub flow_isolate_all: bool,
@@ -128,10 +166,32 @@ pub struct Application {
     pub disable_device_start: bool,
 
     #[command(flatten)]
-    pub(super) ignored: Ignored<false>,
+    pub(super) foreign: Foreign<false>,
 }
 
 impl Application {
+    pub(super) fn read<'a>(words: impl Iterator<Item = &'a str>) -> Result<Self, clap::Error> {
+        let mut command = Self::command();
+        let matches = command.try_get_matches_from_mut(words)?;
+        let mut this = Self::from_arg_matches(&matches).map_err(|it| it.format(&mut command))?;
+        let mut scripts = Vec::new();
+        for (id, paths, echoes) in [
+            ("cmdline_file", &this.cmdline_file, true),
+            ("cmdline_file_noecho", &this.cmdline_file_noecho, false),
+        ] {
+            let places = matches.indices_of(id).into_iter().flatten();
+            scripts.extend(places.zip(paths.iter().map(|path| (path.clone(), echoes))));
+        }
+        scripts.sort();
+        this.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        if let Some(mask) = this.coremask
+            && matches.value_source("cores") != Some(ValueSource::CommandLine)
+        {
+            this.settings.cores = mask.members().len();
+        }
+        Ok(this)
+    }
+
     pub fn rx_offloads(&self) -> Rx {
         let switches = [
             (self.enable_rx_cksum, Rx::checksums()),
@@ -150,12 +210,13 @@ impl Application {
         Tx::from_bits_retain(self.tx_offloads)
     }
 
-    pub fn rss_types(&self) -> RssTypes {
-        match (self.disable_rss, self.rss_udp) {
+    pub fn rss(&self) -> Rss {
+        let types = match (self.disable_rss || self.rx_mq_mode & 1 == 0, self.rss_udp) {
             (true, _) => RssTypes::empty(),
             (_, true) => RssTypes::UDP,
             _ => RssTypes::IP,
-        }
+        };
+        Rss::new().types(types).inner(self.rss_level_inner)
     }
 }
 
@@ -168,4 +229,10 @@ fn peer(text: &str) -> Result<(usize, MacAddress)> {
     let expected = "expected a port and an address, as in 0,02:00:00:00:00:01";
     let (port, address) = text.split_once(',').context(expected)?;
     Ok((port.parse().context(expected)?, address.parse()?))
+}
+
+fn peers(path: &str) -> Result<Vec<MacAddress>> {
+    let text = fs::read_to_string(path)?;
+    let words = text.trim_start_matches('\u{feff}').split_whitespace();
+    Ok(words.map(str::parse).collect::<Result<_, _>>()?)
 }

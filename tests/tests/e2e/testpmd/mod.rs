@@ -209,3 +209,29 @@ fn a_run_with_faults_accounts_for_every_frame() {
     assert!(lost > 0, "{output}");
     assert_eq!(scratch.take_output().len() + lost, 20_000, "{output}");
 }
+
+/// 300 UDP frames, perhaps tagged, and a rule that counts them.
+fn counted(tagged: bool, rule: &str) -> Finished {
+    let tag: &[u8] = if tagged { &[0x81, 0, 0, 5] } else { &[] };
+    let frame = |flow| {
+        let plain = frames::udp(STRANGER_MAC, flow, &[0; 30]);
+        [&plain[..12], tag, &plain[12..]].concat()
+    };
+    let scratch = Scratch::with_input(&(0..300).map(frame).collect::<Vec<_>>());
+    let commands =
+        format!("flow create 0 ingress pattern {rule} / end\nstart\nwait\nflow query 0 0 count");
+    with_file(&scratch, FILES, "", &commands)
+}
+
+#[test]
+fn the_type_before_a_vlan_item_is_the_tags() {
+    let rule = |pattern| format!("{pattern} / end actions count / queue index 0");
+    for (pattern, hits) in [
+        ("eth type is 0x8100 / vlan vid is 5", "hits: 300\n"),
+        ("eth / vlan vid is 5 inner_type is 0x0800", "hits: 300\n"),
+        ("vlan vid is 5 inner_type is 0x86dd", "hits: 0\n"),
+    ] {
+        counted(true, &rule(pattern)).succeeded().printed(hits);
+    }
+    counted(true, &rule("eth type is 0x0800 / vlan")).failed_with("inner_type");
+}
