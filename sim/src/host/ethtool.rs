@@ -51,6 +51,17 @@ const STATISTICS: [(&str, Option<Counter>); 19] = [
     ("tx_errors_phy", None),
 ];
 
+/// More such faults, which only the owner of the physical port sees.
+#[rustfmt::skip]
+const PORT_FAULTS: [&str; 19] = [
+    "rx_prio0_buf_discard", "rx_prio1_buf_discard", "rx_prio2_buf_discard", "rx_prio3_buf_discard",
+    "rx_prio4_buf_discard", "rx_prio5_buf_discard", "rx_prio6_buf_discard", "rx_prio7_buf_discard",
+    "rx_prio0_cong_discard", "rx_prio1_cong_discard", "rx_prio2_cong_discard",
+    "rx_prio3_cong_discard", "rx_prio4_cong_discard", "rx_prio5_cong_discard",
+    "rx_prio6_cong_discard", "rx_prio7_cong_discard",
+    "rx_pci_signal_integrity", "tx_pci_signal_integrity", "outbound_pci_stalled_rd",
+];
+
 /// The program's buffer, which is as long as its command implies.
 struct Command(*mut u8);
 
@@ -86,12 +97,14 @@ pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Result<(), 
     let owns_port = !interface.device().is_vf() && !interface.is_representor();
     // A virtual function cannot see the physical port's counters.
     let statistics = || {
+        let faults = PORT_FAULTS.into_iter().filter(|_| owns_port);
         STATISTICS
-            .iter()
+            .into_iter()
             .filter(|(name, _)| owns_port || !name.ends_with("_phy"))
+            .chain(faults.map(|name| (name, None)))
     };
     let strings = |set| match set {
-        SET_STATS => Some(statistics().map(|(name, _)| *name).collect()),
+        SET_STATS => Some(statistics().map(|(name, _)| name).collect()),
         SET_PRIVATE_FLAGS => Some(PRIVATE_FLAGS.to_vec()),
         _ => None,
     };

@@ -107,6 +107,7 @@ pub(super) fn link(kind: u16, interface: &Interface) -> Reply {
         .with(IFLA_MAX_MTU, Netdev::MAX_MTU)
         .with(libc::IFLA_PROMISCUITY, u32::from(netdev.promiscuous()))
         .with(libc::IFLA_CARRIER, u8::from(netdev.link_up()))
+        .with(libc::IFLA_CARRIER_CHANGES, netdev.carrier_changes())
         .with(libc::IFLA_ADDRESS, netdev.mac())
         .with(libc::IFLA_BROADCAST, [0xffu8; 6])
         .with(libc::IFLA_PERM_ADDRESS, netdev.permanent_mac());
