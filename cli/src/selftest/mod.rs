@@ -109,7 +109,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
         say!("{json:#}");
     }
     drop(ports);
-    simulation.map(|it| it.cards.finish()).transpose()?;
+    if let Some(simulation) = simulation {
+        simulation.finish(!succeeded, &interrupt)?;
+    }
     Ok(ExitCode::from(u8::from(!succeeded)))
 }
 

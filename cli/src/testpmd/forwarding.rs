@@ -21,6 +21,8 @@ use crate::watch::{Sample, Watch};
 pub struct Forwarding {
     crew: Crew<Stream>,
     began: Instant,
+    /// The receive queues that were stopped for the while, by port and index.
+    rested: Vec<(usize, u16)>,
 }
 
 impl Forwarding {
@@ -111,7 +113,12 @@ impl Session {
             .map_or(Idle::Spin, |_| Idle::GiveWay);
         let crew = Crew::start(shifts, idle).inspect_err(|_| self.stop_ports_without_queues())?;
         let began = Instant::now();
-        self.forwarding = Some(Forwarding { crew, began });
+        let rested = self.rest_unpolled_queues();
+        self.forwarding = Some(Forwarding {
+            crew,
+            began,
+            rested,
+        });
         if let Some(simulation) = &self.simulation {
             simulation.cards.release();
         }
@@ -177,6 +184,22 @@ impl Session {
         }
     }
 
+    /// An `rx=` file loses no frame to a full ring, so one that no stream polls would hold it up.
+    fn rest_unpolled_queues(&mut self) -> Vec<(usize, u16)> {
+        let mut rested = Vec::new();
+        let has_files = self.simulation.as_ref().is_some_and(|it| it.has_files());
+        if has_files && self.settings.mode != Mode::TxOnly {
+            for (&number, station) in &mut self.stations {
+                for (&index, queue) in &mut station.rx {
+                    if queue.info().started && queue.stop().is_ok() {
+                        rested.push((number, index));
+                    }
+                }
+            }
+        }
+        rested
+    }
+
     /// Queues are lost with a thread that fails, and only a restart of their ports makes new ones.
     fn stop_ports_without_queues(&mut self) {
         self.stations
@@ -186,11 +209,10 @@ impl Session {
 
     pub fn stop_forwarding(&mut self) -> Result<()> {
         let files_are_read = self.files_are_read();
-        let mut crew = self
-            .forwarding
-            .take()
-            .context("Packet forwarding not started")?
-            .crew;
+        let forwarding = self.forwarding.take();
+        let Forwarding {
+            mut crew, rested, ..
+        } = forwarding.context("Packet forwarding not started")?;
         say!("Telling cores to stop...\nWaiting for lcores to finish...");
         if let Some(simulation) = &self.simulation {
             simulation.cards.hold();
@@ -211,6 +233,12 @@ impl Session {
             self.station(to)?.tx.extend(lane.tx.map(|tx| (queue, tx)));
         }
         display::stats::forwarding(self);
+        for (number, index) in rested {
+            let station = self.stations.get_mut(&number);
+            if let Some(queue) = station.and_then(|it| it.rx.get_mut(&index)) {
+                queue.start()?;
+            }
+        }
         say!("\nDone.");
         Ok(())
     }

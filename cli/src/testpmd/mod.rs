@@ -55,7 +55,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     } else {
         forward_unattended(&mut session, &application)
     };
-    outcome.and(session.close())?;
+    let closed = session.close(!all_ran || outcome.is_err());
+    outcome.and(closed)?;
     Ok(ExitCode::from(u8::from(!all_ran)))
 }
 

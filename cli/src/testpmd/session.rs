@@ -1,6 +1,7 @@
 //! The ports and settings of one run, from opening to closing.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::thread;
@@ -62,6 +63,15 @@ impl Session {
             failure: None,
             interrupt,
         };
+        let scripts = options.scripts.iter().map(|script| &script.0);
+        for path in scripts.chain(&options.eth_peers_configfile) {
+            session.protect(path)?;
+        }
+        let reads_input = (session.simulation.as_ref()).is_some_and(|it| it.reads_standard_input);
+        ensure!(
+            !(options.interactive && reads_input),
+            "rx= takes standard input, so the prompt cannot; use --cmdline-file"
+        );
         for (number, port) in ports.into_iter().enumerate() {
             let mut station = Station::new(number, port, options, eal.simd, eal.take_over)?;
             station.check(&session.settings)?;
@@ -71,8 +81,7 @@ impl Session {
         let node = session.stations[&0].port.info().numa_node;
         session.cores = eal.forwarding_cores(node, options.coremask)?;
         session.set_cores(options.settings.cores)?;
-        let peers = options.eth_peers_configfile.iter().flatten();
-        for (station, &peer) in session.stations.values_mut().zip(peers) {
+        for (station, peer) in session.stations.values_mut().zip(options.peers()?) {
             station.sending.peer = peer;
         }
         for &(number, peer) in &options.eth_peer {
@@ -88,6 +97,12 @@ impl Session {
             session.start_ports(&session.numbers())?;
         }
         Ok(session)
+    }
+
+    /// Fails if an output of the simulator would replace this input, and cancels that output.
+    pub fn protect(&self, input: &Path) -> Result<()> {
+        let mut simulation = self.simulation.iter();
+        Ok(simulation.try_for_each(|it| it.cards.protect(input))?)
     }
 
     pub fn numbers(&self) -> Vec<usize> {
@@ -239,14 +254,16 @@ impl Session {
         }
     }
 
-    pub fn close(mut self) -> Result<()> {
+    /// `failed` says that the run has failed already.
+    pub fn close(mut self, failed: bool) -> Result<()> {
         let stopped = self.is_forwarding().then(|| self.stop_forwarding());
         for (number, mut station) in std::mem::take(&mut self.stations) {
             say!("\nStopping port {number}...");
             _ = station.stop();
             say!("Port {number} is closed");
         }
-        let written = self.simulation.as_ref().map(|it| it.cards.finish());
+        let failed = failed || self.failure.is_some() || matches!(stopped, Some(Err(_)));
+        let written = (self.simulation.as_ref()).map(|it| it.finish(failed, &self.interrupt));
         say!("\nBye...");
         self.failure.map_or(Ok(()), Err)?;
         stopped.transpose()?;

@@ -58,6 +58,7 @@ fn load(session: &mut Session, words: &mut Words) -> Result<()> {
         !session.quit,
         "command files nest over {DEEPEST_SCRIPT} deep; does {path} load itself?"
     );
+    session.protect(path.as_ref())?;
     let all_ran = Script::read(path.as_ref(), true)?.run(session);
     ensure!(all_ran, "some commands of {path} failed");
     Ok(())

@@ -82,8 +82,8 @@ pub struct Application {
     pub eth_peer: Vec<(usize, MacAddress)>,
 
     /// The same for each port in turn, one address to a line
-    #[arg(long, value_name = "FILE", value_parser = peers)]
-    pub eth_peers_configfile: Option<std::vec::Vec<MacAddress>>,
+    #[arg(long, value_name = "FILE")]
+    pub eth_peers_configfile: Option<PathBuf>,
 
     /// The longest frame, FCS included; the MTU becomes 18 less
     #[arg(long, value_name = "BYTES", value_parser = value_parser!(u16).range(64..))]
@@ -192,6 +192,17 @@ impl Application {
         Ok(this)
     }
 
+    /// The addresses in `--eth-peers-configfile`.
+    pub fn peers(&self) -> Result<Vec<MacAddress>> {
+        let Some(path) = &self.eth_peers_configfile else {
+            return Ok(Vec::new());
+        };
+        let about = || format!("cannot read the peers in {}", path.display());
+        let text = fs::read_to_string(path).with_context(about)?;
+        let words = text.trim_start_matches('\u{feff}').split_whitespace();
+        words.map(|it| it.parse().with_context(about)).collect()
+    }
+
     pub fn rx_offloads(&self) -> Rx {
         let switches = [
             (self.enable_rx_cksum, Rx::checksums()),
@@ -229,10 +240,4 @@ fn peer(text: &str) -> Result<(usize, MacAddress)> {
     let expected = "expected a port and an address, as in 0,02:00:00:00:00:01";
     let (port, address) = text.split_once(',').context(expected)?;
     Ok((port.parse().context(expected)?, address.parse()?))
-}
-
-fn peers(path: &str) -> Result<Vec<MacAddress>> {
-    let text = fs::read_to_string(path)?;
-    let words = text.trim_start_matches('\u{feff}').split_whitespace();
-    Ok(words.map(str::parse).collect::<Result<_, _>>()?)
 }

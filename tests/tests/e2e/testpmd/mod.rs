@@ -224,6 +224,22 @@ fn counted(tagged: bool, rule: &str) -> Finished {
 }
 
 #[test]
+fn a_rule_that_drops_counts_every_frame_of_a_capture() {
+    counted(false, "eth / ipv4 / udp / end actions drop / count")
+        .succeeded()
+        .printed("hits: 300\n");
+}
+
+#[test]
+fn a_rule_for_the_type_of_a_tag_is_refused_rather_than_never_matched() {
+    counted(
+        true,
+        "eth type is 0x8100 / end actions count / queue index 0",
+    )
+    .failed_with("VLAN tag");
+}
+
+#[test]
 fn the_type_before_a_vlan_item_is_the_tags() {
     let rule = |pattern| format!("{pattern} / end actions count / queue index 0");
     for (pattern, hits) in [
