@@ -151,12 +151,6 @@ impl Station {
         Ok(usize::from(self.port.mtu()?) + usize::from(ETHERNET_OVERHEAD) + TWO_TAGS)
     }
 
-    pub fn outgrew_its_buffers(&self) -> Result<bool> {
-        let chains = self.port.config().rx_offloads.contains(RxOffloads::SCATTER);
-        let room = self.pool.as_ref().map_or(usize::MAX, Pool::data_room);
-        Ok(!chains && room < self.longest_frame()?)
-    }
-
     /// Applies the settings to a stopped port, and returns the data room that its buffers need.
     pub fn configure(&mut self, settings: &Settings) -> Result<usize> {
         let longest = self.longest_frame()?;
@@ -216,17 +210,30 @@ impl Station {
 
     /// As in testpmd, the flow rules go too, unless an option keeps them.
     pub fn stop(&mut self) -> Result<()> {
-        let stopped = self.port.stop();
-        self.rx.clear();
-        self.tx.clear();
-        self.queue_infos.clear();
-        self.pool = None;
+        let stopped = self.stop_keeping_flows();
         if !self.keeps_flows {
             for flow in std::mem::take(&mut self.flows).into_values() {
                 self.port.remove_flow(flow.id)?;
             }
         }
         Ok(stopped?)
+    }
+
+    fn stop_keeping_flows(&mut self) -> pollux_ethdev::Result<()> {
+        let stopped = self.port.stop();
+        self.rx.clear();
+        self.tx.clear();
+        self.queue_infos.clear();
+        self.pool = None;
+        stopped
+    }
+
+    /// Gives a started port an MTU that needs new queues.
+    pub fn restart_with_mtu(&mut self, mtu: u16, settings: &Settings) -> Result<()> {
+        self.stop_keeping_flows()?;
+        let changed = self.port.set_mtu(mtu);
+        self.start(settings)?;
+        Ok(changed?)
     }
 
     pub fn change_rss(&mut self, change: impl FnOnce(Rss) -> Rss) -> Result<()> {

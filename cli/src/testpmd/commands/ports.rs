@@ -1,10 +1,11 @@
 //! `port`: starting, stopping and sizing ports.
 
 use anyhow::{Context, Result, ensure};
+use pollux_ethdev::ErrorKind;
 use pollux_pmd::diagnosis::Intrusion;
 
 use super::{Command, Words, command, port, ports, set, station};
-use crate::output::{say, tell};
+use crate::output::say;
 use crate::testpmd::display::on_off;
 use crate::testpmd::session::Session;
 use crate::testpmd::station::ETHERNET_OVERHEAD;
@@ -98,14 +99,20 @@ fn longest_frame(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
-    let take_over = session.take_over;
-    let (station, mtu) = (station(session, words)?, words.number()?);
-    take_over.permit_mtu(&station.port, mtu)?;
-    station.port.set_mtu(mtu)?;
-    if station.outgrew_its_buffers()? {
-        tell!("Warning: longer frames are dropped until the port is stopped and started");
+    let (number, mtu, take_over) = (port(words)?, words.number()?, session.take_over);
+    let port = &mut session.station(number)?.port;
+    take_over.permit_mtu(port, mtu)?;
+    match port.set_mtu(mtu) {
+        // The receive queues cannot hold such frames.
+        Err(error) if error.kind() == ErrorKind::WrongState => {
+            if session.forwarding_ports.contains(&number) {
+                session.require_no_forwarding()?;
+            }
+            let settings = session.settings.clone();
+            session.station(number)?.restart_with_mtu(mtu, &settings)
+        }
+        outcome => Ok(outcome?),
     }
-    Ok(())
 }
 
 fn queue_state(session: &mut Session, words: &mut Words) -> Result<()> {

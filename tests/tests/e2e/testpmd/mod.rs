@@ -101,6 +101,18 @@ fn ports_are_reconfigured_between_runs() {
 }
 
 #[test]
+fn a_started_port_gets_buffers_for_a_larger_mtu_and_keeps_its_rules() {
+    let input = [frames::udp(STRANGER_MAC, 1, &[5; 8000])];
+    let scratch = Scratch::with_input(&input);
+    let commands = "flow create 0 ingress pattern eth / end actions count / queue index 0 / end\n\
+        port config mtu 0 9000\nport config mtu 1 9000\nstart\nwait\nflow query 0 0 count";
+    with_file(&scratch, FILES, "", commands)
+        .succeeded()
+        .printed("hits: 1\n");
+    assert_same(&scratch.take_output(), &input);
+}
+
+#[test]
 fn csum_repairs_and_counts_a_frame_that_spans_buffers() {
     let sound = frames::udp(STRANGER_MAC, 1, &[5; 7001]);
     let mut damaged = sound.clone();
