@@ -31,7 +31,7 @@ pub(super) fn open(protocol: SockProtocol, groups: u32) -> io::Result<OwnedFd> {
 }
 
 /// Returns the body of the one reply, or of each part of a dump.
-pub(super) fn request(
+pub(crate) fn request(
     protocol: SockProtocol,
     kind: u16,
     flags: i32,
@@ -72,7 +72,7 @@ pub(super) fn request(
 }
 
 /// The kind and the value of each attribute.
-pub(super) fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+pub(crate) fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let ([length, kind], _) = <[u16; 2]>::read_from_prefix(rest).ok()?;
         let length = usize::from(length);

@@ -2,7 +2,7 @@
 
 mod changes;
 mod ethtool;
-mod message;
+pub(crate) mod message;
 mod netlink;
 mod rdma;
 
