@@ -113,6 +113,10 @@ impl Card {
 
     /// Ends the run of a process that exits with its simulator still there.
     pub fn finish(&mut self) {
+        // A foreign program's own handler does this, and may run before or after.
+        if self.journal.print {
+            return;
+        }
         for pipe in self.write_out(false) {
             pipe.wait(|| true)
                 .unwrap_or_else(|error| self.journal.fail(error));
