@@ -9,6 +9,7 @@ const INLINE: u32 = 1 << 31;
 const INSERT_VLAN: u16 = 1 << 15;
 /// The inline header begins in the last two bytes of the Ethernet segment.
 const INLINE_HEADER_AT: usize = 30;
+/// For one packet. DPDK and Linux put jumbo frames in one eMPW with no bound on their sum.
 const MOST_GATHERED: usize = MAX_TSO_BYTES as usize + 1024;
 
 /// The first segment of every descriptor.
@@ -83,7 +84,7 @@ pub(crate) enum Malformed {
     InlineOverrun(usize),
     #[error("a data segment has length 0, which means 2 GiB")]
     EmptySegment,
-    #[error("it gathers more than {MOST_GATHERED} bytes")]
+    #[error("it gathers more than {MOST_GATHERED} bytes for one packet")]
     TooLong,
     #[error("{0}")]
     Rule(&'static str),
@@ -177,7 +178,7 @@ pub(crate) fn gather(
     let (header, mut at) = inline(INLINE_HEADER_AT, request.inline_header)?;
     packets.bytes.extend_from_slice(header);
 
-    let mut failure = None;
+    let (mut failure, mut start) = (None, 0);
     while at < wqe.len() {
         let pointer = Pointer::parse(array(wqe, at));
         if pointer.length & INLINE != 0 {
@@ -186,7 +187,7 @@ pub(crate) fn gather(
             request.inline_segments += 1;
             at = next;
         } else {
-            if let Err(error) = follow(pointer, keys, domain, &mut packets.bytes) {
+            if let Err(error) = follow(pointer, keys, domain, &mut packets.bytes, start) {
                 failure = failure.or(Some(error));
             }
             request.pointers += 1;
@@ -194,6 +195,7 @@ pub(crate) fn gather(
         }
         if operation == Operation::EnhancedMulti {
             packets.end_frame();
+            start = packets.bytes.len();
         }
     }
     match operation {
@@ -217,6 +219,7 @@ fn follow(
     keys: &Keys,
     domain: u32,
     bytes: &mut Vec<u8>,
+    packet_start: usize,
 ) -> Result<(), Malformed> {
     if pointer.length == 0 {
         return Err(Malformed::EmptySegment);
@@ -224,7 +227,7 @@ fn follow(
     let buffer = keys
         .resolve(domain, pointer, false)
         .map_err(Malformed::Violation)?;
-    if bytes.len() + buffer.len() > MOST_GATHERED {
+    if bytes.len() - packet_start + buffer.len() > MOST_GATHERED {
         return Err(Malformed::TooLong);
     }
     buffer.append_to(bytes);
