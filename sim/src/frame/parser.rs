@@ -10,6 +10,7 @@ const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const CUSTOMER_TAG: u16 = 0x8100;
 const SERVICE_TAG: u16 = 0x88a8;
+const MPLS: [u16; 2] = [0x8847, 0x8848];
 const BRIDGED_ETHERNET: u16 = 0x6558;
 const MAX_VLANS: u8 = 2;
 const VXLAN_PORT: u16 = 4789;
@@ -62,6 +63,33 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed {
         tunnel,
         inner,
     }
+}
+
+/// As [`parse`], but it looks beneath MPLS labels too: Linux leaves the checksums and the
+/// segmentation of such frames to the card.
+#[inline(always)]
+pub(crate) fn parse_to_send(frame: &[u8]) -> Parsed {
+    let mut parsed = parse(frame);
+    if MPLS.contains(&parsed.outer.ethertype) {
+        parsed.outer = beneath_labels(frame, parsed.outer.l3_at.into()).unwrap_or(parsed.outer);
+    }
+    parsed
+}
+
+#[cold]
+fn beneath_labels(frame: &[u8], mut at: usize) -> Option<Headers> {
+    const BOTTOM_OF_STACK: u32 = 1 << 8;
+
+    let frame = &frame[..frame.len().min(PARSED_SPAN)];
+    while be32(frame, at)? & BOTTOM_OF_STACK == 0 {
+        at += 4;
+    }
+    let version = frame.get(at + 4)? >> 4;
+    Some(network(
+        frame,
+        at + 4,
+        if version == 6 { IPV6 } else { IPV4 },
+    ))
 }
 
 #[inline(always)]
