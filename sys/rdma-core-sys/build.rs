@@ -11,7 +11,7 @@ const FUNCTIONS: &[&str] = &[
     "ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr",
     "ibv_(create|destroy)_comp_channel|ibv_get_cq_event|ibv_ack_cq_events",
     "ibv_destroy_cq|ibv_(create|modify|destroy)_wq|ibv_(create|destroy)_rwq_ind_table",
-    "ibv_create_qp_ex|ibv_(modify|destroy)_qp|ibv_modify_qp_rate_limit",
+    "ibv_create_qp_ex|ibv_(modify|query|destroy)_qp|ibv_modify_qp_rate_limit",
     "ibv_(create|destroy)_flow|ibv_(create|destroy|read)_counters|ibv_attach_counters_point_flow",
     "mlx5dv_(query_device|set_context_attr|init_obj|create_(cq|wq|qp))",
 ];

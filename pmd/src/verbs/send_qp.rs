@@ -13,6 +13,8 @@ use super::{Cq, Kept, arena, page_size};
 const BLOCK_SIZE: u32 = 64;
 /// The command, in a register page's `mmap` offset, that asks for a non-cached mapping.
 const MAP_NON_CACHED: u8 = 3;
+/// From here up the command only names a page that was allocated on request.
+const MAP_DYNAMIC: u8 = 9;
 
 /// How to make a send queue. The ring holds `entries` of the largest descriptor.
 #[derive(Debug, Clone, Default)]
@@ -108,13 +110,16 @@ impl SendQp {
         }
         let record = NonNull::new(shape.dbrec).ok_or_else(surprise)?;
         let mapping = ((shape.uar_mmap_offset as usize / page_size()) >> 8) as u8;
+        // Such a page has no BlueFlame buffer exactly when it is non-cached.
+        let non_cached =
+            mapping == MAP_NON_CACHED || (mapping >= MAP_DYNAMIC && shape.bf.size == 0);
         let ring = SendRing {
             buffer: context.ring(shape.sq.buf.cast(), blocks, size)?,
             blocks,
             // SAFETY: a record has two words.
             doorbell_record: unsafe { record.add(1) },
             register: NonNull::new(shape.bf.reg.cast()).ok_or_else(surprise)?,
-            write_combining: mapping != MAP_NON_CACHED,
+            write_combining: !non_cached,
             // SAFETY: the queue is alive.
             qpn: unsafe { (*handle.raw()).qp_num },
         };
@@ -162,6 +167,12 @@ impl SendQp {
 
     /// From any state to reset, which zeroes the doorbell record. The card then reads no buffer.
     pub fn reset(&self) -> Result<()> {
+        // The kernel tells the card which state to leave, and learns of an error only by a query.
+        let (mut state, mut shape) = Default::default();
+        let mask = IBV_QP_STATE as i32;
+        // SAFETY: the queue is alive.
+        let status = unsafe { ibv_query_qp(self.handle.raw(), &mut state, mask, &mut shape) };
+        self.handle.context().check("ibv_query_qp", status)?;
         self.enter(IBV_QPS_RESET, 0)
     }
 

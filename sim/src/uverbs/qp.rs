@@ -10,6 +10,7 @@ use super::{Call, Outcome, require, wq};
 use crate::card::Card;
 use crate::card::caps::MAX_QUEUE_DEPTH;
 use crate::card::receiver::{Receiver, hash_fields};
+use crate::card::rq::QueueState;
 use crate::card::sq::{Sq, SqShape};
 use crate::frame::Toeplitz;
 
@@ -46,6 +47,8 @@ pub(super) struct Qp {
     pub rq: Option<usize>,
     pub receiver: Option<usize>,
     pub state: State,
+    /// The state that the kernel names to the card as the SQ's. The card does not tell it of an error.
+    pub remembered_sq_state: Option<QueueState>,
     pub port: u8,
     pub sizes: [u32; 5],
 }
@@ -222,6 +225,7 @@ impl Call<'_> {
         let receiver = rq.map(|rq| self.add_receiver(vec![rq], None, wish.flags));
         Ok(Qp {
             sq: sq.map(|sq| self.card.sqs.insert(sq)),
+            remembered_sq_state: Some(QueueState::Reset),
             rq,
             receiver,
             ..Qp::default()

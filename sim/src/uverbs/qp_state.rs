@@ -21,6 +21,7 @@ pub(super) enum State {
     Init = 1,
     Rtr = 2,
     Rts = 3,
+    SendError = 5,
     Error = 6,
 }
 
@@ -67,13 +68,23 @@ impl Call<'_> {
             require(self.caps().rate_limit, EOPNOTSUPP)?;
             require(RATE_LIMITS.contains(&rate), EINVAL)?;
         }
+        let is_stale = qp.sq.is_some() && qp.remembered_sq_state != self.sq_state(qp);
         self.move_rings(qp, state, rate)?;
-        *self.qp(wish.qp)? = Qp { state, ..qp };
+        (qp.state, qp.remembered_sq_state) = (state, self.sq_state(qp));
+        *self.qp(wish.qp)? = qp;
         self.request.reply(CORE_OUT, &[0u32, 8]);
         self.request.reply(DRIVER_OUT, &0u32);
         let name = format!("{state:?}").to_lowercase();
         self.note(format_args!("state={name} mask={:#x}", wish.mask));
+        // No source shows that firmware refuses this, and DPDK's driver on verbs relies on it.
+        if is_stale {
+            self.note(format_args!("stale_sq_state"));
+        }
         Ok(())
+    }
+
+    fn sq_state(&self, qp: Qp) -> Option<QueueState> {
+        qp.sq.map(|sq| self.card.sqs[sq].state)
     }
 
     fn move_rings(&mut self, qp: Qp, state: State, rate: Option<u32>) -> Outcome {
@@ -106,14 +117,13 @@ impl Call<'_> {
         let [_, _, handle, _]: [u32; 4] = self.request.input(CORE_IN)?;
         let qp = *self.qp(handle)?;
         require(qp.sq.is_some() || qp.rq.is_some(), ENOSYS)?;
-        let rings = [
-            qp.sq.map(|sq| self.card.sqs[sq].state),
-            qp.rq.map(|rq| self.card.rqs[rq].state),
-        ];
-        let state = if rings.contains(&Some(QueueState::Error)) {
-            State::Error
-        } else {
-            qp.state
+        let sq_state = self.sq_state(qp);
+        self.qp(handle)?.remembered_sq_state = sq_state;
+        // Without an RQ, the kernel gives the state that it was last asked for, even after an error.
+        let state = match (qp.rq.map(|rq| self.card.rqs[rq].state), sq_state) {
+            (Some(QueueState::Error), _) => State::Error,
+            (Some(QueueState::Ready), Some(QueueState::Error)) => State::SendError,
+            _ => qp.state,
         } as u8;
         let reply = QpReply {
             sizes: qp.sizes,
