@@ -16,15 +16,16 @@ bitflags::bitflags! {
         const SEGMENT = 1 << 4;
         /// Insert a VLAN tag. See [`TxOffload::vlan`].
         const VLAN = 1 << 5;
-        /// The frame is in a tunnel that the card parses: VXLAN or GRE.
+        /// The frame is in a tunnel. GRE, and VXLAN on port 4789, the card parses. For any other
+        /// the header lengths must lead to the inner IP header, and ConnectX-4 cannot do it.
         const TUNNEL = 1 << 6;
         /// The frame is in another tunnel over UDP, such as Geneve, which the header lengths describe.
         const UDP_TUNNEL = 1 << 7;
         /// The frame is in some other tunnel over IP, which the header lengths describe.
         const IP_TUNNEL = 1 << 8;
-        /// In a described tunnel, the inner header is IPv6.
+        /// The inner header is IPv6. It may be left out: the driver goes by the frame.
         const IPV6 = 1 << 9;
-        /// In a described tunnel, the outer header is IPv6.
+        /// The outer header is IPv6. It may be left out too.
         const OUTER_IPV6 = 1 << 10;
         /// Do not copy this frame into its descriptor, beyond what the card demands.
         const NO_INLINE = 1 << 11;
@@ -34,7 +35,8 @@ bitflags::bitflags! {
 /// A packet's requests to the card.
 ///
 /// Checksums need only their flags. Segmentation and described tunnels need the header lengths.
-/// The port must have been configured to allow each request, or the packet is rejected.
+/// The port must have been configured to allow each request, or the packet is rejected. So is one
+/// whose lengths, where they are needed, are not those of its frame.
 ///
 /// ```
 /// use pollux_mempool::{TxFlags, TxOffload};
@@ -104,8 +106,8 @@ impl TxOffload {
         }
     }
 
-    /// Asks for TCP segments of `segment_size` payload bytes, each with its TCP checksum.
-    /// Each IPv4 header needs its own checksum flag as well.
+    /// Asks for TCP segments of `segment_size` payload bytes, each with its TCP and IPv4 checksums.
+    /// A tunnel's own UDP checksum must be zero, and GRE may have no checksum or sequence number.
     #[inline]
     pub fn segment(self, segment_size: u16) -> Self {
         Self {

@@ -155,6 +155,16 @@ pub struct Segment {
     pub len: u32,
 }
 
+impl Segment {
+    /// # Safety
+    /// The buffer is not freed or written while the bytes are in use.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: `TxBuffers` makes a segment readable until it is freed.
+        unsafe { std::slice::from_raw_parts(self.data, self.len as usize) }
+    }
+}
+
 /// A packet to send, of any kind.
 #[derive(Debug, Clone, Copy)]
 pub struct Outgoing {
@@ -180,6 +190,22 @@ impl Outgoing {
                 None
             }
         })
+    }
+
+    /// Gathers as many of its first bytes as there is room for.
+    ///
+    /// # Safety
+    /// The packet is the caller's.
+    #[inline(always)]
+    pub(crate) unsafe fn head<'a, B: TxBuffers>(&self, room: &'a mut [u8]) -> &'a [u8] {
+        let mut len = 0;
+        // SAFETY: no segment is freed meanwhile.
+        for bytes in unsafe { self.segments::<B>().map(|it| it.bytes()) } {
+            let part = bytes.len().min(room.len() - len);
+            room[len..len + part].copy_from_slice(&bytes[..part]);
+            len += part;
+        }
+        &room[..len]
     }
 }
 
@@ -248,7 +274,7 @@ pub unsafe trait TxBuffers: Send + 'static {
         burst: Self::Burst,
         row: usize,
     ) -> Spans<V>;
-    /// Frees plain packets of the pool that `likeness` last saw.
+    /// Frees packets that were plain when they were sent, of the pool that `likeness` last saw.
     ///
     /// # Safety
     /// As for `handles`; there is at least one, and they are not used again.

@@ -34,8 +34,8 @@ pub fn connect(
         let (mtu, sender_mtu) = (ports[from].mtu()?, ports[to].mtu()?);
         if mtu > sender_mtu {
             log::warn!(
-                "port {from} has an MTU of {mtu} and port {to} of {sender_mtu}, so the card will \
-                 drop the longer frames uncounted; give both the same"
+                "port {from} has an MTU of {mtu} and port {to} of {sender_mtu}, so the longer \
+                 frames will be rejected; give both the same"
             );
         }
         let room = USUAL_DATA_ROOM.max(usize::from(mtu) + FRAME_OVERHEAD);

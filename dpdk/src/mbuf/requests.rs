@@ -6,8 +6,14 @@ use dpdk_sys::*;
 use pollux_ethdev::TxOffloads;
 use pollux_mempool::{TxFlags, TxOffload};
 
+/// What no card does for us. A frame that asks for it would leave incomplete.
+const IMPOSSIBLE: u64 = RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ;
+/// A flag that no port allows.
+const REFUSED: TxFlags = TxFlags::from_bits_retain(1 << 15);
+
 /// The flags that a port heeds. As with other drivers, one for an offload that is off is ignored,
-/// except segmentation: such a packet is dropped and counted, as it could not be sent whole.
+/// except segmentation: such a packet is dropped and counted, as it could not be sent whole. So is
+/// one that asks for what the card cannot do.
 #[derive(Clone, Copy)]
 pub struct Requests {
     pub(super) heeded: u64,
@@ -54,6 +60,7 @@ impl Requests {
                 | only_with(tunnels, RTE_MBUF_F_TX_OUTER_IP_CKSUM)
                 | only_with(TxOffloads::VLAN_INSERT, RTE_MBUF_F_TX_VLAN)
                 | RTE_MBUF_F_TX_TCP_SEG
+                | IMPOSSIBLE
                 | no_inline
                 | metadata,
             describes_tunnels: offloads.contains(TxOffloads::DESCRIBED_TUNNELS),
@@ -72,10 +79,8 @@ impl Requests {
         let mut request = Request::default();
         // SAFETY: the caller's promise; the metadata flag is heeded only once its field exists.
         unsafe {
-            let all = (*mbuf).ol_flags;
-            request.flags = all & self.heeded;
+            request.flags = (*mbuf).ol_flags & self.heeded;
             if request.flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK) != 0 {
-                request.flags |= all & (RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_OUTER_IPV6);
                 request.lengths = (*mbuf).tx_offload;
             }
             if request.flags & RTE_MBUF_F_TX_VLAN != 0 {
@@ -105,16 +110,16 @@ impl Requests {
         flags.set(TxFlags::SEGMENT, asked & RTE_MBUF_F_TX_TCP_SEG != 0);
         flags.set(TxFlags::VLAN, asked & RTE_MBUF_F_TX_VLAN != 0);
         flags.set(TxFlags::NO_INLINE, asked & self.no_inline != 0);
+        flags.set(
+            REFUSED,
+            asked & IMPOSSIBLE != 0 || transport == RTE_MBUF_F_TX_SCTP_CKSUM,
+        );
         *flags |= match asked & RTE_MBUF_F_TX_TUNNEL_MASK {
             0 => TxFlags::empty(),
             RTE_MBUF_F_TX_TUNNEL_UDP if self.describes_tunnels => TxFlags::UDP_TUNNEL,
             RTE_MBUF_F_TX_TUNNEL_IP if self.describes_tunnels => TxFlags::IP_TUNNEL,
             _ => TxFlags::TUNNEL,
         };
-        if flags.intersects(TxFlags::UDP_TUNNEL | TxFlags::IP_TUNNEL) {
-            flags.set(TxFlags::IPV6, asked & RTE_MBUF_F_TX_IPV6 != 0);
-            flags.set(TxFlags::OUTER_IPV6, asked & RTE_MBUF_F_TX_OUTER_IPV6 != 0);
-        }
         let field = |from: u32, bits: u32| (request.lengths >> from & ((1 << bits) - 1)) as u16;
         (offload.segment_size, offload.vlan_tci) = (field(24, 16), request.vlan_tci);
         offload

@@ -1,5 +1,6 @@
 //! Sends mbufs. Whether one can go straight back to its pool is decided as it is sent, from the
-//! cache line that holds its length, so freeing it reads nothing, with fast free or without.
+//! cache line that holds its length, so with fast free, freeing it reads nothing. Without, it may
+//! have gained an owner since, and its count is read again.
 
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -38,6 +39,8 @@ pub struct TxMbufs {
     /// Kept from burst to burst. Its pool is the one that `recycle` serves.
     like: Likeness<Pattern>,
     generation: u32,
+    /// `MBUF_FAST_FREE`.
+    fast_free: bool,
     requests: Requests,
     keys: Keys,
     reporter: Reporter,
@@ -47,7 +50,7 @@ pub struct TxMbufs {
 unsafe impl Send for TxMbufs {}
 
 impl TxMbufs {
-    pub fn new(registry: Arc<Registry>, requests: Requests, name: &str) -> Self {
+    pub fn new(registry: Arc<Registry>, requests: Requests, fast_free: bool, name: &str) -> Self {
         let pattern = Pattern {
             mask: requests.heeded | ATTACHED,
             flags: 0,
@@ -63,6 +66,7 @@ impl TxMbufs {
                 pattern,
             },
             generation: 0,
+            fast_free,
             requests,
             keys: Keys::new(registry),
             reporter: Reporter::new(name),
@@ -120,6 +124,16 @@ unsafe fn segment(mbuf: *mut rte_mbuf) -> Segment {
 unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
     // SAFETY: the caller's promise. Another owner may be lowering the count, which is then over 1.
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
+}
+
+/// Whether each still has one owner and one segment. No count is zero, so one test serves for all.
+#[inline(always)]
+unsafe fn have_one_owner(buffers: &[Handle]) -> bool {
+    // SAFETY: we hold a reference to each, so none has gone back to its pool.
+    let add = |all, &buffer: &Handle| all | unsafe { counts(buffer.cast()) };
+    let (eights, rest) = buffers.as_chunks::<8>();
+    let most = eights.iter().fold(0, |all, it| it.iter().fold(all, add));
+    rest.iter().fold(most, add) == BOTH_ONE
 }
 
 /// Drops one reference, and says whether the mbuf is now to go back to its pool.
@@ -200,8 +214,14 @@ unsafe impl TxBuffers for TxMbufs {
 
     #[inline(always)]
     unsafe fn recycle(&mut self, buffers: &[Handle]) {
-        // SAFETY: the caller's promise; a plain mbuf is as its pool expects a free one to be.
-        unsafe { cache::put(self.like.pattern.pool, buffers) }
+        // SAFETY: a plain mbuf with one owner is as its pool expects a free one to be.
+        unsafe {
+            if self.fast_free || have_one_owner(buffers) {
+                cache::put(self.like.pattern.pool, buffers)
+            } else {
+                self.free(buffers)
+            }
+        }
     }
 
     #[inline(always)]
@@ -255,6 +275,7 @@ unsafe impl TxBuffers for TxMbufs {
         region.map(|region| region.lkey)
     }
 
+    #[inline(never)]
     unsafe fn free(&mut self, buffers: &[Handle]) {
         let mut batch = [MaybeUninit::<Handle>::uninit(); 64];
         let (mut len, mut pool) = (0, null_mut());

@@ -22,7 +22,7 @@ impl TxQueue {
         self.driver.send(burst)
     }
 
-    /// Frees the buffers that have been sent, and returns how many.
+    /// Frees the buffers that have been sent, and returns how many are no longer in flight.
     ///
     /// Sending does this too, so call it when idle. It asks the card to report the last few
     /// packets as well, which a later call then frees.
@@ -30,7 +30,9 @@ impl TxQueue {
         self.driver.reclaim()
     }
 
-    /// The buffers that the queue has accepted and not yet freed.
+    /// The buffers that the queue has accepted, and does not yet know to be sent.
+    ///
+    /// A packet that was copied into the ring counts too, although its buffers were freed at once.
     pub fn in_flight(&self) -> usize {
         self.driver.in_flight()
     }

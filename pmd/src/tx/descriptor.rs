@@ -59,6 +59,11 @@ pub(super) const fn header_units(inline: usize) -> usize {
     (INLINE_LEN + 2 + inline).div_ceil(UNIT)
 }
 
+/// The longest inline header that leaves room for so many pointers.
+pub(super) const fn header_room(pointers: usize) -> usize {
+    (MAX_UNITS - pointers) * UNIT - INLINE_LEN - 2
+}
+
 /// The units of a packet that is inlined in a multi-packet descriptor.
 pub(super) const fn packet_units(len: u32) -> usize {
     (4 + len as usize).div_ceil(UNIT)

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::descriptor::{self, Draft, Ethernet, MAX_BLOCKS, MAX_UNITS, Operation};
-use super::plan::{MAX_LEGACY_PACKETS, MAX_PACKETS, MIN_FRAME};
+use super::inspect;
+use super::plan::{MAX_LEGACY_PACKETS, MAX_PACKETS, MIN_FRAME, is_sendable};
 use super::recipe::Recipe;
 use super::sender::Sender;
 use crate::buffers::{Outgoing, Segment, TxBuffers};
@@ -19,6 +20,8 @@ pub(super) enum Refusal {
 
 pub(super) const NO_KEY: Refusal = Refusal::Never("its memory cannot be registered");
 pub(super) const TOO_SHORT: Refusal = Refusal::Never("it is shorter than an Ethernet header");
+pub(super) const TOO_LONG: Refusal =
+    Refusal::Never("it is longer than the port's MTU allows; raise the MTU, or send less");
 
 /// A multi-packet descriptor that may take more.
 struct Shared {
@@ -41,14 +44,21 @@ impl<B: TxBuffers> Sender<B> {
         unsafe {
             while row < rows.end {
                 let (packet, request) = self.held.buffers.describe(burst, row);
-                let recipe = Recipe::new(&self.rules, &self.held.buffers.offload(&request));
-                if let Ok(recipe) = &recipe
-                    && (packet.chained || recipe.tso_header > 0)
+                let mut recipe = Recipe::new(&self.rules, &self.held.buffers.offload(&request));
+                if let Ok(usual) = recipe
+                    && (packet.chained || usual.tso_header > 0 || usual.in_tunnel)
                 {
-                    self.close(&mut shared);
-                    let next = self.series(burst, row..rows.end, &request, recipe);
-                    if std::mem::replace(&mut row, next) != next {
-                        continue;
+                    if !usual.in_tunnel {
+                        self.close(&mut shared);
+                        let next = self.series(burst, row..rows.end, &request, &usual);
+                        if std::mem::replace(&mut row, next) != next {
+                            continue;
+                        }
+                    }
+                    if usual.tso_header > 0 || usual.in_tunnel {
+                        let asked = self.held.buffers.offload(&request);
+                        recipe = inspect::ethernet::<B>(&self.rules, packet, &asked)
+                            .map(|ethernet| Recipe { ethernet, ..usual });
                     }
                 }
                 let (recipe, more) = (recipe.map_err(Refusal::Never), row + 1 < rows.end);
@@ -106,8 +116,12 @@ impl<B: TxBuffers> Sender<B> {
         inline: bool,
         shared: &mut Option<Shared>,
     ) -> Result<u64, Refusal> {
-        if packet.len < MIN_FRAME {
-            return Err(TOO_SHORT);
+        if !is_sendable(packet.len, self.rules.longest) {
+            return Err(if packet.len < MIN_FRAME {
+                TOO_SHORT
+            } else {
+                TOO_LONG
+            });
         }
         let units = if inline {
             descriptor::packet_units(packet.len)
@@ -153,7 +167,11 @@ impl<B: TxBuffers> Sender<B> {
             }
             open.packets += 1;
             self.held.stage(0, packet.buffer);
-            self.held.take_staged(1, false);
+            if inline {
+                self.held.free_staged(1);
+            } else {
+                self.held.take_staged(1, false);
+            }
         }
         Ok(packet.len.into())
     }

@@ -4,9 +4,13 @@ use std::ptr::null_mut;
 
 use pollux_mempool::driver::copy_handles;
 
+use super::plan::MAX_PACKETS;
 use crate::buffers::{Handle, TxBuffers};
 
 /// A ring of single segments, oldest first. It owns those from `freed` to `added`.
+///
+/// A segment that was copied into its WQE is freed at once, and leaves a hole. So it still counts as
+/// in flight, and the ring's size still bounds the completions that can wait.
 pub(super) struct Held<B: TxBuffers> {
     pub(super) buffers: B,
     handles: Box<[Handle]>,
@@ -14,6 +18,8 @@ pub(super) struct Held<B: TxBuffers> {
     freed: u16,
     /// How many of the oldest are not known to be plain and of the current pool.
     mixed: u16,
+    /// How many of the oldest may be holes.
+    holes: u16,
 }
 
 // SAFETY: it owns the buffers that it points to.
@@ -28,6 +34,7 @@ impl<B: TxBuffers> Held<B> {
             added: 0,
             freed: 0,
             mixed: 0,
+            holes: 0,
         }
     }
 
@@ -85,6 +92,52 @@ impl<B: TxBuffers> Held<B> {
         }
     }
 
+    /// Frees staged segments whose bytes have been copied, and takes holes in their place.
+    ///
+    /// # Safety
+    /// As for `take_staged`.
+    #[inline(always)]
+    pub(super) unsafe fn free_staged(&mut self, count: usize) {
+        for _ in 0..count {
+            let slot = self.slot(self.added);
+            let buffer = std::mem::replace(&mut self.handles[slot], null_mut());
+            self.added = self.added.wrapping_add(1);
+            // SAFETY: it was given to us, and the ring no longer has it.
+            unsafe { self.buffers.free(&[buffer]) };
+        }
+        self.holes = self.added.wrapping_sub(self.freed);
+    }
+
+    /// As `extend`, but keeps only those whose bit is set in `kept`, and frees the others.
+    ///
+    /// # Safety
+    /// As for `extend`. There are from 1 to 32, and the card reads only those that are kept.
+    #[inline(always)]
+    pub(super) unsafe fn extend_some(&mut self, buffers: *const Handle, count: usize, kept: u32) {
+        static HOLES: [usize; MAX_PACKETS] = [0; MAX_PACKETS];
+        // SAFETY: there are `count` of them, and each is either freed or put in the ring.
+        unsafe {
+            let all = std::slice::from_raw_parts(buffers, count);
+            if kept == u32::MAX >> (MAX_PACKETS - count) {
+                return self.extend(buffers, count);
+            } else if kept == 0 {
+                self.extend(HOLES.as_ptr().cast(), count);
+                self.buffers.recycle(all);
+            } else {
+                let (mut copied, mut len) = ([null_mut(); MAX_PACKETS], 0);
+                for (n, &buffer) in all.iter().enumerate() {
+                    let is_kept = kept >> n & 1 != 0;
+                    self.stage(n, if is_kept { buffer } else { null_mut() });
+                    copied[len % MAX_PACKETS] = buffer;
+                    len += usize::from(!is_kept);
+                }
+                self.take_staged(count, true);
+                self.buffers.recycle(&copied[..len]);
+            }
+        }
+        self.holes = self.added.wrapping_sub(self.freed);
+    }
+
     /// Takes plain packets of the current pool.
     ///
     /// # Safety
@@ -118,16 +171,27 @@ impl<B: TxBuffers> Held<B> {
             self.freed = self.freed.wrapping_add(count as u16);
             // SAFETY: they are in the ring, were ours, and are now past `freed`.
             unsafe {
-                let batch = self.handles.get_unchecked(slot..slot + count);
-                if self.mixed == 0 {
-                    self.buffers.recycle(batch);
-                } else {
+                let mut batch = self.handles.get_unchecked_mut(slot..slot + count);
+                if self.holes != 0 {
+                    self.holes = self.holes.saturating_sub(count as u16);
+                    batch = without_holes(batch);
+                }
+                if self.mixed != 0 {
                     self.mixed = self.mixed.saturating_sub(count as u16);
                     self.buffers.free(batch);
+                } else if !batch.is_empty() {
+                    self.buffers.recycle(batch);
                 }
             }
         }
         true
+    }
+
+    /// The buffers that it owns.
+    #[cfg(test)]
+    pub(super) fn owned(&self) -> usize {
+        let slots = (0..self.len()).map(|n| self.slot(self.freed.wrapping_add(n as u16)));
+        slots.filter(|&it| !self.handles[it].is_null()).count()
     }
 
     /// Frees every buffer, and counts from zero again.
@@ -139,6 +203,20 @@ impl<B: TxBuffers> Held<B> {
         unsafe { self.free_until(self.added) };
         (self.added, self.freed) = (0, 0);
     }
+}
+
+/// Moves the buffers to the front.
+#[inline(always)]
+fn without_holes(batch: &mut [Handle]) -> &mut [Handle] {
+    let mut len = 0;
+    if batch.iter().fold(0, |any, it| any | it.addr()) != 0 {
+        for n in 0..batch.len() {
+            let buffer = batch[n];
+            batch[len] = buffer;
+            len += usize::from(!buffer.is_null());
+        }
+    }
+    &mut batch[..len]
 }
 
 impl<B: TxBuffers> Drop for Held<B> {

@@ -2,13 +2,16 @@
 //!
 //! `queue` owns the verbs objects and mends faults. `sender` is the burst routine, which writes
 //! descriptors through `plain`, `general` and `single`, and keeps their buffers in `held`.
+//! `inspect` checks a request against the frame.
 
 mod completions;
 mod descriptor;
 mod dump;
 mod gauge;
 mod general;
+mod headers;
 mod held;
+mod inspect;
 mod notes;
 mod offload;
 mod plain;

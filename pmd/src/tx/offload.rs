@@ -10,15 +10,17 @@ pub(super) const TAGGED_HEADER: usize = 18;
 pub(super) const MAX_TSO_HEADER: usize = 192;
 
 const INNER_L3: u8 = 0x10;
-const INNER_L4: u8 = 0x20;
+pub(super) const INNER_L4: u8 = 0x20;
 const L3: u8 = 0x40;
 const L4: u8 = 0x80;
 
-const DESCRIBED: TxFlags = TxFlags::UDP_TUNNEL.union(TxFlags::IP_TUNNEL);
+pub(super) const DESCRIBED: TxFlags = TxFlags::UDP_TUNNEL.union(TxFlags::IP_TUNNEL);
 pub(super) const ANY_TUNNEL: TxFlags = TxFlags::TUNNEL.union(DESCRIBED);
-const ANY_L4: TxFlags = TxFlags::TCP_CHECKSUM
+pub(super) const ANY_L4: TxFlags = TxFlags::TCP_CHECKSUM
     .union(TxFlags::UDP_CHECKSUM)
     .union(TxFlags::SEGMENT);
+/// The work that is done on the inner packet of a tunnel.
+pub(super) const INSIDE: TxFlags = ANY_L4.union(TxFlags::IP_CHECKSUM);
 
 #[inline(always)]
 fn bit(flags: TxFlags, any: TxFlags, value: u8) -> u8 {
@@ -33,8 +35,9 @@ pub(super) fn checksums(flags: TxFlags) -> Ethernet {
     } else {
         (L3, L4)
     };
-    let checksums = bit(flags, TxFlags::OUTER_IP_CHECKSUM, L3)
-        | bit(flags, TxFlags::IP_CHECKSUM, l3)
+    // Each segment has its own IP length, so no checksum of the application's could be right.
+    let checksums = bit(flags, TxFlags::OUTER_IP_CHECKSUM | TxFlags::SEGMENT, L3)
+        | bit(flags, TxFlags::IP_CHECKSUM | TxFlags::SEGMENT, l3)
         | bit(flags, ANY_L4, l4);
     Ethernet {
         checksums,
@@ -42,9 +45,9 @@ pub(super) fn checksums(flags: TxFlags) -> Ethernet {
     }
 }
 
-/// Everything, or nothing if a described tunnel's headers are out of the card's reach.
+/// All but the software parser's fields.
 #[inline(always)]
-pub(super) fn ethernet(offload: &TxOffload) -> Option<Ethernet> {
+pub(super) fn ethernet(offload: &TxOffload) -> Ethernet {
     let flags = offload.flags;
     let mut fields = Ethernet {
         metadata: offload.metadata.to_be(),
@@ -53,25 +56,7 @@ pub(super) fn ethernet(offload: &TxOffload) -> Option<Ethernet> {
     if flags.contains(TxFlags::SEGMENT) {
         fields.segment_size = offload.segment_size.to_be();
     }
-    if flags.intersects(DESCRIBED) {
-        let outer_l3 = usize::from(offload.outer_l2_len) + inserted(flags);
-        let outer_l4 = outer_l3 + usize::from(offload.outer_l3_len);
-        let inner_l3 = outer_l4 + usize::from(offload.l2_len);
-        let inner_l4 = inner_l3 + usize::from(offload.l3_len);
-        let pairs =
-            |offset: usize, wanted: bool| u8::try_from(usize::from(wanted) * offset / 2).ok();
-        fields.offsets = u32::from_ne_bytes([
-            pairs(outer_l4, flags.contains(TxFlags::UDP_TUNNEL))?,
-            pairs(outer_l3, true)?,
-            pairs(inner_l4, flags.intersects(ANY_L4))?,
-            pairs(inner_l3, true)?,
-        ]);
-        fields.protocols = bit(flags, TxFlags::IPV6, 0x01)
-            | bit(flags, TxFlags::UDP_CHECKSUM, 0x02)
-            | bit(flags, TxFlags::OUTER_IPV6, 0x10)
-            | bit(flags, TxFlags::UDP_TUNNEL, 0x20);
-    }
-    Some(fields)
+    fields
 }
 
 /// The bytes that the driver adds to the frame.
@@ -132,16 +117,5 @@ mod tests {
             l2_headers(&frame(&[0x81, 0, 0, 2, 0x88, 0x47, 0, 1, 0, 9, 0, 2, 1, 9])),
             26
         );
-    }
-
-    #[test]
-    fn parser_offsets_count_an_inserted_tag() {
-        let asked = TxOffload::new().with(TxFlags::UDP_TUNNEL | TxFlags::TCP_CHECKSUM);
-        let asked = asked.outer_headers(14, 20).headers(30, 20, 20).vlan(7);
-        assert_eq!(
-            ethernet(&asked).unwrap().offsets.to_ne_bytes(),
-            [19, 9, 44, 34]
-        );
-        assert_eq!(ethernet(&asked.headers(600, 20, 20)), None);
     }
 }

@@ -4,19 +4,18 @@ use pollux_mempool::TxFlags;
 
 use super::descriptor::{self, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation};
 use super::offload;
-use super::plan::{MAX_PACKETS, MIN_FRAME};
+use super::plan::{MAX_PACKETS, MIN_FRAME, is_sendable};
 use super::sender::Sender;
 use crate::buffers::{Likeness, TxBuffers};
 use crate::caps::MultiPacket;
 use crate::simd::{Lanes, Level};
 use crate::wqe::data_segments;
 
-/// All that a plain packet may ask for.
+/// All that a plain packet may ask for. A tunnel's headers must be read.
 const CHECKSUMS: TxFlags = TxFlags::IP_CHECKSUM
     .union(TxFlags::TCP_CHECKSUM)
     .union(TxFlags::UDP_CHECKSUM)
-    .union(TxFlags::OUTER_IP_CHECKSUM)
-    .union(TxFlags::TUNNEL);
+    .union(TxFlags::OUTER_IP_CHECKSUM);
 
 /// The rows that are to share a descriptor.
 struct Batch<'a, B: TxBuffers> {
@@ -24,7 +23,10 @@ struct Batch<'a, B: TxBuffers> {
     row: usize,
     end: usize,
     like: &'a Likeness<B::Pattern>,
+    longest: u32,
     draft: Draft,
+    /// Where some are inlined, a bit for each of the others.
+    pointed: u32,
     bytes: u64,
 }
 
@@ -78,7 +80,9 @@ impl<B: TxBuffers> Sender<B> {
                     row,
                     end,
                     like: &like,
+                    longest: self.rules.longest,
                     draft,
+                    pointed: 0,
                     bytes: 0,
                 };
                 let alike = if inline > 0 {
@@ -94,7 +98,12 @@ impl<B: TxBuffers> Sender<B> {
                     } else {
                         Operation::EnhancedMulti
                     };
-                    self.held.extend(B::handles(burst).add(row), taken);
+                    let handles = B::handles(burst).add(row);
+                    if inline > 0 {
+                        self.held.extend_some(handles, taken, batch.pointed);
+                    } else {
+                        self.held.extend(handles, taken);
+                    }
                     self.ring
                         .commit(batch.draft, operation, taken as u16, self.held.added());
                     *bytes += batch.bytes;
@@ -123,7 +132,7 @@ impl<B: TxBuffers> Batch<'_, B> {
             }
             while self.row < self.end {
                 match B::plain(&self.like.pattern, self.burst, self.row) {
-                    Some(packet) if packet.len >= MIN_FRAME => {
+                    Some(packet) if is_sendable(packet.len, self.longest) => {
                         self.draft.point_to(packet.data, packet.len, self.like.key);
                         self.bytes += u64::from(packet.len);
                     }
@@ -142,21 +151,24 @@ impl<B: TxBuffers> Batch<'_, B> {
         if count == 0 {
             return;
         }
-        let (mut unlike, mut bytes, mut shortest) = (V::splat(0), V::splat(0), V::splat(MIN_FRAME));
+        // With the bias, the longest frame is `u32::MAX`. One that is longer wraps round, so one
+        // minimum finds both those and the short.
+        let (bias, floor) = (!self.longest, MIN_FRAME.wrapping_add(!self.longest));
+        let (mut unlike, mut bytes, mut lowest) = (V::splat(0), V::splat(0), V::splat(floor));
         for i in (0..count).step_by(V::LANES) {
             // SAFETY: the caller's promise.
             unsafe {
                 let spans = B::plain_lanes::<V>(&self.like.pattern, self.burst, self.row + i);
                 data_segments(spans.data, spans.len, self.like.key)
                     .store(self.draft.end().add(i * descriptor::UNIT));
-                (unlike, bytes, shortest) = (
+                (unlike, bytes, lowest) = (
                     unlike | spans.unlike,
                     bytes.add32(spans.len),
-                    shortest.min(spans.len),
+                    lowest.min(spans.len.add32(V::splat(bias))),
                 );
             }
         }
-        let wrong = unlike | (shortest ^ V::splat(MIN_FRAME)) & V::repeat(u32::MAX.into());
+        let wrong = unlike | (lowest ^ V::splat(floor)) & V::repeat(u32::MAX.into());
         if !wrong.any(wrong) {
             self.row += count;
             self.draft.units += count;
@@ -164,18 +176,19 @@ impl<B: TxBuffers> Batch<'_, B> {
         }
     }
 
-    /// Copies packets of at most `longest` bytes in and points to the others, until it is full.
+    /// Copies packets of at most `inline` bytes in and points to the others, until it is full.
     #[inline(always)]
-    unsafe fn copy(&mut self, longest: u32) -> bool {
+    unsafe fn copy(&mut self, inline: u32) -> bool {
+        let first = self.row;
         while self.row < self.end {
             // SAFETY: the caller's promise, and the size is checked.
             unsafe {
                 let Some(packet) = B::plain(&self.like.pattern, self.burst, self.row)
-                    .filter(|it| it.len >= MIN_FRAME)
+                    .filter(|it| is_sendable(it.len, self.longest))
                 else {
                     return false;
                 };
-                let units = if packet.len <= longest {
+                let units = if packet.len <= inline {
                     descriptor::packet_units(packet.len)
                 } else {
                     1
@@ -183,10 +196,11 @@ impl<B: TxBuffers> Batch<'_, B> {
                 if self.draft.units + units > MAX_UNITS {
                     break;
                 }
-                if packet.len <= longest {
+                if packet.len <= inline {
                     self.draft.inline_packet(packet.data, packet.len);
                 } else {
                     self.draft.point_to(packet.data, packet.len, self.like.key);
+                    self.pointed |= 1 << (self.row - first);
                 }
                 self.bytes += u64::from(packet.len);
             }

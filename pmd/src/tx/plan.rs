@@ -4,8 +4,8 @@ use pollux_ethdev::driver::TxCounters;
 use pollux_ethdev::{Completions, Simd, TxConfig, TxOffloads};
 use pollux_mempool::{TxFlags, TxOffload};
 
-use super::descriptor::{self, HEADER_UNITS, INLINE_LEN, MAX_UNITS, UNIT};
-use super::offload::{ANY_TUNNEL, MAX_TSO_HEADER, TAGGED_HEADER};
+use super::descriptor::{self, HEADER_UNITS, MAX_UNITS, UNIT};
+use super::offload::{ANY_TUNNEL, INSIDE, MAX_TSO_HEADER, TAGGED_HEADER};
 use super::ring::REQUESTS_PER_LAP;
 use crate::caps::{Caps, MultiPacket};
 use crate::devargs::Devargs;
@@ -33,7 +33,7 @@ const CACHED_BLOCKS: u32 = 256;
 const MIN_DESCRIPTORS: u32 = 64;
 const _: () = assert!(MAX_SEGMENTS as u32 + MIN_DESCRIPTORS / 4 <= MIN_DESCRIPTORS);
 const _: () = assert!(descriptor::header_units(MAX_TSO_HEADER) + MAX_SEGMENTS <= MAX_UNITS);
-const MOST_WHOLE: usize = MAX_UNITS * UNIT - INLINE_LEN - 2;
+const MOST_WHOLE: usize = descriptor::header_room(0);
 const MOST_MULTI: usize = (MAX_UNITS - HEADER_UNITS) * UNIT - 4;
 
 /// The transmit offloads that work on this card.
@@ -54,6 +54,12 @@ pub(crate) fn offloads(caps: &Caps) -> TxOffloads {
     all
 }
 
+/// Whether a port that sends frames of up to `longest` bytes sends this one.
+#[inline(always)]
+pub(super) fn is_sendable(len: u32, longest: u32) -> bool {
+    len.wrapping_sub(MIN_FRAME) <= longest.wrapping_sub(MIN_FRAME)
+}
+
 /// What decides the form of each descriptor.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rules {
@@ -64,10 +70,16 @@ pub(super) struct Rules {
     pub(super) inline_whole: usize,
     /// The bytes that the card wants inline in any case.
     pub(super) inline_least: usize,
+    /// The longest frame that the port sends.
+    pub(super) longest: u32,
     pub(super) max_tso: u32,
     pub(super) allowed: TxFlags,
     /// The tunnels in which a packet may be segmented.
     segmented_tunnels: TxFlags,
+    /// Whether the card finds its own way into VXLAN and GRE.
+    pub(super) parses_tunnels: bool,
+    /// What it can do inside a tunnel whose offsets it is given.
+    pub(super) software_parser: TxFlags,
     metadata: bool,
     /// Whether the port's rings are too large to stay in the nearest cache.
     pub(super) looks_ahead: bool,
@@ -114,8 +126,16 @@ impl Rules {
             (TxOffloads::VLAN_INSERT, TxFlags::VLAN),
         ]);
         let inline_multi = limit(devargs.txq_inline_mpw, INLINE_MULTI, MOST_MULTI) as u32;
+        let software_parser = match (caps.software_parser_checksum, caps.software_parser_tso) {
+            (true, true) => INSIDE,
+            (true, false) => INSIDE - TxFlags::SEGMENT,
+            (false, _) => TxFlags::empty(),
+        };
         Self {
             multi,
+            longest: 0,
+            parses_tunnels: caps.tunnels,
+            software_parser,
             looks_ahead: false,
             inline_multi: if multi == MultiPacket::Enhanced {
                 inline_multi
@@ -147,11 +167,20 @@ impl Rules {
             inline_multi: inline,
             inline_whole: inline as usize,
             inline_least: 0,
+            longest: 1518,
+            parses_tunnels: false,
+            software_parser: TxFlags::empty(),
             max_tso: 0,
             allowed: TxFlags::empty(),
             segmented_tunnels: TxFlags::empty(),
             metadata: false,
         }
+    }
+
+    /// Linux gives the card the MTU plus an Ethernet header, one tag and the FCS, as one limit. So
+    /// a frame with no tag may use the tag's four bytes.
+    pub(super) fn set_mtu(&mut self, mtu: u16) {
+        self.longest = u32::from(mtu) + TAGGED_HEADER as u32;
     }
 
     /// Whether the port was configured for all that a packet asks.
@@ -188,6 +217,7 @@ impl Plan {
             port.tx_offloads,
             port.tx_queues,
         );
+        rules.set_mtu(setup.device.mtu());
         let descriptors = config.descriptors.next_power_of_two().max(MIN_DESCRIPTORS);
         let header = if rules.allowed.contains(TxFlags::SEGMENT) {
             MAX_TSO_HEADER
@@ -240,7 +270,7 @@ impl Plan {
     }
 
     /// The name of the burst routine, such as "avx2, enhanced multi-packet".
-    pub(super) fn path(&self) -> String {
+    pub(super) fn path(&self, write_combining: bool) -> String {
         let multi = match self.rules.multi {
             MultiPacket::None => "",
             MultiPacket::Legacy => ", multi-packet",
@@ -249,8 +279,12 @@ impl Plan {
         let inline =
             self.rules.inline_whole + self.rules.inline_least + self.rules.inline_multi as usize
                 > 0;
+        let doorbell = match write_combining {
+            true => "",
+            false => ", non-cached doorbell",
+        };
         format!(
-            "{}{multi}{}",
+            "{}{multi}{}{doorbell}",
             self.simd,
             if inline { ", inline" } else { "" }
         )

@@ -136,7 +136,8 @@ impl<B: TxBuffers> Tx<B> {
         }
     }
 
-    /// Frees what has been sent, and asks the card to report the rest. Returns the buffers freed.
+    /// Frees what has been sent, and asks the card to report the rest. Returns by how much
+    /// that lowered `in_flight`.
     pub fn reclaim(&mut self) -> usize {
         let before = self.in_flight();
         let running = self.attend();
@@ -153,7 +154,7 @@ impl<B: TxBuffers> Tx<B> {
         before - self.in_flight()
     }
 
-    /// The buffers that it has accepted and not yet freed.
+    /// The buffers that it has accepted, and not yet seen reported. Inlined ones count, though free.
     pub fn in_flight(&self) -> usize {
         self.sender.held.len()
     }
@@ -191,7 +192,7 @@ impl<B: TxBuffers> Tx<B> {
     pub fn info(&self) -> QueueInfo {
         QueueInfo::new(
             self.plan.descriptors,
-            self.plan.path(),
+            self.plan.path(self.rings.qp.ring().write_combining),
             self.signal.load() & STOPPED == 0,
         )
     }
@@ -205,11 +206,13 @@ impl<B: TxBuffers> Tx<B> {
         if self.signal.load() & !Signal::CHECK != 0 {
             return false;
         }
-        if self.signal.load() != 0 && self.signal.clear(Signal::CHECK) && self.rings.cq.is_broken()
-        {
-            self.sender
-                .fault
-                .get_or_insert(Fault::Nonsense("the completion queue overran").into());
+        if self.signal.load() != 0 && self.signal.clear(Signal::CHECK) {
+            self.sender.rules.set_mtu(self.device.mtu());
+            if self.rings.cq.is_broken() {
+                self.sender
+                    .fault
+                    .get_or_insert(Fault::Nonsense("the completion queue overran").into());
+            }
         }
         if self.sender.fault.is_none() {
             return true;

@@ -3,7 +3,7 @@
 use pollux_mempool::{TxFlags, TxOffload};
 
 use super::descriptor::Ethernet;
-use super::offload::{self, MAX_TSO_HEADER, TAGGED_HEADER};
+use super::offload::{self, ANY_TUNNEL, INSIDE, MAX_TSO_HEADER, TAGGED_HEADER};
 use super::plan::Rules;
 use crate::caps::MultiPacket;
 
@@ -13,6 +13,8 @@ pub(super) const BAD_TSO_HEADER: &str =
 #[derive(Clone, Copy)]
 pub(super) struct Recipe {
     pub(super) ethernet: Ethernet,
+    /// Whether it asks for work on a tunnel.
+    pub(super) in_tunnel: bool,
     /// Whether a packet needs a descriptor of its own.
     pub(super) alone: bool,
     pub(super) may_inline: bool,
@@ -45,7 +47,9 @@ impl Recipe {
             }
         }
         Ok(Self {
-            ethernet: offload::ethernet(asked).ok_or("its tunnel headers end past byte 510")?,
+            ethernet: offload::ethernet(asked),
+            in_tunnel: flags.intersects(ANY_TUNNEL)
+                && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM),
             alone: rules.multi == MultiPacket::None
                 || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN),
             may_inline: !flags.contains(TxFlags::NO_INLINE),

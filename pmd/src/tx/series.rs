@@ -6,6 +6,7 @@ use std::ops::Range;
 use pollux_mempool::driver::copy_frame;
 
 use super::descriptor::{Draft, MAX_BLOCKS, Operation};
+use super::headers::is_usual_tcp;
 use super::plan::{MAX_SEGMENTS, MIN_FRAME};
 use super::recipe::Recipe;
 use super::sender::Sender;
@@ -90,6 +91,9 @@ impl<B: TxBuffers> Sender<B> {
         }
         // SAFETY: the caller's promise, and the header lies in the first segment.
         unsafe {
+            if TSO && !is_usual_tcp(std::slice::from_raw_parts(segment.data, header)) {
+                return None;
+            }
             let mut draft = Draft::new(self.ring.next(), recipe.ethernet);
             if TSO {
                 copy_frame(segment.data, draft.inline_header(header), header);
@@ -113,7 +117,9 @@ impl<B: TxBuffers> Sender<B> {
                 }
             }
             if TSO && payload != last_cut.0 {
-                *last_cut = (payload, self.frames(payload, recipe.segment_size).ok()?);
+                *last_cut = (payload, self.frames(payload, recipe).ok()?);
+            } else if !TSO && payload > self.rules.longest as usize {
+                return None;
             }
             let (operation, frames) = match TSO {
                 true => (Operation::Segment, last_cut.1),

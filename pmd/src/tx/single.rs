@@ -2,8 +2,8 @@
 
 use pollux_mempool::driver::copy_frame;
 
-use super::descriptor::{Draft, MAX_BLOCKS, MAX_UNITS, Operation};
-use super::general::{NO_KEY, Refusal, TOO_SHORT};
+use super::descriptor::{self, Draft, MAX_BLOCKS, Operation};
+use super::general::{NO_KEY, Refusal, TOO_LONG, TOO_SHORT};
 use super::offload::{self, TAGGED_HEADER, VLAN_TAG};
 use super::plan::{MAX_SEGMENTS, MIN_FRAME};
 use super::recipe::{BAD_TSO_HEADER, Recipe};
@@ -43,8 +43,8 @@ impl<B: TxBuffers> Sender<B> {
         recipe: &Recipe,
     ) -> Result<u64, Refusal> {
         let (tag, room) = (recipe.tag, self.held.room());
-        // SAFETY: the caller's promise. The ring has room for the largest descriptor, this one is
-        // kept no larger, and it inlines no more than the packet has.
+        // SAFETY: the caller's promise. The ring has room for the largest descriptor, and this one
+        // inlines no more than the packet has, or than leaves room for its pointers.
         unsafe {
             let inline = self.inline_len(packet, recipe)?;
             if !self.ring.has_room(MAX_BLOCKS) {
@@ -72,11 +72,6 @@ impl<B: TxBuffers> Sender<B> {
                 }
                 // A length of zero would mean 2 GiB to the card.
                 if segment.len > 0 {
-                    if draft.units == MAX_UNITS {
-                        return Err(Refusal::Never(
-                            "it has too many segments for txq_inline_min",
-                        ));
-                    }
                     let key = self.held.buffers.key(segment).ok_or(NO_KEY)?;
                     draft.point_to(segment.data, segment.len, key);
                 }
@@ -85,10 +80,8 @@ impl<B: TxBuffers> Sender<B> {
                 return Err(TOO_SHORT);
             }
             let (operation, frames) = match recipe.tso_header > 0 {
-                true => (
-                    Operation::Segment,
-                    self.frames(len - inline, recipe.segment_size)?,
-                ),
+                true => (Operation::Segment, self.frames(len - inline, recipe)?),
+                false if len + tag > self.rules.longest as usize => return Err(TOO_LONG),
                 false => (Operation::Send, 1),
             };
             if tag > 0 {
@@ -97,7 +90,11 @@ impl<B: TxBuffers> Sender<B> {
                 let place = header.add(ADDRESSES).cast::<[u8; VLAN_TAG]>();
                 place.write([0x81, 0x00, high, low]);
             }
-            self.held.take_staged(count, false);
+            if len == inline {
+                self.held.free_staged(count);
+            } else {
+                self.held.take_staged(count, false);
+            }
             self.ring
                 .commit(draft, operation, frames, self.held.added());
             Ok((len - inline + usize::from(frames) * (inline + tag)) as u64)
@@ -106,7 +103,14 @@ impl<B: TxBuffers> Sender<B> {
 
     /// The frames that the card cuts a payload into.
     #[inline(always)]
-    pub(super) fn frames(&self, payload: usize, segment_size: u32) -> Result<u16, Refusal> {
+    pub(super) fn frames(&self, payload: usize, recipe: &Recipe) -> Result<u16, Refusal> {
+        let segment_size = recipe.segment_size;
+        let first = recipe.tso_header + recipe.tag + payload.min(segment_size as usize);
+        if first > self.rules.longest as usize {
+            return Err(Refusal::Never(
+                "its segments are longer than the port's MTU allows; lower the segment size",
+            ));
+        }
         let possible = payload <= self.rules.max_tso as usize;
         let frames = possible.then(|| (payload as u32).div_ceil(segment_size).max(1));
         frames
@@ -141,17 +145,15 @@ impl<B: TxBuffers> Sender<B> {
         if self.rules.inline_least == 0 {
             return if tag > 0 { TAGGED_HEADER - tag } else { 0 };
         }
-        let (mut head, mut len) = ([0; 64], 0);
-        // SAFETY: the caller's promise, and the copy stays inside both.
+        let (mut room, mut least) = ([0; 64], self.rules.inline_least);
+        // SAFETY: no segment is freed meanwhile.
         unsafe {
-            for segment in packet.segments::<B>() {
-                let part = (head.len() - len).min(segment.len as usize);
-                head.as_mut_ptr()
-                    .add(len)
-                    .copy_from_nonoverlapping(segment.data, part);
-                len += part;
+            // No card needs this much, so the excess gives way to the pointers.
+            if least > descriptor::header_room(MAX_SEGMENTS) {
+                let pointers = packet.segments::<B>().take(MAX_SEGMENTS).count();
+                least = least.min(descriptor::header_room(pointers));
             }
+            offload::l2_headers(packet.head::<B>(&mut room)).max(least - tag)
         }
-        offload::l2_headers(&head[..len]).max(self.rules.inline_least - tag)
     }
 }

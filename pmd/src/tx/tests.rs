@@ -1,5 +1,6 @@
 //! A sender on rings in plain memory, whose card may say anything in a completion.
 
+use std::collections::BTreeSet;
 use std::ptr::{self, NonNull};
 
 use pollux_ethdev::Completions;
@@ -23,9 +24,10 @@ use crate::verbs::{RING_SLACK, SendRing};
 const SIZE: u32 = 64;
 static FRAME: [u8; 400] = [0; 400];
 
-/// Numbers the packets as they are offered, and requires them back in that order.
+/// Numbers the packets as they are offered, from 1, and requires each back once.
+#[derive(Default)]
 struct Numbers {
-    freed: usize,
+    freed: BTreeSet<usize>,
 }
 
 // SAFETY: every segment is part of `FRAME`, and a handle is only a number.
@@ -57,7 +59,7 @@ unsafe impl TxBuffers for Numbers {
 
     unsafe fn describe(&self, first: usize, row: usize) -> (Outgoing, ()) {
         let first = Segment {
-            buffer: ptr::without_provenance_mut(first + row),
+            buffer: ptr::without_provenance_mut(first + row + 1),
             data: FRAME.as_ptr(),
             len: 14 + ((first + row) * 97 % 380) as u32,
         };
@@ -79,8 +81,7 @@ unsafe impl TxBuffers for Numbers {
 
     unsafe fn free(&mut self, buffers: &[Handle]) {
         for buffer in buffers {
-            assert_eq!(buffer.addr(), self.freed);
-            self.freed += 1;
+            assert!(!buffer.is_null() && self.freed.insert(buffer.addr()));
         }
     }
 }
@@ -131,7 +132,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         };
         let mut sender = Sender {
             ring: Ring::new(sq, policy, 16),
-            held: Held::new(Numbers { freed: 0 }, SIZE),
+            held: Held::new(Numbers::default(), SIZE),
             source: Source::Own(Cursor::new(cq)),
             rules: Rules::enhanced(inline),
             fault: None,
@@ -165,7 +166,11 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
                 sender.held.clear();
                 sq.doorbell_record.write(0);
             }
-            assert_eq!(sender.held.buffers.freed + sender.held.len(), accepted);
+            let freed = &sender.held.buffers.freed;
+            assert_eq!(freed.len() + sender.held.owned(), accepted);
+            // All that are no longer in flight are free.
+            let landed = accepted - sender.held.len();
+            assert_eq!(freed.range(..=landed).count(), landed);
             assert!(sender.held.len() <= SIZE as usize && sender.ring.has_room(0));
         }
     }

@@ -48,9 +48,11 @@ impl Direction for Transmit {
         let claim = adapter.port.claim_tx(index, &self.config())?;
         let setup = adapter.port.driver().tx_setup(&claim, &self.config())?;
         let requests = Requests::new(setup.config.tx_offloads);
+        let offloads = adapter.conf().txmode.offloads | self.conf.offloads;
         let mbufs = TxMbufs::new(
             adapter.registry.clone(),
             requests,
+            offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE != 0,
             &adapter.port.info().name,
         );
         Ok((TxQueue::new(setup, mbufs, &self.config())?, claim))

@@ -1,5 +1,8 @@
 //! Room in the send ring, its wrap, and its completions.
 
+mod inlined;
+mod queue_pair;
+
 use std::iter;
 use std::time::{Duration, Instant};
 

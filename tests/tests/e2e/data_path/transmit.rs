@@ -1,5 +1,9 @@
 //! What the card is asked to do to sent frames, judged by tshark and by frames built in software.
 
+mod lengths;
+mod mbufs;
+mod requests;
+
 use std::collections::BTreeSet;
 
 use pollux_pmd::{Packet, Pool, TxFlags, TxOffload, TxOffloads};
@@ -264,7 +268,8 @@ fn a_packet_that_can_never_be_sent_is_freed_with_its_reason_and_the_rest_go() {
             "an offload that the port's",
         ),
         (900, 0, tso.segment(0), "segment size"),
-        (50, 0, tso, "header lengths"),
+        (50, 0, tso, "not a whole TCP packet"),
+        (900, 0, tso.headers(14, 20, 0), "header lengths"),
     ];
     let input = frames(0..20, 60);
     for (setup, (len, cuts, offload, reason)) in everywhere().zip(cases.into_iter().cycle()) {

@@ -109,5 +109,5 @@ fn jumbo_frames_need_the_mtu_on_both_ports() {
     };
     forward(9000).succeeded();
     assert_same(&scratch.take_output(), &frames);
-    forward(1500).printed("drop the longer frames");
+    forward(1500).printed("the longer frames will be rejected");
 }

@@ -275,10 +275,11 @@ impl<'a> World<'a> {
             .map(|it| it.info())
             .filter(|it| it.started);
         let most_posted: u32 = running.map(|it| it.descriptors.max(64)).sum();
-        let rest = self.rig.pool.capacity().checked_sub(seen.len() + sending);
+        // An inlined packet is in flight with no buffer, so this is only an upper bound.
+        let rest = self.rig.pool.capacity() - seen.len();
         assert!(
-            rest.is_some_and(|posted| posted <= most_posted as usize),
-            "{rest:?} buffers posted"
+            rest <= most_posted as usize + sending,
+            "{rest} buffers posted or being sent"
         );
     }
 

@@ -1,0 +1,79 @@
+//! Sending through the DPDK driver.
+
+use std::fs;
+use std::process::Command;
+
+use pollux_tests::built::on_simulator;
+use pollux_tests::capture::{self, Scratch};
+use pollux_tests::process::{Running, run};
+use pollux_tests::{c_program, dpdk};
+
+fn run_case(name: &str, devargs: &str) {
+    let mut command = Command::new(c_program::with_simulator("tests/c/sending"));
+    dpdk::with_plugin(command.arg("")).args(["-a", &format!("7f:00.0,{devargs}")]);
+    run(command.env("CASE", name)).succeeded();
+}
+
+#[test]
+fn an_mbuf_that_gains_an_owner_after_the_burst_stays_out_of_its_pool() {
+    run_case("keep", "simd=avx512");
+}
+
+#[test]
+fn fast_free_on_the_port_or_the_queue_frees_mbufs_unread() {
+    run_case("unread", "simd=avx512");
+}
+
+#[test]
+fn inlined_mbufs_are_freed_within_the_burst() {
+    run_case("inlined", "simd=avx512");
+}
+
+#[test]
+fn mbufs_over_the_mtu_count_as_errors() {
+    run_case("long", "simd=avx512");
+    run_case("long", "simd=scalar");
+}
+
+#[test]
+fn an_mbuf_gets_the_offloads_that_it_asks_for_or_counts_as_an_error() {
+    run_case("offloads", "simd=avx512");
+}
+
+#[test]
+fn descriptor_status_posts_nothing_frees_nothing_and_recovers_nothing() {
+    run_case("status", "simd=avx512");
+}
+
+/// DPDK's own driver shows that a card takes so many bytes in one WQE.
+#[test]
+fn testpmd_sends_its_first_jumbo_frames_on_either_driver() {
+    send_jumbo_frames("-a 7f:00.0,dv_flow_en=0 -a 7f:00.1,dv_flow_en=0", false);
+    let ports = "--no-pci --vdev=net_pollux0,pci=7f:00.0 --vdev=net_pollux1,pci=7f:00.1";
+    send_jumbo_frames(ports, true);
+}
+
+fn send_jumbo_frames(ports: &str, ours: bool) {
+    let scratch = Scratch::with_input(&[]);
+    let specs = [0, 1].map(|n| format!("mtu=9000,tx={n}.pcap,report={n}.txt"));
+    let mut command = on_simulator(&[&specs[0], &specs[1]], "stdbuf");
+    command.args(["-oL", "dpdk-testpmd"]).current_dir(&scratch);
+    match ours {
+        true => dpdk::with_plugin(&mut command),
+        false => command.args(dpdk::eal_options()),
+    };
+    let options = "-- -i --total-num-mbufs=4096 --mbuf-size=10000 --max-pkt-len=9018 --txpkts=9014";
+    command.args(ports.split(' ').chain(options.split(' ')));
+    let mut testpmd = Running::spawn(&mut command);
+    testpmd.type_line("start tx_first");
+    let size = |n| fs::metadata(scratch.path(&format!("{n}.pcap"))).map_or(0, |it| it.len());
+    testpmd.wait_until("sending", |_| size(0) + size(1) > 64 * 9014);
+    testpmd.type_line("stop\nquit");
+    testpmd.finish().succeeded().printed("TX-packets: 64 ");
+    for n in 0..2 {
+        let report = fs::read_to_string(scratch.path(&format!("{n}.txt"))).unwrap();
+        assert!(!report.contains("breach"), "{report}");
+        let sent = capture::read(&scratch.path(&format!("{n}.pcap")));
+        assert!(sent.iter().map(Vec::len).eq([9014; 32]));
+    }
+}
