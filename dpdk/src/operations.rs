@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use dpdk_sys::*;
 
 use crate::boundary::{array, array_mut, status};
-use crate::port::{self, PACKET_TYPES, Receive, Transmit, groups};
-use crate::{burst, flow};
+use crate::port::{self, Receive, Transmit, groups};
+use crate::{burst, flow, release};
 
 /// A callback that runs on the locked port. With `void`, DPDK takes no result from it.
 macro_rules! on_port {
@@ -38,7 +38,7 @@ pub static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     is_removed: on_port!(|it| Ok(usize::from(it.port.is_removed()))),
     dev_infos_get: on_port!(|it, out: *mut rte_eth_dev_info| it.describe(&mut *out)),
     fw_version_get: on_port!(|it, out: *mut c_char, size: usize| it.read_firmware_version(array_mut(out, size))),
-    dev_supported_ptypes_get: Some(packet_types),
+    dev_supported_ptypes_get: Some(release::packet_types),
     rx_metadata_negotiate: on_port!(|it, wanted: *mut u64| it.negotiate_metadata(&mut *wanted)),
 
     rx_queue_setup: on_port!(|it, index: u16, size: u16, socket: c_uint, conf: *const rte_eth_rxconf, pool: *mut rte_mempool| {
@@ -92,7 +92,7 @@ pub static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     get_module_eeprom: on_port!(|it, request: *mut rte_dev_eeprom_info| it.read_module(&*request)),
     read_clock: on_port!(|it, out: *mut u64| it.port.clock().map(|now| *out = now)),
 
-    stats_get: on_port!(|it, out: *mut rte_eth_stats| it.read_stats(&mut *out)),
+    stats_get: Some(release::stats_get),
     stats_reset: on_port!(|it| it.reset_stats()),
     xstats_get: on_port!(|it, out: *mut rte_eth_xstat, len: c_uint| it.read_xstats(array_mut(out, len as usize))),
     xstats_get_names: on_port!(|it, out: *mut rte_eth_xstat_name, len: c_uint| it.read_xstat_names(array_mut(out, len as usize))),
@@ -105,16 +105,4 @@ extern "C" fn close(dev: *mut rte_eth_dev) -> c_int {
         port::close(dev);
         Ok(())
     })
-}
-
-#[cfg(not(since_dpdk_24_03))]
-extern "C" fn packet_types(_: *mut rte_eth_dev) -> *const u32 {
-    PACKET_TYPES.as_ptr()
-}
-
-#[cfg(since_dpdk_24_03)]
-unsafe extern "C" fn packet_types(_: *mut rte_eth_dev, count: *mut usize) -> *const u32 {
-    // SAFETY: DPDK passes a variable of its own.
-    unsafe { *count = PACKET_TYPES.len() - 1 };
-    PACKET_TYPES.as_ptr()
 }

@@ -33,6 +33,16 @@ static inline struct pollux_sim *begin(int argc, char **argv)
 	return sim;
 }
 
+/* Says which instruction sets the first queues of a started port use. */
+static inline void report_routines(uint16_t port)
+{
+	struct rte_eth_burst_mode rx, tx;
+
+	if (rte_eth_rx_burst_mode_get(port, 0, &rx) == 0 && rte_eth_tx_burst_mode_get(port, 0, &tx) == 0)
+		fprintf(stderr, "receives with %.*s, sends with %.*s\n", (int)strcspn(rx.info, ","),
+			rx.info, (int)strcspn(tx.info, ","), tx.info);
+}
+
 /* Requires that the driver kept the card's rules, and left nothing on it. */
 static inline int end(struct pollux_sim *sim)
 {

@@ -18,6 +18,35 @@ pub fn pkg_config(arguments: &str, search_path: Option<&Path>) -> Vec<String> {
     words.split_whitespace().map(String::from).collect()
 }
 
+/// The installed DPDK's release, such as `(22, 11)`.
+pub fn dpdk_release() -> (u32, u32) {
+    let version = pkg_config("--modversion libdpdk", None).remove(0);
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap())
+}
+
+/// What `harness.h` prints of a port's routines under `simd=cap`: the widest that this CPU has, up
+/// to the cap.
+pub fn routines_under(cap: &str) -> String {
+    #[cfg(target_arch = "x86_64")]
+    let levels = [
+        ("avx512", is_x86_feature_detected!("avx512bw")),
+        ("avx2", is_x86_feature_detected!("avx2")),
+        ("sse", true),
+        ("scalar", true),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let levels = [
+        ("avx512", false),
+        ("avx2", false),
+        ("sse", true),
+        ("scalar", true),
+    ];
+    let mut allowed = levels.into_iter().skip_while(|(level, _)| *level != cap);
+    let (level, _) = allowed.find(|(_, present)| *present).unwrap();
+    format!("receives with {level}, sends with {level}\n")
+}
+
 /// Compiles all the C files of a directory into one program, once in each run of the tests.
 fn compile(directory: &Path, options: &[String]) -> PathBuf {
     static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -56,11 +85,12 @@ pub fn with_simulator(directory: &str) -> PathBuf {
     compile(&workspace().join(directory), &options)
 }
 
-/// One of DPDK's own examples, as Debian ships it.
+/// One of DPDK's own examples, as it installs them.
 pub fn dpdk_example(name: &str) -> PathBuf {
-    let examples = "/usr/share/dpdk/examples";
+    let prefix = pkg_config("--variable=prefix libdpdk", None).remove(0);
+    let examples = format!("{prefix}/share/dpdk/examples");
     compile(
-        &Path::new(examples).join(name),
+        &Path::new(&examples).join(name),
         &[format!("-I{examples}/common")],
     )
 }

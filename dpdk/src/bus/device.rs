@@ -1,6 +1,6 @@
 //! From one of DPDK's devices to its ports.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::ptr::null;
 
@@ -10,16 +10,36 @@ use pollux_ethdev::pci::{self, PciAddress};
 use pollux_ethdev::{Error, ErrorKind, Port, Result};
 use pollux_pmd::adapter::{self, Mlx5};
 
-use crate::boundary::check;
+use super::{NAME, lookup};
+use crate::boundary::{Success, check, fail};
 use crate::logging::c_string;
 use crate::operations::OPERATIONS;
-use crate::{burst, port};
+use crate::{burst, port, release};
 
 /// Where a device's card is named.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Naming {
     ByAddress,
     /// As `pci=ADDRESS`.
     InArguments,
+}
+
+/// What has become of a device that a bus offered.
+pub enum Verdict {
+    Taken,
+    /// The bus goes on to its next driver.
+    Declined,
+    InUse,
+}
+
+impl Success for Verdict {
+    fn code(self) -> c_int {
+        match self {
+            Self::Taken => 0,
+            Self::Declined => 1,
+            Self::InUse => fail(libc::EEXIST),
+        }
+    }
 }
 
 /// # Safety
@@ -36,25 +56,42 @@ unsafe fn string(text: *const c_char) -> String {
 /// # Safety
 ///
 /// `device` lives until `detach` is called on it.
-pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<()> {
-    // SAFETY: the caller's promise.
-    let (name, arguments, role) = unsafe {
+pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict> {
+    // SAFETY: the bus names its devices, and keeps their arguments and drivers.
+    let (name, arguments, holder, role) = unsafe {
         let devargs = (*device).devargs.as_ref();
         let arguments = devargs.map_or(null(), |it| it.__bindgen_anon_1.args);
         (
             string((*device).name),
             string(arguments),
+            driver_name(device),
             rte_eal_process_type(),
         )
     };
+    let arguments: Arguments = arguments.parse()?;
+    let for_another = names_another_driver(&arguments);
+    let held_by_another = holder.is_some_and(|it| it.as_bytes() != NAME.to_bytes());
+    if naming == Naming::ByAddress && (for_another || held_by_another) && !lookup::is_ours(device) {
+        log::debug!("{name} is left to another driver");
+        return Ok(Verdict::Declined);
+    }
     if role != RTE_PROC_PRIMARY {
         let message = "a secondary process cannot use this driver; do the work in the primary";
         return Err(Error::unsupported(message).about(name));
     }
-    let (address, arguments) = match naming {
-        Naming::ByAddress => (name.parse()?, arguments.parse()?),
-        Naming::InArguments => take_address(&arguments).map_err(|error| error.about(&name))?,
-    };
+    let (address, arguments) =
+        split_address(&name, &arguments, naming).map_err(|error| error.about(&name))?;
+    if let Some((port, driver)) = port_on(address) {
+        log::error!(
+            "{address} is in use as port {port}, by {driver}; close that port first, or name the \
+             card once: with -a, or with --vdev and --no-pci"
+        );
+        return Ok(Verdict::InUse);
+    }
+    if for_another {
+        let message = "it is attached to this driver; detach it before giving it to another";
+        return Err(Error::invalid(message).about(name));
+    }
     let card = pci::scan().into_iter().find(|card| card.address == address);
     let card = card.ok_or_else(|| {
         Error::new(
@@ -67,28 +104,70 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<()> {
     let several = ports.len() > 1;
     let publish = |port: Port<Mlx5>| {
         let name = match several {
-            true => format!("{name}_port{}", port.info().port_number),
-            false => name.clone(),
+            true => format!("{address}_port{}", port.info().port_number),
+            false => address.to_string(),
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the bus keeps the device until `detach`, which closes the port.
         unsafe { publish(device, &name, port) }
     };
     let outcome = ports.into_iter().try_for_each(publish);
-    outcome.inspect_err(|_| _ = detach(device))
+    outcome.inspect_err(|_| _ = close_ports(device))?;
+    lookup::add(device, address, naming);
+    Ok(Verdict::Taken)
 }
 
-fn take_address(text: &str) -> Result<(PciAddress, Arguments)> {
-    let all: Arguments = text.parse()?;
-    let (address, rest): (Vec<_>, Vec<_>) = all.iter().partition(|(key, _)| *key == "pci");
+/// # Safety
+///
+/// `device` is null, or on a bus.
+unsafe fn driver_name(device: *const rte_device) -> Option<String> {
+    // SAFETY: a device's driver is null, or static and named.
+    unsafe { Some(string(device.as_ref()?.driver.as_ref()?.name)) }
+}
+
+/// DPDK's own mlx5 driver accepts both keys, and has classes for crypto, vDPA and the like.
+fn names_another_driver(arguments: &Arguments) -> bool {
+    arguments.iter().any(|(key, value)| match key {
+        "driver" => value.as_bytes() != NAME.to_bytes(),
+        "class" => value != "eth",
+        _ => false,
+    })
+}
+
+/// The card, and the arguments that are for its ports.
+fn split_address(name: &str, all: &Arguments, naming: Naming) -> Result<(PciAddress, Arguments)> {
+    let names_card = |key| naming == Naming::InArguments && key == "pci";
     let missing = || Error::invalid("it names no card; add pci=ADDRESS, as in pci=0000:3b:00.0");
-    let rest: String = rest
+    let address = match naming {
+        Naming::ByAddress => name,
+        Naming::InArguments => all.iter().find(|it| it.0 == "pci").ok_or_else(missing)?.1,
+    };
+    let rest = all
         .iter()
-        .map(|(key, value)| [key, "=", value, ","].concat())
+        .filter(|it| it.0 != "driver" && !names_card(it.0));
+    let rest: String = rest
+        .flat_map(|(key, value)| [key, "=", value, ","])
         .collect();
-    Ok((
-        address.first().ok_or_else(missing)?.1.parse()?,
-        rest.parse()?,
-    ))
+    Ok((address.parse()?, rest.parse()?))
+}
+
+/// A port that is open on the card, and its driver. Each of a card's ports would get every frame.
+/// Stock names its ports as we do: by the address, and perhaps an underscore and more.
+fn port_on(card: PciAddress) -> Option<(u16, String)> {
+    (0..RTE_MAX_ETHPORTS).find_map(|id| {
+        // SAFETY: the table is static, and a port in use has its data. DPDK allows no port to be
+        // closed while a device is being probed.
+        unsafe {
+            let dev = (&raw const rte_eth_devices)
+                .cast::<rte_eth_dev>()
+                .add(id.into());
+            if (*dev).state == RTE_ETH_DEV_UNUSED {
+                return None;
+            }
+            let name = string((*(*dev).data).name.as_ptr());
+            let is_on_card = name.split('_').next()?.parse() == Ok(card);
+            is_on_card.then(|| (id, driver_name((*dev).device).unwrap_or_default()))
+        }
+    })
 }
 
 /// # Safety
@@ -111,7 +190,7 @@ unsafe fn publish(device: *mut rte_device, name: &str, port: Port<Mlx5>) -> Resu
         (dev.device, dev.dev_ops) = (device, &*OPERATIONS);
         dev.rx_pkt_burst = Some(burst::receive);
         dev.tx_pkt_burst = Some(burst::send);
-        dev.rx_queue_count = Some(burst::waiting);
+        dev.rx_queue_count = Some(release::rx_queue_count);
         dev.rx_descriptor_status = Some(burst::rx_descriptor);
         dev.tx_descriptor_status = Some(burst::tx_descriptor);
         let opened = match data.mac_addrs.as_mut() {
@@ -127,8 +206,14 @@ unsafe fn publish(device: *mut rte_device, name: &str, port: Port<Mlx5>) -> Resu
     Ok(())
 }
 
-/// Closes those of the device's ports that the application has not.
 pub fn detach(device: *mut rte_device) -> Result<()> {
+    close_ports(device)?;
+    lookup::remove(device);
+    Ok(())
+}
+
+/// Closes those of the device's ports that the application has not.
+fn close_ports(device: *mut rte_device) -> Result<()> {
     for dev in port::of_device(device) {
         // SAFETY: the port is open, so its data is allocated.
         unsafe {

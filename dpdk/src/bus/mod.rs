@@ -1,6 +1,8 @@
 //! Registers the driver with DPDK's PCI bus and its bus of virtual devices.
 
 mod device;
+pub mod lookup;
+mod order;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::Once;
@@ -52,7 +54,8 @@ fn register() {
         remove: Some(remove::<rte_pci_device>),
         dma_map: Some(map::<rte_pci_device>),
         dma_unmap: Some(unmap::<rte_pci_device>),
-        drv_flags: RTE_PCI_DRV_INTR_LSC | RTE_PCI_DRV_INTR_RMV,
+        // Unless the first driver probes again, the bus lets no other do so.
+        drv_flags: RTE_PCI_DRV_INTR_LSC | RTE_PCI_DRV_INTR_RMV | RTE_PCI_DRV_PROBE_AGAIN,
         ..Default::default()
     };
     let virtual_device = rte_vdev_driver {
@@ -65,7 +68,7 @@ fn register() {
     };
     // SAFETY: both are leaked, since DPDK keeps them on its lists for good.
     unsafe {
-        rte_pci_register(Box::leak(Box::new(pci)));
+        order::register_ahead_of_stock(Box::into_raw(Box::new(pci)));
         rte_vdev_register(Box::leak(Box::new(virtual_device)));
     }
 }

@@ -9,92 +9,118 @@ use crate::boundary::array;
 use crate::flags::RSS_TYPES;
 
 /// The rule's priority.
-pub fn priority(attributes: &rte_flow_attr) -> Result<u8, Refusal> {
-    let refuse = |part, message| Err(Refusal::of(part, attributes)(Error::unsupported(message)));
-    if attributes.group != 0 {
-        refuse(RTE_FLOW_ERROR_TYPE_ATTR_GROUP, "only group 0 exists")
+pub fn priority(attributes: &rte_flow_attr, limits: &Capabilities) -> Result<u8, Refusal> {
+    const DIRECTION: &str = "rules apply to received frames only; set ingress and not egress";
+    let (part, error) = if attributes.group != 0 {
+        let error = Error::unsupported("only group 0 exists");
+        (RTE_FLOW_ERROR_TYPE_ATTR_GROUP, error)
+    } else if attributes.priority >= limits.flow_priorities.into() {
+        let (asked, count) = (attributes.priority, limits.flow_priorities);
+        let message = format!("the rule's priority is {asked}; choose one below {count}");
+        (
+            RTE_FLOW_ERROR_TYPE_ATTR_PRIORITY,
+            Error::unsupported(message),
+        )
+    } else if attributes.egress() != 0 {
+        (
+            RTE_FLOW_ERROR_TYPE_ATTR_EGRESS,
+            Error::unsupported(DIRECTION),
+        )
     } else if attributes.transfer() != 0 {
         let message = "transfer rules need the card's switch, which this driver does not program";
-        refuse(RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER, message)
-    } else if attributes.egress() != 0 || attributes.ingress() == 0 {
-        let message = "rules apply to received frames only; set ingress and not egress";
-        refuse(RTE_FLOW_ERROR_TYPE_ATTR_INGRESS, message)
+        (
+            RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER,
+            Error::unsupported(message),
+        )
+    } else if attributes.ingress() == 0 {
+        (RTE_FLOW_ERROR_TYPE_ATTR_INGRESS, Error::invalid(DIRECTION))
     } else {
-        Ok(attributes.priority.try_into().unwrap_or(u8::MAX))
-    }
+        return Ok(attributes.priority as u8);
+    };
+    Err(Refusal::of(part, attributes)(error))
 }
 
 #[derive(Default)]
 struct Actions {
-    fate: Option<Action>,
+    fate: Option<(Action, *const rte_flow_action)>,
     mark: Option<u32>,
     count: Option<()>,
 }
 
-/// A rule with these actions, which matches everything.
+/// A rule with these actions, which matches everything, and the action that decides its fate.
 ///
 /// # Safety
 ///
 /// `list` is a list of actions as `rte_flow_create` requires it.
-pub unsafe fn read(list: *const rte_flow_action, limits: &Capabilities) -> Result<Rule, Refusal> {
+pub unsafe fn read(
+    list: *const rte_flow_action,
+    limits: &Capabilities,
+) -> Result<(Rule, *const rte_flow_action), Refusal> {
     let (mut actions, mut next) = (Actions::default(), list);
     // SAFETY: the list goes on to its END action, and each points to what its type says.
     unsafe {
         while let Some(action) = next.as_ref()
             && action.type_ != RTE_FLOW_ACTION_TYPE_END
         {
-            let refusal = Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, action);
-            actions.add(action, limits).map_err(refusal)?;
+            actions.add(action, limits)?;
             next = next.add(1);
         }
     }
     let no_fate = || Error::invalid("the rule needs a queue, rss or drop action");
     let fate = actions.fate.ok_or_else(no_fate);
-    let mut rule = Rule::new(fate.map_err(Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, list))?);
+    let (fate, source) = fate.map_err(Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, list))?;
+    let mut rule = Rule::new(fate);
     (rule.mark, rule.counted) = (actions.mark, actions.count.is_some());
-    Ok(rule)
+    Ok((rule, source))
 }
 
 impl Actions {
     /// # Safety
     ///
     /// The action points to what its type says.
-    unsafe fn add(&mut self, action: &rte_flow_action, limits: &Capabilities) -> Result<()> {
+    unsafe fn add(
+        &mut self,
+        action: &rte_flow_action,
+        limits: &Capabilities,
+    ) -> Result<(), Refusal> {
+        let of_action = || Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, action);
+        let of_settings = Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, action.conf);
         macro_rules! settings {
             ($type:ty) => {
                 // SAFETY: each arm names the structure of its action type.
                 unsafe { action.conf.cast::<$type>().as_ref() }
-                    .ok_or_else(|| Error::invalid("the action's conf is null"))?
+                    .ok_or_else(|| of_action()(Error::invalid("the action's conf is null")))?
             };
         }
-        const FATE: &str = "queue, rss or drop";
+        let mut decide = |fate| once(&mut self.fate, (fate, action), "queue, rss or drop");
         // The highest mark stands for a flag.
         let flag = limits.max_flow_mark;
-        match action.type_ {
+        let outcome = match action.type_ {
             RTE_FLOW_ACTION_TYPE_VOID => Ok(()),
-            RTE_FLOW_ACTION_TYPE_DROP => once(&mut self.fate, Action::Drop, FATE),
+            RTE_FLOW_ACTION_TYPE_DROP => decide(Action::Drop),
             RTE_FLOW_ACTION_TYPE_QUEUE => {
-                let queue = settings!(rte_flow_action_queue).index;
-                once(&mut self.fate, Action::Queue(queue), FATE)
+                decide(Action::Queue(settings!(rte_flow_action_queue).index))
             }
             RTE_FLOW_ACTION_TYPE_RSS => {
                 let settings = settings!(rte_flow_action_rss);
-                // SAFETY: the caller's promise covers the key and the queues.
-                let rss = unsafe { rss(settings, limits) }?;
-                once(&mut self.fate, Action::Rss(rss), FATE)
+                // SAFETY: the action's settings include the key and the queues.
+                let rss = unsafe { rss(settings, limits) }.map_err(of_settings)?;
+                decide(Action::Rss(rss))
             }
             RTE_FLOW_ACTION_TYPE_FLAG => once(&mut self.mark, flag, "mark or flag"),
             RTE_FLOW_ACTION_TYPE_MARK => match settings!(rte_flow_action_mark).id {
                 id if id < flag => once(&mut self.mark, id, "mark or flag"),
-                id => Err(Error::invalid(format!(
-                    "the mark is {id}; choose one below {flag}"
-                ))),
+                id => {
+                    let message = format!("the mark is {id}; choose one below {flag}");
+                    return Err(of_settings(Error::invalid(message)));
+                }
             },
             RTE_FLOW_ACTION_TYPE_COUNT => once(&mut self.count, (), "count"),
             _ => Err(Error::unsupported(
                 "the actions are queue, rss, drop, mark, flag and count",
             )),
-        }
+        };
+        outcome.map_err(of_action())
     }
 }
 

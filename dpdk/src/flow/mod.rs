@@ -7,10 +7,11 @@ mod tunnels;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut, without_provenance_mut};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use dpdk_sys::*;
-use pollux_ethdev::flow::{Count, Rule, RuleId};
+use pollux_ethdev::flow::{Action, Count, Rule, RuleId};
 use pollux_ethdev::{Error, Result};
 
 use crate::boundary::contain;
@@ -27,13 +28,12 @@ pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
     ..Default::default()
 });
 
-/// A port's rules by handle. A handle is a number that is never used twice, so a stale one is
-/// refused.
+/// A port's rules by handle. A handle is a number that the process never uses twice, so a stale one
+/// or another port's is refused.
 #[derive(Default)]
 pub struct Flows {
     /// Each with its count at the last reset.
     rules: BTreeMap<usize, (RuleId, Count)>,
-    created: usize,
     pub tunnels: tunnels::Tunnels,
 }
 
@@ -111,6 +111,8 @@ fn lasting_message(error: &Error) -> &'static CStr {
     text
 }
 
+/// The rule, if the port would take it.
+///
 /// # Safety
 ///
 /// The three parts are as `rte_flow_create` requires them.
@@ -123,10 +125,30 @@ unsafe fn read_rule(
     // SAFETY: the caller's promise.
     unsafe {
         let missing = || Error::invalid("the rule has no attributes");
-        let priority = actions::priority(attributes.as_ref().ok_or_else(missing)?)?;
-        let mut rule = actions::read(list, adapter.port.capabilities())?;
-        rule.pattern = pattern::read(items)?;
-        Ok(rule.priority(priority))
+        let limits = adapter.port.capabilities();
+        let priority = actions::priority(attributes.as_ref().ok_or_else(missing)?, limits)?;
+        let pattern = pattern::read(items)?;
+        let (mut rule, fate) = actions::read(list, limits)?;
+        (rule.pattern, rule.priority) = (pattern, priority);
+        let Err(error) = adapter.port.validate_flow(&rule) else {
+            return Ok(rule);
+        };
+
+        // The part at fault is the first that draws the same refusal from a rule that only drops.
+        let is_refused = |headers: &[_]| {
+            let mut probe = Rule::new(Action::Drop);
+            probe.pattern = headers.to_vec();
+            adapter.port.validate_flow(&probe).err().as_ref() == Some(&error)
+        };
+        Err(if is_refused(&[]) {
+            error.into()
+        } else if let Some(item) = pattern::first_item(items, is_refused) {
+            Refusal::of(RTE_FLOW_ERROR_TYPE_ITEM, item)(error)
+        } else if rule.action == Action::Drop {
+            Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, fate)(error)
+        } else {
+            Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, (*fate).conf)(error)
+        })
     }
 }
 
@@ -140,8 +162,7 @@ unsafe extern "C" fn validate(
     // SAFETY: DPDK passes on what the application owes `rte_flow_validate`.
     unsafe {
         answer(dev, report, |adapter| {
-            let rule = read_rule(adapter, attributes, items, list)?;
-            Ok(adapter.port.validate_flow(&rule)?)
+            read_rule(adapter, attributes, items, list).map(drop)
         })
     }
 }
@@ -153,16 +174,18 @@ unsafe extern "C" fn create(
     list: *const rte_flow_action,
     report: *mut rte_flow_error,
 ) -> *mut rte_flow {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+
     let mut handle = null_mut();
     // SAFETY: DPDK passes on what the application owes `rte_flow_create`.
     unsafe {
         answer(dev, report, |adapter| {
             let rule = read_rule(adapter, attributes, items, list)?;
             let (id, flows) = (adapter.port.add_flow(&rule)?, &mut adapter.flows);
-            flows.created += 1;
-            flows.rules.insert(flows.created, (id, Count::default()));
-            flows.tunnels.add(flows.created, &rule);
-            handle = without_provenance_mut(flows.created);
+            let number = NEXT.fetch_add(1, Ordering::Relaxed);
+            flows.rules.insert(number, (id, Count::default()));
+            flows.tunnels.add(number, &rule);
+            handle = without_provenance_mut(number);
             Ok(())
         })
     };

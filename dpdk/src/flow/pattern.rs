@@ -12,7 +12,8 @@ use pollux_ethdev::{Error, MacAddress, Result};
 use super::Refusal;
 use crate::boundary::array;
 
-const VLAN_ETHERTYPES: [u16; 2] = [0x8100, 0x88a8];
+/// Rules made through verbs match only 802.1Q's tag, never 802.1ad's.
+const VLAN_ETHERTYPE: u16 = 0x8100;
 
 /// An item's value, and the part of its mask that no field has taken yet.
 struct Bytes {
@@ -99,19 +100,32 @@ impl Bytes {
 
 /// # Safety
 ///
-/// `items` is a pattern as `rte_flow_create` requires it.
-pub unsafe fn read(mut items: *const rte_flow_item) -> Result<Vec<Header>, Refusal> {
+/// Here and below: `items` is a pattern as `rte_flow_create` requires it, which outlives `'a`.
+unsafe fn each<'a>(items: *const rte_flow_item) -> impl Iterator<Item = &'a rte_flow_item> {
+    // SAFETY: the list goes on to its END item, where this stops.
+    let all = (0..).map_while(move |index| unsafe { items.wrapping_add(index).as_ref() });
+    all.take_while(|item| item.type_ != RTE_FLOW_ITEM_TYPE_END)
+}
+
+pub unsafe fn read(items: *const rte_flow_item) -> Result<Vec<Header>, Refusal> {
     let mut headers = Vec::new();
-    // SAFETY: the list goes on to its END item, and each item points to what its type says.
+    // SAFETY: each item of a pattern points to what its type says.
     unsafe {
-        while let Some(item) = items.as_ref()
-            && item.type_ != RTE_FLOW_ITEM_TYPE_END
-        {
+        for item in each(items) {
             add(&mut headers, item).map_err(Refusal::of(RTE_FLOW_ERROR_TYPE_ITEM, item))?;
-            items = items.add(1);
         }
     }
     Ok(headers)
+}
+
+/// The first item with which the headers so far meet a condition.
+pub unsafe fn first_item<'a>(
+    items: *const rte_flow_item,
+    condition: impl Fn(&[Header]) -> bool,
+) -> Option<&'a rte_flow_item> {
+    let mut headers = Vec::new();
+    // SAFETY: each item of a pattern points to what its type says.
+    unsafe { each(items).find(|item| add(&mut headers, item).is_ok() && condition(&headers)) }
 }
 
 /// # Safety
@@ -195,12 +209,22 @@ unsafe fn add(headers: &mut Vec<Header>, item: &rte_flow_item) -> Result<()> {
 fn move_type_behind_tag(headers: &mut Vec<Header>, inner_type: Masked<u16>) -> Result<()> {
     let ethernet = match headers.pop_if(|header| matches!(header, Header::Ethernet(_))) {
         Some(Header::Ethernet(ethernet)) => ethernet,
-        _ => Ethernet::new(),
+        _ if matches!(
+            headers.last(),
+            None | Some(Header::Vxlan(_) | Header::Gre(_))
+        ) =>
+        {
+            Ethernet::new()
+        }
+        _ => {
+            return Err(Error::invalid(
+                "one vlan item can be matched, straight after eth",
+            ));
+        }
     };
-    let announces = |tag| ethernet.ethertype.matches(tag);
-    if !VLAN_ETHERTYPES.into_iter().any(announces) {
+    if !ethernet.ethertype.matches(VLAN_ETHERTYPE) {
         return Err(Error::invalid(
-            "the eth type before a vlan item is the tag's; match the payload's with inner_type",
+            "the eth type before a vlan item must admit 0x8100; match the payload's with inner_type",
         ));
     }
     headers.push(ethernet.ethertype(inner_type).into());

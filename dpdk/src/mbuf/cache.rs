@@ -4,6 +4,8 @@ use dpdk_sys::*;
 use pollux_mempool::driver::copy_handles;
 use pollux_pmd::datapath::Handle;
 
+use crate::release::cache_capacity;
+
 /// # Safety
 ///
 /// Here and below: `pool` is a live mempool.
@@ -43,10 +45,10 @@ pub unsafe fn get(pool: *mut rte_mempool, into: *mut Handle, count: usize) -> bo
 #[inline(always)]
 pub unsafe fn put(pool: *mut rte_mempool, objects: &[Handle]) {
     let (from, count) = (objects.as_ptr().cast(), objects.len());
-    // SAFETY: the caller's promise; a cache has at least as many entries as its threshold.
+    // SAFETY: the caller's promise; a cache has at least as many entries as its capacity.
     unsafe {
         match own_cache(pool) {
-            Some(cache) if cache.len as usize + count <= cache.flushthresh as usize => {
+            Some(cache) if cache.len as usize + count <= cache_capacity(cache) => {
                 let len = cache.len as usize;
                 cache.len += count as u32;
                 copy_handles(from, cache.objs.as_mut_ptr().add(len), count);

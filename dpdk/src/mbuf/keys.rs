@@ -1,5 +1,6 @@
-//! The regions that one queue has used lately, so that it seldom asks the port's registry.
+//! The regions that one queue has used, so that it asks the port's registry for each only once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,12 +8,16 @@ use dpdk_sys::rte_mempool;
 
 use crate::memory::{GENERATION, Region, Registry};
 
-const REMEMBERED: usize = 8;
+const RECENT: usize = 8;
 
 pub struct Keys {
     generation: u32,
+    /// The last one used that has no terms.
+    last: Region,
     /// The last one used comes first.
-    recent: [Region; REMEMBERED],
+    recent: [Region; RECENT],
+    /// By start and end.
+    known: BTreeMap<(usize, usize), Region>,
     pub registry: Arc<Registry>,
 }
 
@@ -20,16 +25,18 @@ impl Keys {
     pub fn new(registry: Arc<Registry>) -> Self {
         Self {
             generation: GENERATION.load(Ordering::Acquire),
+            last: Region::default(),
             recent: Default::default(),
+            known: BTreeMap::new(),
             registry,
         }
     }
 
-    /// The region that holds `len` bytes at `data`.
+    /// The region for `len` bytes at `data`.
     ///
     /// # Safety
     ///
-    /// `pool` is a live mempool.
+    /// Here and below: `pool` is a live pool of mbufs.
     #[inline(always)]
     pub unsafe fn region(
         &mut self,
@@ -39,11 +46,11 @@ impl Keys {
     ) -> Option<Region> {
         let (address, len) = (data.addr(), len as usize);
         let current = self.generation == GENERATION.load(Ordering::Acquire);
-        if !(current && self.recent[0].holds(address, len)) {
-            // SAFETY: the caller's promise.
-            unsafe { self.bring_forward(address, len, pool) }?;
+        if current && self.last.holds(address, len) {
+            return Some(self.last);
         }
-        Some(self.recent[0])
+        // SAFETY: the pool is the caller's.
+        unsafe { self.bring_forward(address, len, pool) }
     }
 
     #[cold]
@@ -52,18 +59,33 @@ impl Keys {
         address: usize,
         len: usize,
         pool: *mut rte_mempool,
-    ) -> Option<()> {
+    ) -> Option<Region> {
         let generation = GENERATION.load(Ordering::Acquire);
         if self.generation != generation {
-            (self.generation, self.recent) = (generation, Default::default());
+            self.generation = generation;
+            (self.last, self.recent, self.known) = Default::default();
         }
-        let known = self.recent.iter().position(|it| it.holds(address, len));
-        let place = known.unwrap_or(REMEMBERED - 1);
-        if known.is_none() {
-            // SAFETY: the caller's promise.
-            self.recent[place] = unsafe { self.registry.region(address, len, pool) }?;
+        let serves = |region: &Region| region.serves(address, len);
+        let found = self.recent.iter().position(serves);
+        let place = found.unwrap_or(RECENT - 1);
+        if found.is_none() {
+            let earlier = self.known.range(..=(address, usize::MAX)).rev();
+            self.recent[place] = match earlier.map(|(_, it)| *it).find(serves) {
+                Some(region) => region,
+                None => {
+                    // SAFETY: the pool is the caller's.
+                    let region = unsafe { self.registry.region(address, len, pool) }?;
+                    self.known.insert((region.start, region.end), region);
+                    region
+                }
+            };
         }
-        self.recent[..=place].rotate_right(1);
-        Some(())
+        if place > 0 {
+            self.recent[..=place].rotate_right(1);
+        }
+        if self.recent[0].is_unconditional() {
+            self.last = self.recent[0];
+        }
+        Some(self.recent[0])
     }
 }

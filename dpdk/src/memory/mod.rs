@@ -1,21 +1,25 @@
 //! Registers the application's memory with the card when a buffer in it is first seen, and forgets
-//! it when DPDK says that it is gone.
+//! it when it is gone. A key pins all its pages, and cannot be ended while the card may use it, so
+//! each covers only what goes at one time: a run of a pool, an external area, or one huge page.
 //!
 //! DPDK calls back with its memory lock held, so that lock is always taken before a registry's.
 
 mod extent;
+mod region;
 mod table;
 
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, Once, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use dpdk_sys::*;
 use pollux_ethdev::Result;
 
-use extent::MemoryMap;
+use extent::{Fate, MemoryMap};
+pub use region::Region;
+use region::Terms;
 use table::{Owner, Table};
 
 /// Changes whenever a region or a mempool has gone. A queue then forgets what it has cached.
@@ -23,23 +27,13 @@ pub static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 static REGISTRIES: Mutex<Vec<Weak<Registry>>> = Mutex::new(Vec::new());
 
-/// Memory that the card may use under one key: `start <= address < end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Region {
-    pub start: usize,
-    pub end: usize,
-    /// In the host's byte order.
-    pub lkey: u32,
-    /// Whether it ends where a pool's chunk does, and so not within a buffer.
-    pub ends_with_pool: bool,
-}
-
-impl Region {
-    #[inline(always)]
-    pub fn holds(&self, address: usize, len: usize) -> bool {
-        self.start <= address && address < self.end && len <= self.end - address
-    }
-}
+/// Subscribes to DPDK's events, and says whether it ever gives pages back. With `--no-huge` or
+/// `--legacy-mem` it does not, and refuses the subscription.
+// SAFETY: the callbacks use no argument, and the driver is never unloaded before DPDK ends.
+static FREES_PAGES: LazyLock<bool> = LazyLock::new(|| unsafe {
+    rte_mempool_event_callback_register(Some(on_mempool), null_mut());
+    rte_mem_event_callback_register(c"net_pollux".as_ptr(), Some(on_memory), null_mut()) == 0
+});
 
 /// A key, and what keeps it valid until it is dropped.
 pub type Registration = (u32, Box<dyn Send + Sync>);
@@ -54,13 +48,7 @@ pub struct Registry {
 impl Registry {
     /// A registry that asks the card for keys through `register`.
     pub fn new(register: Register) -> Arc<Self> {
-        static SUBSCRIPTION: Once = Once::new();
-        // SAFETY: the callbacks use no argument, and the driver is never unloaded before DPDK ends.
-        SUBSCRIPTION.call_once(|| unsafe {
-            // It is refused with --no-huge and --legacy-mem, which never give memory back.
-            rte_mem_event_callback_register(c"net_pollux".as_ptr(), Some(on_memory), null_mut());
-            rte_mempool_event_callback_register(Some(on_mempool), null_mut());
-        });
+        LazyLock::force(&FREES_PAGES);
         let table = RwLock::default();
         let registry = Arc::new(Self { register, table });
         let mut all = REGISTRIES.lock().unwrap_or_else(PoisonError::into_inner);
@@ -74,7 +62,7 @@ impl Registry {
     ///
     /// # Safety
     ///
-    /// `pool` is null or a live mempool.
+    /// `pool` is null or a live pool of mbufs.
     pub unsafe fn region(
         &self,
         address: usize,
@@ -86,11 +74,15 @@ impl Registry {
         if let Some(region) = table.find(&bytes) {
             return Some(region);
         }
+        let has_lapsed = table.has_lapsed();
         drop(table);
+        if has_lapsed {
+            self.release_lapsed();
+        }
 
         // SAFETY: the caller's promise.
         let outcome = match unsafe { extent::run_of_any_pool(&bytes, pool) } {
-            Some((run, pool)) => self.add(&mut self.write(), run, Owner::Pool(pool)),
+            Some((run, pool)) => self.add_lasting(run, Owner::Pool(pool)),
             None => self.add_surroundings(&bytes)?,
         };
         let report = |error: &_| log::error!("cannot register the buffer at {address:#x}: {error}");
@@ -106,7 +98,7 @@ impl Registry {
     pub unsafe fn add_pool(&self, pool: *mut rte_mempool) -> Result<Option<u32>> {
         // SAFETY: the caller's promise.
         let runs = unsafe { extent::runs(pool) }.into_iter();
-        let add = |run| self.add(&mut self.write(), run, Owner::Pool(pool.addr()));
+        let add = |run| self.add_lasting(run, Owner::Pool(pool.addr()));
         let regions = runs.map(add).collect::<Result<Vec<_>>>()?;
         let first = regions.first().map(|region| region.lkey);
         Ok(first.filter(|&key| regions.iter().all(|region| region.lkey == key)))
@@ -114,7 +106,7 @@ impl Registry {
 
     /// `rte_dev_dma_map`.
     pub fn map(&self, bytes: Range<usize>) -> Result<()> {
-        self.add(&mut self.write(), bytes, Owner::Nobody).map(drop)
+        self.add_lasting(bytes, Owner::Nobody).map(drop)
     }
 
     /// Forgets memory that is about to be freed or unmapped. Returns whether any was registered.
@@ -126,9 +118,15 @@ impl Registry {
         known
     }
 
-    /// Lets go of the freed pages that a partly freed region still pins. No queue may be running.
+    /// Ends the keys of memory that was unmapped in part. No queue may be running.
     pub fn release_remnants(&self) {
         self.write().remove_partial();
+        self.release_lapsed();
+    }
+
+    /// Ends the keys of external areas that have been unregistered.
+    fn release_lapsed(&self) {
+        self.write().remove_lapsed();
         GENERATION.fetch_add(1, Ordering::Release);
     }
 
@@ -136,23 +134,45 @@ impl Registry {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn add(&self, table: &mut Table, bytes: Range<usize>, owner: Owner) -> Result<Region> {
-        if let Some(region) = table.find(&bytes) {
-            return Ok(region);
+    /// For memory of whose end the driver is told, and whose key has no terms.
+    fn add_lasting(&self, bytes: Range<usize>, owner: Owner) -> Result<Region> {
+        let mut table = self.write();
+        match table.find_unconditional(&bytes) {
+            Some(region) => Ok(region),
+            None => self.add(&mut table, bytes, owner, Terms::None),
         }
-        let registration = (self.register)(bytes.clone())?;
-        Ok(table.insert(bytes, owner, registration))
     }
 
-    /// For a buffer outside any pool. Its neighbours are likely to be sent next, so it takes them
-    /// too, unless that is more than the process may lock.
+    fn add(
+        &self,
+        table: &mut Table,
+        bytes: Range<usize>,
+        owner: Owner,
+        terms: Terms,
+    ) -> Result<Region> {
+        let registration = (self.register)(bytes.clone())?;
+        Ok(table.insert(bytes, owner, terms, registration))
+    }
+
+    /// For a buffer outside any pool. Its neighbours are likely to be sent next, so it takes those
+    /// that go when it does, unless that is more than the process may lock.
     fn add_surroundings(&self, bytes: &Range<usize>) -> Option<Result<Region>> {
-        let map = MemoryMap::lock();
+        let map = MemoryMap::lock(*FREES_PAGES);
         let pages = map.pages(bytes)?;
         let mut table = self.write();
-        let wide = map.surroundings(pages.clone(), table.gap_around(&pages));
-        let region = self.add(&mut table, wide, Owner::Nobody);
-        Some(region.or_else(|_| self.add(&mut table, pages, Owner::Nobody)))
+        if let Some(region) = table.find(bytes) {
+            return Some(Ok(region));
+        }
+        let gap = table.gap_around(&pages);
+        let mut add = |bytes, terms| self.add(&mut table, bytes, Owner::Nobody, terms);
+        let terms = match map.fate(&pages)? {
+            Fate::Stays => Terms::None,
+            Fate::GoesWithArea(stamp) => Terms::While(stamp),
+            Fate::GoesByPage(size) if size == pages.len() => return Some(add(pages, Terms::None)),
+            Fate::GoesByPage(page_size) => return Some(add(pages, Terms::Spanning { page_size })),
+        };
+        let wide = map.surroundings(pages.clone(), gap);
+        Some(add(wide, terms).or_else(|_| add(pages, terms)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Region, Registration};
+use super::{Region, Registration, Terms};
 
 /// What a region goes away with, besides its memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,12 +14,13 @@ pub enum Owner {
     Nobody,
 }
 
-/// What is left of a registration. Freeing its middle leaves two pieces, and its key stays valid
+/// What is left of a registration. Unmapping its middle leaves two pieces, and its key stays valid
 /// until the last has gone, since the card may still be reading from them.
 #[derive(Clone)]
 struct Piece {
     registration: Arc<Registration>,
     owner: Owner,
+    terms: Terms,
     whole: bool,
 }
 
@@ -30,7 +31,12 @@ impl Piece {
             end,
             lkey,
             ends_with_pool: self.whole && self.owner != Owner::Nobody,
+            terms: self.terms,
         }
+    }
+
+    fn has_lapsed(&self) -> bool {
+        matches!(self.terms, Terms::While(stamp) if !stamp.is_intact())
     }
 }
 
@@ -41,11 +47,19 @@ pub struct Table {
 }
 
 impl Table {
-    /// A region that holds all of `bytes`.
+    fn serving(&self, bytes: &Range<usize>) -> impl Iterator<Item = Region> {
+        let earlier = self.pieces.range(..=(bytes.start, usize::MAX, u32::MAX));
+        let regions = earlier.rev().map(|(&place, piece)| piece.region(place));
+        regions.filter(|region| region.serves(bytes.start, bytes.len()))
+    }
+
+    /// A region whose key may be used for `bytes`.
     pub fn find(&self, bytes: &Range<usize>) -> Option<Region> {
-        let mut earlier = self.pieces.range(..=(bytes.start, usize::MAX, u32::MAX));
-        let (&place, piece) = earlier.rfind(|((_, end, _), _)| bytes.end <= *end)?;
-        Some(piece.region(place))
+        self.serving(bytes).next()
+    }
+
+    pub fn find_unconditional(&self, bytes: &Range<usize>) -> Option<Region> {
+        self.serving(bytes).find(Region::is_unconditional)
     }
 
     /// How far `bytes` can grow without entering another region that is for memory at large.
@@ -62,11 +76,18 @@ impl Table {
         gap
     }
 
-    pub fn insert(&mut self, bytes: Range<usize>, owner: Owner, key: Registration) -> Region {
+    pub fn insert(
+        &mut self,
+        bytes: Range<usize>,
+        owner: Owner,
+        terms: Terms,
+        key: Registration,
+    ) -> Region {
         let (start, end, lkey) = (bytes.start, bytes.end, key.0);
         let piece = Piece {
             registration: Arc::new(key),
             owner,
+            terms,
             whole: true,
         };
         let region = piece.region((start, end, lkey));
@@ -74,11 +95,21 @@ impl Table {
         region
     }
 
-    /// Cuts `gone` out of every region, and returns whether it touched one.
+    /// Cuts `gone` out of every region, and returns whether it touched one. A region that spans
+    /// pages goes whole, with any of them.
     pub fn remove_range(&mut self, gone: &Range<usize>) -> bool {
-        let touches = |(start, end, _): &(_, _, _)| *start < gone.end && gone.start < *end;
-        let touched: Vec<_> = self.pieces.keys().copied().filter(touches).collect();
+        let touches = |&(&(start, end, _), piece): &(&(usize, usize, u32), &Piece)| {
+            let overlap = end.min(gone.end).saturating_sub(start.max(gone.start));
+            match piece.terms {
+                Terms::Spanning { page_size } => overlap >= page_size,
+                _ => overlap > 0,
+            }
+        };
+        let touched: Vec<_> = self.pieces.iter().filter(touches).map(|it| *it.0).collect();
         for (key, mut piece) in touched.iter().zip(self.take(&touched)) {
+            if matches!(piece.terms, Terms::Spanning { .. }) {
+                continue;
+            }
             piece.whole = false;
             for (start, end) in [(key.0, gone.start), (gone.end, key.1)] {
                 if start < end {
@@ -100,6 +131,14 @@ impl Table {
         self.pieces.retain(|_, piece| piece.owner != owner);
     }
 
+    pub fn has_lapsed(&self) -> bool {
+        self.pieces.values().any(Piece::has_lapsed)
+    }
+
+    pub fn remove_lapsed(&mut self) {
+        self.pieces.retain(|_, piece| !piece.has_lapsed());
+    }
+
     pub fn remove_partial(&mut self) {
         self.pieces.retain(|_, piece| piece.whole);
     }
@@ -112,7 +151,7 @@ mod tests {
     /// Returns something that is shared for as long as the key is registered.
     fn add(table: &mut Table, bytes: Range<usize>, owner: Owner, lkey: u32) -> Arc<()> {
         let witness = Arc::new(());
-        table.insert(bytes, owner, (lkey, Box::new(witness.clone())));
+        table.insert(bytes, owner, Terms::None, (lkey, Box::new(witness.clone())));
         witness
     }
 

@@ -15,6 +15,8 @@ const FAMILIES: &[(&str, &str)] = &[
     ("RTE_MEMPOOL_CACHE_MAX_SIZE", "uint32_t"),
     ("RTE_MEMPOOL_F_", "uint32_t"),
     ("RTE_MAX_LCORE", "uint32_t"),
+    ("RTE_MAX_ETHPORTS", "uint16_t"),
+    ("RTE_MEMSEG_FLAG_", "uint32_t"),
     ("RTE_MAX_QUEUES_PER_PORT", "uint16_t"),
     ("RTE_MAX_RXTX_INTR_VEC_ID", "uint32_t"),
     ("RTE_INTR_INSTANCE_F_", "uint32_t"),

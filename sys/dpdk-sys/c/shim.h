@@ -5,6 +5,7 @@
 
 #include <rte_config.h>
 
+#include <bus_driver.h>
 #include <bus_pci_driver.h>
 #include <bus_vdev_driver.h>
 #include <ethdev_driver.h>

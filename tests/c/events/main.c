@@ -138,6 +138,7 @@ int main(int argc, char **argv)
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == -EBUSY && rte_eth_dev_stop(0) == 0);
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == 0);
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_promiscuous_enable(0) == 0);
+	report_routines(0);
 	stop_and_start_queues();
 	recover_from_faults();
 	keep_a_refusal();

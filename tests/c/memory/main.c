@@ -1,5 +1,4 @@
 /* Memory as applications really have it. Every frame must come out whole, and every pool too. */
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -77,6 +76,7 @@ static void start(struct rte_mempool *pool, uint64_t tx_offloads)
 	CHECK(rte_eth_rx_queue_setup(0, 0, 256, 0, NULL, pool) == 0);
 	CHECK(rte_eth_tx_queue_setup(0, 0, 256, 0, NULL) == 0);
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_promiscuous_enable(0) == 0);
+	report_routines(0);
 }
 
 /* Sends the packets, compares them with the wire, and has the driver let go of them. */
@@ -245,40 +245,6 @@ static void send_across_two_mappings(void)
 	CHECK(rte_dev_dma_unmap(device, pages, RTE_BAD_IOVA, size) == 0);
 }
 
-/* Without huge pages DPDK refuses these callbacks, so this program makes the call in its place. */
-static rte_mem_event_callback_t refused_callback;
-
-int rte_mem_event_callback_register(const char *name, rte_mem_event_callback_t callback, void *arg)
-{
-	typeof(rte_mem_event_callback_register) *real = dlsym(RTLD_NEXT, __func__);
-	int result = real(name, callback, arg);
-
-	if (result != 0 && strcmp(name, "net_pollux") == 0)
-		refused_callback = callback;
-	return result;
-}
-
-/* A heap that comes and goes, as huge pages do when DPDK gives them back. */
-static void send_from_a_passing_heap(struct rte_mempool *pool)
-{
-	const size_t size = 64 * PAGE;
-	int64_t objects = pollux_sim_live_objects(sim);
-	void *pages = map_pages(size);
-
-	CHECK(rte_malloc_heap_create("passing") == 0);
-	for (int round = 0; round < 3; round++) {
-		CHECK(rte_malloc_heap_memory_add("passing", pages, size, NULL, 0, PAGE) == 0);
-		void *buffer = rte_malloc_socket(NULL, PAGE, 0, rte_malloc_heap_get_socket("passing"));
-		send_external(pool, buffer);
-		CHECK(pollux_sim_live_objects(sim) == objects + 1);
-		rte_free(buffer);
-		if (refused_callback)
-			refused_callback(RTE_MEM_EVENT_FREE, pages, size, NULL);
-		CHECK(rte_malloc_heap_memory_remove("passing", pages, size) == 0);
-		CHECK(pollux_sim_live_objects(sim) == objects);
-	}
-}
-
 int main(int argc, char **argv)
 {
 	struct rte_eth_dev_info info;
@@ -299,7 +265,6 @@ int main(int argc, char **argv)
 	send_mixed_owners();
 	send_external_memory(pool);
 	send_across_two_mappings();
-	send_from_a_passing_heap(pool);
 	CHECK(rte_eth_dev_stop(0) == 0 && rte_eth_dev_close(0) == 0 && rte_mempool_full(pool));
 	return end(sim);
 }

@@ -36,7 +36,8 @@ static void read_pattern(char *rest, struct rte_flow_item *items, uint8_t (*byte
 
 static int rule(void)
 {
-	struct rte_flow_attr attributes = {.ingress = 1, .priority = number("priority", 0)};
+	struct rte_flow_attr attributes = {.ingress = number("ingress", 1), .egress = number("egress", 0),
+					   .priority = number("priority", 0)};
 	struct rte_flow_item items[MAX_ITEMS] = {0};
 	struct rte_flow_action actions[7] = {0}, *next = actions;
 	_Alignas(8) uint8_t bytes[2 * MAX_ITEMS][128] = {0};
@@ -67,9 +68,15 @@ static int rule(void)
 	int valid = rte_flow_validate(PORT, &attributes, items, actions, &error);
 	last_rule = rte_flow_create(PORT, &attributes, items, actions, &error);
 	CHECK((valid == 0) == (last_rule != NULL));
-	if (!last_rule)
-		fprintf(stderr, "rule refused: %s\n", error.message);
-	return last_rule ? 0 : -1;
+	if (last_rule)
+		return 0;
+	fprintf(stderr, "rule refused: %s\n", error.message);
+	printf("refused with %d, type %d", valid, error.type);
+	for (int i = 0; i < MAX_ITEMS; i++)
+		if (error.cause == &items[i])
+			printf(", item %d", i);
+	putchar('\n');
+	return -1;
 }
 
 static int query(void)

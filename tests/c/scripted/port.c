@@ -46,7 +46,11 @@ static int configure(void)
 
 static int start(void)
 {
-	return rte_eth_dev_start(PORT);
+	int result = rte_eth_dev_start(PORT);
+
+	if (result == 0)
+		report_routines(PORT);
+	return result;
 }
 
 static int stop(void)
@@ -116,24 +120,8 @@ static int info(void)
 	return 0;
 }
 
-static int stats(void)
-{
-	struct rte_eth_stats all;
-
-	CHECK(rte_eth_stats_get(PORT, &all) == 0);
-	printf("in %" PRIu64 "/%" PRIu64 " out %" PRIu64 "/%" PRIu64 " missed %" PRIu64
-	       " errors %" PRIu64 "+%" PRIu64 " no mbuf %" PRIu64 "\n",
-	       all.ipackets, all.ibytes, all.opackets, all.obytes, all.imissed, all.ierrors,
-	       all.oerrors, all.rx_nombuf);
-	for (uint16_t queue = 0; queue < rx_queues; queue++)
-		printf("queue %u: in %" PRIu64 "/%" PRIu64 " out %" PRIu64 "/%" PRIu64 "\n", queue,
-		       all.q_ipackets[queue], all.q_ibytes[queue], all.q_opackets[queue],
-		       all.q_obytes[queue]);
-	return 0;
-}
-
 const struct command port_commands[] = {
 	{"configure", configure}, {"start", start}, {"stop", stop}, {"queue", queue},
 	{"queue_info", queue_info}, {"descriptors", descriptors},
-	{"info", info}, {"stats", stats}, {NULL, NULL},
+	{"info", info}, {NULL, NULL},
 };

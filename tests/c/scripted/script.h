@@ -15,7 +15,7 @@ struct command {
 };
 
 extern const struct command port_commands[], traffic_commands[], control_commands[],
-	flow_commands[];
+	flow_commands[], statistics_commands[];
 extern struct pollux_sim *sim;
 extern struct rte_mempool *pool;
 extern uint16_t rx_queues;

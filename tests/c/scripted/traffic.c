@@ -59,6 +59,14 @@ static void print_frames(const char *label,
 	}
 }
 
+/* What the port has left with the kernel. It may be stopped. */
+static int kernel(void)
+{
+	CHECK(pollux_sim_settle(sim) == 0);
+	print_frames("kernel", pollux_sim_take_kernel);
+	return 0;
+}
+
 static int receive(void)
 {
 	struct rte_mbuf *mbufs[64 + 4];
@@ -77,8 +85,7 @@ static int receive(void)
 			idle = count ? 0 : idle;
 		}
 	}
-	print_frames("kernel", pollux_sim_take_kernel);
-	return 0;
+	return kernel();
 }
 
 /* The name of a transmit flag without its prefix, for those that are one bit. */
@@ -151,5 +158,5 @@ static int await_interrupt(void)
 const struct command traffic_commands[] = {
 	{"inject", inject}, {"receive", receive}, {"packet", packet}, {"send", send_burst},
 	{"await_interrupt", await_interrupt}, {"use_metadata", rte_flow_dynf_metadata_register},
-	{NULL, NULL},
+	{"kernel", kernel}, {NULL, NULL},
 };

@@ -1,5 +1,7 @@
 //! Unmodified DPDK applications on our driver.
 
+mod devices;
+
 use std::process::Command;
 
 use pollux_tests::built::on_simulator;
@@ -8,7 +10,7 @@ use pollux_tests::frames::{self, STRANGER_MAC};
 use pollux_tests::process::{Running, run};
 use pollux_tests::{c_program, dpdk};
 
-const FILES: [&str; 2] = ["rx=in.pcap,delay=1", "tx=out.pcap"];
+const FILES: [&str; 2] = ["rx=in.pcap,release=go", "tx=out.pcap"];
 
 fn testpmd(specs: &[&str], scratch: &Scratch, options: &str) -> Running {
     let mut command = on_simulator(specs, "stdbuf");
@@ -25,6 +27,7 @@ fn testpmd(specs: &[&str], scratch: &Scratch, options: &str) -> Running {
 fn forward(input: &[Vec<u8>], options: &str) -> Vec<Vec<u8>> {
     let scratch = Scratch::with_input(input);
     let mut testpmd = testpmd(&FILES, &scratch, &format!("-a {options}"));
+    scratch.release_on(&mut testpmd, "testpmd> ");
     testpmd.wait_until("forwarding everything", |_| scratch.output_is_complete());
     testpmd.type_line("show port info 0\nquit");
     testpmd
@@ -139,11 +142,13 @@ fn testpmd_runs_its_one_way_modes_across_restarts_and_a_new_attach() {
 
 fn example(name: &str, options: &str, input: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let scratch = Scratch::with_input(input);
-    let mut command = on_simulator(&FILES, c_program::dpdk_example(name));
+    let mut command = on_simulator(&FILES, "stdbuf");
+    command.arg("-oL").arg(c_program::dpdk_example(name));
     dpdk::with_plugin(command.current_dir(&scratch));
     command
         .args("--log-level=pmd.net.pollux:info -a 7f:00.0,dv_flow_en=0 -a 7f:00.1 --".split(' '));
     let mut program = Running::spawn(command.args(options.split(' ')));
+    scratch.release_on(&mut program, "entering main loop");
     program.wait_until("forwarding everything", |_| scratch.output_is_complete());
     program.interrupt().succeeded().printed("net_pollux: ");
     scratch.take_output()

@@ -19,18 +19,39 @@ fn program(name: &str, devargs: &str) -> Command {
 fn every_kind_of_pool_and_buffer_comes_out_whole() {
     for level in ["avx512", "avx2", "sse", "scalar"] {
         let mut command = program("memory", &format!("simd={level}"));
-        run(&mut command).succeeded().printed("rte_extmem_register");
+        let outcome = run(&mut command).succeeded().printed("rte_extmem_register");
+        outcome.printed(&c_program::routines_under(level));
     }
+}
+
+fn changing_memory(case: &str) {
+    run(program("changing_memory", "").env("CASE", case)).succeeded();
+}
+
+#[test]
+fn external_memory_that_is_registered_anew_gets_a_new_key() {
+    changing_memory("external");
+}
+
+#[test]
+fn a_heap_that_is_added_anew_gets_a_new_key_though_dpdk_tells_nothing() {
+    changing_memory("heap");
+}
+
+#[test]
+fn a_page_that_dpdk_frees_is_unpinned_at_once() {
+    changing_memory("pages");
 }
 
 #[test]
 fn queues_stop_and_recover_and_events_reach_the_application() {
-    run(&mut program("events", "simd=avx512")).succeeded();
+    let outcome = run(&mut program("events", "")).succeeded();
+    outcome.printed(&c_program::routines_under("avx512"));
 }
 
 #[test]
 fn a_removed_port_can_be_closed_from_its_own_callback() {
-    run(program("events", "simd=avx512").env("CLOSE_IN_CALLBACK", "1")).succeeded();
+    run(program("events", "").env("CLOSE_IN_CALLBACK", "1")).succeeded();
 }
 
 #[test]
@@ -40,6 +61,16 @@ fn a_secondary_process_is_told_why_it_gets_no_port() {
     run(&mut command)
         .succeeded()
         .printed("a secondary process cannot use this driver; do the work in the primary");
+}
+
+#[test]
+fn ports_are_found_by_address_and_keep_their_rules_apart() {
+    let mut command = Command::new(c_program::with_simulator("tests/c/two_ports"));
+    let devices = [0, 1].map(|port| format!("--vdev=net_pollux{port},pci=7f:00.{port}"));
+    run(dpdk::with_plugin(&mut command)
+        .arg("--no-pci")
+        .args(devices))
+    .succeeded();
 }
 
 #[test]
@@ -117,7 +148,7 @@ fn meson_installs_a_driver_that_links_statically() {
     fs::remove_dir_all(prefix).unwrap();
 
     let mut command = on_simulator(
-        &["rx=in.pcap,tx=out.pcap,delay=0.5"],
+        &["rx=in.pcap,tx=out.pcap,release=go"],
         scratch.path("reflect"),
     );
     command
@@ -125,6 +156,7 @@ fn meson_installs_a_driver_that_links_statically() {
         .args(dpdk::eal_options())
         .args(["-a", "7f:00.0"]);
     let mut reflect = Running::spawn(&mut command);
+    scratch.release_on(&mut reflect, "reflecting on port 0");
     reflect.wait_until("reflecting everything", |_| scratch.output_is_complete());
     reflect
         .interrupt()

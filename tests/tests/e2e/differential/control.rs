@@ -1,6 +1,6 @@
 //! Filters, RSS, flow rules and the link.
 
-use pollux_tests::c_program::pkg_config;
+use pollux_tests::c_program::dpdk_release;
 use pollux_tests::flows::{self, Flow};
 use pollux_tests::frames::STRANGER_MAC;
 
@@ -26,7 +26,7 @@ fn filters_pass_the_same_frames() {
     let frames = addresses.map(variants).concat();
     // Stock 24.11.8 makes no rule for a physical function's addresses, and goes on taking the
     // broadcasts of every VLAN once one is chosen.
-    let broken = pkg_config("--modversion libdpdk", None)[0].starts_with("24.11");
+    let broken = dpdk_release() == (24, 11);
     let mut script = Script::default();
     script.then(format!("configure rx={CHECKSUMS}|VLAN_FILTER; start"));
     for change in [
@@ -59,6 +59,37 @@ fn filters_pass_the_same_frames() {
             &["received", "kernel"]
         });
     }
+}
+
+/// A port that is not promiscuous, and may filter VLANs.
+fn filtering_vlans(changes: &str, frames: &[Vec<u8>]) -> Script {
+    let mut script = Script::default();
+    script.then(format!(
+        "configure rx={CHECKSUMS}|VLAN_FILTER; start; {changes}"
+    ));
+    script.receive(frames);
+    script
+}
+
+#[test]
+fn all_multicast_takes_groups_in_no_vlan_too() {
+    let lacp = [1, 0x80, 0xc2, 0, 0, 2];
+    let untagged = [lacp, GROUP, [0xff; 6]].map(flows::not_ip);
+    let script = filtering_vlans("all_multicast; vlan id=100", &untagged);
+    for model in MODELS {
+        let ours = compare_with_scalar(&script, model, "");
+        assert_eq!(ours.count("received"), untagged.len(), "{model}");
+    }
+}
+
+#[test]
+fn only_ours_takes_vlan_0_through_verbs() {
+    let untagged = Flow::udp_to(9).frame([0xff; 6]);
+    let frames = [flows::tagged(&untagged, 100), untagged];
+    let script = filtering_vlans("vlan id=0; vlan id=100", &frames);
+    let [stock, ours] = follow_both(&script, "", "rx_vec_en=0");
+    stock.shows(&["vlan returned"]);
+    assert_eq!((ours.count("received"), ours.count("returned")), (2, 0));
 }
 
 #[test]
@@ -128,6 +159,57 @@ fn flow_rules_steer_alike() {
     script.then("leave");
     for model in MODELS {
         compare_with_scalar(&script, model, "").shows(&["mark=77", "mark=5", "counted 0/0"]);
+    }
+}
+
+#[test]
+fn a_refusal_blames_the_same_part_of_the_rule() {
+    let mut script = Script::default();
+    script.restart("rxq=2");
+    let protocol = |number| format!("{0}{number}:{0}ff", "00".repeat(9));
+    let rules = [
+        "pattern=udp:0457:ffff queue=0".into(),
+        "pattern=void/eth/void/tcp queue=0".into(),
+        "pattern=eth/ipv4/udp/tcp queue=0".into(),
+        format!("pattern=eth/ipv4:{}/udp queue=0", protocol("06")),
+        "pattern=eth/ipv4/vxlan:0000000000000500 queue=0".into(),
+        "pattern=eth/ipv4/vlan queue=0".into(),
+        "pattern=eth/ipv4/udp:000000000001:000000000001 queue=0".into(),
+        "pattern=udp queue=7".into(),
+        "pattern=eth queue=7".into(),
+        "pattern=eth rss=07".into(),
+        "pattern=eth rss=01 level=3".into(),
+        "pattern=eth queue=0 mark=4000000000".into(),
+        "pattern=eth queue=0 mark=1 flag=1".into(),
+        "pattern=eth queue=0 rss=01".into(),
+        "pattern=eth mark=1".into(),
+        "pattern=eth queue=0 priority=99".into(),
+        "pattern=eth queue=0 ingress=0".into(),
+        "pattern=eth queue=0 egress=1".into(),
+    ];
+    for rule in &rules {
+        script.then(format!("# {rule}; rule {rule}"));
+    }
+    let ours = compare(&script, "", "");
+    assert_eq!(ours.count("refused"), rules.len());
+    ours.shows(&["item 0", "item 3"]);
+}
+
+#[test]
+fn xstats_have_stocks_names_and_values() {
+    let mut script = Script::default();
+    script.restart(format!("rxq=2 txq=2 hash={HASH_IP}"));
+    script.receive(&assorted()).send(&assorted(), "");
+    for model in ["", "vf=1"] {
+        let [stock, ours] = follow_both(script.then("xstats"), model, "rx_vec_en=0");
+        stock.shows(&["xstat rx_unicast_packets", "xstat rx_q1_packets"]);
+        // These belong to scheduled sends, and to hairpin queues.
+        let absent = ["xstat tx_pp_", "xstat hairpin_"];
+        let missing: Vec<_> = (stock.lines.iter())
+            .filter(|line| line.starts_with("xstat") && !ours.lines.contains(line))
+            .filter(|line| !absent.iter().any(|prefix| line.starts_with(prefix)))
+            .collect();
+        assert!(missing.is_empty(), "on {model:?}: {missing:#?}");
     }
 }
 

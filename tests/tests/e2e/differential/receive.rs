@@ -1,5 +1,7 @@
 //! Reception, with each offload.
 
+use pollux_tests::c_program::routines_under;
+
 use super::script::{CHECKSUMS, HASH_ALL, Script, every_kind, hex, long_frames};
 use super::{MODELS, assert_agree, compare, compare_with_scalar, follow, follow_both};
 
@@ -41,7 +43,9 @@ fn every_receive_routine_delivers_the_same_mbufs() {
         let stock = follow(&script, "", devargs, false);
         for level in ["sse", "avx2", "avx512"] {
             let devargs = format!("{devargs},simd={level}");
-            assert_agree(&stock, &follow(&script, "", &devargs, true), &devargs);
+            let ours = follow(&script, "", &devargs, true);
+            assert_agree(&stock, &ours, &devargs);
+            assert!(ours.log.contains(&routines_under(level)), "{}", ours.log);
         }
     }
 }

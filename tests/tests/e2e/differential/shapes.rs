@@ -5,22 +5,16 @@ use std::collections::BTreeSet;
 use super::{MODELS, control, follow_both, receive, transmit};
 
 /// The forms that only we post in these scripts, each explained in docs/dpdk.md.
-const ONLY_OURS: [&str; 5] = [
-    "verb create_mr access=0x1",
-    "verb create_flow kind=0 flags=0x0 eth/eth/",
+const ONLY_OURS: &[&str] = &[
     "verb create_uar",
     "verb modify_qp state=reset",
     "verb modify_wq state=reset",
+    "verb query_qp",
 ];
 
-/// Any descriptor may ask for a completion, and a rule's mark may come anywhere in its list.
+/// Any descriptor may ask for a completion, and any rule may have a mark.
 fn essence(form: &str) -> String {
-    let ignored = [
-        " completion=always",
-        " completion=first-error",
-        "tag/",
-        "/tag",
-    ];
+    let ignored = [" completion=always", " completion=first-error", "tag/"];
     ignored
         .iter()
         .fold(form.to_owned(), |form, part| form.replace(part, ""))
