@@ -6,7 +6,7 @@ use pollux_ethdev::MacAddress;
 use pollux_ethdev::flow::{Field, Header, Masked, Rule};
 
 use super::files;
-use super::network::Link;
+use super::network::{Link, Route};
 
 /// IPv4, ARP, IPv6, the two VLAN tags, LACP and 802.1X.
 const ETHERTYPES: [u16; 7] = [0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8, 0x8809, 0x888e];
@@ -33,8 +33,8 @@ pub(super) struct KernelTraffic {
 }
 
 impl KernelTraffic {
-    /// `stack` is the port's interface and those above it. `own` has the machine's addresses.
-    pub fn new(stack: &[&Link], own: Vec<(IpAddr, u8)>) -> Self {
+    /// `stack` is the port's interface and those above it.
+    pub fn new(stack: &[&Link], routes: &[Route]) -> Self {
         let groups = GROUPS.map(|(group, bits)| Masked::prefix(MacAddress(group), bits));
         let macs = stack.iter().filter_map(|link| link.address);
         let mut traffic = Self {
@@ -43,10 +43,10 @@ impl KernelTraffic {
             ipv6: vec![Masked::prefix(LINK_MULTICAST, 16)],
             takes_vlans: stack.len() > 1,
         };
-        for (address, prefix) in own {
-            match address {
-                IpAddr::V4(it) => traffic.ipv4.push(Masked::prefix(it, prefix.into())),
-                IpAddr::V6(it) => traffic.ipv6.push(Masked::prefix(it, prefix.into())),
+        for route in routes.iter().filter(|route| route.is_local) {
+            match route.destination {
+                IpAddr::V4(it) => traffic.ipv4.push(Masked::prefix(it, route.prefix.into())),
+                IpAddr::V6(it) => traffic.ipv6.push(Masked::prefix(it, route.prefix.into())),
             }
         }
         traffic

@@ -67,21 +67,15 @@ pub fn harm_to_kernel(interface: &str, intrusion: Intrusion) -> Option<Finding> 
 fn usage(interface: &str, intrusion: Intrusion) -> io::Result<Option<(&'static str, String)>> {
     let links = network::links()?;
     let stack = with_uppers(interface, &links);
-    let (mut widest, mut own) = (None::<(&Link, IpAddr, u8)>, Vec::new());
-    network::each_route(|route| {
-        let holder = stack.iter().find(|it| route.interfaces.contains(&it.index));
-        if let Some(holder) = holder.filter(|_| !is_automatic(&route))
-            && widest.is_none_or(|(.., prefix)| route.prefix < prefix)
-        {
-            widest = Some((holder, route.destination, route.prefix));
-        }
-        own.extend(route.is_local.then_some((route.destination, route.prefix)));
-    })?;
-    let Some((holder, network, prefix)) = widest else {
+    let routes = network::routes()?;
+    let holder = |route: &Route| stack.iter().find(|it| route.interfaces.contains(&it.index));
+    let held = routes.iter().filter(|route| !is_automatic(route));
+    let held = held.filter_map(|route| Some((holder(route)?, route.destination, route.prefix)));
+    let Some((holder, network, prefix)) = held.min_by_key(|&(.., prefix)| prefix) else {
         return Ok(None);
     };
     if let Intrusion::Rule(rule) = intrusion
-        && KernelTraffic::new(&stack, own).escapes(rule)
+        && KernelTraffic::new(&stack, &routes).escapes(rule)
     {
         return Ok(None);
     }
