@@ -112,6 +112,8 @@ pub(crate) fn explain_verbs(error: Error) -> Error {
             "the kernel refuses a process that forked or changed its user after opening the \
              port, so open it afterwards",
         ),
+        // libibverbs may report a later call's error in place of EMFILE.
+        _ if privilege::is_short_of_files() => error.with_remedy(open_files()),
         _ => error,
     }
 }

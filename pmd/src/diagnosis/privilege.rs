@@ -1,6 +1,8 @@
 //! What the kernel lets this process do.
 
 use std::env;
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
@@ -111,6 +113,12 @@ pub(super) fn memlock() -> Option<Finding> {
         .advise("in a systemd unit, set LimitMEMLOCK=infinity")
         .run("lift a container's", "docker run --ulimit memlock=-1 IMAGE");
     Some(finding)
+}
+
+/// Whether fewer descriptors are left than opening a device takes.
+pub(super) fn is_short_of_files() -> bool {
+    let spare: io::Result<Vec<_>> = (0..4).map(|_| File::open("/")).collect();
+    spare.is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE))
 }
 
 /// Why a call failed with `EMFILE`.
