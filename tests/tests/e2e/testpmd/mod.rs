@@ -106,7 +106,8 @@ fn a_started_port_gets_buffers_for_a_larger_mtu_and_keeps_its_rules() {
     let scratch = Scratch::with_input(&input);
     let commands = "flow create 0 ingress pattern eth / end actions count / queue index 0 / end\n\
         port config mtu 0 9000\nport config mtu 1 9000\nstart\nwait\nflow query 0 0 count";
-    with_file(&scratch, FILES, "", commands)
+    let ports = "--sim rx=in.pcap,mtu=9000 --sim tx=out.pcap";
+    with_file(&scratch, ports, "--max-pkt-len=1518", commands)
         .succeeded()
         .printed("hits: 1\n");
     assert_same(&scratch.take_output(), &input);
