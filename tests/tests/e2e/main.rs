@@ -14,6 +14,7 @@ mod l2fwd_captures;
 mod life_cycle;
 mod limits;
 mod linux_stack;
+mod manual;
 mod port_control;
 mod refusals;
 mod resources;
