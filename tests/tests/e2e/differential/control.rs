@@ -5,7 +5,7 @@ use pollux_tests::flows::{self, Flow};
 use pollux_tests::frames::STRANGER_MAC;
 
 use super::script::{CHECKSUMS, HASH_ALL, HASH_IP, Script, hex};
-use super::{MODELS, compare, compare_with_scalar, follow_both};
+use super::{MODELS, compare, compare_with_scalar, follow_both, vlans_need_a_restart};
 
 const OWN: [u8; 6] = [2, 0, 0, 0, 0, 0x11];
 const GROUP: [u8; 6] = [1, 0, 0x5e, 0, 0, 7];
@@ -24,9 +24,13 @@ fn filters_pass_the_same_frames() {
         [flows::tagged(&frame, 5), flows::tagged(&frame, 6), frame]
     };
     let frames = addresses.map(variants).concat();
-    // Stock 24.11.8 makes no rule for a physical function's addresses, and goes on taking the
-    // broadcasts of every VLAN once one is chosen.
+    // Stock 24.11.8 makes no rule for a physical function's addresses.
     let broken = dpdk_release() == (24, 11);
+    let restart = if vlans_need_a_restart() {
+        "; stop; start"
+    } else {
+        ""
+    };
     let mut script = Script::default();
     script.then(format!("configure rx={CHECKSUMS}|VLAN_FILTER; start"));
     for change in [
@@ -36,9 +40,9 @@ fn filters_pass_the_same_frames() {
         format!("address remove={}", hex(&STRANGER_MAC)),
         "all_multicast".into(),
         "all_multicast on=0; promiscuous".into(),
-        "promiscuous on=0; vlan id=5".into(),
+        format!("promiscuous on=0; vlan id=5{restart}"),
         "stop; start".into(),
-        "vlan id=5 on=0".into(),
+        format!("vlan id=5 on=0{restart}"),
     ]
     .into_iter()
     .filter(|change| !broken || !change.contains("vlan"))

@@ -37,7 +37,12 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
     } else {
         command.args(dpdk::eal_options());
     }
-    let device = format!("7f:00.0,dv_flow_en=0,{devargs}");
+    // From 25.07, stock by default keeps its send queues in memory that only DevX can register.
+    let without_devx = match !ours && c_program::dpdk_release() >= (25, 7) {
+        true => "dv_flow_en=0,txq_mem_algn=0",
+        false => "dv_flow_en=0",
+    };
+    let device = format!("7f:00.0,{without_devx},{devargs}");
     command
         .args(["-a", device.trim_end_matches(',')])
         .arg(file.path());
@@ -64,6 +69,12 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
         recording,
         log: stderr,
     }
+}
+
+/// From 24.11, stock keeps its rules for broadcasts as they were when the VLANs change, until the
+/// port is restarted.
+fn vlans_need_a_restart() -> bool {
+    c_program::dpdk_release() >= (24, 11)
 }
 
 /// Stock's transcript, then ours.

@@ -9,7 +9,7 @@ use pollux_tests::flows::{self, Flow};
 use pollux_tests::frames;
 
 use super::script::{CHECKSUMS, HASH_ALL, HASH_IP, Script, hex};
-use super::{MODELS, assert_agree, follow};
+use super::{MODELS, assert_agree, follow, vlans_need_a_restart};
 
 const CALLS: usize = 50;
 const OWN: [[u8; 6]; 2] = [[2, 0, 0, 0, 0, 0x11], [2, 0, 0, 0, 0, 0x12]];
@@ -91,7 +91,7 @@ impl History {
             5..=7 => format!("vlan strip={on}"),
             8 | 9 => format!("promiscuous on={}", u8::from(self.random.u8(..4) == 0)),
             10 | 11 => format!("all_multicast on={on}"),
-            12..=14 => format!("vlan id={} on={on}", self.pick(&VLANS)),
+            12..=14 => self.vlan(on),
             15..=17 => self.address(),
             18 => format!("mtu bytes={}", self.pick(&[576, 1000, 1500, 2000])),
             _ if self.started => "reset".into(),
@@ -136,6 +136,14 @@ impl History {
         // Stock puts them to use only at the next start.
         let (stop, start) = (self.stop(), self.start());
         format!("hashing key={key} hash={types}; hashing; {stop}; {start}")
+    }
+
+    fn vlan(&mut self, on: u8) -> String {
+        let call = format!("vlan id={} on={on}", self.pick(&VLANS));
+        match self.started && vlans_need_a_restart() {
+            true => format!("{call}; {}; {}", self.stop(), self.start()),
+            false => call,
+        }
     }
 
     fn address(&mut self) -> String {

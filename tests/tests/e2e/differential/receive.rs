@@ -45,7 +45,11 @@ fn every_receive_routine_delivers_the_same_mbufs() {
             let devargs = format!("{devargs},simd={level}");
             let ours = follow(&script, "", &devargs, true);
             assert_agree(&stock, &ours, &devargs);
-            assert!(ours.log.contains(&routines_under(level)), "{}", ours.log);
+            let routines = match devargs.contains("rx_vec_en=0") {
+                true => "receives with scalar,".into(),
+                false => routines_under(level),
+            };
+            assert!(ours.log.contains(&routines), "{}", ours.log);
         }
     }
 }
