@@ -92,7 +92,9 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict>
         let message = "it is attached to this driver; detach it before giving it to another";
         return Err(Error::invalid(message).about(name));
     }
-    let card = pci::scan().into_iter().find(|card| card.address == address);
+    let card = pci::try_scan()?
+        .into_iter()
+        .find(|card| card.address == address);
     let card = card.ok_or_else(|| {
         Error::new(
             ErrorKind::NotFound,

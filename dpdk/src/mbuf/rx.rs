@@ -125,7 +125,7 @@ impl RxMbufs {
             };
             region.ok_or_else(|| {
                 Error::invalid("the pool's external buffers cannot be registered")
-                    .with_remedy("call rte_extmem_register on their memory first")
+                    .with_remedy("the log gives the cause")
             })?;
         }
         Ok(())

@@ -99,7 +99,7 @@ static uint16_t start_port(unsigned contender)
 	char name[32];
 	uint16_t port;
 
-	snprintf(name, sizeof(name), stock ? "0000:7f:00.%u" : "net_pollux%u", contender);
+	snprintf(name, sizeof(name), "0000:7f:00.%u", contender);
 	CHECK(rte_eth_dev_get_port_by_name(name, &port) == 0 && rte_eth_dev_info_get(port, &info) == 0);
 	CHECK(strcmp(info.driver_name, stock ? "mlx5_pci" : "net_pollux") == 0);
 	conf.rxmode.offloads |= jumbo ? RTE_ETH_RX_OFFLOAD_SCATTER : 0;

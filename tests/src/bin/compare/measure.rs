@@ -138,7 +138,6 @@ fn dpdk_program(row: &Row, effort: &Effort) -> Result<Command> {
             choice,
         ]));
     }
-    // Stock is loaded first, so that it gets the PCI devices.
     let eal = "-- --no-telemetry -d librte_net_mlx5.so -d librte_net_pollux.so";
     command.args(eal.split(' ')).args(effort.memory.split(' '));
     Ok(command)
