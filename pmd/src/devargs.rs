@@ -205,7 +205,7 @@ fn switch(text: &str) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use pollux_fuzz::{Unstructured, list, text};
 
     use super::*;
 
@@ -258,27 +258,40 @@ mod tests {
     }
 
     /// Mostly real names, with values that are right, nearly right or anything.
-    fn argument_lists() -> impl Strategy<Value = Vec<(String, String)>> {
+    fn argument(input: &mut Unstructured) -> pollux_fuzz::Result<(String, String)> {
         let names: Vec<_> = (SETTINGS.iter().map(|it| it.0))
             .chain(RENAMED.iter().map(|it| it.0))
             .chain(UNSUPPORTED.iter().map(|it| it.0))
             .chain(IGNORED[0].1.iter().copied().take(2))
             .collect();
-        let name =
-            prop_oneof![9 => prop::sample::select(names).prop_map(String::from), 1 => ".{0,6}"];
-        let value = prop_oneof![
-            4 => "[01]",
-            4 => "[-+]?(0x)?[0-9a-f]{1,2}|[0-9]{1,12}|hash|stride|avx2|eth|128",
-            1 => r"[\[\],= 1]{0,5}|.{0,6}",
-        ];
-        prop::collection::vec((name, value), 0..4)
+        let name = match input.ratio(9u8, 10)? {
+            true => input.choose(&names)?.to_string(),
+            false => text(input, 6)?,
+        };
+        let (sign, number) = (
+            input.choose(&["", "", "-", "+"])?,
+            input.arbitrary::<u64>()?,
+        );
+        let value = match input.int_in_range(0..=8u8)? {
+            0..4 => (number % 2).to_string(),
+            4 => format!("{sign}{:#x}", number % 256),
+            5 => format!("{sign}{}", number >> (number % 64)),
+            6 => input
+                .choose(&["hash", "stride", "avx2", "eth", "128"])?
+                .to_string(),
+            7 => list(input, 5, |input| {
+                input.choose(&["[", "]", ",", "=", " ", "1"]).copied()
+            })?
+            .concat(),
+            _ => text(input, 6)?,
+        };
+        Ok((name, value))
     }
 
-    proptest! {
-        #![proptest_config(crate::seeded(2000))]
-
-        #[test]
-        fn fuzz_device_arguments(list in argument_lists()) {
+    #[test]
+    fn fuzz_device_arguments() {
+        pollux_fuzz::run(2000, |input| {
+            let list = list(input, 3, argument)?;
             let join = |write: fn(&str, &str) -> String| {
                 let items = list.iter().map(|(name, value)| write(name, value));
                 parse(&items.collect::<Vec<_>>().join(","))
@@ -295,6 +308,7 @@ mod tests {
                         && devargs.txq_inline_min.unwrap_or(0) <= 960
                 ),
             }
-        }
+            Ok(())
+        });
     }
 }

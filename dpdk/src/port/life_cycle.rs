@@ -76,7 +76,7 @@ impl Adapter {
 
     fn offer_interrupts(&mut self) -> Result<()> {
         let count = self.data().nb_rx_queues;
-        if u32::from(count) > RTE_MAX_RXTX_INTR_VEC_ID as u32 {
+        if u32::from(count) > RTE_MAX_RXTX_INTR_VEC_ID {
             return Err(Error::invalid(format!(
                 "DPDK has interrupts for {RTE_MAX_RXTX_INTR_VEC_ID} queues; configure fewer"
             )));

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ptr::{self, NonNull};
 
 use pollux_ethdev::Completions;
+use pollux_fuzz::{Result, Unstructured, list};
 use pollux_mempool::TxOffload;
-use proptest::prelude::*;
 
 use super::completions::Source;
 use super::descriptor::BLOCK;
@@ -17,7 +17,6 @@ use super::sender::{Sender, Transmit};
 use crate::buffers::{Handle, Likeness, Outgoing, Segment, Spans, TxBuffers};
 use crate::cq::{CqMemory, Cursor};
 use crate::report::Reporter;
-use crate::seeded;
 use crate::simd::{Lanes, Routine, Scalar};
 use crate::verbs::{RING_SLACK, SendRing};
 
@@ -94,14 +93,24 @@ enum Step {
     Complete(u8, u16),
 }
 
-fn steps() -> impl Strategy<Value = Step> {
-    let opcode = prop_oneof![8 => Just(0), 2 => Just(0xd), 1 => 0..15u8];
-    let back = prop_oneof![8 => 1..4u16, 4 => 0..80u16, 1 => any::<u16>()];
-    prop_oneof![
-        4 => (0..40usize).prop_map(Step::Send),
-        1 => Just(Step::Reclaim),
-        3 => (opcode, back).prop_map(|(opcode, back)| Step::Complete(opcode, back)),
-    ]
+fn step(input: &mut Unstructured) -> Result<Step> {
+    Ok(match input.int_in_range(0..=7u8)? {
+        0..4 => Step::Send(input.int_in_range(0..=39)?),
+        4 => Step::Reclaim,
+        _ => {
+            let opcode = match input.int_in_range(0..=10u8)? {
+                0..8 => 0,
+                8..10 => 0xd,
+                _ => input.int_in_range(0..=14)?,
+            };
+            let back = match input.int_in_range(0..=12u8)? {
+                0..8 => 1..=3,
+                8..12 => 0..=79,
+                _ => 0..=u16::MAX,
+            };
+            Step::Complete(opcode, input.int_in_range(back)?)
+        }
+    })
 }
 
 fn play(steps: &[Step], policy: Completions, inline: u32) {
@@ -177,17 +186,13 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
     assert!(memory[0][ring_words..].iter().all(|&word| word == 0));
 }
 
-proptest! {
-    #![proptest_config(seeded(1000))]
-
-    #[test]
-    fn fuzz_send_completions(
-        steps in prop::collection::vec(steps(), 0..120),
-        policy in prop::sample::select(
-            &[Completions::Batched, Completions::EveryDescriptor, Completions::LastOfBurst][..]
-        ),
-        inline in prop_oneof![Just(0), 0..400u32],
-    ) {
-        play(&steps, policy, inline);
-    }
+#[test]
+fn fuzz_send_completions() {
+    use Completions::{Batched, EveryDescriptor, LastOfBurst};
+    pollux_fuzz::run(1000, |input| {
+        let policy = *input.choose(&[Batched, EveryDescriptor, LastOfBurst])?;
+        let inline = input.int_in_range(0..=399)? * u32::from(input.arbitrary::<bool>()?);
+        play(&list(input, 120, step)?, policy, inline);
+        Ok(())
+    });
 }

@@ -1,9 +1,6 @@
 //! The descriptor parser, on descriptors that are nearly right.
 
-use std::ops::Range;
-
-use proptest::prelude::*;
-use proptest::sample::select;
+use pollux_fuzz::{Result, Unstructured, list};
 
 use super::caps::Caps;
 use super::dma::Memory;
@@ -28,20 +25,27 @@ enum Segment {
     Noise([u8; 16]),
 }
 
-fn segment() -> impl Strategy<Value = Segment> {
-    let pointer = |offsets: Range<i16>, lengths: Range<u32>, keys: Range<u32>| {
-        (offsets, lengths, keys).prop_map(|(offset, length, key)| Segment::Pointer {
-            offset,
-            length,
-            key,
-        })
-    };
-    prop_oneof![
-        8 => pointer(0..1, 1..200, 0..1),
-        2 => pointer(-64..600, 0..600, 0..2),
-        3 => prop::collection::vec(any::<u8>(), 0..80).prop_map(Segment::Inline),
-        1 => any::<[u8; 16]>().prop_map(Segment::Noise),
-    ]
+fn segment(input: &mut Unstructured) -> Result<Segment> {
+    Ok(match input.int_in_range(0..=13u8)? {
+        0..8 => Segment::Pointer {
+            offset: 0,
+            length: input.int_in_range(1..=199)?,
+            key: 0,
+        },
+        8..10 => Segment::Pointer {
+            offset: input.int_in_range(-64..=599)?,
+            length: input.int_in_range(0..=599)?,
+            key: input.int_in_range(0..=1)?,
+        },
+        10..13 => Segment::Inline(list(input, 79, |input| input.arbitrary())?),
+        _ => Segment::Noise(input.arbitrary()?),
+    })
+}
+
+/// A number up to one of these limits.
+fn up_to(input: &mut Unstructured, limits: &[u16]) -> Result<u16> {
+    let limit = *input.choose(limits)?;
+    input.int_in_range(0..=limit)
 }
 
 /// TCP in VXLAN, so that every offload has headers to work on.
@@ -82,39 +86,55 @@ fn descriptor(opcode: [u8; 2], ethernet: [u8; 12], header: u16, data: &[Segment]
     wqe
 }
 
-proptest! {
-    #![proptest_config(crate::seeded(3000))]
+#[test]
+fn fuzz_send_descriptors() {
+    pollux_fuzz::run(3000, |input| {
+        let model = *input.choose(Model::ALL)?;
+        let opcode =
+            *input.choose(&[[0, 0x0a], [0, 0x0e], [1, 0x0e], [0, 0x29], [0, 0], [7, 7]])?;
+        let mut ethernet = [0; 12];
+        for byte in &mut ethernet {
+            *byte = up_to(input, &[0, 63, 255])? as u8;
+        }
+        let header = match input.ratio(1u8, 4)? {
+            true => 18,
+            false => up_to(input, &[0, 199, u16::MAX])?,
+        };
+        let data = list(input, 5, segment)?;
+        let damage = list(input, 2, |input| input.arbitrary::<(u16, u8)>())?;
 
-    #[test]
-    fn fuzz_send_descriptors(
-        model in select(Model::ALL),
-        opcode in select(&[[0, 0x0a], [0, 0x0e], [1, 0x0e], [0, 0x29], [0, 0], [7, 7]][..]),
-        ethernet in prop::array::uniform12(prop_oneof![Just(0), 0..64u8, any::<u8>()]),
-        header in prop_oneof![Just(0), Just(18), 0..200u16, any::<u16>()],
-        data in prop::collection::vec(segment(), 0..6),
-        damage in prop::collection::vec(any::<(usize, u8)>(), 0..3),
-    ) {
         let fence = [FORBIDDEN; 1024];
         let lent = [&fence, &packet()[..REGION_LEN], &fence].concat();
         let address = lent[fence.len()..].as_ptr().expose_provenance() as u64;
         // SAFETY: `lent` outlives `keys`, and a region that is not writable is only read.
         let memory = unsafe { Memory::pin(address, REGION_LEN as u64) }.unwrap();
         let mut keys = Keys::default();
-        prop_assert_eq!(keys.register(DOMAIN, START, memory, false), FIRST_KEY);
+        assert_eq!(keys.register(DOMAIN, START, memory, false), FIRST_KEY);
 
         let mut wqe = descriptor(opcode, ethernet, header, &data);
         let length = wqe.len();
-        damage.into_iter().for_each(|(at, byte)| wqe[at % length] = byte);
+        damage
+            .into_iter()
+            .for_each(|(at, byte)| wqe[usize::from(at) % length] = byte);
+        // A fuzzer soon learns to put the fence's own bytes in the descriptor.
+        wqe.iter_mut()
+            .for_each(|byte| *byte ^= u8::from(*byte == FORBIDDEN));
         let (caps, mut packets) = (Caps::of(&Spec::new().model(model)), Frames::default());
         let outcome = gather(&wqe, &caps, &keys, DOMAIN, &mut packets);
-        prop_assert!(!packets.bytes.windows(16).any(|bytes| bytes == [FORBIDDEN; 16]));
+        assert!(
+            !packets
+                .bytes
+                .windows(16)
+                .any(|bytes| bytes == [FORBIDDEN; 16])
+        );
 
         if let Ok(request) = outcome {
             let (mut workspace, mut sent) = (Workspace::default(), 0);
             packets.for_each_mut(|packet| {
                 request.apply(packet, &mut workspace, |frame| sent += frame.len());
             });
-            prop_assert!(sent >= packets.bytes.len());
+            assert!(sent >= packets.bytes.len());
         }
-    }
+        Ok(())
+    });
 }

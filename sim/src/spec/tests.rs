@@ -1,7 +1,6 @@
 //! Descriptions as text.
 
-use proptest::prelude::*;
-use proptest::sample::select;
+use pollux_fuzz::{Result, Unstructured, list};
 
 use super::*;
 
@@ -57,7 +56,7 @@ fn a_refusal_names_its_cause() {
     }
 }
 
-fn item() -> impl Strategy<Value = String> {
+fn item(input: &mut Unstructured) -> Result<String> {
     const WORDS: &[&str] = &[
         "0",
         "1",
@@ -82,19 +81,24 @@ fn item() -> impl Strategy<Value = String> {
         "\r\n",
         "é",
     ];
-    let word = prop_oneof![9 => select(WORDS).prop_map(String::from), 1 => ".{0,4}"];
-    (select(text::KEYS), prop::collection::vec(word, 1..3))
-        .prop_map(|(key, words)| format!("{key}={}", words.concat()))
+    let word = |input: &mut Unstructured| match input.ratio(9u8, 10)? {
+        true => Ok(input.choose(WORDS)?.to_string()),
+        false => pollux_fuzz::text(input, 4),
+    };
+    if input.ratio(1u8, 20)? {
+        return pollux_fuzz::text(input, 40);
+    }
+    let (key, first) = (input.choose(text::KEYS)?, word(input)?);
+    Ok(format!("{key}={first}{}", list(input, 1, word)?.concat()))
 }
 
-proptest! {
-    #![proptest_config(crate::seeded(5000))]
-
-    #[test]
-    fn fuzz_specs(items in prop::collection::vec(prop_oneof![20 => item(), 1 => ".*"], 0..4)) {
-        match items.join(",").parse::<Spec>() {
-            Ok(spec) => prop_assert_eq!(spec.to_string().parse(), Ok(spec)),
-            Err(error) => prop_assert!(error.to_string().contains('`')),
+#[test]
+fn fuzz_specs() {
+    pollux_fuzz::run(5000, |input| {
+        match list(input, 3, item)?.join(",").parse::<Spec>() {
+            Ok(spec) => assert_eq!(spec.to_string().parse(), Ok(spec)),
+            Err(error) => assert!(error.to_string().contains('`')),
         }
-    }
+        Ok(())
+    });
 }

@@ -178,3 +178,49 @@ impl<R: Read> PcapNg<R> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pollux_fuzz::{Result, Unstructured, list};
+
+    use super::*;
+
+    /// A block whose framing is right, and whose body is mostly small numbers.
+    fn block(input: &mut Unstructured) -> Result<Vec<u32>> {
+        let kinds = [
+            INTERFACE,
+            ENHANCED_PACKET,
+            SIMPLE_PACKET,
+            OBSOLETE_PACKET,
+            9,
+        ];
+        let word = |input: &mut Unstructured| {
+            let most = *input.choose(&[0, 16, 0x4_0010, u32::MAX])?;
+            input.int_in_range(0..=most)
+        };
+        let (kind, body) = (*input.choose(&kinds)?, list(input, 16, word)?);
+        let length = 12 + 4 * body.len() as u32;
+        Ok([&[kind, length], &body[..], &[length]].concat())
+    }
+
+    #[test]
+    fn fuzz_pcapng_blocks() {
+        pollux_fuzz::run(3000, |input| {
+            let section = [SECTION_HEADER, 16, BYTE_ORDER_MAGIC, 16];
+            let interface = [INTERFACE, 20, 1, 0, 20];
+            let words = [&section[..], &interface, &list(input, 6, block)?.concat()].concat();
+            let order = *input.choose(&[u32::to_le_bytes as fn(_) -> _, u32::to_be_bytes])?;
+            let mut file: Vec<u8> = words.into_iter().flat_map(order).collect();
+            for (at, byte) in list(input, 2, |input| input.arbitrary::<(u16, u8)>())? {
+                let at = usize::from(at) % file.len();
+                file[at] = byte;
+            }
+            let (mut reader, mut read) = (PcapNg::new(&file[..]), 0);
+            while let Ok(Some(packet)) = reader.next_packet() {
+                read += 12 + packet.data.len();
+                assert!(read <= file.len(), "more was read than the file holds");
+            }
+            Ok(())
+        });
+    }
+}

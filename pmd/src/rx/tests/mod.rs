@@ -7,10 +7,7 @@ use bench::{Bench, Shape};
 use fastrand::Rng;
 use ledger::Row;
 use pollux_ethdev::{RxStats, Simd};
-use proptest::bool::weighted;
-use proptest::prelude::*;
-
-use crate::seeded;
+use pollux_fuzz::{Result, Unstructured, list};
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
@@ -31,46 +28,46 @@ enum Step {
     },
 }
 
-prop_compose! {
-    fn shapes()(
-        log_depth in 2..=8u32,
-        wrap in prop::sample::select(&[0, 1 << 16, 1 << 24, 1 << 31][..]),
-        before_wrap in 0..600u32,
-        log_segments in prop_oneof![3 => Just(0), 1 => 1..=3u32],
-        [trim, wide, timestamps, striding] in [weighted(0.15); 4],
-        uniform: bool,
-    ) -> Shape {
-        Shape {
-            depth: 1 << log_depth,
-            start: u32::wrapping_sub(wrap, before_wrap),
-            segments: 1 << log_segments,
-            trim: 4 * u32::from(trim),
-            wide,
-            timestamps,
-            striding,
-            uniform,
-        }
+fn shape(input: &mut Unstructured) -> Result<Shape> {
+    let wrap: u32 = *input.choose(&[0, 1 << 16, 1 << 24, 1 << 31])?;
+    Ok(Shape {
+        depth: 1 << input.int_in_range(2..=8)?,
+        start: wrap.wrapping_sub(input.int_in_range(0..=600)?),
+        segments: *input.choose(&[1, 1, 1, 1, 1, 1, 1, 2, 4, 8])?,
+        trim: 4 * u32::from(input.ratio(1u8, 7)?),
+        wide: input.ratio(1u8, 7)?,
+        timestamps: input.ratio(1u8, 7)?,
+        striding: input.ratio(1u8, 7)?,
+        uniform: input.arbitrary()?,
+    })
+}
+
+fn honest_step(input: &mut Unstructured) -> Result<Step> {
+    if input.arbitrary()? {
+        return Ok(Step::Arrive {
+            count: input.int_in_range(1..=70)?,
+            run: input.arbitrary()?,
+            fail: input.ratio(1u8, 10)?,
+        });
     }
+    let most = *input.choose(&[9, 129])?;
+    Ok(Step::Poll {
+        limit: input.int_in_range(0..=most)?,
+        keep: input.ratio(1u8, 5)?,
+    })
 }
 
-fn honest_steps() -> impl Strategy<Value = Step> {
-    prop_oneof![
-        (1..=70u32, any::<bool>(), weighted(0.1)).prop_map(|(count, run, fail)| Step::Arrive {
-            count,
-            run,
-            fail
-        }),
-        (prop_oneof![0..10usize, 0..130usize], weighted(0.2))
-            .prop_map(|(limit, keep)| Step::Poll { limit, keep }),
-    ]
-}
-
-fn any_steps() -> impl Strategy<Value = Step> {
+fn any_step(input: &mut Unstructured) -> Result<Step> {
+    if input.ratio(3u8, 4)? {
+        return honest_step(input);
+    }
     // Most often the bytes that steer the decoder: lengths, the syndrome, the counter and the kind.
-    let byte = prop_oneof![0..64usize, 44..48usize, 60..64usize, Just(55), Just(63)];
-    let corrupt = (0..40u32, byte, 1..=255u8);
-    let corrupt = corrupt.prop_map(|(back, byte, flip)| Step::Corrupt { back, byte, flip });
-    prop_oneof![3 => honest_steps(), 1 => corrupt]
+    let bytes = input.choose(&[0..=63, 44..=47, 60..=63, 55..=55, 63..=63])?;
+    Ok(Step::Corrupt {
+        back: input.int_in_range(0..=39)?,
+        byte: input.int_in_range(bytes.clone())?,
+        flip: input.int_in_range(1..=255)?,
+    })
 }
 
 /// What each poll found waiting and delivered, and the counters at the end.
@@ -110,7 +107,12 @@ fn play(shape: Shape, steps: &[Step], seed: u64, simd: Simd) -> Outcome {
     (polls, bench.finish())
 }
 
-fn all_levels_agree(shape: Shape, steps: &[Step], seed: u64) {
+fn all_levels_agree(
+    input: &mut Unstructured,
+    step: fn(&mut Unstructured) -> Result<Step>,
+) -> Result<()> {
+    let (shape, seed) = (shape(input)?, input.arbitrary::<u16>()?.into());
+    let steps = &list(input, 60, step)?;
     let (polls, stats) = play(shape, steps, seed, Simd::Scalar);
     for &simd in &Simd::ALL[1..] {
         let outcome = play(shape, steps, seed, simd);
@@ -119,26 +121,15 @@ fn all_levels_agree(shape: Shape, steps: &[Step], seed: u64) {
         }
         assert_eq!(outcome.1, stats, "with {simd}");
     }
+    Ok(())
 }
 
-proptest! {
-    #![proptest_config(seeded(600))]
+#[test]
+fn vector_routines_deliver_what_the_scalar_one_does() {
+    pollux_fuzz::run(600, |input| all_levels_agree(input, honest_step));
+}
 
-    #[test]
-    fn vector_routines_deliver_what_the_scalar_one_does(
-        shape in shapes(),
-        steps in prop::collection::vec(honest_steps(), 0..60),
-        seed: u64,
-    ) {
-        all_levels_agree(shape, &steps, seed);
-    }
-
-    #[test]
-    fn fuzz_receive_completions(
-        shape in shapes(),
-        steps in prop::collection::vec(any_steps(), 0..40),
-        seed: u64,
-    ) {
-        all_levels_agree(shape, &steps, seed);
-    }
+#[test]
+fn fuzz_receive_completions() {
+    pollux_fuzz::run(600, |input| all_levels_agree(input, any_step));
 }

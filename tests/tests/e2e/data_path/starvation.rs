@@ -148,9 +148,10 @@ fn threads_that_drop_packets_cannot_strand_the_pool() {
                 let (give, packets) = std::sync::mpsc::channel::<Vec<_>>();
                 let done = done.clone();
                 let work = move || {
-                    packets
-                        .into_iter()
-                        .for_each(|it| done.send(drop(it)).unwrap())
+                    for burst in packets {
+                        drop(burst);
+                        done.send(()).unwrap();
+                    }
                 };
                 (give, std::thread::spawn(work))
             };
