@@ -89,6 +89,8 @@ impl History {
             // Stock has no RSS calls while it is isolated.
             5 if self.hashes && !self.isolated => self.rehash(),
             5..=7 => format!("vlan strip={on}"),
+            // Stock does not widen what an isolated VF sees.
+            8..=11 if self.is_vf && self.isolated => "promiscuous on=0".into(),
             8 | 9 => format!("promiscuous on={}", u8::from(self.random.u8(..4) == 0)),
             10 | 11 => format!("all_multicast on={on}"),
             12..=14 => self.vlan(on),
