@@ -165,7 +165,7 @@ unsafe fn on_rx_queue(
     let outcome = unsafe {
         let seat = *(*(*dev).data).rx_queues.add(index.into());
         let seat = seat.cast::<Seat<RxQueue>>().as_ref();
-        seat.and_then(|seat| seat.poll(|rx| status(|| call(rx))))
+        seat.and_then(|seat| seat.poll_in_turn(|rx| status(|| call(rx))))
     };
     outcome.unwrap_or_else(stopped)
 }

@@ -85,6 +85,17 @@ impl<Q: Watched> Seat<Q> {
         result
     }
 
+    /// As `poll`, but waits for a control call to end instead of being turned away by it.
+    ///
+    /// # Safety
+    ///
+    /// As for `poll`.
+    pub unsafe fn poll_in_turn<T>(&self, call: impl FnOnce(&mut Q) -> T) -> Option<T> {
+        let _turn = lock(&self.control);
+        // SAFETY: this thread is the queue's one poller.
+        unsafe { self.poll(call) }
+    }
+
     /// Runs `call` once no burst is under way, and turns bursts away meanwhile.
     pub fn control<T>(&self, call: impl FnOnce(&mut Option<Q>) -> T) -> Result<T> {
         let _alone = lock(&self.control);

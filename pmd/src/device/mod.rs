@@ -6,6 +6,7 @@ mod signal;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 pub(crate) use alarm::Alarm;
@@ -36,7 +37,9 @@ pub struct Device {
     /// The port's name, number and so on.
     pub info: PortInfo,
     config: Mutex<PortConfig>,
-    mtu: Mutex<u16>,
+    mtu: AtomicU16,
+    /// Orders those who write it. One may be waiting for the kernel, so a burst never takes it.
+    mtu_writer: Mutex<()>,
     /// The largest MTU that each receive queue can hold.
     rx_mtus: Mutex<BTreeMap<u16, u32>>,
     steering: Mutex<Steering>,
@@ -59,7 +62,8 @@ impl Device {
             devargs,
             info,
             config: Mutex::new(PortConfig::new().rx_queues(0).tx_queues(0)),
-            mtu: Mutex::new(0),
+            mtu: AtomicU16::new(0),
+            mtu_writer: Mutex::default(),
             rx_mtus: Mutex::default(),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
@@ -73,21 +77,22 @@ impl Device {
 
     /// The interface's MTU, as last seen. It can change, and the queues are then told.
     pub fn mtu(&self) -> u16 {
-        *lock(&self.mtu)
+        self.mtu.load(Relaxed)
     }
 
     pub(crate) fn note_mtu(&self, mtu: u16) {
-        self.change_mtu(&mut lock(&self.mtu), mtu);
+        let _writer = lock(&self.mtu_writer);
+        self.change_mtu(mtu);
     }
 
     /// Notes the MTU that `read` finds, such that it cannot replace a newer one.
     pub(crate) fn read_mtu(&self, read: impl FnOnce() -> Result<State>) -> Result<State> {
-        let mut known = lock(&self.mtu);
-        read().inspect(|state| self.change_mtu(&mut known, state.mtu))
+        let _writer = lock(&self.mtu_writer);
+        read().inspect(|state| self.change_mtu(state.mtu))
     }
 
-    fn change_mtu(&self, known: &mut u16, mtu: u16) {
-        if std::mem::replace(known, mtu) != mtu {
+    fn change_mtu(&self, mtu: u16) {
+        if self.mtu.swap(mtu, Relaxed) != mtu {
             self.signal(Signal::CHECK, true);
         }
     }

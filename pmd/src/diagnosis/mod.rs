@@ -28,7 +28,10 @@ use pollux_ethdev::{Error, ErrorKind, PortInfo, Result};
 
 use crate::models::Model;
 pub use finding::{Finding, Remedy, Severity};
-pub use kernel_use::{Intrusion, harm_to_kernel, kernel_use};
+pub use kernel_use::kernel_use;
+#[doc(hidden)]
+pub use kernel_use::{Intrusion, harm_to_kernel};
+#[doc(hidden)]
 pub use privilege::open_files;
 
 /// What concerns every card: the process's privilege and the machine's memory. Worst first.

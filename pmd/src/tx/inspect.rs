@@ -49,7 +49,8 @@ fn judge(rules: &Rules, frame: &[u8], asked: &TxOffload) -> Result<Ethernet, &'s
     }
     let given = usize::from(asked.outer_l2_len);
     let outer = parsed.or_else(|| Ip::at(frame, given).filter(|_| given >= 14));
-    let outer = outer.filter(|it| it.protocol.is_some()).ok_or(NOT_IP)?;
+    let outer = outer.filter(|it| it.protocol.is_some() || !flags.intersects(INSIDE));
+    let outer = outer.ok_or(NOT_IP)?;
     let card_parses = rules.parses_tunnels && parsed.is_some() && !flags.intersects(DESCRIBED);
     let (inner, described) = match card_parses.then(|| outer.tunnelled(frame)).flatten() {
         _ if !flags.intersects(INSIDE) => (None, parsed.is_none()),

@@ -78,7 +78,8 @@ impl Receiver {
     #[inline(always)]
     pub fn describe(&self, frame: &[u8], parsed: &Parsed) -> Kind {
         let outer = &parsed.outer;
-        // A card takes a frame for a tunnel only if the outer checksums are right. UDP may have none.
+        // A card takes a frame for a tunnel only if the outer checksums are right, says DPDK's
+        // commit 6ba07449ed. UDP may have none.
         let outer_is_sound = || {
             let checked =
                 outer.l4 == L4::Udp && frame[usize::from(outer.l4_at) + 6..][..2] != [0, 0];

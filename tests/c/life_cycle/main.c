@@ -211,6 +211,25 @@ static void interrupts(void)
 	CHECK(pthread_join(poller, NULL) == 0 && pthread_join(controller, NULL) == 0);
 }
 
+static void *enable_interrupt(void *unused)
+{
+	CHECK(rte_eth_dev_rx_intr_enable(0, 1) == 0);
+	return unused;
+}
+
+static void interrupt_during_start(void)
+{
+	start(2, 2, (struct rte_eth_conf){.intr_conf.rxq = 1});
+	CHECK(rte_eth_dev_rx_queue_stop(0, 1) == 0);
+	gate_shut = true;
+	pthread_t controller = spawn(start_second_queue);
+	AWAIT(at_gate);
+	pthread_t poller = spawn(enable_interrupt);
+	usleep(200000);
+	gate_shut = false;
+	CHECK(pthread_join(poller, NULL) == 0 && pthread_join(controller, NULL) == 0);
+}
+
 static void mtu(void)
 {
 	struct rte_eth_stats stats;
@@ -292,7 +311,8 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = {
 		CASE(port_stop), CASE(queue_stop), CASE(gauges), CASE(monitor),
-		CASE(interrupts), CASE(mtu), CASE(missing_queue), CASE(affinity),
+		CASE(interrupts), CASE(interrupt_during_start),
+		CASE(mtu), CASE(missing_queue), CASE(affinity),
 	};
 
 	sim = begin(argc, argv);

@@ -37,6 +37,11 @@ fn interrupts_are_enabled_while_another_thread_controls_the_port() {
 }
 
 #[test]
+fn an_interrupt_is_enabled_although_its_queue_is_being_started() {
+    case("interrupt_during_start");
+}
+
+#[test]
 fn a_port_starts_again_after_any_change_of_its_mtu() {
     case("mtu");
 }

@@ -97,6 +97,22 @@ fn no_wrong_length_or_flag_makes_a_corrupt_frame() {
 }
 
 #[test]
+fn a_fragment_of_a_tunnel_gets_its_outer_checksum() {
+    let mut fragment = tcp_in(Tunnel::Vxlan).frame(0, &PAYLOAD);
+    fragment[20] = 0x20;
+    let header = etherparse::Ipv4Header::from_slice(&fragment[14..])
+        .unwrap()
+        .0;
+    let mut mended = fragment.clone();
+    mended[24..26].copy_from_slice(&header.calc_header_checksum().to_be_bytes());
+    let outer = TxOffload::new().with(TxFlags::TUNNEL | TxFlags::OUTER_IP_CHECKSUM);
+    setup("").run(|rig| {
+        assert_eq!(send(rig, &fragment, outer), [mended]);
+        assert!(send(rig, &fragment, outer.with(TxFlags::TCP_CHECKSUM)).is_empty());
+    });
+}
+
+#[test]
 fn a_tunnel_that_the_card_does_not_parse_is_described_to_it_or_rejected() {
     let layers = tcp_in(Tunnel::Vxlan);
     let elsewhere = |mut frame: Vec<u8>| {
