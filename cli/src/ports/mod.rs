@@ -26,7 +26,7 @@ SPEC is a comma-separated list, which may be empty:
   mtu=BYTES      the interface's MTU at start
   net_raw=0      act as without CAP_NET_RAW
   memlock=BYTES  act as under this limit on locked memory
-  rx=FILE        receive this capture once, losing nothing; - is standard input
+  rx=FILE        receive this capture once, as fast as it is taken; - is standard input
   tx=FILE        write what is sent to this pcap file; - is standard output
   gen=LEN|imix   receive generated UDP frames without end; LEN counts the FCS
   flows=N        spread gen= over N flows

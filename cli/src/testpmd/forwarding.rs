@@ -189,7 +189,9 @@ impl Session {
         let mut rested = Vec::new();
         let has_files = self.simulation.as_ref().is_some_and(|it| it.has_files());
         if has_files && self.settings.mode != Mode::TxOnly {
-            for (&number, station) in &mut self.stations {
+            // The capture of a port that is not forwarded waits for a later start.
+            let is_forwarded = |number| self.forwarding_ports.contains(number);
+            for (&number, station) in self.stations.iter_mut().filter(|it| is_forwarded(it.0)) {
                 for (&index, queue) in &mut station.rx {
                     if queue.info().started && queue.stop().is_ok() {
                         rested.push((number, index));

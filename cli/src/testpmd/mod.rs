@@ -48,26 +48,29 @@ pub fn run(options: Options) -> Result<ExitCode> {
     for script in scripts {
         all_ran &= script.run(&mut session);
     }
+    // As at a prompt, a piped command that fails leaves the exit status alone. It keeps old captures.
+    let mut all_typed_ran = true;
     let outcome = if session.is_over() {
         Ok(())
     } else if application.interactive {
-        converse(&mut session, &application)
+        converse(&mut session, &application).map(|ran| all_typed_ran = ran)
     } else {
         forward_unattended(&mut session, &application)
     };
-    let closed = session.close(!all_ran || outcome.is_err());
+    let closed = session.close(!all_ran || !all_typed_ran || outcome.is_err());
     outcome.and(closed)?;
     Ok(ExitCode::from(u8::from(!all_ran)))
 }
 
-fn converse(session: &mut Session, options: &Application) -> Result<()> {
+/// Says whether every command ran well.
+fn converse(session: &mut Session, options: &Application) -> Result<bool> {
     if options.auto_start && !session.is_forwarding() {
         say!("Start automatic packet forwarding");
         session.start_forwarding(options.tx_first.into())?;
     }
     let mut input = Input::prompt()?;
-    let mut was_forwarding = false;
-    while !session.quit {
+    let (mut was_forwarding, mut all_ran) = (false, true);
+    while !session.is_over() {
         if options.watch && session.is_forwarding() && !was_forwarding {
             session.watch(|_| false)?;
         }
@@ -79,16 +82,14 @@ fn converse(session: &mut Session, options: &Application) -> Result<()> {
             && let Err(error) = commands::run(session, &line)
         {
             tell!("{}", describe(&error));
-        }
-        if session.is_interrupted() {
-            ensure!(
-                !input.is_script(),
-                "the commands on standard input were cut short by a signal"
-            );
-            break;
+            all_ran = false;
         }
     }
-    Ok(())
+    ensure!(
+        !(session.is_interrupted() && input.is_script()),
+        "the commands on standard input were cut short by a signal"
+    );
+    Ok(all_ran)
 }
 
 fn forward_unattended(session: &mut Session, options: &Application) -> Result<()> {

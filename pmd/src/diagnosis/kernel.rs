@@ -156,8 +156,11 @@ fn refused_node(node: &str, error: &io::Error) -> Finding {
                 .run("see what AppArmor denied", "sudo dmesg | grep DENIED")
         }
         // EPERM is a device cgroup's refusal.
-        _ => {
+        errno => {
             let finding = Finding::new(Error, "node-refused", problem(&error.to_string()));
+            if errno != Some(libc::EPERM) {
+                return finding;
+            }
             pass_into_container(finding, node)
                 .advise(format!("in a systemd unit, set DeviceAllow={node}"))
         }

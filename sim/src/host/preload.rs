@@ -94,14 +94,17 @@ pub fn preload(command: &mut Command, library: &Path, specs: &[Spec]) -> Result<
 /// The program, which may be a script, and testpmd's command files.
 fn known_inputs(command: &Command) -> impl Iterator<Item = &Path> {
     let words = || command.get_args().filter_map(|word| word.to_str());
-    let joined = words().filter_map(|word| word.strip_prefix("--cmdline-file="));
+    let names_script = |option: &str| option.starts_with("--cmdline-file");
+    let joined = words()
+        .filter_map(|word| word.split_once('='))
+        .filter(move |pair| names_script(pair.0));
     let apart = words()
         .zip(words().skip(1))
-        .filter(|pair| pair.0 == "--cmdline-file");
+        .filter(move |pair| names_script(pair.0) && !pair.0.contains('='));
     let program = Some(Path::new(command.get_program())).filter(|it| it.components().count() > 1);
     joined
-        .chain(apart.map(|pair| pair.1))
-        .map(Path::new)
+        .chain(apart)
+        .map(|pair| Path::new(pair.1))
         .chain(program)
 }
 

@@ -89,7 +89,7 @@ keys! {
     net_raw: bool = true, set granted: bool => granted;
     /// `memlock=`: the limit on pinned memory.
     memlock: Option<u64> = None, set bytes: u64 => Some(bytes);
-    /// `rx=`: a capture to receive once, losing nothing.
+    /// `rx=`: a capture to receive once, no faster than the program takes it.
     rx: Option<PathBuf> = None, set capture: impl Into<PathBuf> => Some(capture.into());
     /// `tx=`: a pcap file that takes what is sent.
     tx: Option<PathBuf> = None, set capture: impl Into<PathBuf> => Some(capture.into());

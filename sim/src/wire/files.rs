@@ -10,6 +10,9 @@ use super::error::{Problem, WireError};
 use super::names::{Identity, STDIN, STDOUT, is_same_file, is_stdout, is_stream};
 use crate::Spec;
 
+/// The bytes of a pcap file's header.
+const EMPTY_PCAP: u64 = 24;
+
 /// Reads every `rx=` file through, and refuses a `tx=` or `report=` that would overwrite a file in
 /// use. Changes nothing.
 pub(crate) fn check_files(specs: &[Spec]) -> Result<(), WireError> {
@@ -66,7 +69,8 @@ fn check_clashes(specs: &[Spec]) -> Result<(), WireError> {
         if let Some(user) = user_of(&taken, &file) {
             return Err(Problem::SameFile(user).with(output));
         }
-        let holds_data = fs::metadata(output).is_ok_and(|file| file.is_file() && file.len() > 0);
+        // A run that failed may have left a capture of no frames, which must not block the next.
+        let holds_data = fs::metadata(output).is_ok_and(|it| it.is_file() && it.len() > EMPTY_PCAP);
         if holds_data && reads_stream && !is_stdout(output) {
             return Err(Problem::ReplacedOnTrust.with(output));
         }

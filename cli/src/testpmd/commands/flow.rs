@@ -36,14 +36,14 @@ fn create(session: &mut Session, words: &mut Words) -> Result<()> {
     let take_over = session.take_over;
     let (creates, station) = (words.is("create")?, station(session, words)?);
     let (rule, summary) = rule::parse(words)?;
-    // A port that already takes everything has been permitted to.
-    if station.port.filters().isolated || !station.port.is_started() {
-        take_over.permit(&station.port, Intrusion::Rule(&rule))?;
-    }
     if !creates {
         station.port.validate_flow(&rule)?;
         say!("Flow rule validated");
         return Ok(());
+    }
+    // A port that already takes everything has been permitted to.
+    if station.port.filters().isolated || !station.port.is_started() {
+        take_over.permit(&station.port, Intrusion::Rule(&rule))?;
     }
     let number = station.flows.last_key_value().map_or(0, |last| last.0 + 1);
     let flow = Flow {

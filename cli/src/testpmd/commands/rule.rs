@@ -171,16 +171,19 @@ fn vlan(words: &mut Words, pattern: &mut Vec<Header>) -> Result<()> {
             break;
         }
     }
-    // Here the type before a tag announces the tag. To the driver it is the payload's.
+    // The type before a tag should announce the tag, but people give the payload's there too.
     let ethernet = match pattern.pop_if(|header| matches!(header, Header::Ethernet(_))) {
         Some(Header::Ethernet(ethernet)) => ethernet,
         _ => Ethernet::new(),
     };
+    let (before, inner_type) = (ethernet.ethertype, inner_type.masked());
+    let announces_tag = before.matches(0x8100);
     ensure!(
-        ethernet.ethertype.matches(0x8100),
+        announces_tag || (inner_type.mask() == 0 && !before.matches(0x88a8)),
         "the eth type before a vlan item is 0x8100; match the payload's with inner_type"
     );
-    pattern.push(ethernet.ethertype(inner_type.masked()).into());
+    let payload = if announces_tag { inner_type } else { before };
+    pattern.push(ethernet.ethertype(payload).into());
     let (mut value, mut mask) = (0, 0);
     for ((name, shift, most), field) in FIELDS.into_iter().zip(spellings.map(|it| it.masked())) {
         ensure!(field.value() <= most, "{name} is at most {most}");

@@ -74,3 +74,15 @@ fn a_foreign_programs_stopped_queue_holds_up_no_other() {
     testpmd.finish().succeeded();
     capture::assert_same(&scratch.take_output(), &frames[2..]);
 }
+
+#[test]
+fn the_capture_of_a_port_that_is_not_forwarded_waits() {
+    let frames = vec![Flow::udp_to(53).frame(STRANGER_MAC); 3000];
+    let scratch = Scratch::with_input(&frames);
+    let script = "set portlist 1\nstart\nsleep 0.3\nstop\nset portlist 0,1\nstart\nwait";
+    fs::write(scratch.path("script"), script).unwrap();
+    let line =
+        "pollux testpmd --sim rx=in.pcap --sim tx=out.pcap -- --no-flush-rx --cmdline-file script";
+    run(&mut scratch.shell(line)).succeeded();
+    capture::assert_same(&scratch.take_output(), &frames);
+}

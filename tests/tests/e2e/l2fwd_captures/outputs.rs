@@ -101,3 +101,15 @@ fn a_full_disk_fails_the_run() {
         }
     }
 }
+
+#[test]
+fn a_piped_run_that_fails_keeps_its_capture_and_can_be_tried_again() {
+    let input = frames::mixed(50, 1);
+    let scratch = Scratch::with_input(&input);
+    let piped = "cat in.pcap | pollux l2fwd -P --no-mac-updating --sim rx=- --sim tx=out.pcap";
+    run(&mut scratch.shell(&format!("{piped},net_raw=0"))).failed_with("CAP_NET_RAW");
+    run(&mut scratch.shell(piped)).succeeded();
+    let typed = "echo bogus | pollux testpmd --sim tx=out.pcap -- -i";
+    run(&mut scratch.shell(typed)).succeeded();
+    assert_same(&scratch.take_output(), &input);
+}

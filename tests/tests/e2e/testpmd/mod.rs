@@ -258,9 +258,11 @@ fn the_type_before_a_vlan_item_is_the_tags() {
     for (pattern, hits) in [
         ("eth type is 0x8100 / vlan vid is 5", "hits: 300\n"),
         ("eth / vlan vid is 5 inner_type is 0x0800", "hits: 300\n"),
+        ("eth type is 0x0800 / vlan vid is 5", "hits: 300\n"),
+        ("eth type is 0x86dd / vlan vid is 5", "hits: 0\n"),
         ("vlan vid is 5 inner_type is 0x86dd", "hits: 0\n"),
     ] {
         counted(true, &rule(pattern)).succeeded().printed(hits);
     }
-    counted(true, &rule("eth type is 0x0800 / vlan")).failed_with("inner_type");
+    counted(true, &rule("eth type is 0x88a8 / vlan")).failed_with("inner_type");
 }

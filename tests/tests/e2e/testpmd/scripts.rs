@@ -59,11 +59,19 @@ fn commands_that_a_signal_cuts_short_fail_the_run() {
             "long:2: cut short",
         ),
         ("-i", "start\nsleep 1000", libc::SIGTERM, "cut short"),
+        (
+            "-i",
+            "start\nsleep 0\nset burst 7",
+            libc::SIGINT,
+            "cut short",
+        ),
     ] {
         let mut command = pollux(&format!("testpmd --sim= -- {options}"));
         let mut testpmd = Running::spawn(command.current_dir(&scratch));
         testpmd.type_line(piped);
-        testpmd.wait_for_output("> sleep");
+        // After its last line, a pipe that stays open is awaited.
+        let awaited = piped.ends_with('7');
+        testpmd.wait_for_output(if awaited { "set to 7" } else { "> sleep" });
         testpmd.signal(signal);
         testpmd
             .finish()
