@@ -35,6 +35,9 @@ macro_rules! counters {
         #[derive(Debug, Default)]
         #[repr(C, align(128))]
         pub struct $live {
+            /// Where the queue stands, in its driver's own terms. It is here because each burst
+            /// writes this cache line anyway.
+            pub position: AtomicU64,
             $($(#[$field_doc])* pub $field: Counter,)*
         }
 

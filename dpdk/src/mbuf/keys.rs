@@ -45,12 +45,27 @@ impl Keys {
         pool: *mut rte_mempool,
     ) -> Option<Region> {
         let (address, len) = (data.addr(), len as usize);
-        let current = self.generation == GENERATION.load(Ordering::Acquire);
-        if current && self.last.holds(address, len) {
+        if self.last_serves(address, len) {
             return Some(self.last);
         }
         // SAFETY: the pool is the caller's.
         unsafe { self.bring_forward(address, len, pool) }
+    }
+
+    /// As `region`, for its key alone, which spares a copy of the rest.
+    #[inline(always)]
+    pub unsafe fn key(&mut self, data: *const u8, len: u32, pool: *mut rte_mempool) -> Option<u32> {
+        let (address, len) = (data.addr(), len as usize);
+        if self.last_serves(address, len) {
+            return Some(self.last.lkey);
+        }
+        // SAFETY: the pool is the caller's.
+        unsafe { self.bring_forward(address, len, pool) }.map(|region| region.lkey)
+    }
+
+    #[inline(always)]
+    fn last_serves(&self, address: usize, len: usize) -> bool {
+        self.generation == GENERATION.load(Ordering::Acquire) && self.last.holds(address, len)
     }
 
     #[cold]

@@ -163,10 +163,9 @@ unsafe impl RxBuffers for RxMbufs {
         // SAFETY: the caller's promise.
         unsafe {
             let start = (*buffer.cast::<rte_mbuf>()).buf_addr.cast::<u8>();
-            let region = self.keys.region(start, self.shape.tail_room(), self.pool);
+            let key = self.keys.key(start, self.shape.tail_room(), self.pool);
             // Only if the application has unmapped the pool. The card then refuses the key.
-            let key = region.map_or(0, |region| region.lkey);
-            (start.add(self.shape.headroom as usize), key)
+            (start.add(self.shape.headroom as usize), key.unwrap_or(0))
         }
     }
 

@@ -126,6 +126,14 @@ unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
 }
 
+#[cold]
+fn warn_of_unknown(reporter: &mut Reporter, data: *const u8) {
+    reporter.warn(format_args!(
+        "the card cannot read the buffer at {data:p}; if it is outside DPDK's memory, call \
+         rte_extmem_register on it"
+    ));
+}
+
 /// Whether each still has one owner and one segment. No count is zero, so one test serves for all.
 #[inline(always)]
 unsafe fn have_one_owner(buffers: &[Handle]) -> bool {
@@ -262,17 +270,11 @@ unsafe impl TxBuffers for TxMbufs {
     #[inline(always)]
     unsafe fn key(&mut self, Segment { buffer, data, len }: Segment) -> Option<u32> {
         // SAFETY: the caller's promise.
-        let region = unsafe {
-            self.keys
-                .region(data, len, (*buffer.cast::<rte_mbuf>()).pool)
-        };
-        if region.is_none() {
-            self.reporter.warn(format_args!(
-                "the card cannot read the buffer at {data:p}; if it is outside DPDK's memory, \
-                 call rte_extmem_register on it"
-            ));
+        let key = unsafe { self.keys.key(data, len, (*buffer.cast::<rte_mbuf>()).pool) };
+        if key.is_none() {
+            warn_of_unknown(&mut self.reporter, data);
         }
-        region.map(|region| region.lkey)
+        key
     }
 
     #[inline(never)]

@@ -1,7 +1,9 @@
 //! How full a receive queue is, for any thread.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
+
+use pollux_ethdev::driver::RxCounters;
 
 use crate::cq::Cursor;
 use crate::lock;
@@ -9,19 +11,19 @@ use crate::verbs::Cq;
 
 /// Counts a queue's waiting CQEs. It only reads, so it may be used during a burst, and the count is
 /// then approximate.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct RxGauge {
-    /// The CQ's index after the last burst, and above it what was left of a compressed run.
-    position: AtomicU64,
+    counters: Arc<RxCounters>,
     descriptors: usize,
     cq: Mutex<Weak<Cq>>,
 }
 
 impl RxGauge {
-    pub(super) fn new(descriptors: u32) -> Self {
+    pub(super) fn new(counters: Arc<RxCounters>, descriptors: u32) -> Self {
         Self {
             descriptors: descriptors as usize,
-            ..Self::default()
+            counters,
+            cq: Mutex::default(),
         }
     }
 
@@ -36,7 +38,7 @@ impl RxGauge {
         let Some(cq) = watched.upgrade() else {
             return 0;
         };
-        let position = self.position.load(Relaxed);
+        let position = self.counters.position.load(Relaxed);
         // SAFETY: `cq` keeps the ring, and this cursor writes nothing.
         let mut cursor = unsafe { Cursor::new(cq.ring().into()) };
         cursor.advance(position as u32);
@@ -46,13 +48,14 @@ impl RxGauge {
     /// Turns to a new CQ.
     pub(super) fn watch(&self, cq: &Arc<Cq>) {
         let mut watched = lock(&self.cq);
-        self.set(0, 0);
+        publish(&self.counters, 0, 0);
         *watched = Arc::downgrade(cq);
     }
+}
 
-    #[inline(always)]
-    pub(super) fn set(&self, index: u32, left_in_run: u32) {
-        let position = u64::from(left_in_run) << 32 | u64::from(index);
-        self.position.store(position, Relaxed);
-    }
+/// Tells the gauge the CQ's index, and what is left there of a compressed run.
+#[inline(always)]
+pub(super) fn publish(counters: &RxCounters, index: u32, left_in_run: u32) {
+    let position = u64::from(left_in_run) << 32 | u64::from(index);
+    counters.position.store(position, Relaxed);
 }

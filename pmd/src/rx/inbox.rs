@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::RxCounters;
 
-use super::gauge::RxGauge;
+use super::gauge;
 use super::reader::{Completion, Fault, Reader};
 use super::ring::RqMemory;
 use crate::cq::Failure;
@@ -17,7 +17,6 @@ pub(super) struct Inbox {
     /// The bytes at a frame's end that do not count in its length.
     pub(super) trim: u32,
     pub(super) counters: Arc<RxCounters>,
-    pub(super) gauge: Arc<RxGauge>,
     pub(super) reporter: Reporter,
 }
 
@@ -60,7 +59,7 @@ impl Inbox {
         self.counters.packets.add(packets as u64);
         self.counters.bytes.add(bytes);
         let Reader { cursor, run, .. } = &self.reader;
-        self.gauge.set(cursor.index(), run.left);
+        gauge::publish(&self.counters, cursor.index(), run.left);
         cursor.publish();
     }
 

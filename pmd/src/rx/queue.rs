@@ -10,7 +10,7 @@ use pollux_ethdev::driver::RxCounters;
 use pollux_ethdev::{Error, QueueInfo, Result, RxConfig};
 
 use super::engine::{self, Engine, Outlook};
-use super::gauge::RxGauge;
+use super::gauge::{self, RxGauge};
 use super::inbox::Inbox;
 use super::interrupt::Interrupt;
 use super::plan::{self, Plan};
@@ -35,6 +35,7 @@ pub struct Rx<B: RxBuffers> {
     kept: Vec<Keepsake>,
     backoff: Backoff,
     interrupt: Option<Interrupt>,
+    gauge: Arc<RxGauge>,
 }
 
 impl<B: RxBuffers> Rx<B> {
@@ -65,7 +66,7 @@ impl<B: RxBuffers> Rx<B> {
             .collect();
         let rings = Rings::new(context, &plan, &kept)?;
         let attachment = device.attach_rx(index, &rings.wq, plan.largest_mtu)?;
-        let gauge = Arc::new(RxGauge::new(plan.descriptors));
+        let gauge = Arc::new(RxGauge::new(counters.clone(), plan.descriptors));
         gauge.watch(&rings.cq);
         // SAFETY: the rings and the slab are new, and are held beside the engine. `drop` lets the
         // engine go only once the card has let go of its buffers.
@@ -76,7 +77,6 @@ impl<B: RxBuffers> Rx<B> {
                 fault: None,
                 trim: plan.trim,
                 counters,
-                gauge,
                 reporter,
             };
             let mut engine = Engine::new(&plan, inbox, rings.memory(), slab, buffers);
@@ -94,6 +94,7 @@ impl<B: RxBuffers> Rx<B> {
             kept,
             backoff,
             interrupt,
+            gauge,
         };
         queue.fill()?;
         Ok(queue)
@@ -113,7 +114,7 @@ impl<B: RxBuffers> Rx<B> {
 
     /// What other threads may read of the queue.
     pub fn gauge(&self) -> Arc<RxGauge> {
-        self.engine.inbox().gauge.clone()
+        self.gauge.clone()
     }
 
     /// Fills at most `limit` rows from the first, and returns how many.
@@ -276,7 +277,7 @@ impl<B: RxBuffers> Rx<B> {
             _ => {}
         });
         inbox.fault = drained.err().or(inbox.fault);
-        inbox.gauge.set(inbox.reader.cursor.index(), 0);
+        gauge::publish(&inbox.counters, inbox.reader.cursor.index(), 0);
         Ok(())
     }
 
@@ -288,7 +289,7 @@ impl<B: RxBuffers> Rx<B> {
             let rings = Rings::new(&self.device.context, &self.plan, &self.kept)?;
             self.attachment.replace(&rings.wq)?;
             self.count_interrupts();
-            self.engine.inbox().gauge.watch(&rings.cq);
+            self.gauge.watch(&rings.cq);
             // SAFETY: the reader goes with its rings.
             self.engine.parts().0.reader = unsafe { rings.reader(&self.plan) };
             self.rings = rings;

@@ -1,7 +1,9 @@
 //! How full a send queue is, for threads other than the one that sends.
 
-use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex};
+
+use pollux_ethdev::driver::TxCounters;
 
 use super::completions::Group;
 use super::notes::Notes;
@@ -11,10 +13,8 @@ use crate::verbs::Cq;
 
 /// A view of a [`Tx`](super::Tx) that only reads, so any thread may use it during a burst. It stays
 /// valid across recoveries, and reads zero once the queue has gone.
-#[repr(align(128))]
 pub struct TxGauge {
-    /// The sender's count of buffers taken, and in the upper half how many of them are in flight.
-    counts: AtomicU32,
+    counters: Arc<TxCounters>,
     descriptors: usize,
     /// No burst takes this lock, unless it replaces the rings.
     reports: Mutex<Option<Reports>>,
@@ -29,9 +29,10 @@ pub(super) struct Reports {
 }
 
 impl TxGauge {
-    pub(super) fn new(descriptors: u32) -> Arc<Self> {
+    pub(super) fn new(counters: Arc<TxCounters>, descriptors: u32) -> Arc<Self> {
+        publish(&counters, 0, 0);
         Arc::new(Self {
-            counts: AtomicU32::new(0),
+            counters,
             descriptors: descriptors as usize,
             reports: Mutex::new(None),
         })
@@ -42,8 +43,8 @@ impl TxGauge {
         self.descriptors
     }
 
-    /// The buffers accepted that the card has not yet reported. During a burst it may still count
-    /// those that the burst is freeing.
+    /// The buffers accepted that the card has not yet reported. During a burst it is as of the
+    /// burst before.
     pub fn in_flight(&self) -> usize {
         let reports = lock(&self.reports);
         let Some(reports) = reports.as_ref() else {
@@ -51,7 +52,7 @@ impl TxGauge {
         };
         let reaped = reports.consumer_index();
         let reported = reports.last_sent(reaped).map(|it| reports.notes.get(it));
-        let counts = self.counts.load(Ordering::Relaxed);
+        let counts = self.counters.position.load(Ordering::Relaxed);
         let (added, held) = (counts as u16, (counts >> 16) as u16);
         fence(Ordering::Acquire);
         // Once a CQE is reaped, it and its note may be written again.
@@ -61,15 +62,16 @@ impl TxGauge {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn publish(&self, added: u16, held: usize) {
-        let counts = u32::from(added) | (held as u32) << 16;
-        self.counts.store(counts, Ordering::Relaxed);
-    }
-
     pub(super) fn watch(&self, reports: Option<Reports>) {
         *lock(&self.reports) = reports;
     }
+}
+
+/// Tells the gauge the sender's count of buffers taken, and how many of them are in flight.
+#[inline(always)]
+pub(super) fn publish(counters: &TxCounters, added: u16, held: usize) {
+    let counts = u64::from(added) | (held as u64) << 16;
+    counters.position.store(counts, Ordering::Relaxed);
 }
 
 impl Reports {

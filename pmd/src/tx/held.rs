@@ -20,6 +20,8 @@ pub(super) struct Held<B: TxBuffers> {
     mixed: u16,
     /// How many of the oldest may be holes.
     holes: u16,
+    /// How many of the oldest are holes for certain, whatever their slots hold.
+    hollow: u16,
 }
 
 // SAFETY: it owns the buffers that it points to.
@@ -35,6 +37,7 @@ impl<B: TxBuffers> Held<B> {
             freed: 0,
             mixed: 0,
             holes: 0,
+            hollow: 0,
         }
     }
 
@@ -120,6 +123,11 @@ impl<B: TxBuffers> Held<B> {
             let all = std::slice::from_raw_parts(buffers, count);
             if kept == u32::MAX >> (MAX_PACKETS - count) {
                 return self.extend(buffers, count);
+            } else if kept == 0 && usize::from(self.hollow) == self.len() {
+                // Where every packet is inlined, the ring is never touched.
+                self.added = self.added.wrapping_add(count as u16);
+                self.hollow += count as u16;
+                return self.buffers.recycle(all);
             } else if kept == 0 {
                 self.extend(HOLES.as_ptr().cast(), count);
                 self.buffers.recycle(all);
@@ -165,6 +173,12 @@ impl<B: TxBuffers> Held<B> {
         if usize::from(end.wrapping_sub(self.freed)) > self.len() {
             return false;
         }
+        if self.hollow != 0 {
+            let count = self.hollow.min(end.wrapping_sub(self.freed));
+            (self.freed, self.hollow) = (self.freed.wrapping_add(count), self.hollow - count);
+            self.holes = self.holes.saturating_sub(count);
+            self.mixed = self.mixed.saturating_sub(count);
+        }
         while self.freed != end {
             let slot = self.slot(self.freed);
             let count = usize::from(end.wrapping_sub(self.freed)).min(self.handles.len() - slot);
@@ -190,7 +204,8 @@ impl<B: TxBuffers> Held<B> {
     /// The buffers that it owns.
     #[cfg(test)]
     pub(super) fn owned(&self) -> usize {
-        let slots = (0..self.len()).map(|n| self.slot(self.freed.wrapping_add(n as u16)));
+        let slots =
+            (self.hollow.into()..self.len()).map(|n| self.slot(self.freed.wrapping_add(n as u16)));
         slots.filter(|&it| !self.handles[it].is_null()).count()
     }
 

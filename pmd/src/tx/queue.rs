@@ -29,6 +29,7 @@ pub struct Tx<B: TxBuffers> {
     device: Arc<Device>,
     plan: Plan,
     backoff: Backoff,
+    gauge: Arc<TxGauge>,
 }
 
 struct Rings {
@@ -83,7 +84,7 @@ impl<B: TxBuffers> Tx<B> {
             signal,
             ..
         } = setup;
-        let gauge = TxGauge::new(plan.descriptors);
+        let gauge = TxGauge::new(counters.clone(), plan.descriptors);
         // SAFETY: the rings are held beside the sender.
         let (rings, ring, source) = unsafe { Rings::new(&device, &plan, &gauge) }?;
         let sender = ManuallyDrop::new(Sender {
@@ -93,7 +94,6 @@ impl<B: TxBuffers> Tx<B> {
             rules: plan.rules,
             fault: None,
             counters,
-            gauge,
             reporter: Reporter::new(format!("{} transmit queue {index}", device.info.name)),
         });
         let routine = simd::compile::<Transmit<B>>(plan.simd);
@@ -105,6 +105,7 @@ impl<B: TxBuffers> Tx<B> {
             device,
             plan,
             backoff: Backoff::default(),
+            gauge,
         })
     }
 
@@ -166,7 +167,7 @@ impl<B: TxBuffers> Tx<B> {
 
     /// How full the queue is, for any thread to read.
     pub fn gauge(&self) -> Arc<TxGauge> {
-        self.sender.gauge.clone()
+        self.gauge.clone()
     }
 
     /// Stops sending, and frees the buffers in flight.
@@ -278,7 +279,7 @@ impl<B: TxBuffers> Tx<B> {
             self.sender.source.leave();
             // SAFETY: the sender's parts are replaced together with the rings.
             (self.rings, self.sender.ring, self.sender.source) =
-                unsafe { Rings::new(&self.device, &self.plan, &self.sender.gauge) }?;
+                unsafe { Rings::new(&self.device, &self.plan, &self.gauge) }?;
         } else {
             self.sender.fault = Some(Fault::NotReady.into());
             self.rings.live = true;
@@ -296,7 +297,7 @@ impl<B: TxBuffers> Drop for Tx<B> {
             // A forked child has neither the rings nor the buffers.
             return;
         }
-        self.sender.gauge.watch(None);
+        self.gauge.watch(None);
         let quiet = context.is_removed() || self.quiesce().is_ok() || context.check_removed();
         if quiet {
             self.abandon();

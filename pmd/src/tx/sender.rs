@@ -12,7 +12,7 @@ use pollux_ethdev::driver::TxCounters;
 use super::completions::{News, Source, Trouble};
 use super::descriptor::{Draft, Operation};
 use super::dump;
-use super::gauge::TxGauge;
+use super::gauge;
 use super::held::Held;
 use super::plan::Rules;
 use super::ring::Ring;
@@ -52,7 +52,6 @@ pub(super) struct Sender<B: TxBuffers> {
     /// Set by a burst, which then ends.
     pub(super) fault: Option<Box<Fault>>,
     pub(super) counters: Arc<TxCounters>,
-    pub(super) gauge: Arc<TxGauge>,
     pub(super) reporter: Reporter,
 }
 
@@ -80,8 +79,8 @@ impl<B: TxBuffers> Routine for Transmit<B> {
                 plain
             }
         };
-        queue.publish();
         queue.ring.announce(queue.held.added());
+        queue.publish();
         queue
             .counters
             .packets
@@ -92,10 +91,10 @@ impl<B: TxBuffers> Routine for Transmit<B> {
 }
 
 impl<B: TxBuffers> Sender<B> {
-    /// Brings the gauge up to date. It must know of a buffer before the card can report it.
+    /// Brings the gauge up to date.
     #[inline(always)]
     pub(super) fn publish(&self) {
-        self.gauge.publish(self.held.added(), self.held.len());
+        gauge::publish(&self.counters, self.held.added(), self.held.len());
     }
 
     /// Frees what the card has sent. Returns false on finding a fault.

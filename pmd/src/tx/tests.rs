@@ -9,7 +9,6 @@ use pollux_mempool::TxOffload;
 
 use super::completions::Source;
 use super::descriptor::BLOCK;
-use super::gauge::TxGauge;
 use super::held::Held;
 use super::plan::Rules;
 use super::ring::Ring;
@@ -146,7 +145,6 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
             rules: Rules::enhanced(inline),
             fault: None,
             counters: Default::default(),
-            gauge: TxGauge::new(SIZE),
             reporter: Reporter::new("test"),
         };
         let (mut accepted, mut completions) = (0, 0u32);

@@ -102,7 +102,6 @@ impl Bench {
                 fault: None,
                 trim: plan.trim,
                 counters: Default::default(),
-                gauge: Default::default(),
                 reporter: Reporter::new("bench"),
             };
             let slab = shape.striding.then_some(slab);
