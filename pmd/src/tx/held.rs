@@ -111,37 +111,45 @@ impl<B: TxBuffers> Held<B> {
         self.holes = self.added.wrapping_sub(self.freed);
     }
 
+    /// Takes holes in place of plain packets that have been copied, and that the caller frees.
+    ///
+    /// # Safety
+    /// There are at most 32, and there is room.
+    #[inline(always)]
+    pub(super) unsafe fn extend_holes(&mut self, count: usize) {
+        static HOLES: [usize; MAX_PACKETS] = [0; MAX_PACKETS];
+        if usize::from(self.hollow) == self.len() {
+            // Where every packet is inlined, the ring is never touched.
+            self.added = self.added.wrapping_add(count as u16);
+            self.hollow += count as u16;
+        } else {
+            // SAFETY: the array has that many, and the ring frees no null.
+            unsafe { self.extend(HOLES.as_ptr().cast(), count) };
+            self.holes = self.added.wrapping_sub(self.freed);
+        }
+    }
+
     /// As `extend`, but keeps only those whose bit is set in `kept`, and frees the others.
     ///
     /// # Safety
     /// As for `extend`. There are from 1 to 32, and the card reads only those that are kept.
     #[inline(always)]
     pub(super) unsafe fn extend_some(&mut self, buffers: *const Handle, count: usize, kept: u32) {
-        static HOLES: [usize; MAX_PACKETS] = [0; MAX_PACKETS];
         // SAFETY: there are `count` of them, and each is either freed or put in the ring.
         unsafe {
-            let all = std::slice::from_raw_parts(buffers, count);
             if kept == u32::MAX >> (MAX_PACKETS - count) {
                 return self.extend(buffers, count);
-            } else if kept == 0 && usize::from(self.hollow) == self.len() {
-                // Where every packet is inlined, the ring is never touched.
-                self.added = self.added.wrapping_add(count as u16);
-                self.hollow += count as u16;
-                return self.buffers.recycle(all);
-            } else if kept == 0 {
-                self.extend(HOLES.as_ptr().cast(), count);
-                self.buffers.recycle(all);
-            } else {
-                let (mut copied, mut len) = ([null_mut(); MAX_PACKETS], 0);
-                for (n, &buffer) in all.iter().enumerate() {
-                    let is_kept = kept >> n & 1 != 0;
-                    self.stage(n, if is_kept { buffer } else { null_mut() });
-                    copied[len % MAX_PACKETS] = buffer;
-                    len += usize::from(!is_kept);
-                }
-                self.take_staged(count, true);
-                self.buffers.recycle(&copied[..len]);
             }
+            let (mut copied, mut len) = ([null_mut(); MAX_PACKETS], 0);
+            let all = std::slice::from_raw_parts(buffers, count);
+            for (n, &buffer) in all.iter().enumerate() {
+                let is_kept = kept >> n & 1 != 0;
+                self.stage(n, if is_kept { buffer } else { null_mut() });
+                copied[len % MAX_PACKETS] = buffer;
+                len += usize::from(!is_kept);
+            }
+            self.take_staged(count, true);
+            self.buffers.recycle(&copied[..len]);
         }
         self.holes = self.added.wrapping_sub(self.freed);
     }

@@ -64,6 +64,8 @@ impl<B: TxBuffers> Sender<B> {
                 return 0;
             }
             let (ethernet, mut row) = (offload::checksums(like.flags), 0);
+            // The first rows, while all are inlined. They are freed at once, in one piece.
+            let mut inlined = 0;
             while row < count {
                 let end = count.min(row + MAX_PACKETS);
                 let blocks = if inline > 0 {
@@ -99,10 +101,13 @@ impl<B: TxBuffers> Sender<B> {
                         Operation::EnhancedMulti
                     };
                     let handles = B::handles(burst).add(row);
-                    if inline > 0 {
-                        self.held.extend_some(handles, taken, batch.pointed);
-                    } else {
+                    if inline == 0 {
                         self.held.extend(handles, taken);
+                    } else if batch.pointed == 0 && inlined == row {
+                        self.held.extend_holes(taken);
+                        inlined += taken;
+                    } else {
+                        self.held.extend_some(handles, taken, batch.pointed);
                     }
                     self.ring
                         .commit(batch.draft, operation, taken as u16, self.held.added());
@@ -112,6 +117,10 @@ impl<B: TxBuffers> Sender<B> {
                 if !alike {
                     break;
                 }
+            }
+            if inlined > 0 {
+                let copied = std::slice::from_raw_parts(B::handles(burst), inlined);
+                self.held.buffers.recycle(copied);
             }
             row
         }
