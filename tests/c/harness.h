@@ -43,6 +43,16 @@ static inline void report_routines(uint16_t port)
 			rx.info, (int)strcspn(tx.info, ","), tx.info);
 }
 
+/* One of port 0's extended statistics. */
+static inline uint64_t statistic(const char *name)
+{
+	uint64_t id, value;
+
+	CHECK(rte_eth_xstats_get_id_by_name(0, name, &id) == 0);
+	CHECK(rte_eth_xstats_get_by_id(0, &id, &value, 1) == 1);
+	return value;
+}
+
 /* Requires that the driver kept the card's rules, and left nothing on it. */
 static inline int end(struct pollux_sim *sim)
 {

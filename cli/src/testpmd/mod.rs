@@ -69,7 +69,7 @@ fn converse(session: &mut Session, options: &Application) -> Result<bool> {
         session.start_forwarding(options.tx_first.into())?;
     }
     let mut input = Input::prompt()?;
-    let (mut was_forwarding, mut all_ran) = (false, true);
+    let (mut was_forwarding, mut has_read, mut all_ran) = (false, false, true);
     while !session.is_over() {
         if options.watch && session.is_forwarding() && !was_forwarding {
             session.watch(|_| false)?;
@@ -78,6 +78,7 @@ fn converse(session: &mut Session, options: &Application) -> Result<bool> {
         let Some(line) = input.next_line(|| session.tend()) else {
             break;
         };
+        has_read = true;
         if session.tend()
             && let Err(error) = commands::run(session, &line)
         {
@@ -85,8 +86,9 @@ fn converse(session: &mut Session, options: &Application) -> Result<bool> {
             all_ran = false;
         }
     }
+    // A pipe that has given no command only keeps the prompt open, as under a supervisor.
     ensure!(
-        !(session.is_interrupted() && input.is_script()),
+        !(session.is_interrupted() && has_read && input.is_script()),
         "the commands on standard input were cut short by a signal"
     );
     Ok(all_ran)

@@ -58,15 +58,6 @@ static int forward(void)
 	return forwarded;
 }
 
-static uint64_t statistic(const char *name)
-{
-	uint64_t id, value;
-
-	CHECK(rte_eth_xstats_get_id_by_name(0, name, &id) == 0);
-	CHECK(rte_eth_xstats_get_by_id(0, &id, &value, 1) == 1);
-	return value;
-}
-
 static void stop_and_start_queues(void)
 {
 	struct rte_eth_rxq_info info;

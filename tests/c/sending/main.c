@@ -74,15 +74,6 @@ static int flush(void)
 	return sent;
 }
 
-static uint64_t statistic(const char *name)
-{
-	uint64_t id, value;
-
-	CHECK(rte_eth_xstats_get_id_by_name(0, name, &id) == 0);
-	CHECK(rte_eth_xstats_get_by_id(0, &id, &value, 1) == 1);
-	return value;
-}
-
 /* As a TCP stack does, to keep a packet that it may have to send again. */
 static void keep_after_sending(void)
 {
