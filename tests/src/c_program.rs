@@ -94,3 +94,12 @@ pub fn dpdk_example(name: &str) -> PathBuf {
         &[format!("-I{examples}/common")],
     )
 }
+
+/// The device arguments that let DPDK's own driver run on a card without DevX.
+pub fn stock_without_devx() -> &'static str {
+    // From 25.07, it by default keeps its send queues in memory that only DevX can register.
+    match dpdk_release() >= (25, 7) {
+        true => "dv_flow_en=0,txq_mem_algn=0",
+        false => "dv_flow_en=0",
+    }
+}

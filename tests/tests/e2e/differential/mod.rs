@@ -37,10 +37,10 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
     } else {
         command.args(dpdk::eal_options());
     }
-    // From 25.07, stock by default keeps its send queues in memory that only DevX can register.
-    let without_devx = match !ours && c_program::dpdk_release() >= (25, 7) {
-        true => "dv_flow_en=0,txq_mem_algn=0",
-        false => "dv_flow_en=0",
+    let without_devx = if ours {
+        "dv_flow_en=0"
+    } else {
+        c_program::stock_without_devx()
     };
     let device = format!("7f:00.0,{without_devx},{devargs}");
     command

@@ -48,7 +48,8 @@ fn descriptor_status_posts_nothing_frees_nothing_and_recovers_nothing() {
 /// DPDK's own driver shows that a card takes so many bytes in one WQE.
 #[test]
 fn testpmd_sends_its_first_jumbo_frames_on_either_driver() {
-    send_jumbo_frames("-a 7f:00.0,dv_flow_en=0 -a 7f:00.1,dv_flow_en=0", false);
+    let devargs = c_program::stock_without_devx();
+    send_jumbo_frames(&format!("-a 7f:00.0,{devargs} -a 7f:00.1,{devargs}"), false);
     let ports = "--no-pci --vdev=net_pollux0,pci=7f:00.0 --vdev=net_pollux1,pci=7f:00.1";
     send_jumbo_frames(ports, true);
 }
