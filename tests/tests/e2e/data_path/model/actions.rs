@@ -27,6 +27,8 @@ pub struct World<'a> {
     held: Vec<(Packet, Vec<u8>)>,
     hoard: Vec<Packet>,
     numbered: u32,
+    /// Whether any packet may have gone wholly into its WQE.
+    may_have_inlined: bool,
 }
 
 impl<'a> World<'a> {
@@ -44,6 +46,7 @@ impl<'a> World<'a> {
             queue
         };
         Self {
+            may_have_inlined: rig.tx.iter().any(|it| it.info().path.contains("inline")),
             inbound: rig.rx.iter().map(inbound).collect(),
             outbound: rig.tx.iter().map(|_| Outbound::default()).collect(),
             rig,
@@ -208,6 +211,8 @@ impl<'a> World<'a> {
         }
         let mut packet = chain(&self.rig.pool, &bytes, &cuts);
         if kind == 3 {
+            // The header that takes the tag is always inlined.
+            self.may_have_inlined |= bytes.len() == 14;
             packet.set_tx_offload(TxOffload::new().vlan(9));
             bytes = tagged(&bytes, 9);
         }
@@ -275,8 +280,12 @@ impl<'a> World<'a> {
             .map(|it| it.info())
             .filter(|it| it.started);
         let most_posted: u32 = running.map(|it| it.descriptors.max(64)).sum();
-        // An inlined packet is in flight with no buffer, so this is only an upper bound.
+        // An inlined packet is in flight with no buffer, so `sending` may then be too many.
         let rest = self.rig.pool.capacity() - seen.len();
+        assert!(
+            self.may_have_inlined || sending <= rest,
+            "{sending} in flight of {rest}"
+        );
         assert!(
             rest <= most_posted as usize + sending,
             "{rest} buffers posted or being sent"
