@@ -16,7 +16,7 @@ use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpid, gettid};
-use pollux_ethdev::Event;
+use pollux_ethdev::{Event, Link};
 
 use self::link_history::LinkHistory;
 use super::Mlx5;
@@ -188,15 +188,21 @@ impl Shared {
             self.device.signal(Signal::REMOVED, true);
             inbox.removed = true;
             self.post(inbox, Event::Removed);
-        } else if link_may_differ
-            && let Ok(state) = self.device.read_mtu(|| self.netdev.state())
-            && let Ok(now) = self.netdev.link()
-        {
-            for link in inbox.link.advance(now, state.carrier_changes, BACKLOG) {
+        } else if link_may_differ && let Some((now, carrier_changes)) = self.steady_link() {
+            for link in inbox.link.advance(now, carrier_changes, BACKLOG) {
                 log::info!("{name}: the link is {link}");
                 self.post(inbox, Event::Link(link));
             }
         }
+    }
+
+    /// The link and its count of carrier changes, unless it is changing, which brings more news.
+    fn steady_link(&self) -> Option<(Link, u32)> {
+        let before = self.device.read_mtu(|| self.netdev.state()).ok()?;
+        let (link, after) = (self.netdev.link().ok()?, self.netdev.state().ok()?);
+        let falling = link.up && after.flags & libc::IFF_LOWER_UP as u32 == 0;
+        let steady = (before.flags, before.carrier_changes) == (after.flags, after.carrier_changes);
+        (steady && !falling).then_some((link, after.carrier_changes))
     }
 
     fn post(&self, inbox: &mut Inbox, event: Event) {

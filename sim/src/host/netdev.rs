@@ -1,6 +1,9 @@
 //! The state of a port's kernel interface, shared with the card.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 use std::sync::{Mutex, MutexGuard};
 
 use super::process::lock;
@@ -107,11 +110,13 @@ impl Netdev {
 
     /// Plugs or pulls the cable, and tells netlink's listeners.
     pub(crate) fn set_carrier(&self, carrier: bool) {
-        if self.carrier.swap(carrier, Relaxed) == carrier {
+        if self.carrier.load(Relaxed) == carrier {
             return;
         }
+        // As in the kernel, the count moves before the flags show the change.
         self.carrier_changes
             .fetch_add(self.admin_up().into(), Relaxed);
+        self.carrier.store(carrier, Release);
         if let Some(interface) = super::interface::Interface::by_index(self.index) {
             interface.announce();
         }

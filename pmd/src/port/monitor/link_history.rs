@@ -22,8 +22,8 @@ impl LinkHistory {
 
     /// The states since the last call, oldest first, with about `most` of the unseen ones.
     ///
-    /// The count was read before `now`, and may also run ahead of it, as the kernel takes a moment
-    /// to tell of a change. So a lone change waits until it shows, or until it has been undone.
+    /// The count may run ahead of `now`, as the kernel takes a moment to tell of a change. So a lone
+    /// change waits until it shows, or until it has been undone.
     pub fn advance(&mut self, now: Link, carrier_changes: u32, most: usize) -> Vec<Link> {
         let turned = u32::from(now.up != self.reported.up);
         let unreported = carrier_changes.wrapping_sub(self.changes);

@@ -11,7 +11,8 @@ fn every_change_of_the_link_is_an_event_however_brief() {
     let rig = Rig::started("", &PortConfig::new());
     let up = rig.port.link().unwrap();
     for first in [false, true] {
-        for flaps in [1, 1, 1, 2, 30] {
+        // Often enough that the link also changes while the event thread reads it.
+        for flaps in [1, 1, 1, 2, 30].repeat(40) {
             let states = [first, !first].repeat(flaps);
             states.iter().for_each(|&it| rig.card.cable().set_link(it));
             let heard = iter::from_fn(|| rig.port.next_event()).map(|event| match event {
