@@ -69,7 +69,11 @@ fn a_failure_at_any_step_of_probe_leaves_nothing_and_a_retry_works() {
     let mut card = Card::new("");
     let mut administrator = card.open().unwrap();
     administrator.set_link_up(false).unwrap();
-    let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+    let descriptors = || {
+        // This takes the news, so that the event thread has no socket open to read the link.
+        administrator.next_event();
+        fs::read_dir("/proc/self/fd").unwrap().count()
+    };
     drop(card.open().unwrap());
     let before = descriptors();
     let unchanged = |card: &mut Card| {
