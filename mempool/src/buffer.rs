@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use crate::home::Home;
+use crate::home::PoolInner;
 use crate::{RxInfo, TxOffload};
 
 /// The first cache line of a buffer. The card never writes it.
@@ -12,7 +12,7 @@ use crate::{RxInfo, TxOffload};
 #[repr(C, align(64))]
 pub struct Header {
     /// The pool.
-    pub home: NonNull<Home>,
+    pub home: NonNull<PoolInner>,
     /// The next segment.
     pub next: Option<Buffer>,
     /// From the header's address to the segment's first byte.
@@ -86,7 +86,7 @@ impl Buffer {
         unsafe {
             let header = self.header_mut();
             header.next = None;
-            Home::give(header.home, &[self]);
+            PoolInner::give(header.home, &[self]);
         }
     }
 }

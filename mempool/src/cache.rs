@@ -5,14 +5,14 @@ use std::ptr::{self, NonNull};
 
 use crate::buffer::Buffer;
 use crate::copy::copy_handles;
-use crate::home::{Anchor, Home};
+use crate::home::{PoolInner, PoolRef};
 
 /// The most buffers that one thread keeps of one pool.
 pub(crate) const MAX_CACHE: usize = 1024;
 
 #[repr(C, align(64))]
 struct Cache {
-    anchor: Anchor,
+    anchor: PoolRef,
     len: usize,
     /// What it has leased of the pool's allowance.
     limit: usize,
@@ -32,7 +32,7 @@ thread_local! {
 }
 
 impl Owned {
-    fn anchor(&self) -> &Anchor {
+    fn anchor(&self) -> &PoolRef {
         // SAFETY: we own the cache, and its anchor never changes.
         unsafe { &(*self.0.as_ptr()).anchor }
     }
@@ -65,7 +65,7 @@ impl Cache {
     fn keep(&mut self, count: usize) {
         let surplus = self.len.saturating_sub(count);
         // SAFETY: the cache owns its first `len` buffers, and forgets these below.
-        unsafe { Home::deposit(self.anchor.home(), &self.buffers.0[..surplus]) };
+        unsafe { PoolInner::deposit(self.anchor.home(), &self.buffers.0[..surplus]) };
         self.buffers.0.copy_within(surplus..self.len, 0);
         self.len -= surplus;
     }
@@ -99,7 +99,7 @@ impl Cache {
 /// # Safety
 /// The result is dropped before any other call into this module.
 #[inline(always)]
-unsafe fn recent<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
+unsafe fn recent<'a>(home: NonNull<PoolInner>) -> Option<&'a mut Cache> {
     // SAFETY: `RECENT` is null or one of this thread's caches.
     unsafe { RECENT.get().as_mut() }.filter(|cache| cache.anchor.home() == home)
 }
@@ -108,7 +108,7 @@ unsafe fn recent<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
 ///
 /// # Safety
 /// As for `recent`, and the caller holds the pool.
-unsafe fn find<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
+unsafe fn find<'a>(home: NonNull<PoolInner>) -> Option<&'a mut Cache> {
     // SAFETY: the caller holds the pool.
     let pool = unsafe { home.as_ref() };
     let found = ALL.try_with(|all| {
@@ -121,7 +121,7 @@ unsafe fn find<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
             return None;
         }
         // SAFETY: the caller holds the pool.
-        let anchor = unsafe { Anchor::new(home) };
+        let anchor = unsafe { PoolRef::new(home) };
         pool.allowance.join();
         let buffers = Stack([Buffer(NonNull::dangling()); MAX_CACHE]);
         let cache = NonNull::from(Box::leak(Box::new(Cache {
@@ -141,9 +141,9 @@ unsafe fn find<'a>(home: NonNull<Home>) -> Option<&'a mut Cache> {
 }
 
 /// # Safety
-/// As for `Anchor::take`.
+/// As for `PoolRef::take`.
 #[inline(always)]
-pub(crate) unsafe fn take(pool: &Anchor, out: *mut Buffer, count: usize) -> bool {
+pub(crate) unsafe fn take(pool: &PoolRef, out: *mut Buffer, count: usize) -> bool {
     // SAFETY: the caller's promise, and the length is checked.
     unsafe {
         match recent(pool.home()) {
@@ -157,7 +157,7 @@ pub(crate) unsafe fn take(pool: &Anchor, out: *mut Buffer, count: usize) -> bool
 }
 
 #[cold]
-unsafe fn take_slowly(pool: &Anchor, out: *mut Buffer, count: usize) -> bool {
+unsafe fn take_slowly(pool: &PoolRef, out: *mut Buffer, count: usize) -> bool {
     // SAFETY: the caller's promise; the cache is filled no further than its limit.
     unsafe {
         let Some(cache) = find(pool.home()) else {
@@ -177,9 +177,9 @@ unsafe fn take_slowly(pool: &Anchor, out: *mut Buffer, count: usize) -> bool {
 }
 
 /// # Safety
-/// As for `Home::give`.
+/// As for `PoolInner::give`.
 #[inline(always)]
-pub(crate) unsafe fn give(home: NonNull<Home>, buffers: &[Buffer]) {
+pub(crate) unsafe fn give(home: NonNull<PoolInner>, buffers: &[Buffer]) {
     // SAFETY: the caller's promise, and the room is checked.
     unsafe {
         match recent(home) {
@@ -194,7 +194,7 @@ pub(crate) unsafe fn give(home: NonNull<Home>, buffers: &[Buffer]) {
 }
 
 #[cold]
-unsafe fn give_slowly(home: NonNull<Home>, buffers: &[Buffer]) {
+unsafe fn give_slowly(home: NonNull<PoolInner>, buffers: &[Buffer]) {
     // SAFETY: the caller's promise; room is made before the push.
     unsafe {
         match find(home) {
@@ -204,13 +204,13 @@ unsafe fn give_slowly(home: NonNull<Home>, buffers: &[Buffer]) {
                 }
                 cache.push(buffers);
             }
-            _ => Home::deposit(home, buffers),
+            _ => PoolInner::deposit(home, buffers),
         }
     }
 }
 
 /// Returns this thread's cached buffers to the pool.
-pub(crate) fn flush(pool: &Anchor) {
+pub(crate) fn flush(pool: &PoolRef) {
     // An exiting thread has flushed already.
     let _ = ALL.try_with(|all| {
         all.borrow_mut()
@@ -219,7 +219,7 @@ pub(crate) fn flush(pool: &Anchor) {
 }
 
 /// How many of the pool's buffers this thread has cached.
-pub(crate) fn len(pool: &Anchor) -> usize {
+pub(crate) fn len(pool: &PoolRef) -> usize {
     // SAFETY: the anchor holds the pool, and the cache is only read.
     unsafe { find(pool.home()) }.map_or(0, |cache| cache.len)
 }

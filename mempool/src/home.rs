@@ -31,9 +31,9 @@ struct Holds(AtomicUsize);
 
 /// A pool's memory and free buffers.
 ///
-/// Each `Anchor`, and each buffer that is outside the store, holds it. Buffers move in bulk, so
+/// Each `PoolRef`, and each buffer that is outside the store, holds it. Buffers move in bulk, so
 /// packets keep their memory alive with no count of their own.
-pub struct Home {
+pub struct PoolInner {
     pub(crate) shape: Shape,
     pub(crate) allowance: Allowance,
     closed: AtomicBool,
@@ -42,8 +42,8 @@ pub struct Home {
     holds: Holds,
 }
 
-impl Home {
-    pub(crate) fn create(shape: Shape, memory: DmaMemory) -> Anchor {
+impl PoolInner {
+    pub(crate) fn create(shape: Shape, memory: DmaMemory) -> PoolRef {
         assert!(shape.buffers * shape.stride() <= memory.size());
         let (store, holds) = (Store::new(shape.buffers), Holds(AtomicUsize::new(1)));
         let home = Box::new(Self {
@@ -54,7 +54,7 @@ impl Home {
             store,
             holds,
         });
-        let anchor = Anchor(NonNull::from(Box::leak(home)));
+        let anchor = PoolRef(NonNull::from(Box::leak(home)));
         for index in 0..shape.buffers {
             let (rx, tx) = (RxInfo::default(), TxOffload::new());
             // SAFETY: inside the memory, by the assertion, and aligned, as the stride is.
@@ -171,17 +171,17 @@ impl Home {
 }
 
 /// Keeps a pool's memory mapped, without keeping the pool open.
-pub struct Anchor(NonNull<Home>);
+pub struct PoolRef(NonNull<PoolInner>);
 
-// SAFETY: `Home` is thread-safe, and so is its count.
-unsafe impl Send for Anchor {}
+// SAFETY: `PoolInner` is thread-safe, and so is its count.
+unsafe impl Send for PoolRef {}
 // SAFETY: as above.
-unsafe impl Sync for Anchor {}
+unsafe impl Sync for PoolRef {}
 
-impl Anchor {
+impl PoolRef {
     /// # Safety
     /// The caller owns a buffer of this pool, or another anchor to it.
-    pub unsafe fn new(home: NonNull<Home>) -> Self {
+    pub unsafe fn new(home: NonNull<PoolInner>) -> Self {
         // SAFETY: the caller's hold keeps it alive.
         unsafe { home.as_ref() }
             .holds
@@ -192,7 +192,7 @@ impl Anchor {
 
     /// The pool's identity, as its buffers' headers give it.
     #[inline(always)]
-    pub fn home(&self) -> NonNull<Home> {
+    pub fn home(&self) -> NonNull<PoolInner> {
         self.0
     }
 
@@ -207,26 +207,26 @@ impl Anchor {
     }
 }
 
-impl Clone for Anchor {
+impl Clone for PoolRef {
     fn clone(&self) -> Self {
         // SAFETY: `self` is an anchor.
         unsafe { Self::new(self.0) }
     }
 }
 
-impl Deref for Anchor {
-    type Target = Home;
+impl Deref for PoolRef {
+    type Target = PoolInner;
 
     #[inline(always)]
-    fn deref(&self) -> &Home {
+    fn deref(&self) -> &PoolInner {
         // SAFETY: our hold keeps it alive.
         unsafe { self.0.as_ref() }
     }
 }
 
-impl Drop for Anchor {
+impl Drop for PoolRef {
     fn drop(&mut self) {
         // SAFETY: an anchor has one hold.
-        unsafe { Home::release(self.0, 1) }
+        unsafe { PoolInner::release(self.0, 1) }
     }
 }

@@ -53,7 +53,7 @@ pub mod driver {
     pub use crate::buffer::{Buffer, Header};
     pub use crate::burst::Columns;
     pub use crate::copy::{copy_frame, copy_handles};
-    pub use crate::home::{Anchor, Home};
+    pub use crate::home::{PoolInner, PoolRef};
     pub use crate::rx_info::status;
 }
 

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::{fmt, iter};
 
 use crate::buffer::{Buffer, Header};
-use crate::home::Anchor;
+use crate::home::PoolRef;
 use crate::{Error, RxInfo, TxOffload};
 
 /// A frame in one buffer, or in a chain of them. Dropping it frees them, on any thread.
@@ -16,7 +16,7 @@ unsafe impl Sync for Packet {}
 
 impl Packet {
     #[inline]
-    pub(crate) fn alloc(pool: &Anchor) -> Result<Self, Error> {
+    pub(crate) fn alloc(pool: &PoolRef) -> Result<Self, Error> {
         let mut buffer = Buffer(NonNull::dangling());
         // SAFETY: there is room for the one buffer.
         if !unsafe { pool.take(&raw mut buffer, 1) } {
@@ -152,7 +152,7 @@ impl Packet {
         let mut tail: Option<Self> = None;
         if !rest.is_empty() {
             // SAFETY: we own a buffer of that pool.
-            let pool = unsafe { Anchor::new(self.head().home) };
+            let pool = unsafe { PoolRef::new(self.head().home) };
             // Back to front, so that no step walks the chain.
             for chunk in rest.chunks(pool.shape.data_room).rev() {
                 let mut segment = Self::alloc(&pool)?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::home::{Anchor, Home, Shape};
+use crate::home::{PoolInner, PoolRef, Shape};
 use crate::{DmaMemory, Error, Packet, Pages, cache};
 
 const MAX_BUFFERS: usize = 1 << 26;
@@ -16,7 +16,7 @@ const MIN_DATA_ROOM: usize = 64;
 pub struct Pool(Arc<Open>);
 
 /// Closes the pool when its last handle goes, which tells threads to empty their caches.
-struct Open(Anchor);
+struct Open(PoolRef);
 
 impl Drop for Open {
     fn drop(&mut self) {
@@ -87,7 +87,7 @@ impl Pool {
 
     #[doc(hidden)]
     #[inline]
-    pub fn anchor(&self) -> &Anchor {
+    pub fn anchor(&self) -> &PoolRef {
         &self.0.0
     }
 }
@@ -185,6 +185,6 @@ impl PoolBuilder {
             memory.size() >> 20,
             memory.pages()
         );
-        Ok(Pool(Arc::new(Open(Home::create(shape, memory)))))
+        Ok(Pool(Arc::new(Open(PoolInner::create(shape, memory)))))
     }
 }

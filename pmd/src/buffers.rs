@@ -14,7 +14,7 @@ use crate::simd::Lanes;
 pub type Handle = *mut u8;
 
 /// Something that must outlive the card's use of a queue.
-pub type Keepsake = Arc<dyn Any + Send + Sync>;
+pub type KeepAlive = Arc<dyn Any + Send + Sync>;
 
 /// The dimensions of a pool's buffers.
 #[derive(Debug, Clone, Copy)]
@@ -97,7 +97,7 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// The pool's dimensions.
     fn shape(&self) -> Shape;
     /// Keeps the pool's memory registered.
-    fn keepsake(&self) -> Keepsake;
+    fn keep_alive(&self) -> KeepAlive;
 
     /// Takes `count` buffers, or none.
     ///

@@ -6,8 +6,9 @@ use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
 use crate::devargs::Devargs;
+use crate::hw::Context;
 use crate::models::{Generation, Model};
-use crate::verbs::{Context, MiniFormat};
+use crate::prm::MiniFormat;
 
 /// An Ethernet header with one VLAN tag.
 const L2_HEADER: u32 = 18;
@@ -162,7 +163,7 @@ impl Caps {
 
     /// Whether the card compresses completions in this format.
     pub fn compresses(&self, format: MiniFormat) -> bool {
-        self.max_compressed_run > 0 && self.mini_formats & format as u32 != 0
+        self.max_compressed_run > 0 && self.mini_formats & crate::hw::format_bit(format) != 0
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use pollux_ethdev::driver::Arguments;
 use pollux_ethdev::{Error, Result, Simd};
 
-use crate::verbs::MiniFormat;
+use crate::prm::MiniFormat;
 
 /// The settings. One that is `None` is chosen for each queue.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -39,19 +39,21 @@ pub mod datapath;
 mod devargs;
 mod device;
 pub mod diagnosis;
+mod hw;
+mod memory;
 #[cfg(doctest)]
 mod misuse;
 mod models;
 mod native;
 mod netdev;
 mod port;
+mod prm;
 mod recovery;
 mod report;
 mod rx;
 mod simd;
 mod steering;
 mod tx;
-mod verbs;
 mod wqe;
 
 pub use pollux_ethdev::*;
@@ -60,9 +62,9 @@ pub use pollux_ethdev::*;
 #[doc(hidden)]
 pub mod adapter {
     pub use crate::device::{Device, QueueSetup};
+    pub use crate::hw::MemoryRegion;
     pub use crate::models::Model;
     pub use crate::port::{Mlx5, probe};
-    pub use crate::verbs::MemoryRegion;
 }
 
 /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.

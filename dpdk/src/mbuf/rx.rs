@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
-use pollux_pmd::datapath::{Arrival, Extras, Handle, Keepsake, Lanes, RxBuffers, Shape, Uniform};
+use pollux_pmd::datapath::{Arrival, Extras, Handle, KeepAlive, Lanes, RxBuffers, Shape, Uniform};
 
 use super::keys::Keys;
 use super::{cache, marks};
@@ -140,7 +140,7 @@ unsafe impl RxBuffers for RxMbufs {
         self.shape
     }
 
-    fn keepsake(&self) -> Keepsake {
+    fn keep_alive(&self) -> KeepAlive {
         self.keys.registry.clone()
     }
 

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::Burst;
 use crate::buffer::Buffer;
-use crate::home::Home;
+use crate::home::PoolInner;
 use crate::rx_info::status;
 use crate::{Packet, RxInfo, TxOffload};
 
@@ -35,7 +35,7 @@ pub struct Columns {
     pub capacity: usize,
     /// The pool of every packet, if they have one pool and none is `status::IN_HEADER`.
     /// Meaningless while there are no rows.
-    pub uniform: Option<NonNull<Home>>,
+    pub uniform: Option<NonNull<PoolInner>>,
 }
 
 // SAFETY: it owns packets, which may move between threads.
@@ -61,7 +61,7 @@ impl Columns {
 
     /// Records that rows are about to be added from `home`; `None` if they are not plain.
     #[inline(always)]
-    pub fn admit(&mut self, home: Option<NonNull<Home>>) {
+    pub fn admit(&mut self, home: Option<NonNull<PoolInner>>) {
         self.uniform = if self.count == 0 || self.uniform == home {
             home
         } else {
@@ -178,7 +178,7 @@ impl Columns {
         // SAFETY: the caller's promise; uniform rows are unchained and of that pool.
         unsafe {
             match self.uniform {
-                Some(home) if !rows.is_empty() => Home::give(home, &self.buffers[rows]),
+                Some(home) if !rows.is_empty() => PoolInner::give(home, &self.buffers[rows]),
                 _ => rows.for_each(|row| drop(Packet::from_raw(self.buffers[row]))),
             }
         }

@@ -2,7 +2,7 @@
 
 use super::{Cqe, Tail, opcode};
 use crate::barrier;
-use crate::verbs::CqRing;
+use crate::hw::CqRing;
 
 /// Where a completion ring is.
 #[derive(Debug, Clone, Copy)]

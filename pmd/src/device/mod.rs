@@ -18,10 +18,10 @@ use signal::Signals;
 
 use crate::caps::Caps;
 use crate::devargs::Devargs;
+use crate::hw::{Context, Rq};
 use crate::lock;
 use crate::netdev::State;
 use crate::steering::Steering;
-use crate::verbs::{Context, Wq};
 
 type Shared = HashMap<(TypeId, u64), Weak<dyn Any + Send + Sync>>;
 
@@ -124,7 +124,7 @@ impl Device {
     pub(crate) fn attach_rx(
         self: &Arc<Self>,
         index: u16,
-        wq: &Arc<Wq>,
+        wq: &Arc<Rq>,
         mtu: u32,
     ) -> Result<RxAttachment> {
         self.place_rx(index, wq)?;
@@ -210,7 +210,7 @@ impl Device {
         Ok(())
     }
 
-    fn place_rx(&self, index: u16, wq: &Arc<Wq>) -> Result<()> {
+    fn place_rx(&self, index: u16, wq: &Arc<Rq>) -> Result<()> {
         let mut steering = self.steering();
         wq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
         steering.attach(index, wq)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pollux_ethdev::{PortConfig, Result, Simd};
 
 use super::{Device, Signal};
-use crate::verbs::Wq;
+use crate::hw::Rq;
 
 /// Everything that a queue's constructor needs. `C` is its kind of counters.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub struct QueueSetup<C> {
 
 /// A receive queue's place in the port's steering.
 ///
-/// A started port holds the [`Wq`] until it is replaced or the port stops, so reset the queue
+/// A started port holds the [`Rq`] until it is replaced or the port stops, so reset the queue
 /// before dropping this.
 #[derive(Debug)]
 pub(crate) struct RxAttachment {
@@ -40,7 +40,7 @@ pub(crate) struct RxAttachment {
 
 impl RxAttachment {
     /// Steers the queue's traffic to a new ring, which is ready. On failure the old one stays.
-    pub fn replace(&self, wq: &Arc<Wq>) -> Result<()> {
+    pub fn replace(&self, wq: &Arc<Rq>) -> Result<()> {
         self.device.place_rx(self.index, wq)
     }
 }

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use pollux_ethdev::Result;
-use pollux_mempool::driver::Anchor;
+use pollux_mempool::driver::PoolRef;
 
 use crate::device::Device;
-use crate::verbs::MemoryRegion;
+use crate::hw::MemoryRegion;
 
 pub(super) struct PoolRegion {
-    pub(super) pool: Anchor,
+    pub(super) pool: PoolRef,
     pub(super) key: u32,
     _region: MemoryRegion,
 }
 
 impl PoolRegion {
-    pub(super) fn of(device: &Device, pool: &Anchor) -> Result<Arc<Self>> {
+    pub(super) fn of(device: &Device, pool: &PoolRef) -> Result<Arc<Self>> {
         device.shared(pool.home().addr().get() as u64, || {
             let memory = pool.memory();
             let region = MemoryRegion::register(

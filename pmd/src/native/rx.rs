@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::{RxCounters, RxDriver};
 use pollux_ethdev::{QueueInfo, Result, RxConfig};
-use pollux_mempool::driver::{Buffer, Columns, Home, status};
+use pollux_mempool::driver::{Buffer, Columns, PoolInner, status};
 use pollux_mempool::{Burst, Pool, TxOffload};
 
 use super::region::PoolRegion;
-use crate::buffers::{Arrival, Extras, Handle, Keepsake, RxBuffers, Shape, Uniform};
+use crate::buffers::{Arrival, Extras, Handle, KeepAlive, RxBuffers, Shape, Uniform};
 use crate::device::QueueSetup;
 use crate::rx::Rx;
 use crate::simd::Lanes;
@@ -74,7 +74,7 @@ unsafe impl RxBuffers for PoolBuffers {
         }
     }
 
-    fn keepsake(&self) -> Keepsake {
+    fn keep_alive(&self) -> KeepAlive {
         self.region.clone()
     }
 
@@ -86,7 +86,7 @@ unsafe impl RxBuffers for PoolBuffers {
 
     unsafe fn give(&mut self, buffers: &[Handle]) {
         // SAFETY: the caller's promise.
-        unsafe { Home::give(self.region.pool.home(), Buffer::slice_from_raw(buffers)) }
+        unsafe { PoolInner::give(self.region.pool.home(), Buffer::slice_from_raw(buffers)) }
     }
 
     #[inline(always)]
@@ -174,7 +174,8 @@ impl RxDriver for Queue {
         // SAFETY: the rows past the count are free, and those filled are counted and of this pool.
         unsafe {
             let columns = burst.columns();
-            let (first, uniform): (usize, Option<NonNull<Home>>) = (columns.count, columns.uniform);
+            let (first, uniform): (usize, Option<NonNull<PoolInner>>) =
+                (columns.count, columns.uniform);
             columns.admit(Some(self.pool.anchor().home()));
             let limit = columns.capacity - first;
             let received = self.rx.receive(Rows { columns, first }, limit);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
 use pollux_ethdev::{QueueInfo, Result, TxConfig};
-use pollux_mempool::driver::{Anchor, Buffer, Columns, Home, status};
+use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, status};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
 use super::region::PoolRegion;
@@ -36,7 +36,7 @@ pub(crate) fn tx_queue(
 
 struct Packets {
     /// The pool of plain packets, and its key. It is one of `regions`.
-    current: Option<(NonNull<Home>, u32)>,
+    current: Option<(NonNull<PoolInner>, u32)>,
     regions: Vec<Arc<PoolRegion>>,
     device: Arc<Device>,
     reporter: Reporter,
@@ -49,7 +49,7 @@ impl Packets {
     /// # Safety
     /// The caller owns a buffer of this pool.
     #[inline(never)]
-    unsafe fn key_of(&mut self, home: NonNull<Home>) -> Option<u32> {
+    unsafe fn key_of(&mut self, home: NonNull<PoolInner>) -> Option<u32> {
         if let Some(known) = self
             .regions
             .iter()
@@ -61,7 +61,7 @@ impl Packets {
         self.regions
             .retain(|region| Some(region.pool.home()) == current || !region.pool.is_finished());
         // SAFETY: the caller's promise.
-        let region = PoolRegion::of(&self.device, &unsafe { Anchor::new(home) });
+        let region = PoolRegion::of(&self.device, &unsafe { PoolRef::new(home) });
         let region = region.map_err(|error| self.reporter.warn(error)).ok()?;
         self.regions.push(region);
         self.regions.last().map(|region| region.key)
@@ -152,7 +152,7 @@ unsafe impl TxBuffers for Packets {
     unsafe fn recycle(&mut self, buffers: &[Handle]) {
         if let Some((home, _)) = self.current {
             // SAFETY: the caller's promise.
-            unsafe { Home::give(home, Buffer::slice_from_raw(buffers)) }
+            unsafe { PoolInner::give(home, Buffer::slice_from_raw(buffers)) }
         }
     }
 
@@ -210,7 +210,7 @@ unsafe impl TxBuffers for Packets {
                 .iter()
                 .for_each(|buffer| buffer.header_mut().next = None);
             for run in buffers.chunk_by(|a, b| a.header().home == b.header().home) {
-                Home::give(run[0].header().home, run);
+                PoolInner::give(run[0].header().home, run);
             }
         }
     }

@@ -22,9 +22,9 @@ use self::link_history::LinkHistory;
 use super::Mlx5;
 use super::counters::CardCounters;
 use crate::device::{Device, Signal};
+use crate::hw::AsyncEvent;
 use crate::lock;
 use crate::netdev::{LinkNews, Netdev};
-use crate::verbs::AsyncEvent;
 
 /// The events kept for an application that takes none. The oldest make way.
 const BACKLOG: usize = 64;

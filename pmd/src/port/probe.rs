@@ -13,9 +13,9 @@ use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::device::Device;
 use crate::diagnosis;
+use crate::hw::Context;
 use crate::models::Model;
 use crate::netdev::{Changes, Netdev, RdmaDevice};
-use crate::verbs::Context;
 
 const DRIVER_NAME: &str = "pollux";
 

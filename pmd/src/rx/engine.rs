@@ -10,9 +10,9 @@ use super::plan::Plan;
 use super::receiver::{Receive, Receiver};
 use super::ring::{Ring, RqMemory};
 use super::striding::{Slab, Strides};
-use crate::buffers::{Keepsake, RxBuffers};
+use crate::buffers::{KeepAlive, RxBuffers};
+use crate::hw::{Context, MemoryRegion};
 use crate::simd::{self, Compiled};
-use crate::verbs::{Context, MemoryRegion};
 
 /// Shorter bursts do not repay the setting up of vectors.
 const FEWEST_FOR_VECTORS: usize = 4;
@@ -35,7 +35,7 @@ pub(super) enum Outlook {
 }
 
 /// Registered memory for a striding queue, if the plan is for one.
-pub(super) fn slab(context: &Arc<Context>, plan: &Plan) -> Result<Option<(Slab, Keepsake)>> {
+pub(super) fn slab(context: &Arc<Context>, plan: &Plan) -> Result<Option<(Slab, KeepAlive)>> {
     let Some(striding) = plan.wq.striding else {
         return Ok(None);
     };

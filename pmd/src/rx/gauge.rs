@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use pollux_ethdev::driver::RxCounters;
 
 use crate::cq::Cursor;
+use crate::hw::Cq;
 use crate::lock;
-use crate::verbs::Cq;
 
 /// Counts a queue's waiting CQEs. It only reads, so it may be used during a burst, and the count is
 /// then approximate.

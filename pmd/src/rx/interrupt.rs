@@ -7,7 +7,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use pollux_ethdev::{Error, Result};
 
 use crate::device::Alarm;
-use crate::verbs::{CompChannel, Context};
+use crate::hw::{CompChannel, Context};
 
 /// It is readable for the card's interrupt, and for the driver's own alarm: a completion queue that
 /// has overrun, a card that has gone and a ring with no buffers never interrupt.

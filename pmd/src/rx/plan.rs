@@ -11,8 +11,9 @@ use crate::buffers::Shape;
 use crate::caps::{Caps, StridingLimits};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
+use crate::hw::{CqOptions, RqOptions};
+use crate::prm::{MiniFormat, Striding};
 use crate::simd;
-use crate::verbs::{CqOptions, MiniFormat, Striding, WqOptions};
 
 /// An Ethernet header with one VLAN tag.
 const OVERHEAD: u32 = 18;
@@ -37,7 +38,7 @@ pub(crate) fn offloads(caps: &Caps) -> RxOffloads {
 /// What a queue will be.
 pub(super) struct Plan {
     pub(super) cq: CqOptions,
-    pub(super) wq: WqOptions,
+    pub(super) wq: RqOptions,
     /// The buffers that one frame may take.
     pub(super) segments: u32,
     /// The buffers or strides in the ring.
@@ -105,7 +106,7 @@ impl Plan {
                 channel: None,
                 numa_node: setup.numa_node,
             },
-            wq: WqOptions {
+            wq: RqOptions {
                 entries,
                 segments: if striding.is_some() { 1 } else { segments },
                 striding,

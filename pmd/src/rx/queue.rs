@@ -16,7 +16,7 @@ use super::interrupt::Interrupt;
 use super::plan::{self, Plan};
 use super::reader::Fault;
 use super::rings::Rings;
-use crate::buffers::{Keepsake, RxBuffers, Shape};
+use crate::buffers::{KeepAlive, RxBuffers, Shape};
 use crate::device::{Device, QueueSetup, RxAttachment, Signal};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
@@ -32,7 +32,7 @@ pub struct Rx<B: RxBuffers> {
     attachment: RxAttachment,
     device: Arc<Device>,
     plan: Plan,
-    kept: Vec<Keepsake>,
+    kept: Vec<KeepAlive>,
     backoff: Backoff,
     interrupt: Option<Interrupt>,
     gauge: Arc<RxGauge>,
@@ -62,7 +62,7 @@ impl<B: RxBuffers> Rx<B> {
         let (slab, slab_keepsake) = engine::slab(context, &plan)?.unzip();
         let kept: Vec<_> = slab_keepsake
             .into_iter()
-            .chain([buffers.keepsake()])
+            .chain([buffers.keep_alive()])
             .collect();
         let rings = Rings::new(context, &plan, &kept)?;
         let attachment = device.attach_rx(index, &rings.wq, plan.largest_mtu)?;

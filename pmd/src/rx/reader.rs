@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 use super::status::{self, StatusRule};
 use crate::buffers::{Arrival, Extras};
 use crate::cq::{Cqe, Cursor, Failure, opcode};
-use crate::verbs::MiniFormat;
+use crate::prm::MiniFormat;
 
 /// The packets in one mini array.
 pub(super) const GROUP: usize = 8;

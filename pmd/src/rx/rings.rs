@@ -7,13 +7,13 @@ use pollux_ethdev::Result;
 use super::plan::Plan;
 use super::reader::Reader;
 use super::ring::RqMemory;
-use crate::buffers::Keepsake;
+use crate::buffers::KeepAlive;
 use crate::cq::Cursor;
-use crate::verbs::{Context, Cq, Wq};
+use crate::hw::{Context, Cq, Rq};
 
 pub(super) struct Rings {
     pub(super) cq: Arc<Cq>,
-    pub(super) wq: Arc<Wq>,
+    pub(super) wq: Arc<Rq>,
     /// Whether the card may write to posted buffers.
     pub(super) live: bool,
     /// The interrupts so far.
@@ -22,9 +22,9 @@ pub(super) struct Rings {
 
 impl Rings {
     /// Ready rings with nothing posted, which hold `kept` for as long as the card has them.
-    pub(super) fn new(context: &Arc<Context>, plan: &Plan, kept: &[Keepsake]) -> Result<Self> {
+    pub(super) fn new(context: &Arc<Context>, plan: &Plan, kept: &[KeepAlive]) -> Result<Self> {
         let cq = Cq::new(context, &plan.cq)?;
-        let wq = Wq::new(&cq, &plan.wq)?;
+        let wq = Rq::new(&cq, &plan.wq)?;
         kept.iter()
             .for_each(|it| wq.keep_until_destroyed(it.clone()));
         wq.ready()?;

@@ -15,7 +15,7 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 use super::Owner;
 use super::plan::{LAST_LEVEL, Place, Target};
 use super::receivers::Receivers;
-use crate::verbs::{Flow, FlowCounter, FlowOptions, HashQp};
+use crate::hw::{Flow, FlowCounter, FlowOptions, Tir};
 
 /// What should be at a place, if anything.
 pub(super) type Wanted<'a> = (Place, Option<(Owner, &'a Target)>);
@@ -27,7 +27,7 @@ type Occupants = HashMap<Place, Occupant>;
 struct Occupant {
     owner: Owner,
     target: Target,
-    receiver: Arc<HashQp>,
+    receiver: Arc<Tir>,
     counter: Option<Arc<FlowCounter>>,
 }
 

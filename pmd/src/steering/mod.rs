@@ -19,7 +19,7 @@ use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
 use receivers::Receivers;
 
-use crate::verbs::{Context, Wq};
+use crate::hw::{Context, Rq};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Owner {
@@ -126,12 +126,12 @@ impl Steering {
     }
 
     /// The rings of the queues that exist.
-    pub fn rings(&self) -> impl Iterator<Item = &Arc<Wq>> {
+    pub fn rings(&self) -> impl Iterator<Item = &Arc<Rq>> {
         self.receivers.rings()
     }
 
     /// Makes this the ring of a queue, at once if the port is started.
-    pub fn attach(&mut self, index: u16, ring: &Arc<Wq>) -> Result<()> {
+    pub fn attach(&mut self, index: u16, ring: &Arc<Rq>) -> Result<()> {
         let before = self.receivers.set_ring(index, Some(Arc::clone(ring)));
         if self.started {
             let leads_here = |target: &Target| target.queues.contains(&index);

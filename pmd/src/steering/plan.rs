@@ -12,7 +12,7 @@ use pollux_ethdev::{Error, ErrorKind, Filters, MacAddress, Result, Rss, RssTypes
 use rdma_core_sys::*;
 
 use super::pattern;
-use crate::verbs::Hashing;
+use crate::hw::Hashing;
 
 /// The priorities that rules may have.
 pub(crate) const PRIORITIES: u8 = 4;

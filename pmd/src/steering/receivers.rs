@@ -7,18 +7,18 @@ use std::sync::{Arc, Weak};
 use pollux_ethdev::{Error, Result};
 
 use super::plan::Target;
-use crate::verbs::{Context, Cq, CqOptions, HashQp, Hashing, QueueTable, Wq, WqOptions};
+use crate::hw::{Context, Cq, CqOptions, Hashing, Rq, RqOptions, Rqt, Tir};
 
 type Queues = Arc<[u16]>;
 
 #[derive(Debug)]
 pub(super) struct Receivers {
     context: Arc<Context>,
-    rings: BTreeMap<u16, Arc<Wq>>,
+    rings: BTreeMap<u16, Arc<Rq>>,
     /// Queues that were dropped while the port ran. Tables need their rings until it stops.
     abandoned: BTreeSet<u16>,
-    tables: HashMap<Queues, Weak<QueueTable>>,
-    hashes: HashMap<(Queues, Hashing), Weak<HashQp>>,
+    tables: HashMap<Queues, Weak<Rqt>>,
+    hashes: HashMap<(Queues, Hashing), Weak<Tir>>,
 }
 
 impl Receivers {
@@ -36,7 +36,7 @@ impl Receivers {
         &self.context
     }
 
-    pub fn rings(&self) -> impl Iterator<Item = &Arc<Wq>> {
+    pub fn rings(&self) -> impl Iterator<Item = &Arc<Rq>> {
         let live = self
             .rings
             .iter()
@@ -45,7 +45,7 @@ impl Receivers {
     }
 
     /// Sets a queue's ring, and returns the one before. New flows lead to the new ring.
-    pub fn set_ring(&mut self, index: u16, ring: Option<Arc<Wq>>) -> Option<Arc<Wq>> {
+    pub fn set_ring(&mut self, index: u16, ring: Option<Arc<Rq>>) -> Option<Arc<Rq>> {
         self.tables.retain(|queues, _| !queues.contains(&index));
         self.hashes
             .retain(|(queues, _), _| !queues.contains(&index));
@@ -69,11 +69,11 @@ impl Receivers {
         }
     }
 
-    pub fn ring(&self, index: u16) -> Result<&Arc<Wq>> {
+    pub fn ring(&self, index: u16) -> Result<&Arc<Rq>> {
         ring(&self.rings, index)
     }
 
-    pub fn get(&mut self, target: &Target) -> Result<Arc<HashQp>> {
+    pub fn get(&mut self, target: &Target) -> Result<Arc<Tir>> {
         let Self {
             context,
             rings,
@@ -84,13 +84,13 @@ impl Receivers {
         let queues = &target.queues;
         let make_table = || {
             if queues.is_empty() {
-                return QueueTable::new(&[never_ready_ring(context)?]);
+                return Rqt::new(&[never_ready_ring(context)?]);
             }
             let entries = queues.iter().map(|&index| ring(rings, index).cloned());
-            QueueTable::new(&entries.collect::<Result<Vec<_>>>()?)
+            Rqt::new(&entries.collect::<Result<Vec<_>>>()?)
         };
         shared(hashes, (queues.clone(), target.hashing.clone()), || {
-            HashQp::new(
+            Tir::new(
                 &shared(tables, queues.clone(), make_table)?,
                 &target.hashing,
             )
@@ -98,7 +98,7 @@ impl Receivers {
     }
 }
 
-fn ring(rings: &BTreeMap<u16, Arc<Wq>>, index: u16) -> Result<&Arc<Wq>> {
+fn ring(rings: &BTreeMap<u16, Arc<Rq>>, index: u16) -> Result<&Arc<Rq>> {
     rings.get(&index).ok_or_else(|| {
         Error::invalid(format!(
             "receive queue {index} is not set up; set it up, or steer nothing to it"
@@ -107,13 +107,13 @@ fn ring(rings: &BTreeMap<u16, Arc<Wq>>, index: u16) -> Result<&Arc<Wq>> {
 }
 
 /// Verbs wants a queue pair even for a flow that drops, though the kernel then ignores it.
-fn never_ready_ring(context: &Arc<Context>) -> Result<Arc<Wq>> {
+fn never_ready_ring(context: &Arc<Context>) -> Result<Arc<Rq>> {
     let cq = Cq::new(context, &CqOptions::default())?;
-    Wq::new(
+    Rq::new(
         &cq,
-        &WqOptions {
+        &RqOptions {
             entries: 1,
-            ..WqOptions::default()
+            ..RqOptions::default()
         },
     )
 }

@@ -6,8 +6,8 @@ use pollux_ethdev::{Error, Result};
 
 use crate::cq::{Cursor, Failure, Tail, opcode};
 use crate::device::Device;
+use crate::hw::{Cq, CqOptions};
 use crate::lock;
-use crate::verbs::{Cq, CqOptions};
 
 /// What a queue's completions have said, with the indices of descriptors.
 #[derive(Debug, Clone, Copy, Default)]

@@ -8,8 +8,8 @@ use pollux_ethdev::driver::TxCounters;
 use super::completions::Group;
 use super::notes::Notes;
 use crate::cq::{Cursor, opcode};
+use crate::hw::Cq;
 use crate::lock;
-use crate::verbs::Cq;
 
 /// A view of a [`Tx`](super::Tx) that only reads, so any thread may use it during a burst. It stays
 /// valid across recoveries, and reads zero once the queue has gone.

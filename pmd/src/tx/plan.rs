@@ -10,8 +10,8 @@ use super::ring::REQUESTS_PER_LAP;
 use crate::caps::{Caps, MultiPacket};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
+use crate::hw::{CqOptions, SqOptions};
 use crate::simd;
-use crate::verbs::{CqOptions, SendOptions};
 
 /// The most buffers in one packet.
 pub const MAX_SEGMENTS: usize = 40;
@@ -197,7 +197,7 @@ impl Rules {
 pub(super) struct Plan {
     pub(super) rules: Rules,
     pub(super) descriptors: u32,
-    pub(super) sq: SendOptions,
+    pub(super) sq: SqOptions,
     pub(super) cq: CqOptions,
     pub(super) policy: Completions,
     /// With batched completions, the buffers to each.
@@ -245,12 +245,12 @@ impl Plan {
         Self {
             rules,
             descriptors,
-            sq: SendOptions {
+            sq: SqOptions {
                 port: setup.device.info.port_number,
                 entries: blocks,
                 rate_limit_kbps: config.rate_limit_kbps,
                 numa_node: setup.numa_node,
-                ..SendOptions::default()
+                ..SqOptions::default()
             },
             cq: CqOptions {
                 entries: completions.saturating_mul(sharers).min(caps.max_cq_entries),

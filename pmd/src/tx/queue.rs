@@ -12,13 +12,13 @@ use super::held::Held;
 use super::plan::Plan;
 use super::ring::Ring;
 use super::sender::{Fault, Sender, Transmit};
-use crate::buffers::{Keepsake, TxBuffers};
+use crate::buffers::{KeepAlive, TxBuffers};
 use crate::cq::Cursor;
 use crate::device::{Device, QueueSetup, Signal};
+use crate::hw::{Cq, Sq};
 use crate::recovery::{Backoff, STOPPED};
 use crate::report::Reporter;
 use crate::simd::{self, Compiled, Routine, Scalar};
-use crate::verbs::{Cq, SendQp};
 
 /// A transmit queue for buffers of one kind. See [`TxQueue`](crate::TxQueue) for its calls.
 pub struct Tx<B: TxBuffers> {
@@ -34,7 +34,7 @@ pub struct Tx<B: TxBuffers> {
 
 struct Rings {
     cq: Arc<Cq>,
-    qp: Arc<SendQp>,
+    qp: Arc<Sq>,
     /// Whether the queue may have left its reset state.
     live: bool,
 }
@@ -53,7 +53,7 @@ impl Rings {
             Some(group) => group.cq.clone(),
             None => Cq::new(&device.context, &plan.cq)?,
         };
-        let qp = SendQp::new(&cq, &plan.sq)?;
+        let qp = Sq::new(&cq, &plan.sq)?;
         qp.ready()?;
         // SAFETY: the rings are new, and the caller's promise.
         unsafe {
@@ -307,7 +307,7 @@ impl<B: TxBuffers> Drop for Tx<B> {
         if !quiet {
             self.rings
                 .qp
-                .keep_until_destroyed(Arc::new(Mutex::new(sender)) as Keepsake);
+                .keep_until_destroyed(Arc::new(Mutex::new(sender)) as KeepAlive);
         }
     }
 }

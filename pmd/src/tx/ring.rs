@@ -10,7 +10,8 @@ use pollux_ethdev::Completions;
 use super::descriptor::{self, BLOCK, Draft, HEADER_UNITS, MAX_BLOCKS, MAX_UNITS, Operation, UNIT};
 use super::notes::{Note, Notes};
 use crate::barrier;
-use crate::verbs::{RING_SLACK, SendRing};
+use crate::hw::SqRing;
+use crate::memory::RING_SLACK;
 
 const _: () = assert!(MAX_UNITS * UNIT <= RING_SLACK);
 
@@ -18,7 +19,7 @@ const _: () = assert!(MAX_UNITS * UNIT <= RING_SLACK);
 pub(super) const REQUESTS_PER_LAP: u32 = 8;
 
 pub(super) struct Ring {
-    memory: SendRing,
+    memory: SqRing,
     /// In blocks, since the last reset.
     produced: u32,
     completed: u32,
@@ -41,7 +42,7 @@ unsafe impl Send for Ring {}
 impl Ring {
     /// # Safety
     /// The ring is empty, has no other user, and outlives every use of this.
-    pub(super) unsafe fn new(memory: SendRing, policy: Completions, batch: u16) -> Self {
+    pub(super) unsafe fn new(memory: SqRing, policy: Completions, batch: u16) -> Self {
         let interval = match policy {
             Completions::EveryDescriptor => (0, 0),
             Completions::LastOfBurst => (u32::MAX, u16::MAX),

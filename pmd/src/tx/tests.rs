@@ -15,9 +15,10 @@ use super::ring::Ring;
 use super::sender::{Sender, Transmit};
 use crate::buffers::{Handle, Likeness, Outgoing, Segment, Spans, TxBuffers};
 use crate::cq::{CqMemory, Cursor};
+use crate::hw::SqRing;
+use crate::memory::RING_SLACK;
 use crate::report::Reporter;
 use crate::simd::{Lanes, Routine, Scalar};
-use crate::verbs::{RING_SLACK, SendRing};
 
 const SIZE: u32 = 64;
 static FRAME: [u8; 400] = [0; 400];
@@ -124,7 +125,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         .map(|it| NonNull::new(it.as_mut_ptr()).unwrap());
     // SAFETY: the memory has these shapes and outlives the sender. No card reads a buffer.
     unsafe {
-        let sq = SendRing {
+        let sq = SqRing {
             buffer: ring.cast(),
             blocks: SIZE,
             doorbell_record: records.cast(),

@@ -13,7 +13,7 @@ use super::inbox::{Inbox, Posted};
 use super::reader::{Completion, Fault};
 use super::ring::RqMemory;
 use crate::buffers::{Arrival, Handle, RxBuffers, Shape};
-use crate::verbs::Striding;
+use crate::prm::Striding;
 use crate::wqe::DataSegment;
 
 /// In a byte count: strides that hold no frame.

@@ -5,9 +5,9 @@ use pollux_mempool::driver::copy_frame;
 use super::{FILLER, Strides};
 use crate::buffers::{Arrival, RxBuffers};
 use crate::cq::Cursor;
+use crate::prm::{MiniFormat, Striding};
 use crate::rx::inbox::Inbox;
 use crate::rx::reader::GROUP;
-use crate::verbs::{MiniFormat, Striding};
 
 impl<B: RxBuffers> Strides<B> {
     /// Takes frames to the end of a mini array or of the current buffer, and stops before any that

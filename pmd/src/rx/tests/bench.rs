@@ -7,6 +7,8 @@ use pollux_ethdev::{RxStats, Simd};
 
 use super::ledger::{GUARD, KEY, Ledger, Row};
 use crate::cq::{CqMemory, Cursor};
+use crate::hw::{CqOptions, RqOptions};
+use crate::prm::{MiniFormat, Striding};
 use crate::report::Reporter;
 use crate::rx::engine::Engine;
 use crate::rx::inbox::Inbox;
@@ -15,7 +17,6 @@ use crate::rx::reader::{Reader, Reading};
 use crate::rx::ring::RqMemory;
 use crate::rx::status::StatusRule;
 use crate::rx::striding::Slab;
-use crate::verbs::{CqOptions, MiniFormat, Striding, WqOptions};
 
 const DATA_ROOM: u32 = 100;
 const STRIDING: Striding = Striding {
@@ -253,7 +254,7 @@ impl Shape {
                 wide_entries: self.wide,
                 ..CqOptions::default()
             },
-            wq: WqOptions::default(),
+            wq: RqOptions::default(),
             segments: self.segments,
             descriptors: self.depth,
             largest_mtu: 0,

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::buffers::{Arrival, Extras, Handle, Keepsake, RxBuffers, Shape, Uniform};
+use crate::buffers::{Arrival, Extras, Handle, KeepAlive, RxBuffers, Shape, Uniform};
 use crate::simd::Lanes;
 
 /// The byte after each buffer, and around a striding queue's slab.
@@ -100,7 +100,7 @@ unsafe impl RxBuffers for Ledger {
         self.shape
     }
 
-    fn keepsake(&self) -> Keepsake {
+    fn keep_alive(&self) -> KeepAlive {
         self.books.clone()
     }
 

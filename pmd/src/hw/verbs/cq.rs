@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
+use super::Context;
 use super::context::set_nonblocking;
-use super::handle::Handle;
-use super::{Context, arena};
+use super::object::Object;
+use crate::prm::MiniFormat;
 
 /// A descriptor that an armed completion queue makes readable.
 #[derive(Debug)]
-pub struct CompChannel(Handle<ibv_comp_channel>);
+pub struct CompChannel(Object<ibv_comp_channel>);
 
 impl CompChannel {
     /// Makes a channel. It can serve one completion queue after another.
@@ -22,7 +23,7 @@ impl CompChannel {
         // SAFETY: the context is open, and the object is new.
         let channel = Self(unsafe {
             let channel = ibv_create_comp_channel(context.raw());
-            Handle::new(
+            Object::new(
                 context,
                 "ibv_create_comp_channel",
                 channel,
@@ -55,16 +56,13 @@ impl AsFd for CompChannel {
     }
 }
 
-/// What a compressed completion holds beside the length.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum MiniFormat {
-    /// The RSS hash.
-    Hash = MLX5DV_CQE_RES_FORMAT_HASH as u8,
-    /// The checksum.
-    Checksum = MLX5DV_CQE_RES_FORMAT_CSUM as u8,
-    /// The checksum and the stride index.
-    StrideIndex = MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX as u8,
+/// The library's bit for a format.
+pub(crate) fn format_bit(format: MiniFormat) -> u32 {
+    match format {
+        MiniFormat::Hash => MLX5DV_CQE_RES_FORMAT_HASH,
+        MiniFormat::Checksum => MLX5DV_CQE_RES_FORMAT_CSUM,
+        MiniFormat::StrideIndex => MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX,
+    }
 }
 
 /// How to make a completion queue.
@@ -87,7 +85,7 @@ pub struct CqOptions {
 /// The memory of a completion queue, valid while its [`Cq`] lives.
 #[derive(Debug, Clone, Copy)]
 pub struct CqRing {
-    /// The first entry, aligned to a page. [`RING_SLACK`](super::RING_SLACK) follows the last.
+    /// The first entry, aligned to a page. `RING_SLACK` follows the last.
     pub buffer: NonNull<u8>,
     /// The number of entries, a power of two.
     pub entries: u32,
@@ -109,7 +107,7 @@ unsafe impl Sync for CqRing {}
 /// A completion queue that the library neither polls nor cleans.
 #[derive(Debug)]
 pub struct Cq {
-    handle: Handle<ibv_cq>,
+    handle: Object<ibv_cq>,
     ring: CqRing,
     broken: Arc<AtomicBool>,
 }
@@ -137,16 +135,16 @@ impl Cq {
         };
         if let Some(format) = options.compression {
             own.comp_mask |= u64::from(MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE);
-            own.cqe_comp_res_format = format as u8;
+            own.cqe_comp_res_format = format_bit(format) as u8;
         }
         if options.pad_entries {
             own.comp_mask |= u64::from(MLX5DV_CQ_INIT_ATTR_MASK_FLAGS);
             own.flags = MLX5DV_CQ_INIT_ATTR_FLAGS_CQE_PAD;
         }
         // SAFETY: the attributes name live objects, kept below. An `ibv_cq_ex` starts as an `ibv_cq`.
-        let handle = arena::on_node(options.numa_node, || unsafe {
+        let handle = super::context::on_node(options.numa_node, || unsafe {
             let cq = mlx5dv_create_cq(context.raw(), &mut general, &mut own);
-            Handle::new(context, "mlx5dv_create_cq", cq.cast(), ibv_destroy_cq)
+            Object::new(context, "mlx5dv_create_cq", cq.cast(), ibv_destroy_cq)
         })?;
         handle.keep(broken.clone());
         if let Some(channel) = &options.channel {
@@ -187,7 +185,7 @@ impl Cq {
         self.broken.load(Relaxed)
     }
 
-    pub(super) fn handle(&self) -> &Handle<ibv_cq> {
+    pub(super) fn handle(&self) -> &Object<ibv_cq> {
         &self.handle
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
-use super::handle::Handle;
-use super::{Context, Kept};
+use super::object::Object;
+use super::{Context, KeepAlive};
 
 /// Pinned memory that descriptors may name with its key.
 #[derive(Debug)]
-pub struct MemoryRegion(Handle<ibv_mr>);
+pub struct MemoryRegion(Object<ibv_mr>);
 
 impl MemoryRegion {
     /// Pins `size` bytes at `start`. That alone lets the card touch nothing: only a descriptor does.
@@ -24,7 +24,7 @@ impl MemoryRegion {
         // SAFETY: the kernel checks the range, and the library does not touch it.
         unsafe {
             let region = ibv_reg_mr_iova2(context.domain(), address, size, start as u64, access);
-            Handle::new(context, &call, region, ibv_dereg_mr).map(Self)
+            Object::new(context, &call, region, ibv_dereg_mr).map(Self)
         }
     }
 
@@ -35,7 +35,7 @@ impl MemoryRegion {
     }
 
     /// Holds the memory's owner until the region is deregistered.
-    pub fn keep_until_destroyed(&self, owner: Kept) {
+    pub fn keep_until_destroyed(&self, owner: KeepAlive) {
         self.0.keep(owner);
     }
 }

@@ -1,6 +1,7 @@
 //! An open verbs device, with its protection domain.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
@@ -12,8 +13,40 @@ use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{Error, ErrorKind, Result};
 use rdma_core_sys::*;
 
-use super::arena::Arena;
 use super::events::AsyncEvents;
+use crate::memory::Arena;
+
+thread_local! {
+    /// The allocator hook has no argument for the node, but runs inside the call that makes the ring.
+    static NODE: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// Runs `create` so that the rings it makes lie on `node`.
+pub(super) fn on_node<T>(node: Option<u32>, create: impl FnOnce() -> T) -> T {
+    NODE.set(node);
+    create()
+}
+
+/// Has libmlx5 take its rings and doorbell records from `arena`.
+fn allocator_hook(arena: &Arena) -> mlx5dv_ctx_allocators {
+    unsafe extern "C" fn allocate(size: usize, arena: *mut c_void) -> *mut c_void {
+        // SAFETY: the context holds the arena until it is closed.
+        let ring = unsafe { &*arena.cast::<Arena>() }.allocate_ring(size, NODE.get());
+        if ring.is_none() {
+            nix::errno::Errno::ENOMEM.set();
+        }
+        ring.map_or(ptr::null_mut(), |it| it.as_ptr().cast())
+    }
+    unsafe extern "C" fn free(block: *mut c_void, arena: *mut c_void) {
+        // SAFETY: the context holds the arena until it is closed, and the library has done with the block.
+        unsafe { (*arena.cast::<Arena>()).free(block.cast()) };
+    }
+    mlx5dv_ctx_allocators {
+        alloc: Some(allocate),
+        free: Some(free),
+        data: ptr::from_ref(arena).cast_mut().cast(),
+    }
+}
 
 /// A device context and its one protection domain.
 #[derive(Debug)]
@@ -23,8 +56,7 @@ pub struct Context {
     name: String,
     process: u32,
     pub(crate) events: AsyncEvents,
-    /// Boxed because the library has its address.
-    pub(super) arena: Box<Arena>,
+    arena: Arc<Arena>,
 }
 
 // SAFETY: libibverbs lets any thread use a context.
@@ -44,9 +76,9 @@ impl Context {
             process: process::id(),
             // SAFETY: the device is closed only when this context, which holds them, is dropped.
             events: unsafe { AsyncEvents::new(raw, unread) },
-            arena: Box::default(),
+            arena: Arc::default(),
         };
-        let mut hook = context.arena.hook();
+        let mut hook = allocator_hook(&context.arena);
         let kind = MLX5DV_CTX_ATTR_BUF_ALLOCATORS;
         // SAFETY: the library copies the hook, and the arena is dropped after the context is closed.
         let status =
@@ -57,6 +89,12 @@ impl Context {
         let domain = unsafe { ibv_alloc_pd(context.raw()) };
         context.domain = context.created("ibv_alloc_pd", domain)?.as_ptr();
         Ok(Arc::new(context))
+    }
+
+    /// The memory of the device's rings.
+    #[expect(dead_code)]
+    pub(crate) fn arena(&self) -> &Arc<Arena> {
+        &self.arena
     }
 
     /// The device's name, such as `mlx5_0`.

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
-use super::Wq;
-use super::handle::Handle;
+use super::Rq;
+use super::object::Object;
 
 /// An indirection table. It cannot be edited.
 #[derive(Debug)]
-pub(crate) struct QueueTable(Handle<ibv_rwq_ind_table>);
+pub(crate) struct Rqt(Object<ibv_rwq_ind_table>);
 
-impl QueueTable {
+impl Rqt {
     /// # Panics
     /// Unless the number of entries is a power of two.
-    pub fn new(entries: &[Arc<Wq>]) -> Result<Arc<Self>> {
+    pub fn new(entries: &[Arc<Rq>]) -> Result<Arc<Self>> {
         assert!(entries.len().is_power_of_two());
         let context = entries[0].handle().context();
         let mut queues: Vec<_> = entries.iter().map(|wq| wq.handle().raw()).collect();
@@ -27,7 +27,7 @@ impl QueueTable {
         // SAFETY: the array has that many live queues, which are kept below.
         let handle = unsafe {
             let table = ibv_create_rwq_ind_table(context.raw(), &mut attributes);
-            Handle::new(
+            Object::new(
                 context,
                 "ibv_create_rwq_ind_table",
                 table,
@@ -39,7 +39,7 @@ impl QueueTable {
     }
 }
 
-/// How a [`HashQp`] treats frames.
+/// How a [`Tir`] treats frames.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Hashing {
     pub key: Arc<[u8]>,
@@ -53,10 +53,10 @@ pub(crate) struct Hashing {
 
 /// A queue pair with no rings, which spreads one kind of packet over a table.
 #[derive(Debug)]
-pub(crate) struct HashQp(pub(super) Handle<ibv_qp>);
+pub(crate) struct Tir(pub(super) Object<ibv_qp>);
 
-impl HashQp {
-    pub fn new(table: &Arc<QueueTable>, hashing: &Hashing) -> Result<Arc<Self>> {
+impl Tir {
+    pub fn new(table: &Arc<Rqt>, hashing: &Hashing) -> Result<Arc<Self>> {
         let context = table.0.context();
         let mut general = ibv_qp_init_attr_ex {
             qp_type: IBV_QPT_RAW_PACKET,
@@ -84,7 +84,7 @@ impl HashQp {
         // SAFETY: the key is only read, and the table is kept below.
         let handle = unsafe {
             let qp = mlx5dv_create_qp(context.raw(), &mut general, &mut own);
-            Handle::new(context, "mlx5dv_create_qp", qp, ibv_destroy_qp)?
+            Object::new(context, "mlx5dv_create_qp", qp, ibv_destroy_qp)?
         };
         handle.keep(table.clone());
         Ok(Arc::new(Self(handle)))

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
-use super::handle::Handle;
-use super::{Cq, Kept, arena, page_size};
+use super::object::Object;
+use super::{Cq, KeepAlive, page_size};
 
 const BLOCK_SIZE: u32 = 64;
 /// The command, in a register page's `mmap` offset, that asks for a non-cached mapping.
@@ -18,7 +18,7 @@ const MAP_DYNAMIC: u8 = 9;
 
 /// How to make a send queue. The ring holds `entries` of the largest descriptor.
 #[derive(Debug, Clone, Default)]
-pub struct SendOptions {
+pub struct SqOptions {
     /// The port's number on its device.
     pub port: u8,
     /// The descriptors.
@@ -33,10 +33,10 @@ pub struct SendOptions {
     pub numa_node: Option<u32>,
 }
 
-/// The memory of a send queue, valid while its [`SendQp`] lives.
+/// The memory of a send queue, valid while its [`Sq`] lives.
 #[derive(Debug, Clone, Copy)]
-pub struct SendRing {
-    /// The first block, aligned to a page. [`RING_SLACK`](super::RING_SLACK) follows the last.
+pub struct SqRing {
+    /// The first block, aligned to a page. `RING_SLACK` follows the last.
     pub buffer: NonNull<u8>,
     /// The number of 64-byte blocks, a power of two.
     pub blocks: u32,
@@ -51,23 +51,23 @@ pub struct SendRing {
 }
 
 // SAFETY: these are only addresses; whoever uses them answers for that.
-unsafe impl Send for SendRing {}
+unsafe impl Send for SqRing {}
 // SAFETY: as above.
-unsafe impl Sync for SendRing {}
+unsafe impl Sync for SqRing {}
 
 /// A send queue. It starts in the reset state.
 #[derive(Debug)]
-pub struct SendQp {
-    handle: Handle<ibv_qp>,
-    ring: SendRing,
+pub struct Sq {
+    handle: Object<ibv_qp>,
+    ring: SqRing,
     port: u8,
     /// Zero for none.
     rate_limit_kbps: AtomicU32,
 }
 
-impl SendQp {
+impl Sq {
     /// Makes the queue, and checks its shape.
-    pub fn new(cq: &Arc<Cq>, options: &SendOptions) -> Result<Arc<Self>> {
+    pub fn new(cq: &Arc<Cq>, options: &SqOptions) -> Result<Arc<Self>> {
         let context = cq.handle().context();
         let mut attributes = ibv_qp_init_attr_ex {
             qp_type: IBV_QPT_RAW_PACKET,
@@ -89,9 +89,9 @@ impl SendQp {
             attributes.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER;
         }
         // SAFETY: the attributes name live objects, and the CQ is kept below.
-        let handle = arena::on_node(options.numa_node, || unsafe {
+        let handle = super::context::on_node(options.numa_node, || unsafe {
             let qp = ibv_create_qp_ex(context.raw(), &mut attributes);
-            Handle::new(context, "ibv_create_qp_ex", qp, ibv_destroy_qp)
+            Object::new(context, "ibv_create_qp_ex", qp, ibv_destroy_qp)
         })?;
         handle.keep(cq.clone());
 
@@ -113,7 +113,7 @@ impl SendQp {
         // Such a page has no BlueFlame buffer exactly when it is non-cached.
         let non_cached =
             mapping == MAP_NON_CACHED || (mapping >= MAP_DYNAMIC && shape.bf.size == 0);
-        let ring = SendRing {
+        let ring = SqRing {
             buffer: context.ring(shape.sq.buf.cast(), blocks, size)?,
             blocks,
             // SAFETY: a record has two words.
@@ -134,7 +134,7 @@ impl SendQp {
     }
 
     /// The ring.
-    pub fn ring(&self) -> SendRing {
+    pub fn ring(&self) -> SqRing {
         self.ring
     }
 
@@ -177,7 +177,7 @@ impl SendQp {
     }
 
     /// Holds buffers or regions until the queue is destroyed.
-    pub fn keep_until_destroyed(&self, used: Kept) {
+    pub fn keep_until_destroyed(&self, used: KeepAlive) {
         self.handle.keep(used);
     }
 

@@ -7,19 +7,19 @@ use pollux_ethdev::flow::{Count, Field, Layers, Masked, Network, Stack, Transpor
 use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
-use super::handle::Handle;
-use super::{Context, HashQp};
+use super::object::Object;
+use super::{Context, Tir};
 
 /// The packets and bytes that some flows have matched. It can be read only while one exists.
 #[derive(Debug)]
-pub(crate) struct FlowCounter(Handle<ibv_counters>);
+pub(crate) struct FlowCounter(Object<ibv_counters>);
 
 impl FlowCounter {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         // SAFETY: the context is open, and the object is new.
         let handle = unsafe {
             let counters = ibv_create_counters(context.raw(), &mut Default::default());
-            Handle::new(
+            Object::new(
                 context,
                 "ibv_create_counters",
                 counters,
@@ -69,11 +69,11 @@ pub(crate) struct FlowOptions<'a> {
 /// One rule in the card.
 #[derive(Debug)]
 pub(crate) struct Flow {
-    _handle: Handle<ibv_flow>,
+    _handle: Object<ibv_flow>,
 }
 
 impl Flow {
-    pub fn new(receiver: &Arc<HashQp>, options: &FlowOptions) -> Result<Self> {
+    pub fn new(receiver: &Arc<Tir>, options: &FlowOptions) -> Result<Self> {
         let specs = Specs::of(options);
         let header = ibv_flow_attr {
             type_: IBV_FLOW_ATTR_NORMAL,
@@ -91,7 +91,7 @@ impl Flow {
         let handle = unsafe {
             attributes.write(header);
             let flow = ibv_create_flow(receiver.0.raw(), attributes);
-            Handle::new(
+            Object::new(
                 receiver.0.context(),
                 "ibv_create_flow",
                 flow,

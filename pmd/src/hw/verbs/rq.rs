@@ -6,31 +6,16 @@ use std::sync::{Arc, Mutex};
 use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
-use super::handle::Handle;
-use super::{Cq, Kept, arena};
+use super::object::Object;
+use super::{Cq, KeepAlive};
 use crate::lock;
+use crate::prm::Striding;
 
 const SEGMENT_SIZE: u32 = 16;
 
-/// The shape of a striding queue's buffers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Striding {
-    /// Log2 of the bytes in a stride.
-    pub log_stride_size: u32,
-    /// Log2 of the strides in a buffer.
-    pub log_strides: u32,
-}
-
-impl Striding {
-    /// The bytes in a buffer.
-    pub fn buffer_size(self) -> u32 {
-        1 << (self.log_stride_size + self.log_strides)
-    }
-}
-
 /// How to make a receive queue.
 #[derive(Debug, Clone, Default)]
-pub struct WqOptions {
+pub struct RqOptions {
     /// The descriptors, at least.
     pub entries: u32,
     /// The buffers in each descriptor. Zero means one.
@@ -47,10 +32,10 @@ pub struct WqOptions {
     pub numa_node: Option<u32>,
 }
 
-/// The memory of a receive queue, valid while its [`Wq`] lives.
+/// The memory of a receive queue, valid while its [`Rq`] lives.
 #[derive(Debug, Clone, Copy)]
-pub struct WqRing {
-    /// The first descriptor, aligned to a page. [`RING_SLACK`](super::RING_SLACK) follows the last.
+pub struct RqRing {
+    /// The first descriptor, aligned to a page. `RING_SLACK` follows the last.
     pub buffer: NonNull<u8>,
     /// The number of descriptors: the request rounded up to a power of two, and to 64 bytes.
     pub entries: u32,
@@ -61,15 +46,15 @@ pub struct WqRing {
 }
 
 // SAFETY: these are only addresses; whoever uses them answers for that.
-unsafe impl Send for WqRing {}
+unsafe impl Send for RqRing {}
 // SAFETY: as above.
-unsafe impl Sync for WqRing {}
+unsafe impl Sync for RqRing {}
 
 /// A receive queue. It starts in the reset state.
 #[derive(Debug)]
-pub struct Wq {
-    handle: Handle<ibv_wq>,
-    ring: WqRing,
+pub struct Rq {
+    handle: Object<ibv_wq>,
+    ring: RqRing,
     state: Mutex<State>,
 }
 
@@ -81,9 +66,9 @@ struct State {
     wants_vlan_strip: bool,
 }
 
-impl Wq {
+impl Rq {
     /// Makes the queue, and checks its shape.
-    pub fn new(cq: &Arc<Cq>, options: &WqOptions) -> Result<Arc<Self>> {
+    pub fn new(cq: &Arc<Cq>, options: &RqOptions) -> Result<Arc<Self>> {
         let context = cq.handle().context();
         let flag = |wanted, flag| if wanted { flag } else { 0 };
         let create_flags = flag(options.vlan_strip, IBV_WQ_FLAGS_CVLAN_STRIPPING)
@@ -107,9 +92,9 @@ impl Wq {
             own.striding_rq_attrs.single_wqe_log_num_of_strides = striding.log_strides;
         }
         // SAFETY: the attributes name live objects, and the CQ is kept below.
-        let handle = arena::on_node(options.numa_node, || unsafe {
+        let handle = super::context::on_node(options.numa_node, || unsafe {
             let wq = mlx5dv_create_wq(context.raw(), &mut general, &mut own);
-            Handle::new(context, "mlx5dv_create_wq", wq, ibv_destroy_wq)
+            Object::new(context, "mlx5dv_create_wq", wq, ibv_destroy_wq)
         })?;
         handle.keep(cq.clone());
 
@@ -125,7 +110,7 @@ impl Wq {
         if made != (entries, entry_size) {
             return Err(surprise());
         }
-        let ring = WqRing {
+        let ring = RqRing {
             buffer: context.ring(shape.buf.cast(), entries, entry_size)?,
             entries,
             entry_size,
@@ -143,7 +128,7 @@ impl Wq {
     }
 
     /// The ring.
-    pub fn ring(&self) -> WqRing {
+    pub fn ring(&self) -> RqRing {
         self.ring
     }
 
@@ -178,7 +163,7 @@ impl Wq {
     }
 
     /// Holds buffers or regions until the queue is destroyed.
-    pub fn keep_until_destroyed(&self, used: Kept) {
+    pub fn keep_until_destroyed(&self, used: KeepAlive) {
         self.handle.keep(used);
     }
 
@@ -209,7 +194,7 @@ impl Wq {
         Ok(())
     }
 
-    pub(super) fn handle(&self) -> &Handle<ibv_wq> {
+    pub(super) fn handle(&self) -> &Object<ibv_wq> {
         &self.handle
     }
 

@@ -7,25 +7,25 @@ use std::{any, fmt, io, mem};
 
 use pollux_ethdev::Result;
 
-use super::{Context, Kept};
+use super::{Context, KeepAlive};
 use crate::lock;
 
 type Destroy<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
 /// Destroys its object, and only then lets go of what the object uses.
-pub(super) struct Handle<T> {
+pub(super) struct Object<T> {
     object: NonNull<T>,
     destroy: Destroy<T>,
-    kept: Mutex<Vec<Kept>>,
+    kept: Mutex<Vec<KeepAlive>>,
     context: Arc<Context>,
 }
 
 // SAFETY: libibverbs lets any thread use or destroy an object.
-unsafe impl<T> Send for Handle<T> {}
+unsafe impl<T> Send for Object<T> {}
 // SAFETY: as above; its calls lock what they change.
-unsafe impl<T> Sync for Handle<T> {}
+unsafe impl<T> Sync for Object<T> {}
 
-impl<T> Handle<T> {
+impl<T> Object<T> {
     /// Takes what `call` has just returned, or its errno.
     ///
     /// # Safety
@@ -52,7 +52,7 @@ impl<T> Handle<T> {
         &self.context
     }
 
-    pub fn keep(&self, used: Kept) {
+    pub fn keep(&self, used: KeepAlive) {
         let mut kept = lock(&self.kept);
         // Repeats come from a queue that is restarted, so they are among the last.
         if !kept
@@ -66,13 +66,13 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> fmt::Debug for Handle<T> {
+impl<T> fmt::Debug for Object<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.object.fmt(f)
     }
 }
 
-impl<T> Drop for Handle<T> {
+impl<T> Drop for Object<T> {
     fn drop(&mut self) {
         if self.context.is_inherited() {
             return;

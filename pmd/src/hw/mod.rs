@@ -1,0 +1,5 @@
+//! The card's objects, and every call into rdma-core.
+
+mod verbs;
+
+pub use verbs::*;
