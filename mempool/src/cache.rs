@@ -5,14 +5,14 @@ use std::ptr::{self, NonNull};
 
 use crate::buffer::Buffer;
 use crate::copy::copy_handles;
-use crate::home::{PoolInner, PoolRef};
+use crate::pool_inner::{PoolInner, PoolRef};
 
 /// The most buffers that one thread keeps of one pool.
 pub(crate) const MAX_CACHE: usize = 1024;
 
 #[repr(C, align(64))]
 struct Cache {
-    anchor: PoolRef,
+    pool: PoolRef,
     len: usize,
     /// What it has leased of the pool's allowance.
     limit: usize,
@@ -32,9 +32,9 @@ thread_local! {
 }
 
 impl Owned {
-    fn anchor(&self) -> &PoolRef {
-        // SAFETY: we own the cache, and its anchor never changes.
-        unsafe { &(*self.0.as_ptr()).anchor }
+    fn pool(&self) -> &PoolRef {
+        // SAFETY: we own the cache, and its pool never changes.
+        unsafe { &(*self.0.as_ptr()).pool }
     }
 }
 
@@ -44,19 +44,19 @@ impl Drop for Owned {
         // SAFETY: it came from a box, and the only other pointer to it has just been cleared.
         let mut cache = unsafe { Box::from_raw(self.0.as_ptr()) };
         cache.keep(0);
-        cache.anchor.allowance.leave(cache.limit);
+        cache.pool.allowance.leave(cache.limit);
     }
 }
 
 impl Cache {
     /// Moves the limit towards this thread's share, which changes as threads come and go.
     fn renew_lease(&mut self) {
-        let share = self.anchor.allowance.fair_share();
+        let share = self.pool.allowance.fair_share();
         if self.limit < share {
-            self.limit += self.anchor.allowance.lease(share - self.limit);
+            self.limit += self.pool.allowance.lease(share - self.limit);
         } else if self.limit > share {
             self.keep(share);
-            self.anchor.allowance.give_back(self.limit - share);
+            self.pool.allowance.give_back(self.limit - share);
             self.limit = share;
         }
     }
@@ -65,7 +65,7 @@ impl Cache {
     fn keep(&mut self, count: usize) {
         let surplus = self.len.saturating_sub(count);
         // SAFETY: the cache owns its first `len` buffers, and forgets these below.
-        unsafe { PoolInner::deposit(self.anchor.home(), &self.buffers.0[..surplus]) };
+        unsafe { PoolInner::deposit(self.pool.as_ptr(), &self.buffers.0[..surplus]) };
         self.buffers.0.copy_within(surplus..self.len, 0);
         self.len -= surplus;
     }
@@ -75,7 +75,7 @@ impl Cache {
     #[inline(always)]
     unsafe fn pop(&mut self, out: *mut Buffer, count: usize) {
         self.len -= count;
-        // SAFETY: the caller's promise.
+        // SAFETY: the stack had that many above its new top, and `out` has room for them.
         unsafe {
             copy_handles::<u8>(
                 self.buffers.0.as_ptr().add(self.len).cast(),
@@ -99,33 +99,33 @@ impl Cache {
 /// # Safety
 /// The result is dropped before any other call into this module.
 #[inline(always)]
-unsafe fn recent<'a>(home: NonNull<PoolInner>) -> Option<&'a mut Cache> {
+unsafe fn recent<'a>(pool: NonNull<PoolInner>) -> Option<&'a mut Cache> {
     // SAFETY: `RECENT` is null or one of this thread's caches.
-    unsafe { RECENT.get().as_mut() }.filter(|cache| cache.anchor.home() == home)
+    unsafe { RECENT.get().as_mut() }.filter(|cache| cache.pool.as_ptr() == pool)
 }
 
 /// Finds or makes this thread's cache. There is none for a closed pool, or as the thread exits.
 ///
 /// # Safety
 /// As for `recent`, and the caller holds the pool.
-unsafe fn find<'a>(home: NonNull<PoolInner>) -> Option<&'a mut Cache> {
+unsafe fn find<'a>(pool: NonNull<PoolInner>) -> Option<&'a mut Cache> {
     // SAFETY: the caller holds the pool.
-    let pool = unsafe { home.as_ref() };
+    let inner = unsafe { pool.as_ref() };
     let found = ALL.try_with(|all| {
         let mut all = all.borrow_mut();
-        all.retain(|cache| !cache.anchor().is_closed());
-        if let Some(cache) = all.iter().find(|cache| cache.anchor().home() == home) {
+        all.retain(|cache| !cache.pool().is_closed());
+        if let Some(cache) = all.iter().find(|cache| cache.pool().as_ptr() == pool) {
             return Some(cache.0);
         }
-        if pool.is_closed() || pool.shape.cache == 0 {
+        if inner.is_closed() || inner.layout.cache == 0 {
             return None;
         }
         // SAFETY: the caller holds the pool.
-        let anchor = unsafe { PoolRef::new(home) };
-        pool.allowance.join();
-        let buffers = Stack([Buffer(NonNull::dangling()); MAX_CACHE]);
+        let held = unsafe { PoolRef::new(pool) };
+        inner.allowance.join();
+        let buffers = Stack([Buffer::NONE; MAX_CACHE]);
         let cache = NonNull::from(Box::leak(Box::new(Cache {
-            anchor,
+            pool: held,
             len: 0,
             limit: 0,
             buffers,
@@ -134,33 +134,44 @@ unsafe fn find<'a>(home: NonNull<PoolInner>) -> Option<&'a mut Cache> {
         Some(cache)
     });
     RECENT.set(found.ok()??.as_ptr());
-    // SAFETY: the caller drops the result in time.
-    let cache = unsafe { recent(home) }?;
+    // SAFETY: this is the only borrow of the cache, until the next call into this module.
+    let cache = unsafe { recent(pool) }?;
     cache.renew_lease();
     Some(cache)
 }
 
-/// # Safety
-/// As for `PoolRef::take`.
-#[inline(always)]
-pub(crate) unsafe fn take(pool: &PoolRef, out: *mut Buffer, count: usize) -> bool {
-    // SAFETY: the caller's promise, and the length is checked.
-    unsafe {
-        match recent(pool.home()) {
-            Some(cache) if cache.len >= count => {
-                cache.pop(out, count);
-                true
+impl PoolRef {
+    /// Takes exactly `count` buffers through this thread's cache, or none.
+    ///
+    /// # Safety
+    /// `out` points to `count` initialised pointers (null will do), which nothing else uses.
+    #[inline(always)]
+    pub unsafe fn take(&self, out: *mut Buffer, count: usize) -> bool {
+        // SAFETY: `out` has room, the cache's length is checked, and its borrow ends here.
+        unsafe {
+            match recent(self.as_ptr()) {
+                Some(cache) if cache.len >= count => {
+                    cache.pop(out, count);
+                    true
+                }
+                _ => take_slowly(self, out, count),
             }
-            _ => take_slowly(pool, out, count),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_one(&self) -> Option<Buffer> {
+        let mut buffer = Buffer::NONE;
+        // SAFETY: there is room for the one buffer.
+        unsafe { self.take(&raw mut buffer, 1) }.then_some(buffer)
     }
 }
 
 #[cold]
 unsafe fn take_slowly(pool: &PoolRef, out: *mut Buffer, count: usize) -> bool {
-    // SAFETY: the caller's promise; the cache is filled no further than its limit.
+    // SAFETY: `out` has room for `count`, and the cache is filled no further than its limit.
     unsafe {
-        let Some(cache) = find(pool.home()) else {
+        let Some(cache) = find(pool.as_ptr()) else {
             return pool.withdraw(count, count, out) == count;
         };
         let cached = cache.len.min(count);
@@ -176,35 +187,40 @@ unsafe fn take_slowly(pool: &PoolRef, out: *mut Buffer, count: usize) -> bool {
     }
 }
 
-/// # Safety
-/// As for `PoolInner::give`.
-#[inline(always)]
-pub(crate) unsafe fn give(home: NonNull<PoolInner>, buffers: &[Buffer]) {
-    // SAFETY: the caller's promise, and the room is checked.
-    unsafe {
-        match recent(home) {
-            Some(cache)
-                if cache.len + buffers.len() <= cache.limit && !cache.anchor.is_closed() =>
-            {
-                cache.push(buffers)
+impl PoolInner {
+    /// Frees buffers through this thread's cache, unread. This may end the pool.
+    ///
+    /// # Safety
+    /// The caller is the only owner of the buffers, and does not use them again. There is at least
+    /// one. Each is of this pool, and is fresh from it or a row that was neither odd nor shared.
+    #[inline(always)]
+    pub unsafe fn give(pool: NonNull<Self>, buffers: &[Buffer]) {
+        // SAFETY: the buffers hold the pool, the cache's room is checked, and its borrow ends here.
+        unsafe {
+            match recent(pool) {
+                Some(cache)
+                    if cache.len + buffers.len() <= cache.limit && !cache.pool.is_closed() =>
+                {
+                    cache.push(buffers)
+                }
+                _ => give_slowly(pool, buffers),
             }
-            _ => give_slowly(home, buffers),
         }
     }
 }
 
 #[cold]
-unsafe fn give_slowly(home: NonNull<PoolInner>, buffers: &[Buffer]) {
-    // SAFETY: the caller's promise; room is made before the push.
+unsafe fn give_slowly(pool: NonNull<PoolInner>, buffers: &[Buffer]) {
+    // SAFETY: the buffers hold the pool, and room is made before the push.
     unsafe {
-        match find(home) {
+        match find(pool) {
             Some(cache) if buffers.len() <= cache.limit => {
                 if cache.len + buffers.len() > cache.limit {
                     cache.keep((cache.limit / 2).saturating_sub(buffers.len()));
                 }
                 cache.push(buffers);
             }
-            _ => PoolInner::deposit(home, buffers),
+            _ => PoolInner::deposit(pool, buffers),
         }
     }
 }
@@ -214,12 +230,12 @@ pub(crate) fn flush(pool: &PoolRef) {
     // An exiting thread has flushed already.
     let _ = ALL.try_with(|all| {
         all.borrow_mut()
-            .retain(|cache| cache.anchor().home() != pool.home())
+            .retain(|cache| cache.pool().as_ptr() != pool.as_ptr())
     });
 }
 
 /// How many of the pool's buffers this thread has cached.
 pub(crate) fn len(pool: &PoolRef) -> usize {
-    // SAFETY: the anchor holds the pool, and the cache is only read.
-    unsafe { find(pool.home()) }.map_or(0, |cache| cache.len)
+    // SAFETY: the `PoolRef` holds the pool, and the cache is only read.
+    unsafe { find(pool.as_ptr()) }.map_or(0, |cache| cache.len)
 }

@@ -6,7 +6,7 @@
 /// As for `ptr::copy_nonoverlapping`.
 #[inline(always)]
 pub unsafe fn copy_frame(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise; each pair of overlapping copies stays inside the length.
+    // SAFETY: both ranges are valid for `len`, and each pair of overlapping copies stays inside the length.
     unsafe {
         match len {
             32..=64 => both_ends::<32>(from, to, len),
@@ -34,7 +34,7 @@ unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 pub unsafe fn copy_handles<T>(from: *const *mut T, to: *mut *mut T, count: usize) {
     const SIZE: usize = size_of::<*mut u8>();
     let (from, to, len) = (from.cast::<u8>(), to.cast::<u8>(), count * SIZE);
-    // SAFETY: as for `copy_frame`.
+    // SAFETY: both arrays have `count` entries, and each pair of copies stays inside them.
     unsafe {
         match count {
             0 => {}

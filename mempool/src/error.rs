@@ -61,6 +61,7 @@ impl Error {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn check_room(
         place: &'static str,
         wanted: usize,

@@ -20,6 +20,22 @@
 //!
 //! A pool's memory stays mapped until its last handle and its last packet are gone, in any order.
 //! A forked child does not get that memory: it may drop a pool, but no packet or burst.
+//!
+//! # The layers
+//!
+//! Each uses only those above it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `memory`, `buffer` | Pages that a card may use, and the address of one buffer in them. |
+//! | `store`, `allowance`, `pool_inner` | A pool's free buffers, in a ring that all threads share. Every buffer that is out keeps the pool alive. |
+//! | `cache` | Each thread's stack of free buffers, so that taking and freeing need no atomic operation. |
+//! | `segment` | The header at a buffer's start, which links chains and counts owners. |
+//! | `pool` | The handle that programs hold, and its builder. |
+//! | `head`, `packet` | A packet is a value: its buffer, its length and one word for its offset and checksum requests. It uses the header only when chained or shared, or to ask for more. |
+//! | `burst` | The same values in columns, which a driver reads and writes with vectors. |
+
+#![warn(clippy::missing_errors_doc)]
 
 mod allowance;
 mod buffer;
@@ -27,13 +43,15 @@ mod burst;
 mod cache;
 mod copy;
 mod error;
-mod home;
+mod head;
 mod memory;
 #[cfg(doctest)]
 mod misuse;
 mod packet;
 mod pool;
+mod pool_inner;
 mod rx_info;
+mod segment;
 mod store;
 mod tx_offload;
 
@@ -50,11 +68,17 @@ pub use tx_offload::{TxFlags, TxOffload};
 /// Raw access for drivers. It is no part of the stable interface.
 #[doc(hidden)]
 pub mod driver {
-    pub use crate::buffer::{Buffer, Header};
+    pub use crate::buffer::Buffer;
     pub use crate::burst::Columns;
     pub use crate::copy::{copy_frame, copy_handles};
-    pub use crate::home::{PoolInner, PoolRef};
+    pub use crate::pool_inner::{PoolInner, PoolRef};
     pub use crate::rx_info::status;
+    pub use crate::segment::Segment;
+
+    /// The masks of [`Columns::heads`].
+    pub mod head {
+        pub use crate::head::{CHECKSUM_SHIFT, CHECKSUMS, ODD, OFFSET};
+    }
 }
 
 /// What `store` needs of threads, kept apart so that loom can stand in for it.

@@ -2,15 +2,18 @@
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
-use std::{fmt, fs, io, process};
+use std::{fmt, io, process};
 
-use crate::Error;
+use procfs::process::Process;
+use procfs::{Current, Meminfo};
+
+use crate::error::Error;
 
 const TRANSPARENT_PAGE: usize = 2 << 20;
 const SMALLEST_PAGE: usize = 4096;
 
 /// The kind of pages behind some memory. Ordinary pages can halve the packet rate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pages {
     /// Reserved huge pages.
@@ -42,21 +45,29 @@ pub struct DmaMemory {
 
 // SAFETY: the value owns its mapping and hands out only a raw pointer.
 unsafe impl Send for DmaMemory {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only that pointer and constants.
 unsafe impl Sync for DmaMemory {}
 
 impl DmaMemory {
     /// Maps at least `size` bytes, on NUMA node `node` if that has room, else on the caller's.
+    ///
+    /// # Errors
+    /// [`Error::NoMemory`] if the system gives none.
     pub fn new(size: usize, node: Option<u32>) -> Result<Self, Error> {
         let no_memory = |cause| Error::NoMemory { bytes: size, cause };
         // Overcommit would grant the mapping, and the kernel would kill us as we fill it.
-        if meminfo("MemTotal:").is_some_and(|total| size > total) {
+        let machine = Meminfo::current().ok();
+        if machine
+            .as_ref()
+            .is_some_and(|it| size as u64 > it.mem_total)
+        {
             return Err(no_memory(io::Error::other(
                 "the machine has less than that",
             )));
         }
         let size = size.max(1).next_multiple_of(TRANSPARENT_PAGE);
-        match Self::huge(size, node) {
+        let huge_page = machine.and_then(|it| it.hugepagesize);
+        match huge_page.and_then(|page| Self::huge(size, page as usize, node)) {
             Some(memory) => Ok(memory),
             None => Self::transparent(size, node).map_err(no_memory),
         }
@@ -77,9 +88,11 @@ impl DmaMemory {
         self.pages
     }
 
-    fn huge(size: usize, node: Option<u32>) -> Option<Self> {
+    fn huge(size: usize, page: usize, node: Option<u32>) -> Option<Self> {
         // A small pool should not take a whole gigabyte page.
-        let page = meminfo("Hugepagesize:").filter(|&page| page / 16 <= size)?;
+        if page / 16 > size {
+            return None;
+        }
         let size = size.next_multiple_of(page);
         // SAFETY: the layout is not empty.
         let start =
@@ -194,25 +207,10 @@ impl Drop for DmaMemory {
     }
 }
 
-fn meminfo(label: &str) -> Option<usize> {
-    labelled_bytes(fs::read_to_string("/proc/meminfo").ok()?.lines(), label)
-}
-
 /// Whether the kernel backed most of the mapping at `address` with transparent huge pages.
 fn is_mostly_huge(address: usize) -> Option<bool> {
-    let holds_address = |line: &str| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        let hex = |text| usize::from_str_radix(text, 16).ok();
-        Some((hex(start)?..hex(end)?).contains(&address))
-    };
-    let maps = fs::read_to_string("/proc/self/smaps").ok()?;
-    let mapping = maps
-        .lines()
-        .skip_while(|line| holds_address(line) != Some(true));
-    Some(labelled_bytes(mapping.clone(), "AnonHugePages:")? * 2 > labelled_bytes(mapping, "Size:")?)
-}
-
-fn labelled_bytes<'a>(mut lines: impl Iterator<Item = &'a str>, label: &str) -> Option<usize> {
-    let value = lines.find_map(|line| line.strip_prefix(label))?;
-    Some(value.trim_end_matches("kB").trim().parse::<usize>().ok()? * 1024)
+    let mut mappings = Process::myself().ok()?.smaps().ok()?.into_iter();
+    let mapping = mappings.find(|it| (it.address.0..it.address.1).contains(&(address as u64)))?;
+    let sizes = mapping.extension.map;
+    Some(sizes.get("AnonHugePages")? * 2 > *sizes.get("Size")?)
 }

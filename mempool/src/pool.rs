@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::home::{PoolInner, PoolRef, Shape};
-use crate::{DmaMemory, Error, Packet, Pages, cache};
+use crate::error::Error;
+use crate::memory::Pages;
+use crate::pool_inner::{PoolLayout, PoolRef};
+use crate::{cache, segment};
 
 const MAX_BUFFERS: usize = 1 << 26;
 /// Offsets inside a buffer, which starts with a header, have 16 bits.
@@ -37,57 +39,46 @@ impl Pool {
         }
     }
 
-    /// An empty packet, with the pool's headroom before it.
-    #[inline]
-    pub fn alloc(&self) -> Result<Packet, Error> {
-        Packet::alloc(self.anchor())
-    }
-
-    /// A packet holding a copy of `frame`, chained if that needs several buffers.
-    pub fn packet(&self, frame: &[u8]) -> Result<Packet, Error> {
-        let mut packet = self.alloc()?;
-        packet.extend_from_slice(frame)?;
-        Ok(packet)
-    }
-
     /// The number of buffers, free or not.
     pub fn capacity(&self) -> usize {
-        self.anchor().shape.buffers
+        self.inner().layout.buffers
     }
 
     /// The free buffers that this thread can get. Other threads' caches are not counted.
     pub fn available(&self) -> usize {
-        self.anchor().stored() + cache::len(self.anchor())
+        self.inner().stored() + cache::len(self.inner())
     }
 
     /// Hands this thread's cached buffers to the others. A thread's exit does this too.
     pub fn flush_cache(&self) {
-        cache::flush(self.anchor());
+        cache::flush(self.inner());
     }
 
     /// The bytes that a buffer holds after its headroom.
+    #[inline]
     pub fn data_room(&self) -> usize {
-        self.anchor().shape.data_room
+        self.inner().layout.data_room
     }
 
     /// The bytes left free before a new packet.
+    #[inline]
     pub fn headroom(&self) -> usize {
-        self.anchor().shape.headroom
+        self.inner().layout.headroom
     }
 
     /// The kind of pages that the pool got.
     pub fn pages(&self) -> Pages {
-        self.anchor().memory().pages()
+        self.inner().memory().pages()
     }
 
     /// The bytes of memory that the pool takes, all of which a port locks.
     pub fn memory_size(&self) -> usize {
-        self.anchor().memory().size()
+        self.inner().memory().size()
     }
 
     #[doc(hidden)]
     #[inline]
-    pub fn anchor(&self) -> &PoolRef {
+    pub fn inner(&self) -> &PoolRef {
         &self.0.0
     }
 }
@@ -95,7 +86,7 @@ impl Pool {
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Pool")
-            .field(&self.anchor().shape)
+            .field(&self.inner().layout)
             .field(&self.pages())
             .finish()
     }
@@ -145,6 +136,10 @@ impl PoolBuilder {
     }
 
     /// Maps the memory and fills the pool.
+    ///
+    /// # Errors
+    /// [`Error::OutOfRange`] for a setting past its limits, and [`Error::NoMemory`] if the system
+    /// gives no memory.
     pub fn build(self) -> Result<Pool, Error> {
         let Self {
             buffers,
@@ -173,18 +168,18 @@ impl PoolBuilder {
             0,
             cache::MAX_CACHE.min(buffers),
         )?;
-        let shape = Shape {
+        let layout = PoolLayout {
             buffers,
             headroom,
             data_room,
             cache,
         };
-        let memory = DmaMemory::new(buffers * shape.stride(), node)?;
+        let pool = Pool(Arc::new(Open(segment::new_pool(layout, node)?)));
         log::info!(
             "pool of {buffers} buffers: {} MiB on {}",
-            memory.size() >> 20,
-            memory.pages()
+            pool.memory_size() >> 20,
+            pool.pages()
         );
-        Ok(Pool(Arc::new(Open(PoolInner::create(shape, memory)))))
+        Ok(pool)
     }
 }

@@ -1,6 +1,7 @@
 //! What a card reports about a received frame.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 /// The bits of the status word that drivers fill in. Each group fits a nibble, for table look-ups.
 pub mod status {
@@ -34,14 +35,12 @@ pub mod status {
     pub const TIMESTAMP: u32 = 1 << 13;
     /// The queue does not report checksums, so the two `GOOD` bits mean nothing.
     pub const UNCHECKED: u32 = 1 << 14;
-    /// In a burst: the packet is chained or has offloads, and its header is filled in.
-    pub const IN_HEADER: u32 = 1 << 15;
     /// Where the VLAN tag starts.
     pub const VLAN_SHIFT: u32 = 16;
 }
 
 /// A network protocol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum L3 {
     /// IPv4, with or without options.
@@ -51,7 +50,7 @@ pub enum L3 {
 }
 
 /// What follows the network header.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum L4 {
     /// TCP.
@@ -63,7 +62,7 @@ pub enum L4 {
 }
 
 /// The card's verdict on a checksum.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Checksum {
     /// The card found no such header, or the port does not report checksums.
     Unknown,
@@ -78,31 +77,16 @@ pub enum Checksum {
 /// A checksum's verdict is about the header that [`l3`](Self::l3) or [`l4`](Self::l4) names, and
 /// says nothing of what that header carries. These are the inner headers only where
 /// [`tunnel_l3`](Self::tunnel_l3) is some, and the outer checksums are then right.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub struct RxInfo {
+    /// Says which of the other words mean anything.
     pub(crate) status: u32,
     pub(crate) hash: u32,
     pub(crate) mark: u32,
-    /// In halves, so that a buffer's header fits one cache line.
-    timestamp: [u32; 2],
+    pub(crate) timestamp: u64,
 }
 
 impl RxInfo {
-    /// Keeps only the values that `status` calls meaningful.
-    #[doc(hidden)]
-    #[inline]
-    pub fn from_raw(status: u32, hash: u32, mark: u32, timestamp: u64) -> Self {
-        let with = |bit: u32, value: u32| if status & bit != 0 { value } else { 0 };
-        Self {
-            status: status & 0xffff & !status::IN_HEADER
-                | with(status::VLAN_STRIPPED, status & !0xffff),
-            hash: with(status::HASH, hash),
-            mark: with(status::MARK, mark),
-            timestamp: [timestamp as u32, (timestamp >> 32) as u32]
-                .map(|half| with(status::TIMESTAMP, half)),
-        }
-    }
-
     /// The RSS hash, if the card hashed the frame and the port reports hashes.
     #[inline]
     pub fn rss_hash(&self) -> Option<u32> {
@@ -125,8 +109,7 @@ impl RxInfo {
     /// The card's clock as the frame arrived, in its own ticks.
     #[inline]
     pub fn timestamp(&self) -> Option<u64> {
-        self.has(status::TIMESTAMP)
-            .then(|| u64::from(self.timestamp[1]) << 32 | u64::from(self.timestamp[0]))
+        self.has(status::TIMESTAMP).then_some(self.timestamp)
     }
 
     /// The network protocol.
@@ -188,6 +171,26 @@ impl RxInfo {
     #[inline]
     fn has(&self, bit: u32) -> bool {
         self.status & bit != 0
+    }
+
+    /// The words, less what means nothing.
+    fn meaning(&self) -> impl Eq + Hash + use<> {
+        let values = (self.rss_hash(), self.mark(), self.timestamp());
+        (self.status as u16, self.stripped_vlan(), values)
+    }
+}
+
+impl PartialEq for RxInfo {
+    fn eq(&self, other: &Self) -> bool {
+        self.meaning() == other.meaning()
+    }
+}
+
+impl Eq for RxInfo {}
+
+impl Hash for RxInfo {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.meaning().hash(state);
     }
 }
 

@@ -2,7 +2,7 @@
 
 bitflags::bitflags! {
     /// The work asked for, and what the card needs to know of the headers to do it.
-    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
     pub struct TxFlags: u16 {
         /// Fill in the IPv4 header checksum; in a tunnel, the inner one.
         const IP_CHECKSUM = 1 << 0;
@@ -45,7 +45,7 @@ bitflags::bitflags! {
 /// let segmented = checksums.headers(14, 20, 20).segment(1460);
 /// assert!(segmented.flags.contains(TxFlags::SEGMENT));
 /// ```
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct TxOffload {

@@ -2,9 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
-use std::{fs, iter, thread};
+use std::{iter, thread};
 
 use pollux_mempool::{Burst, Error, Packet, Pool, TxOffload};
+use procfs::process::{Process, VmFlags};
 
 fn pool(buffers: usize) -> Pool {
     Pool::builder()
@@ -25,19 +26,10 @@ fn numbered(pool: &Pool, count: u8) -> Burst {
 }
 
 /// The kernel's flags for the mapping that holds `address`.
-fn mapping_flags(address: usize) -> Option<String> {
-    let holds = |line: &str| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(
-            (usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-                .contains(&address),
-        )
-    };
-    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-    maps.lines()
-        .skip_while(|line| holds(line) != Some(true))
-        .find(|line| line.starts_with("VmFlags"))
-        .map(str::to_owned)
+fn mapping_flags(address: usize) -> VmFlags {
+    let mut mappings = Process::myself().unwrap().smaps().unwrap().into_iter();
+    let mapping = mappings.find(|it| (it.address.0..it.address.1).contains(&(address as u64)));
+    mapping.unwrap().extension.vm_flags
 }
 
 #[test]
@@ -70,23 +62,19 @@ fn packets_are_freed_on_another_thread() {
 #[test]
 fn a_packet_outlives_its_pool_in_memory_that_children_do_not_get() {
     let packet = pool(64).packet(b"still here").unwrap();
-    assert!(
-        mapping_flags(packet.data().as_ptr().addr())
-            .unwrap()
-            .contains(" dc")
-    );
+    assert!(mapping_flags(packet.data().as_ptr().addr()).contains(VmFlags::DC));
     assert_eq!(packet.data(), b"still here");
 }
 
 #[test]
 fn a_closed_pool_gets_back_what_threads_cached() {
     let pool = pool(64);
-    let anchor = pool.anchor().clone();
+    let inner = pool.inner().clone();
     let packet = pool.alloc().unwrap();
     drop(pool);
-    assert!(!anchor.is_finished());
+    assert!(!inner.is_finished());
     drop(packet);
-    assert!(anchor.is_finished());
+    assert!(inner.is_finished());
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 mod columns;
 
-use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
-use std::{fmt, ptr};
+use std::{fmt, mem};
 
 pub use columns::Columns;
 
-use crate::{Error, Packet, Pool, RxInfo};
+use crate::error::Error;
+use crate::head::{IN_HEADER, SHARED};
+use crate::packet::Packet;
+use crate::pool::Pool;
+use crate::rx_info::RxInfo;
 
 /// The packets that a queue receives or sends in one call. Make one and use it again and again.
 ///
@@ -18,7 +21,7 @@ pub struct Burst(Box<Columns>);
 
 impl Burst {
     /// The largest capacity.
-    pub const MAX_CAPACITY: usize = 512;
+    pub const MAX_CAPACITY: usize = columns::MAX_CAPACITY;
 
     /// An empty burst.
     ///
@@ -68,15 +71,28 @@ impl Burst {
     #[inline]
     pub fn frames(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         // SAFETY: these rows hold packets, which are borrowed with `self`.
-        (0..self.len()).map(|row| unsafe { &*self.0.frame(row) })
+        (0..self.len()).map(|row| unsafe { &*self.0.frame(row).first_raw() })
     }
 
     /// Each packet's first segment, to change.
     #[inline]
     pub fn frames_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [u8]> {
-        let columns = &*self.0;
-        // SAFETY: these rows hold distinct packets, which are borrowed with `self`.
-        (0..self.len()).map(move |row| unsafe { &mut *columns.frame(row) })
+        (0..self.len()).map(move |row| {
+            // SAFETY: the row holds a packet, whose first segment is unshared before it is given
+            // out, once, for as long as `self` is borrowed.
+            unsafe {
+                let frame = self.0.frame(row);
+                &mut *match frame.head & (IN_HEADER | SHARED) {
+                    0 => frame.first_raw(),
+                    _ => self.unshared_frame(row),
+                }
+            }
+        })
+    }
+
+    #[cold]
+    fn unshared_frame(&mut self, row: usize) -> *mut [u8] {
+        self.edit(row, |packet| packet.data_mut() as *mut [u8])
     }
 
     /// What the card said of each packet.
@@ -85,46 +101,58 @@ impl Burst {
         (0..self.len()).map(|row| self.0.rx_info(row))
     }
 
-    /// Adds a packet at the end, or hands it back if the burst is full.
-    #[inline]
+    /// Adds a packet at the end.
+    ///
+    /// # Errors
+    /// The packet, if the burst is full.
+    #[inline(always)]
     pub fn push(&mut self, packet: Packet) -> Result<(), Packet> {
-        if self.is_full() {
+        let row = self.0.count;
+        if row >= self.0.capacity {
             return Err(packet);
         }
-        let row = self.len();
-        self.0.put_row(row, packet);
-        self.0.count += 1;
+        let packet = mem::ManuallyDrop::new(packet);
+        self.0.admit_one(packet.frame.pool);
+        // SAFETY: `new` bounds the capacity.
+        unsafe { std::hint::assert_unchecked(row < Self::MAX_CAPACITY) };
+        self.0.put_row(row, mem::ManuallyDrop::into_inner(packet));
+        self.0.count = row + 1;
         Ok(())
     }
 
-    /// Fills the burst with new packets of `len` bytes, which hold old data. On an error it adds none.
+    /// Fills the burst with new packets of `len` bytes, which hold old data.
+    ///
+    /// # Errors
+    /// [`Error::NoRoom`] if `len` is over the pool's data room, and [`Error::Exhausted`] if too
+    /// few buffers are free. It then adds none.
     #[inline]
     pub fn fill(&mut self, pool: &Pool, len: usize) -> Result<(), Error> {
         Error::check_room("buffer", len, pool.data_room())?;
-        let (pool, rows) = (pool.anchor(), self.len()..self.capacity());
+        let (pool, rows) = (pool.inner(), self.len()..self.capacity());
         let columns = &mut *self.0;
         // SAFETY: those rows are unused and initialised.
         if !unsafe { pool.take(columns.buffers[rows.clone()].as_mut_ptr(), rows.len()) } {
             return Err(Error::Exhausted);
         }
-        columns.admit(Some(pool.home()));
+        columns.admit(pool.as_ptr());
         columns.lengths[rows.clone()].fill(len as u32);
-        columns.offsets[rows.clone()].fill(pool.data_offset() as u32);
+        columns.heads[rows.clone()].fill(pool.data_offset() as u32);
         columns.status[rows.clone()].fill(0);
         columns.count = rows.end;
         Ok(())
     }
 
     /// Takes out the last packet.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Packet> {
         self.0.count = self.0.count.checked_sub(1)?;
+        self.0.shared &= self.0.count > 0;
         // SAFETY: the row held a packet, and is now past the count.
         Some(unsafe { self.0.take_row(self.0.count) })
     }
 
     /// Takes out every packet, in order.
-    #[inline]
+    #[inline(always)]
     pub fn drain(&mut self) -> Drain<'_> {
         let rows = 0..mem::take(&mut self.0.count);
         Drain {
@@ -137,21 +165,15 @@ impl Burst {
     ///
     /// # Panics
     /// If `index` is not under [`len`](Self::len).
-    #[inline]
+    #[inline(always)]
     pub fn edit<T>(&mut self, index: usize, change: impl FnOnce(&mut Packet) -> T) -> T {
         assert!(
             index < self.len(),
             "no packet {index} in a burst of {}",
             self.len()
         );
-        // SAFETY: the row holds a packet, and the loan overwrites it, even in a panic.
-        let packet = ManuallyDrop::new(unsafe { self.0.take_row(index) });
-        let mut loan = Loan {
-            columns: &mut self.0,
-            row: index,
-            packet,
-        };
-        change(&mut loan.packet)
+        // SAFETY: rows under the count hold packets.
+        unsafe { self.0.lend(index, change) }
     }
 
     /// Frees the packets for which `keep`, given the first segment, returns false.
@@ -162,8 +184,11 @@ impl Burst {
             let row = rest.rows.start;
             // SAFETY: the row holds a packet, which is then moved under the count or freed.
             unsafe {
-                if keep(&mut *rest.columns.frame(row), rest.columns.rx_info(row)) {
-                    rest.columns.copy_row(row, rest.columns.count);
+                let keep = |packet: &mut Packet| keep(packet.frame.first_mut(), packet.rx);
+                if rest.columns.lend(row, keep) {
+                    if row != rest.columns.count {
+                        rest.columns.copy_row(row, rest.columns.count);
+                    }
                     rest.columns.count += 1;
                 } else {
                     rest.columns.free_rows(row..row + 1);
@@ -203,22 +228,6 @@ impl fmt::Debug for Burst {
     }
 }
 
-/// Puts a lent packet back in its row.
-struct Loan<'a> {
-    columns: &'a mut Columns,
-    row: usize,
-    packet: ManuallyDrop<Packet>,
-}
-
-impl Drop for Loan<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: this is the packet's only move.
-        self.columns
-            .put_row(self.row, unsafe { ptr::read(&*self.packet) });
-    }
-}
-
 /// The packets taken out of a [`Burst`]. Dropping it frees those not yet yielded.
 pub struct Drain<'a> {
     columns: &'a mut Columns,
@@ -228,7 +237,7 @@ pub struct Drain<'a> {
 impl Iterator for Drain<'_> {
     type Item = Packet;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Packet> {
         // SAFETY: `rows` hold packets, and each is yielded once.
         self.rows
@@ -246,7 +255,10 @@ impl ExactSizeIterator for Drain<'_> {}
 impl Drop for Drain<'_> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: `rows` hold packets, and lie past the burst's count.
-        unsafe { self.columns.free_rows(self.rows.clone()) };
+        if !self.rows.is_empty() {
+            // SAFETY: `rows` hold packets, and lie past the burst's count.
+            unsafe { self.columns.free_rows(self.rows.clone()) };
+        }
+        self.columns.shared &= self.columns.count > 0;
     }
 }

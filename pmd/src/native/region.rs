@@ -16,7 +16,7 @@ pub(super) struct PoolRegion {
 
 impl PoolRegion {
     pub(super) fn of(device: &Device, pool: &PoolRef) -> Result<Arc<Self>> {
-        device.shared(pool.home().addr().get() as u64, || {
+        device.shared(pool.as_ptr().addr().get() as u64, || {
             let memory = pool.memory();
             let region = MemoryRegion::register(
                 &device.context,

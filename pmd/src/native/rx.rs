@@ -1,13 +1,12 @@
 //! Receives into a burst's arrays, touching no buffer's header.
 
 use std::os::fd::BorrowedFd;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{RxCounters, RxDriver};
 use pollux_ethdev::{QueueInfo, Result, RxConfig};
 use pollux_mempool::driver::{Buffer, Columns, PoolInner, status};
-use pollux_mempool::{Burst, Pool, TxOffload};
+use pollux_mempool::{Burst, Pool};
 
 use super::region::PoolRegion;
 use crate::buffers::{Arrival, Extras, Handle, KeepAlive, RxBuffers, Shape, Uniform};
@@ -21,9 +20,9 @@ pub(crate) fn rx_queue(
     pool: &Pool,
     config: &RxConfig,
 ) -> Result<Box<dyn RxDriver>> {
-    let region = PoolRegion::of(&setup.device, pool.anchor())?;
+    let region = PoolRegion::of(&setup.device, pool.inner())?;
     let uniform = Uniform {
-        offset: pool.anchor().data_offset() as u32,
+        offset: pool.inner().data_offset() as u32,
         key: region.key,
     };
     let buffers = PoolBuffers {
@@ -86,7 +85,7 @@ unsafe impl RxBuffers for PoolBuffers {
 
     unsafe fn give(&mut self, buffers: &[Handle]) {
         // SAFETY: the caller's promise.
-        unsafe { PoolInner::give(self.region.pool.home(), Buffer::slice_from_raw(buffers)) }
+        unsafe { PoolInner::give(self.region.pool.as_ptr(), Buffer::slice_from_raw(buffers)) }
     }
 
     #[inline(always)]
@@ -102,7 +101,7 @@ unsafe impl RxBuffers for PoolBuffers {
         // SAFETY: the caller's promise.
         unsafe {
             *cell!(rows, buffers, row) = Buffer::from_raw(buffer);
-            *cell!(rows, offsets, row) = self.uniform.offset;
+            *cell!(rows, heads, row) = self.uniform.offset;
             *cell!(rows, lengths, row) = frame.len;
             *cell!(rows, status, row) = frame.status;
             *cell!(rows, hashes, row) = frame.hash;
@@ -120,7 +119,7 @@ unsafe impl RxBuffers for PoolBuffers {
         // SAFETY: the caller's promise.
         unsafe {
             cell!(rows, buffers, row).copy_from_nonoverlapping(buffers.cast(), V::WORDS);
-            V::splat(self.uniform.offset).store(cell!(rows, offsets, row).cast());
+            V::splat(self.uniform.offset).store(cell!(rows, heads, row).cast());
             frames.len.store(cell!(rows, lengths, row).cast());
             frames.status.store(cell!(rows, status, row).cast());
             frames.hash.store(cell!(rows, hashes, row).cast());
@@ -143,24 +142,8 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 
     unsafe fn chain(&self, rows: Rows, row: usize, tails: &[Handle]) {
-        let shape = self.shape();
-        // SAFETY: the caller's promise. The head keeps a header from here on.
-        unsafe {
-            (*rows.columns).uniform = None;
-            *cell!(rows, status, row) |= status::IN_HEADER;
-            let mut header = (*cell!(rows, buffers, row)).header_mut();
-            (header.total, header.tx) = (*cell!(rows, lengths, row), TxOffload::new());
-            (header.offset, header.len) = (self.uniform.offset as u16, shape.data_room as u16);
-            let mut left = header.total - shape.data_room;
-            for &tail in Buffer::slice_from_raw(tails) {
-                let len = left.min(shape.tail_room());
-                header.next = Some(tail);
-                header = tail.header_mut();
-                (header.offset, header.len) =
-                    ((self.uniform.offset - shape.headroom) as u16, len as u16);
-                left -= len;
-            }
-        }
+        // SAFETY: the row was just delivered, and the tails came from the same pool.
+        unsafe { (*rows.columns).chain(rows.first + row, Buffer::slice_from_raw(tails)) }
     }
 }
 
@@ -174,15 +157,11 @@ impl RxDriver for Queue {
         // SAFETY: the rows past the count are free, and those filled are counted and of this pool.
         unsafe {
             let columns = burst.columns();
-            let (first, uniform): (usize, Option<NonNull<PoolInner>>) =
-                (columns.count, columns.uniform);
-            columns.admit(Some(self.pool.anchor().home()));
+            let first = columns.count;
+            columns.admit(self.pool.inner().as_ptr());
             let limit = columns.capacity - first;
             let received = self.rx.receive(Rows { columns, first }, limit);
             columns.count = first + received;
-            if received == 0 {
-                columns.uniform = uniform;
-            }
             received
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
 use pollux_ethdev::{QueueInfo, Result, TxConfig};
-use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, status};
+use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
 use super::region::PoolRegion;
@@ -53,13 +53,13 @@ impl Packets {
         if let Some(known) = self
             .regions
             .iter()
-            .find(|region| region.pool.home() == home)
+            .find(|region| region.pool.as_ptr() == home)
         {
             return Some(known.key);
         }
         let current = self.current.map(|(home, _)| home);
         self.regions
-            .retain(|region| Some(region.pool.home()) == current || !region.pool.is_finished());
+            .retain(|region| Some(region.pool.as_ptr()) == current || !region.pool.is_finished());
         // SAFETY: the caller's promise.
         let region = PoolRegion::of(&self.device, &unsafe { PoolRef::new(home) });
         let region = region.map_err(|error| self.reporter.warn(error)).ok()?;
@@ -75,22 +75,12 @@ macro_rules! cell {
     };
 }
 
-/// # Safety
-/// The row holds a packet. Unless it is chained, the segment is all of it.
 #[inline(always)]
-unsafe fn whole(columns: *const Columns, row: usize) -> Segment {
-    // SAFETY: the caller's promise.
-    let (buffer, offset, len) = unsafe {
-        (
-            *cell!(columns, buffers, row),
-            *cell!(columns, offsets, row),
-            *cell!(columns, lengths, row),
-        )
-    };
+fn segment(it: pollux_mempool::driver::Segment) -> Segment {
     Segment {
-        buffer: buffer.at(0),
-        data: buffer.at(offset as usize),
-        len,
+        buffer: it.buffer.at(0),
+        data: it.data,
+        len: it.len,
     }
 }
 
@@ -109,12 +99,12 @@ unsafe impl TxBuffers for Packets {
 
     #[inline(always)]
     unsafe fn likeness(&mut self, burst: Self::Burst, _: usize) -> Option<Likeness<()>> {
-        // SAFETY: the burst has a packet, so `uniform` is meaningful and its pool is alive.
-        let home = unsafe { (*burst).uniform }?;
+        // SAFETY: the burst is alive. `send` marks it shared unless every row is plain.
+        let home = unsafe { (*burst).pool.filter(|_| !(*burst).shared) }?;
         let (key, new_pool) = match self.current {
             Some((current, key)) if current == home => (key, false),
             _ => {
-                // SAFETY: as above.
+                // SAFETY: a row that is not odd holds that pool.
                 let key = unsafe { self.key_of(home) }?;
                 self.current = Some((home, key));
                 (key, true)
@@ -131,7 +121,7 @@ unsafe impl TxBuffers for Packets {
     #[inline(always)]
     unsafe fn plain((): &(), burst: Self::Burst, row: usize) -> Option<Segment> {
         // SAFETY: the caller's promise.
-        Some(unsafe { whole(burst, row) })
+        Some(segment(unsafe { (*burst).segment(row) }))
     }
 
     #[inline(always)]
@@ -139,7 +129,7 @@ unsafe impl TxBuffers for Packets {
         // SAFETY: the caller's promise.
         unsafe {
             let data = V::spread64(cell!(burst, buffers, row).cast())
-                .add64(V::spread32(cell!(burst, offsets, row)));
+                .add64(V::spread32(cell!(burst, heads, row)));
             Spans {
                 data,
                 len: V::spread32(cell!(burst, lengths, row)),
@@ -158,16 +148,10 @@ unsafe impl TxBuffers for Packets {
 
     #[inline(always)]
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, TxOffload) {
-        // SAFETY: the caller's promise; the status says whether the header is filled in.
+        // SAFETY: the row holds a packet.
         unsafe {
-            let (mut first, chained) = (whole(burst, row), false);
-            if *cell!(burst, status, row) & status::IN_HEADER == 0 {
-                return (Outgoing { first, chained }, TxOffload::new());
-            }
-            let header = Buffer::from_raw(first.buffer).header();
-            first.len = header.len.into();
-            let chained = header.next.is_some();
-            (Outgoing { first, chained }, header.tx)
+            let (first, chained) = (segment((*burst).segment(row)), (*burst).is_chained(row));
+            (Outgoing { first, chained }, (*burst).tx_offload(row))
         }
     }
 
@@ -178,41 +162,25 @@ unsafe impl TxBuffers for Packets {
 
     #[inline(always)]
     unsafe fn next(buffer: Handle) -> Option<Segment> {
-        // SAFETY: the caller's promise; every segment of a chain has its header filled in.
-        unsafe {
-            let next = Buffer::from_raw(buffer).header().next?;
-            let header = next.header();
-            Some(Segment {
-                buffer: next.at(0),
-                data: next.at(header.offset.into()),
-                len: header.len.into(),
-            })
-        }
+        // SAFETY: the buffer is a segment of a chain that the queue owns.
+        unsafe { Buffer::from_raw(buffer).next_segment() }.map(segment)
     }
 
     #[inline(always)]
     unsafe fn key(&mut self, segment: Segment) -> Option<u32> {
         // SAFETY: the caller's promise.
         unsafe {
-            let home = Buffer::from_raw(segment.buffer).header().home;
+            let home = Buffer::from_raw(segment.buffer).pool_of_bytes();
             match self.regions.first() {
-                Some(first) if first.pool.home() == home => Some(first.key),
+                Some(first) if first.pool.as_ptr() == home => Some(first.key),
                 _ => self.key_of(home),
             }
         }
     }
 
     unsafe fn free(&mut self, buffers: &[Handle]) {
-        // SAFETY: the caller's promise. Each run is of one pool, and is unchained first.
-        unsafe {
-            let buffers = Buffer::slice_from_raw(buffers);
-            buffers
-                .iter()
-                .for_each(|buffer| buffer.header_mut().next = None);
-            for run in buffers.chunk_by(|a, b| a.header().home == b.header().home) {
-                PoolInner::give(run[0].header().home, run);
-            }
-        }
+        // SAFETY: the queue owns a reference to each, and forgets them.
+        unsafe { Buffer::free_segments(Buffer::slice_from_raw(buffers)) }
     }
 }
 
@@ -223,7 +191,10 @@ impl TxDriver for Tx<Packets> {
             let columns = burst.columns();
             // The burst owns nothing meanwhile, so that a panic can only leak.
             let count = std::mem::take(&mut columns.count);
+            let (heads, shared) = (columns.heads[..count].iter(), columns.shared);
+            columns.shared |= heads.fold(0, |all, head| all | head) > head::OFFSET;
             let taken = Tx::send(self, columns, count);
+            columns.shared = shared;
             columns.count = count;
             columns.forget_front(taken);
             taken

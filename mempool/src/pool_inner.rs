@@ -3,26 +3,28 @@
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::slice;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 
 use crate::allowance::Allowance;
-use crate::buffer::{Buffer, Header};
+use crate::buffer::Buffer;
+use crate::error::Error;
+use crate::memory::DmaMemory;
 use crate::store::Store;
-use crate::{DmaMemory, RxInfo, TxOffload, cache};
 
 /// The dimensions of a pool.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct PoolLayout {
     pub(crate) buffers: usize,
     pub(crate) headroom: usize,
     pub(crate) data_room: usize,
     pub(crate) cache: usize,
 }
 
-impl Shape {
+impl PoolLayout {
     /// An odd number of cache lines, so that packets' first lines spread over all cache sets.
     pub(crate) fn stride(&self) -> usize {
-        ((size_of::<Header>() + self.headroom + self.data_room).div_ceil(64) | 1) * 64
+        ((Buffer::HEADER_SIZE + self.headroom + self.data_room).div_ceil(64) | 1) * 64
     }
 }
 
@@ -34,50 +36,39 @@ struct Holds(AtomicUsize);
 /// Each `PoolRef`, and each buffer that is outside the store, holds it. Buffers move in bulk, so
 /// packets keep their memory alive with no count of their own.
 pub struct PoolInner {
-    pub(crate) shape: Shape,
+    pub(crate) layout: PoolLayout,
     pub(crate) allowance: Allowance,
+    /// Where buffers come from that must be had while this pool is empty.
+    pub(crate) overflow: OnceLock<PoolRef>,
     closed: AtomicBool,
     memory: DmaMemory,
-    store: Store<Header>,
+    store: Store<u8>,
     holds: Holds,
 }
 
 impl PoolInner {
-    pub(crate) fn create(shape: Shape, memory: DmaMemory) -> PoolRef {
-        assert!(shape.buffers * shape.stride() <= memory.size());
-        let (store, holds) = (Store::new(shape.buffers), Holds(AtomicUsize::new(1)));
-        let home = Box::new(Self {
-            shape,
-            allowance: Allowance::new(shape.buffers, shape.cache),
+    /// Maps the memory, and stores each buffer once `prepare` has seen it.
+    pub(crate) fn create(
+        layout: PoolLayout,
+        node: Option<u32>,
+        prepare: impl Fn(Buffer, NonNull<Self>),
+    ) -> Result<PoolRef, Error> {
+        let pool = PoolRef(NonNull::from(Box::leak(Box::new(Self {
+            memory: DmaMemory::new(layout.buffers * layout.stride(), node)?,
+            layout,
+            allowance: Allowance::new(layout.buffers, layout.cache),
+            overflow: OnceLock::new(),
             closed: AtomicBool::new(false),
-            memory,
-            store,
-            holds,
-        });
-        let anchor = PoolRef(NonNull::from(Box::leak(home)));
-        for index in 0..shape.buffers {
-            let (rx, tx) = (RxInfo::default(), TxOffload::new());
-            // SAFETY: inside the memory, by the assertion, and aligned, as the stride is.
-            let header = unsafe {
-                let header = anchor
-                    .memory
-                    .start()
-                    .add(index * shape.stride())
-                    .cast::<Header>();
-                header.write(Header {
-                    home: anchor.0,
-                    next: None,
-                    offset: 0,
-                    len: 0,
-                    total: 0,
-                    rx,
-                    tx,
-                });
-                header
-            };
-            anchor.store.put(&[header.as_ptr()]);
+            store: Store::new(layout.buffers),
+            holds: Holds(AtomicUsize::new(1)),
+        }))));
+        for index in 0..layout.buffers {
+            // SAFETY: the memory has a stride for each buffer.
+            let buffer = Buffer(unsafe { pool.memory.start().add(index * layout.stride()) });
+            prepare(buffer, pool.0);
+            pool.store.put(&[buffer.at(0)]);
         }
-        anchor
+        Ok(pool)
     }
 
     /// The memory that every buffer lies in.
@@ -88,12 +79,13 @@ impl PoolInner {
     /// From a buffer's address to the end of its headroom.
     #[inline]
     pub fn data_offset(&self) -> usize {
-        size_of::<Header>() + self.shape.headroom
+        Buffer::HEADER_SIZE + self.layout.headroom
     }
 
     /// From a buffer's address to the end of its data room.
+    #[inline]
     pub(crate) fn end_offset(&self) -> usize {
-        self.data_offset() + self.shape.data_room
+        self.data_offset() + self.layout.data_room
     }
 
     /// Whether the pool's last handle is gone.
@@ -104,7 +96,7 @@ impl PoolInner {
 
     /// Whether no buffer of this pool can ever be seen again.
     pub fn is_finished(&self) -> bool {
-        self.is_closed() && self.stored() == self.shape.buffers
+        self.is_closed() && self.stored() == self.layout.buffers
     }
 
     pub(crate) fn close(&self) {
@@ -120,7 +112,7 @@ impl PoolInner {
     /// # Safety
     /// `out` points to `most` initialised pointers, which nothing else uses.
     pub(crate) unsafe fn withdraw(&self, least: usize, most: usize, out: *mut Buffer) -> usize {
-        // SAFETY: the caller's promise; a `Buffer` is a pointer.
+        // SAFETY: the places are initialised and unaliased, and a `Buffer` is a pointer.
         let count = self.store.take(least, unsafe {
             slice::from_raw_parts_mut(out.cast(), most)
         });
@@ -131,41 +123,38 @@ impl PoolInner {
     /// Moves buffers to the store. This may end the pool.
     ///
     /// # Safety
-    /// As for `give`.
-    pub(crate) unsafe fn deposit(home: NonNull<Self>, buffers: &[Buffer]) {
+    /// The caller is the only owner of the buffers, which are of this pool and are not used again.
+    pub(crate) unsafe fn deposit(pool: NonNull<Self>, buffers: &[Buffer]) {
         if buffers.is_empty() {
             return;
         }
         // SAFETY: the buffers hold the pool until `release`; a `Buffer` is a pointer.
         unsafe {
-            home.as_ref().store.put(slice::from_raw_parts(
+            pool.as_ref().store.put(slice::from_raw_parts(
                 buffers.as_ptr().cast(),
                 buffers.len(),
             ));
-            Self::release(home, buffers.len());
+            Self::release(pool, buffers.len());
         }
-    }
-
-    /// Frees buffers through this thread's cache. This may end the pool.
-    ///
-    /// # Safety
-    /// The caller owns the buffers, which are of this pool, are unchained and are not used again.
-    /// There is at least one.
-    #[inline(always)]
-    pub unsafe fn give(home: NonNull<Self>, buffers: &[Buffer]) {
-        // SAFETY: the caller's promise.
-        unsafe { cache::give(home, buffers) }
     }
 
     /// # Safety
     /// The caller has `count` holds, and gives them up.
-    unsafe fn release(home: NonNull<Self>, count: usize) {
+    unsafe fn release(pool: NonNull<Self>, count: usize) {
         // SAFETY: the holds keep it alive up to the subtraction; whoever takes the last is alone.
         unsafe {
-            if home.as_ref().holds.0.fetch_sub(count, Ordering::Release) == count {
+            if pool.as_ref().holds.0.fetch_sub(count, Ordering::Release) == count {
                 fence(Ordering::Acquire);
-                drop(Box::from_raw(home.as_ptr()));
+                drop(Box::from_raw(pool.as_ptr()));
             }
+        }
+    }
+}
+
+impl Drop for PoolInner {
+    fn drop(&mut self) {
+        if let Some(overflow) = self.overflow.get() {
+            overflow.close();
         }
     }
 }
@@ -175,41 +164,31 @@ pub struct PoolRef(NonNull<PoolInner>);
 
 // SAFETY: `PoolInner` is thread-safe, and so is its count.
 unsafe impl Send for PoolRef {}
-// SAFETY: as above.
+// SAFETY: a shared `PoolInner` changes only through atomics.
 unsafe impl Sync for PoolRef {}
 
 impl PoolRef {
     /// # Safety
-    /// The caller owns a buffer of this pool, or another anchor to it.
-    pub unsafe fn new(home: NonNull<PoolInner>) -> Self {
+    /// The caller owns a buffer of this pool, or another `PoolRef` to it.
+    pub unsafe fn new(pool: NonNull<PoolInner>) -> Self {
         // SAFETY: the caller's hold keeps it alive.
-        unsafe { home.as_ref() }
+        unsafe { pool.as_ref() }
             .holds
             .0
             .fetch_add(1, Ordering::Relaxed);
-        Self(home)
+        Self(pool)
     }
 
-    /// The pool's identity, as its buffers' headers give it.
+    /// The pool's identity, as bursts and segments give it.
     #[inline(always)]
-    pub fn home(&self) -> NonNull<PoolInner> {
+    pub fn as_ptr(&self) -> NonNull<PoolInner> {
         self.0
-    }
-
-    /// Takes exactly `count` buffers through this thread's cache, or none.
-    ///
-    /// # Safety
-    /// `out` points to `count` initialised pointers (null will do), which nothing else uses.
-    #[inline(always)]
-    pub unsafe fn take(&self, out: *mut Buffer, count: usize) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { cache::take(self, out, count) }
     }
 }
 
 impl Clone for PoolRef {
     fn clone(&self) -> Self {
-        // SAFETY: `self` is an anchor.
+        // SAFETY: `self` holds the pool.
         unsafe { Self::new(self.0) }
     }
 }
@@ -226,7 +205,7 @@ impl Deref for PoolRef {
 
 impl Drop for PoolRef {
     fn drop(&mut self) {
-        // SAFETY: an anchor has one hold.
+        // SAFETY: a `PoolRef` has one hold.
         unsafe { PoolInner::release(self.0, 1) }
     }
 }
