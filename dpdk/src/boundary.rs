@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pollux_ethdev::{Error, ErrorKind, Result};
 
@@ -29,6 +30,11 @@ pub fn contain<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
         let message = "the driver has a bug; please report the panic on standard error";
         Err(Error::new(ErrorKind::System, message))
     })
+}
+
+/// Locks even after a panic that was contained, so that the application can still close its ports.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The call's result as DPDK wants it. A failure is logged, and sets `rte_errno`.
@@ -67,7 +73,7 @@ pub unsafe fn array<'a, T>(first: *const T, len: usize) -> &'a [T] {
     if first.is_null() {
         return &[];
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so it points to `len` elements that stay as they are.
     unsafe { slice::from_raw_parts(first, len) }
 }
 
@@ -80,7 +86,7 @@ pub unsafe fn array_mut<'a, T>(first: *mut T, len: usize) -> &'a mut [T] {
     if first.is_null() {
         return &mut [];
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so it points to `len` elements that are ours alone.
     unsafe { slice::from_raw_parts_mut(first, len) }
 }
 

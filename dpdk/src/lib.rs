@@ -1,14 +1,24 @@
 //! `net_pollux`: Pollux as a driver inside unmodified DPDK applications.
 //!
-//! `bus` registers the driver and makes its ports, `operations` is their table of callbacks, and
-//! `burst` runs the driver's own burst routines on the buffers of `mbuf`. `release` holds all that
-//! differs between DPDK's releases.
+//! DPDK calls in at the top, and each layer uses only those below it.
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `bus` | registers the driver when the library is loaded, and makes ports of the cards that DPDK offers |
+//! | `operations` | a port's table of callbacks, where DPDK's pointers become references |
+//! | `port` | one control call at a time on a `pollux_ethdev::Port`: life cycle, queues, filters, RSS and `rte_flow` |
+//! | `burst` | the calls of polling threads, which take no lock |
+//! | `mbuf` | `rte_mbuf` as the buffer for which the driver's one data path is compiled |
+//! | `memory` | finds the lkey for a buffer, and registers memory that is new |
+//!
+//! Any layer may use the rest. `boundary` keeps panics from C and turns errors into `rte_errno`,
+//! `release` holds all that differs between DPDK's releases, `flags` pairs DPDK's flags with ours,
+//! and `logging` writes to DPDK's log.
 
 mod boundary;
 mod burst;
 mod bus;
 mod flags;
-mod flow;
 mod logging;
 mod mbuf;
 mod memory;

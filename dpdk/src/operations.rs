@@ -1,13 +1,13 @@
 //! The table of callbacks for a port. This is where DPDK's pointers become references.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
 use dpdk_sys::*;
 
 use crate::boundary::{array, array_mut, status};
-use crate::port::{self, Receive, Transmit, groups};
-use crate::{burst, flow, release};
+use crate::port::{self, Receive, Transmit, flow, groups};
+use crate::{burst, release};
 
 /// A callback that runs on the locked port. With `void`, DPDK takes no result from it.
 macro_rules! on_port {
@@ -29,8 +29,18 @@ macro_rules! on_port {
     }};
 }
 
+/// Gives a new port all its callbacks.
+pub fn install(dev: &mut rte_eth_dev) {
+    dev.dev_ops = &*OPERATIONS;
+    dev.rx_pkt_burst = Some(burst::receive);
+    dev.tx_pkt_burst = Some(burst::send);
+    dev.rx_queue_count = Some(rx_queue_count);
+    dev.rx_descriptor_status = Some(burst::rx_descriptor);
+    dev.tx_descriptor_status = Some(burst::tx_descriptor);
+}
+
 #[rustfmt::skip]
-pub static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
+static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     dev_configure: on_port!(|it| it.configure()),
     dev_start: on_port!(|it| it.start()),
     dev_stop: on_port!(|it| it.stop()),
@@ -92,7 +102,7 @@ pub static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     get_module_eeprom: on_port!(|it, request: *mut rte_dev_eeprom_info| it.read_module(&*request)),
     read_clock: on_port!(|it, out: *mut u64| it.port.clock().map(|now| *out = now)),
 
-    stats_get: Some(release::stats_get),
+    stats_get: Some(release::stats_get::<port::Adapter>),
     stats_reset: on_port!(|it| it.reset_stats()),
     xstats_get: on_port!(|it, out: *mut rte_eth_xstat, len: c_uint| it.read_xstats(array_mut(out, len as usize))),
     xstats_get_names: on_port!(|it, out: *mut rte_eth_xstat_name, len: c_uint| it.read_xstat_names(array_mut(out, len as usize))),
@@ -105,4 +115,9 @@ extern "C" fn close(dev: *mut rte_eth_dev) -> c_int {
         port::close(dev);
         Ok(())
     })
+}
+
+unsafe extern "C" fn rx_queue_count(queue: *mut c_void) -> release::QueueCount {
+    // SAFETY: DPDK passes an entry of its table of queues.
+    unsafe { burst::waiting(queue) as release::QueueCount }
 }

@@ -4,11 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 
 use dpdk_sys::*;
-use pollux_ethdev::PortStats;
+use pollux_ethdev::{PortStats, Result};
 
 use crate::boundary::status;
-use crate::bus::lookup;
-use crate::port::{self, PACKET_TYPES};
+use crate::flags::PACKET_TYPES;
 
 // 24.03: the list of packet types has a length, in place of an end mark.
 
@@ -27,29 +26,26 @@ pub unsafe extern "C" fn packet_types(_: *mut rte_eth_dev, count: *mut usize) ->
 // 25.11: a queue's count is signed.
 
 #[cfg(not(since_dpdk_25_11))]
-pub use crate::burst::waiting as rx_queue_count;
-
+pub type QueueCount = u32;
 #[cfg(since_dpdk_25_11)]
-pub unsafe extern "C" fn rx_queue_count(queue: *mut c_void) -> c_int {
-    // SAFETY: DPDK passes an entry of its table of queues.
-    unsafe { crate::burst::waiting(queue) as c_int }
-}
+pub type QueueCount = c_int;
 
 // 25.11: the queues' counts leave the basic statistics. DPDK reads their new structure only to make
 // extended statistics for a driver that has none of its own.
 
-pub unsafe extern "C" fn stats_get(
+pub trait StatsSource {
+    /// Fills in a port's totals.
+    fn read(dev: *mut rte_eth_dev, out: &mut rte_eth_stats) -> Result<PortStats>;
+}
+
+pub unsafe extern "C" fn stats_get<S: StatsSource>(
     dev: *mut rte_eth_dev,
     out: *mut rte_eth_stats,
     #[cfg(since_dpdk_25_11)] _: *mut eth_queue_stats,
 ) -> c_int {
     // SAFETY: the ethdev layer refuses a null pointer, and has cleared the structure.
     let out = unsafe { &mut *out };
-    status(|| {
-        let stats = port::with(dev, |adapter| Ok(adapter.read_stats(out)))?;
-        add_queue_stats(&stats, out);
-        Ok(())
-    })
+    status(|| S::read(dev, out).map(|stats| add_queue_stats(&stats, out)))
 }
 
 #[cfg(not(since_dpdk_25_11))]
@@ -87,8 +83,22 @@ pub const PCI_DRIVER_LINK: usize = offset_of!(rte_pci_driver, next);
 #[cfg(since_dpdk_26_07)]
 pub const PCI_DRIVER_LINK: usize = offset_of!(rte_pci_driver, driver.next);
 
-/// The PCI bus's `find_device`, which asks `lookup` first.
-pub unsafe extern "C" fn find_pci_device(
+pub trait DeviceSearch {
+    /// `otherwise` runs the bus's own function, which it is given, on the same arguments.
+    ///
+    /// # Safety
+    ///
+    /// `compare` may be called on any PCI device, with `wanted`.
+    unsafe fn find(
+        start: *const rte_device,
+        compare: rte_dev_cmp_t,
+        wanted: *const c_void,
+        otherwise: impl FnOnce(rte_bus_find_device_t) -> *mut rte_device,
+    ) -> *mut rte_device;
+}
+
+/// A `find_device` for the PCI bus.
+pub unsafe extern "C" fn find_pci_device<S: DeviceSearch>(
     #[cfg(since_dpdk_26_07)] bus: *const rte_bus,
     start: *const rte_device,
     compare: rte_dev_cmp_t,
@@ -96,7 +106,7 @@ pub unsafe extern "C" fn find_pci_device(
 ) -> *mut rte_device {
     // SAFETY: these are the arguments that the bus's own function was to get.
     unsafe {
-        lookup::find(start, compare, wanted, |original| {
+        S::find(start, compare, wanted, |original| {
             original.map_or(std::ptr::null_mut(), |find| {
                 #[cfg(not(since_dpdk_26_07))]
                 let found = find(start, compare, wanted);

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use pollux_ethdev::{Error, ErrorKind, Result};
 
-use crate::port::lock;
+use crate::boundary::lock;
 
 /// A burst that takes longer has been interrupted, perhaps by the signal handler that now waits.
 const LONGEST_BURST: Duration = Duration::from_secs(10);

@@ -10,29 +10,21 @@ use pollux_ethdev::pci::{self, PciAddress};
 use pollux_ethdev::{Error, ErrorKind, Port, Result};
 use pollux_pmd::adapter::{self, Mlx5};
 
-use super::{NAME, lookup};
+use super::NAME;
+use super::lookup::{self, Naming};
 use crate::boundary::{Success, check, fail};
 use crate::logging::c_string;
-use crate::operations::OPERATIONS;
-use crate::{burst, port, release};
-
-/// Where a device's card is named.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Naming {
-    ByAddress,
-    /// As `pci=ADDRESS`.
-    InArguments,
-}
+use crate::{operations, port};
 
 /// What has become of a device that a bus offered.
-pub enum Verdict {
+pub enum ProbeOutcome {
     Taken,
     /// The bus goes on to its next driver.
     Declined,
     InUse,
 }
 
-impl Success for Verdict {
+impl Success for ProbeOutcome {
     fn code(self) -> c_int {
         match self {
             Self::Taken => 0,
@@ -46,7 +38,7 @@ impl Success for Verdict {
 ///
 /// `text` is null or a C string.
 unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so it ends in a NUL, and it is copied at once.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
     text.unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -56,7 +48,7 @@ unsafe fn string(text: *const c_char) -> String {
 /// # Safety
 ///
 /// `device` lives until `detach` is called on it.
-pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict> {
+pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOutcome> {
     // SAFETY: the bus names its devices, and keeps their arguments and drivers.
     let (name, arguments, holder, role) = unsafe {
         let devargs = (*device).devargs.as_ref();
@@ -73,7 +65,7 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict>
     let held_by_another = holder.is_some_and(|it| it.as_bytes() != NAME.to_bytes());
     if naming == Naming::ByAddress && (for_another || held_by_another) && !lookup::is_ours(device) {
         log::debug!("{name} is left to another driver");
-        return Ok(Verdict::Declined);
+        return Ok(ProbeOutcome::Declined);
     }
     if role != RTE_PROC_PRIMARY {
         let message = "a secondary process cannot use this driver; do the work in the primary";
@@ -86,7 +78,7 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict>
             "{address} is in use as port {port}, by {driver}; close that port first, or name the \
              card once: with -a, or with --vdev and --no-pci"
         );
-        return Ok(Verdict::InUse);
+        return Ok(ProbeOutcome::InUse);
     }
     if for_another {
         let message = "it is attached to this driver; detach it before giving it to another";
@@ -115,7 +107,7 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<Verdict>
     let outcome = ports.into_iter().try_for_each(publish);
     outcome.inspect_err(|_| _ = close_ports(device))?;
     lookup::add(device, address, naming);
-    Ok(Verdict::Taken)
+    Ok(ProbeOutcome::Taken)
 }
 
 /// # Safety
@@ -189,12 +181,8 @@ unsafe fn publish(device: *mut rte_device, name: &str, port: Port<Mlx5>) -> Resu
         data.mac_addrs = rte_zmalloc_socket(null(), size, 0, -1).cast();
         (data.mtu, data.numa_node) = (mtu, node);
         data.dev_flags |= RTE_ETH_DEV_INTR_LSC | RTE_ETH_DEV_INTR_RMV;
-        (dev.device, dev.dev_ops) = (device, &*OPERATIONS);
-        dev.rx_pkt_burst = Some(burst::receive);
-        dev.tx_pkt_burst = Some(burst::send);
-        dev.rx_queue_count = Some(release::rx_queue_count);
-        dev.rx_descriptor_status = Some(burst::rx_descriptor);
-        dev.tx_descriptor_status = Some(burst::tx_descriptor);
+        dev.device = device;
+        operations::install(dev);
         let opened = match data.mac_addrs.as_mut() {
             Some(first) => {
                 first.addr_bytes = info.mac_address.0;

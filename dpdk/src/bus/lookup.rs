@@ -7,14 +7,22 @@
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use dpdk_sys::*;
 use pollux_ethdev::pci::PciAddress;
 
-use super::device::Naming;
+use crate::boundary::lock;
 use crate::logging::c_string;
-use crate::release;
+use crate::release::{DeviceSearch, find_pci_device};
+
+/// Where a device's card is named.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    ByAddress,
+    /// As `pci=ADDRESS`.
+    InArguments,
+}
 
 /// By the address of DPDK's device.
 type Taken = BTreeMap<usize, (PciAddress, Naming)>;
@@ -24,7 +32,7 @@ static ORIGINAL: OnceLock<(rte_bus_find_device_t, rte_bus_hot_unplug_handler_t)>
 
 fn taken() -> MutexGuard<'static, Taken> {
     static TAKEN: Mutex<Taken> = Mutex::new(BTreeMap::new());
-    TAKEN.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&TAKEN)
 }
 
 pub fn add(device: *mut rte_device, card: PciAddress, naming: Naming) {
@@ -35,7 +43,7 @@ pub fn add(device: *mut rte_device, card: PciAddress, naming: Naming) {
         ORIGINAL.get_or_init(|| unsafe {
             let bus = &mut *rte_bus_find_by_name(c"pci".as_ptr());
             (
-                bus.find_device.replace(release::find_pci_device),
+                bus.find_device.replace(find_pci_device::<VirtualFirst>),
                 bus.hot_unplug_handler.replace(on_unplug),
             )
         });
@@ -54,48 +62,47 @@ fn is_virtual(device: *const rte_device) -> bool {
     matches!(taken().get(&device.addr()), Some((_, Naming::InArguments)))
 }
 
-/// The virtual device whose card is asked for by its address, or else what `otherwise` finds with
-/// the bus's own function.
-///
-/// # Safety
-///
-/// `compare` may be called on any PCI device, with `wanted`.
-pub unsafe fn find(
-    start: *const rte_device,
-    compare: rte_dev_cmp_t,
-    wanted: *const c_void,
-    otherwise: impl FnOnce(rte_bus_find_device_t) -> *mut rte_device,
-) -> *mut rte_device {
-    // Only a search for one address finds a virtual device, so nothing comes after it.
-    if is_virtual(start) {
-        return null_mut();
-    }
-    let matches = |card: PciAddress| {
-        let name = c_string(card);
-        let mut pci = rte_pci_device::default();
-        (pci.addr.domain, pci.addr.bus) = (card.domain, card.bus);
-        (pci.addr.devid, pci.addr.function) = (card.device, card.function);
-        pci.device.name = name.as_ptr();
-        let device = super::OnBus::generic(&raw mut pci);
-        // SAFETY: it is a whole PCI device with a name, and the bus is static.
-        compare.is_some_and(|compare| unsafe {
-            (*device).bus = rte_bus_find_by_name(c"pci".as_ptr());
-            compare(device, wanted) == 0
-        })
-    };
-    let no_card = PciAddress {
-        domain: u32::MAX,
-        ..Default::default()
-    };
-    if start.is_null() && !matches(no_card) {
-        let all = taken().clone();
-        for (device, (card, naming)) in all {
-            if naming == Naming::InArguments && matches(card) {
-                return with_exposed_provenance_mut(device);
+/// Finds the virtual device whose card is asked for by its address, ahead of the bus's own.
+struct VirtualFirst;
+
+impl DeviceSearch for VirtualFirst {
+    unsafe fn find(
+        start: *const rte_device,
+        compare: rte_dev_cmp_t,
+        wanted: *const c_void,
+        otherwise: impl FnOnce(rte_bus_find_device_t) -> *mut rte_device,
+    ) -> *mut rte_device {
+        // Only a search for one address finds a virtual device, so nothing comes after it.
+        if is_virtual(start) {
+            return null_mut();
+        }
+        let matches = |card: PciAddress| {
+            let name = c_string(card);
+            let mut pci = rte_pci_device::default();
+            (pci.addr.domain, pci.addr.bus) = (card.domain, card.bus);
+            (pci.addr.devid, pci.addr.function) = (card.device, card.function);
+            pci.device.name = name.as_ptr();
+            let device = super::OnBus::generic(&raw mut pci);
+            // SAFETY: it is a whole PCI device with a name, and the bus is static.
+            compare.is_some_and(|compare| unsafe {
+                (*device).bus = rte_bus_find_by_name(c"pci".as_ptr());
+                compare(device, wanted) == 0
+            })
+        };
+        let no_card = PciAddress {
+            domain: u32::MAX,
+            ..Default::default()
+        };
+        if start.is_null() && !matches(no_card) {
+            let all = taken().clone();
+            for (device, (card, naming)) in all {
+                if naming == Naming::InArguments && matches(card) {
+                    return with_exposed_provenance_mut(device);
+                }
             }
         }
+        otherwise(ORIGINAL.wait().0)
     }
-    otherwise(ORIGINAL.wait().0)
 }
 
 /// DPDK gives this what its search has found, so a virtual device must not reach the PCI bus's.

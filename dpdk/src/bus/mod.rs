@@ -1,7 +1,7 @@
 //! Registers the driver with DPDK's PCI bus and its bus of virtual devices.
 
 mod device;
-pub mod lookup;
+mod lookup;
 mod order;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -12,6 +12,7 @@ use pollux_pmd::adapter::Model;
 
 use crate::boundary::{contain, status};
 use crate::logging;
+use lookup::Naming;
 
 const NAME: &CStr = c"net_pollux";
 
@@ -92,12 +93,12 @@ impl OnBus for rte_vdev_device {
 
 unsafe extern "C" fn probe_pci(_: *mut rte_pci_driver, pci: *mut rte_pci_device) -> c_int {
     // SAFETY: the bus keeps the device until it has called `remove`.
-    status(|| unsafe { device::attach(OnBus::generic(pci), device::Naming::ByAddress) })
+    status(|| unsafe { device::attach(OnBus::generic(pci), Naming::ByAddress) })
 }
 
 unsafe extern "C" fn probe_virtual(vdev: *mut rte_vdev_device) -> c_int {
     // SAFETY: the bus keeps the device until it has called `remove`.
-    status(|| unsafe { device::attach(OnBus::generic(vdev), device::Naming::InArguments) })
+    status(|| unsafe { device::attach(OnBus::generic(vdev), Naming::InArguments) })
 }
 
 extern "C" fn remove<D: OnBus>(device: *mut D) -> c_int {

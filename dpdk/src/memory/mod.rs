@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockWriteGuard, Wea
 use dpdk_sys::*;
 use pollux_ethdev::Result;
 
+use crate::boundary::lock;
 use extent::{Fate, MemoryMap};
 pub use region::Region;
 use region::Terms;
@@ -51,7 +52,7 @@ impl Registry {
         LazyLock::force(&FREES_PAGES);
         let table = RwLock::default();
         let registry = Arc::new(Self { register, table });
-        let mut all = REGISTRIES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&REGISTRIES);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&registry));
         registry
@@ -80,7 +81,7 @@ impl Registry {
             self.release_lapsed();
         }
 
-        // SAFETY: the caller's promise.
+        // SAFETY: `pool` is null, or alive because an mbuf of it is being sent or posted.
         let outcome = match unsafe { extent::run_of_any_pool(&bytes, pool) } {
             Some((run, pool)) => self.add_lasting(run, Owner::Pool(pool)),
             None => self.add_surroundings(&bytes)?,
@@ -96,7 +97,7 @@ impl Registry {
     ///
     /// `pool` is a live mempool.
     pub unsafe fn add_pool(&self, pool: *mut rte_mempool) -> Result<Option<u32>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: an application may not free a pool while it sets a queue up with it.
         let runs = unsafe { extent::runs(pool) }.into_iter();
         let add = |run| self.add_lasting(run, Owner::Pool(pool.addr()));
         let regions = runs.map(add).collect::<Result<Vec<_>>>()?;
@@ -177,7 +178,7 @@ impl Registry {
 }
 
 fn for_each_registry(action: impl Fn(&Registry)) {
-    let all = REGISTRIES.lock().unwrap_or_else(PoisonError::into_inner);
+    let all = lock(&REGISTRIES);
     let live = all.iter().filter_map(Weak::upgrade);
     live.for_each(|registry| action(&registry));
 }

@@ -7,18 +7,18 @@ use dpdk_sys::*;
 use pollux_ethdev::{Event, Result};
 
 use super::Adapter;
-use super::interrupts::Handle;
+use super::interrupts::IntrHandle;
 use crate::boundary::{check, contain};
 
 /// Dropping it waits for a callback on another thread, so the port must not be locked then.
 pub struct Subscription {
-    handle: Handle,
+    handle: IntrHandle,
     dev: *mut c_void,
 }
 
 impl Subscription {
     pub fn new(dev: *mut rte_eth_dev, events: BorrowedFd) -> Result<Self> {
-        let (handle, dev) = (Handle::new()?, dev.cast());
+        let (handle, dev) = (IntrHandle::new()?, dev.cast());
         // SAFETY: DPDK copies the handle, and its table of ports is static.
         check("cannot wait for the port's events", unsafe {
             rte_intr_fd_set(handle.as_ptr(), events.as_raw_fd());

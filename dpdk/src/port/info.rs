@@ -17,24 +17,6 @@ const FRAME_OVERHEAD: u32 = 14 + 4 + 4;
 /// The largest power of two in DPDK's 16-bit count of descriptors.
 const MOST_DESCRIPTORS: u32 = 1 << 15;
 
-pub const PACKET_TYPES: &[u32] = &[
-    RTE_PTYPE_L2_ETHER,
-    RTE_PTYPE_L3_IPV4_EXT_UNKNOWN,
-    RTE_PTYPE_L3_IPV6_EXT_UNKNOWN,
-    RTE_PTYPE_L4_NONFRAG,
-    RTE_PTYPE_L4_FRAG,
-    RTE_PTYPE_L4_TCP,
-    RTE_PTYPE_L4_UDP,
-    RTE_PTYPE_INNER_L3_IPV4_EXT_UNKNOWN,
-    RTE_PTYPE_INNER_L3_IPV6_EXT_UNKNOWN,
-    RTE_PTYPE_INNER_L4_NONFRAG,
-    RTE_PTYPE_INNER_L4_FRAG,
-    RTE_PTYPE_INNER_L4_TCP,
-    RTE_PTYPE_INNER_L4_UDP,
-    // Ends the list, before DPDK 24.03.
-    RTE_PTYPE_UNKNOWN,
-];
-
 impl Adapter {
     pub fn describe(&self, out: &mut rte_eth_dev_info) -> Result<()> {
         let limits = self.port.capabilities();

@@ -9,9 +9,9 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 use crate::boundary::check;
 
 /// An `rte_intr_handle` for descriptors that DPDK waits on and never reads.
-pub struct Handle(NonNull<rte_intr_handle>);
+pub struct IntrHandle(NonNull<rte_intr_handle>);
 
-impl Handle {
+impl IntrHandle {
     pub fn new() -> Result<Self> {
         // SAFETY: it takes no pointer.
         let handle = unsafe { rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE) };
@@ -45,7 +45,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for IntrHandle {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and nothing uses it afterwards.
         unsafe {

@@ -88,7 +88,7 @@ impl Adapter {
             false => Ok(-1),
         };
         let descriptors: Result<Vec<_>> = (0..count).map(descriptor).collect();
-        let handle = interrupts::Handle::for_queues(&descriptors?)?;
+        let handle = interrupts::IntrHandle::for_queues(&descriptors?)?;
         // SAFETY: the port is allocated, and `take_down` clears this before it drops the handle.
         unsafe { (*self.dev).intr_handle = handle.as_ptr() };
         self.interrupts = Some(handle);

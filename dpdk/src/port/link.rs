@@ -62,7 +62,7 @@ impl Adapter {
     ///
     /// The request's data has room for its length.
     pub unsafe fn read_module(&self, request: &rte_dev_eeprom_info) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `length` counts the room that the application has lent for this call.
         let data = unsafe { array_mut(request.data.cast(), request.length as usize) };
         self.port.read_module(request.offset, data)
     }

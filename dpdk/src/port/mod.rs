@@ -2,6 +2,7 @@
 
 mod events;
 mod filters;
+pub mod flow;
 mod info;
 mod interrupts;
 mod life_cycle;
@@ -12,25 +13,26 @@ mod statistics;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, ErrorKind, Port, Result};
 use pollux_pmd::adapter::{MemoryRegion, Mlx5};
 
 use events::Subscription;
-pub use info::{ADDRESSES, PACKET_TYPES};
+use flow::Flows;
+pub use info::ADDRESSES;
+use interrupts::IntrHandle;
 pub use queues::{Receive, Transmit};
 pub use rss::groups;
 
-use crate::boundary::contain;
-use crate::flow::Flows;
+use crate::boundary::{contain, lock};
 use crate::memory::Registry;
 
 /// A port, with what DPDK has said of it that only takes effect later.
 pub struct Adapter {
     dev: *mut rte_eth_dev,
-    interrupts: Option<interrupts::Handle>,
+    interrupts: Option<IntrHandle>,
     rx: queues::Table<Receive>,
     tx: queues::Table<Transmit>,
     pub registry: Arc<Registry>,
@@ -56,10 +58,6 @@ unsafe impl Send for Entry {}
 
 /// By the address of DPDK's port.
 static PORTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Makes `port` the one behind `dev`.
 ///
@@ -135,7 +133,7 @@ impl Adapter {
     }
 
     fn data_mut(&mut self) -> &mut rte_eth_dev_data {
-        // SAFETY: as for `data`.
+        // SAFETY: the port is allocated, and DPDK leaves its data to the driver during a call.
         unsafe { &mut *(*self.dev).data }
     }
 

@@ -26,7 +26,7 @@ impl Adapter {
             true => RSS_TYPES.ours(settings.rss_hf),
             false => RssTypes::empty(),
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: `rss_key_len` counts the key's bytes, which are copied at once.
         match unsafe { array(settings.rss_key, settings.rss_key_len.into()) } {
             [] => base.types(types),
             key => base.types(types).key(key),
@@ -37,7 +37,7 @@ impl Adapter {
     ///
     /// The key is null, or as long as `settings` says.
     pub unsafe fn set_hashing(&mut self, settings: &rte_eth_rss_conf) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rte_eth_dev_rss_hash_update` is given no key, or one of `rss_key_len` bytes.
         let rss = unsafe { self.hashing(self.port.rss().clone(), settings) };
         self.port.set_rss(&rss)?;
         self.hash_types = settings.rss_hf;
@@ -49,7 +49,7 @@ impl Adapter {
     /// The key is null, or has room for as many bytes as `out` says.
     pub unsafe fn read_hashing(&self, out: &mut rte_eth_rss_conf) -> Result<()> {
         let key = &self.port.rss().key;
-        // SAFETY: the caller's promise.
+        // SAFETY: `rss_key_len` counts the room that the application has lent for this call.
         let room = unsafe { array_mut(out.rss_key, out.rss_key_len.into()) };
         if let Some(room) = room.get_mut(..key.len()) {
             room.copy_from_slice(key);

@@ -5,6 +5,7 @@ use pollux_ethdev::{PortStats, Result};
 
 use super::Adapter;
 use crate::boundary::copy_text;
+use crate::release::StatsSource;
 
 /// The name that DPDK's own mlx5 driver gives one of ethtool's counters, if it has another.
 fn stock_name(name: &str) -> Option<String> {
@@ -24,10 +25,9 @@ fn stock_name(name: &str) -> Option<String> {
     Some(format!("{direction}_{rest}"))
 }
 
-impl Adapter {
-    /// Fills in the port's totals.
-    pub fn read_stats(&self, out: &mut rte_eth_stats) -> PortStats {
-        let stats = self.port.basic_stats();
+impl StatsSource for Adapter {
+    fn read(dev: *mut rte_eth_dev, out: &mut rte_eth_stats) -> Result<PortStats> {
+        let stats = super::with(dev, |adapter| Ok(adapter.port.basic_stats()))?;
         let (rx, tx) = (stats.rx, stats.tx);
         (out.ipackets, out.ibytes) = (rx.packets, rx.bytes);
         (out.opackets, out.obytes) = (tx.packets, tx.bytes);
@@ -35,9 +35,11 @@ impl Adapter {
         out.ierrors = rx.errors + rx.oversize;
         out.oerrors = tx.rejected + tx.failed;
         out.rx_nombuf = rx.no_buffer;
-        stats
+        Ok(stats)
     }
+}
 
+impl Adapter {
     /// The port's, and then the card's again by the names that dashboards know from stock.
     fn xstats(&self) -> Vec<(String, u64)> {
         let mut all = self.port.extended_stats();

@@ -5,7 +5,6 @@
 //! named `shim_*` stand for DPDK's inline functions and thread-local variables.
 
 mod lcore;
-mod mbuf;
 
 #[allow(
     missing_docs,
@@ -17,15 +16,15 @@ mod mbuf;
     clippy::all,
     clippy::undocumented_unsafe_blocks
 )]
-mod generated {
-    use crate::rte_mbuf;
+mod bindings {
+    mod mbuf;
+    pub use mbuf::rte_mbuf;
 
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
 
-pub use generated::*;
+pub use bindings::*;
 pub use lcore::lcore_id;
-pub use mbuf::rte_mbuf;
 
 /// Spelled out, since bindgen evaluates no constant with the top bit set.
 pub const RTE_ETH_RSS_L3_SRC_ONLY: u64 = 1 << 63;

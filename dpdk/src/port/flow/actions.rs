@@ -4,12 +4,12 @@ use dpdk_sys::*;
 use pollux_ethdev::flow::{Action, Rule};
 use pollux_ethdev::{Capabilities, Error, Result, Rss};
 
-use super::Refusal;
+use super::FlowError;
 use crate::boundary::array;
 use crate::flags::RSS_TYPES;
 
 /// The rule's priority.
-pub fn priority(attributes: &rte_flow_attr, limits: &Capabilities) -> Result<u8, Refusal> {
+pub fn priority(attributes: &rte_flow_attr, limits: &Capabilities) -> Result<u8, FlowError> {
     const DIRECTION: &str = "rules apply to received frames only; set ingress and not egress";
     let (part, error) = if attributes.group != 0 {
         let error = Error::unsupported("only group 0 exists");
@@ -37,7 +37,7 @@ pub fn priority(attributes: &rte_flow_attr, limits: &Capabilities) -> Result<u8,
     } else {
         return Ok(attributes.priority as u8);
     };
-    Err(Refusal::of(part, attributes)(error))
+    Err(FlowError::of(part, attributes)(error))
 }
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ struct Actions {
 pub unsafe fn read(
     list: *const rte_flow_action,
     limits: &Capabilities,
-) -> Result<(Rule, *const rte_flow_action), Refusal> {
+) -> Result<(Rule, *const rte_flow_action), FlowError> {
     let (mut actions, mut next) = (Actions::default(), list);
     // SAFETY: the list goes on to its END action, and each points to what its type says.
     unsafe {
@@ -68,7 +68,7 @@ pub unsafe fn read(
     }
     let no_fate = || Error::invalid("the rule needs a queue, rss or drop action");
     let fate = actions.fate.ok_or_else(no_fate);
-    let (fate, source) = fate.map_err(Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, list))?;
+    let (fate, source) = fate.map_err(FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION, list))?;
     let mut rule = Rule::new(fate);
     (rule.mark, rule.counted) = (actions.mark, actions.count.is_some());
     Ok((rule, source))
@@ -82,9 +82,9 @@ impl Actions {
         &mut self,
         action: &rte_flow_action,
         limits: &Capabilities,
-    ) -> Result<(), Refusal> {
-        let of_action = || Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, action);
-        let of_settings = Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, action.conf);
+    ) -> Result<(), FlowError> {
+        let of_action = || FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION, action);
+        let of_settings = FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, action.conf);
         macro_rules! settings {
             ($type:ty) => {
                 // SAFETY: each arm names the structure of its action type.
@@ -149,7 +149,7 @@ unsafe fn rss(settings: &rte_flow_action_rss, limits: &Capabilities) -> Result<R
             "the card hashes by Toeplitz, at level 1 (outer) or 2 (inner)",
         ));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `key_len` counts the key's bytes, and `queue_num` the queues.
     let (key, queues) = unsafe {
         (
             array(settings.key, settings.key_len as usize),

@@ -4,10 +4,9 @@
 use core::ffi::c_void;
 use core::mem::offset_of;
 
-use crate::generated::*;
+use super::*;
 
 /// DPDK's `struct rte_mbuf`, whose documentation applies to every field.
-#[allow(missing_docs, non_camel_case_types)]
 #[repr(C, align(64))]
 #[derive(Clone, Copy)]
 pub struct rte_mbuf {

@@ -9,7 +9,7 @@ use pollux_ethdev::flow::{
 };
 use pollux_ethdev::{Error, MacAddress, Result};
 
-use super::Refusal;
+use super::FlowError;
 use crate::boundary::array;
 
 /// Rules made through verbs match only 802.1Q's tag, never 802.1ad's.
@@ -28,7 +28,7 @@ impl Bytes {
     unsafe fn read<T>(item: &rte_flow_item, default_mask: Range<usize>) -> Result<Self> {
         let size = size_of::<T>();
         let [value, last, mask] = [item.spec, item.last, item.mask].map(|bytes| {
-            // SAFETY: the caller's promise.
+            // SAFETY: each is null or points to a `T`, whose bytes are copied at once.
             unsafe { array(bytes.cast::<u8>(), size) }.to_vec()
         });
         if value.is_empty() {
@@ -107,12 +107,12 @@ unsafe fn each<'a>(items: *const rte_flow_item) -> impl Iterator<Item = &'a rte_
     all.take_while(|item| item.type_ != RTE_FLOW_ITEM_TYPE_END)
 }
 
-pub unsafe fn read(items: *const rte_flow_item) -> Result<Vec<Header>, Refusal> {
+pub unsafe fn read(items: *const rte_flow_item) -> Result<Vec<Header>, FlowError> {
     let mut headers = Vec::new();
     // SAFETY: each item of a pattern points to what its type says.
     unsafe {
         for item in each(items) {
-            add(&mut headers, item).map_err(Refusal::of(RTE_FLOW_ERROR_TYPE_ITEM, item))?;
+            add(&mut headers, item).map_err(FlowError::of(RTE_FLOW_ERROR_TYPE_ITEM, item))?;
         }
     }
     Ok(headers)

@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use dpdk_sys::*;
 use pollux_ethdev::flow::{Action, Count, Rule, RuleId};
 use pollux_ethdev::{Error, Result};
 
-use crate::boundary::contain;
+use super::Adapter;
+use crate::boundary::{contain, lock};
 use crate::logging::c_string;
-use crate::port::{self, Adapter};
 
 pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
     validate: Some(validate),
@@ -38,20 +38,20 @@ pub struct Flows {
 }
 
 /// An error, and the part of the rule that caused it.
-pub struct Refusal {
+pub struct FlowError {
     error: Error,
     part: rte_flow_error_type,
     cause: *const c_void,
 }
 
-impl Refusal {
+impl FlowError {
     fn of<T>(part: rte_flow_error_type, cause: *const T) -> impl FnOnce(Error) -> Self {
         let cause = cause.cast();
         move |error| Self { error, part, cause }
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for FlowError {
     fn from(error: Error) -> Self {
         Self::of(RTE_FLOW_ERROR_TYPE_UNSPECIFIED, null::<()>())(error)
     }
@@ -80,15 +80,15 @@ impl Adapter {
 unsafe fn answer(
     dev: *mut rte_eth_dev,
     report: *mut rte_flow_error,
-    call: impl FnOnce(&mut Adapter) -> Result<(), Refusal>,
+    call: impl FnOnce(&mut Adapter) -> Result<(), FlowError>,
 ) -> c_int {
-    let outcome = contain(|| port::with(dev, |adapter| Ok(call(adapter))));
-    let Err(Refusal { error, part, cause }) = outcome.unwrap_or_else(|error| Err(error.into()))
+    let outcome = contain(|| super::with(dev, |adapter| Ok(call(adapter))));
+    let Err(FlowError { error, part, cause }) = outcome.unwrap_or_else(|error| Err(error.into()))
     else {
         return 0;
     };
     let message = lasting_message(&error).as_ptr();
-    // SAFETY: the caller's promise.
+    // SAFETY: DPDK writes `report` only if it is not null, and the message is never freed.
     unsafe { rte_flow_error_set(report, error.errno(), part, cause, message) }
 }
 
@@ -98,7 +98,7 @@ fn lasting_message(error: &Error) -> &'static CStr {
     static KEPT: Mutex<BTreeSet<&CStr>> = Mutex::new(BTreeSet::new());
 
     let text = c_string(error);
-    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kept = lock(&KEPT);
     if let Some(known) = kept.get(text.as_c_str()) {
         return known;
     }
@@ -121,8 +121,8 @@ unsafe fn read_rule(
     attributes: *const rte_flow_attr,
     items: *const rte_flow_item,
     list: *const rte_flow_action,
-) -> Result<Rule, Refusal> {
-    // SAFETY: the caller's promise.
+) -> Result<Rule, FlowError> {
+    // SAFETY: the attributes are null or whole, both lists have their END, and `fate` is in one.
     unsafe {
         let missing = || Error::invalid("the rule has no attributes");
         let limits = adapter.port.capabilities();
@@ -143,11 +143,11 @@ unsafe fn read_rule(
         Err(if is_refused(&[]) {
             error.into()
         } else if let Some(item) = pattern::first_item(items, is_refused) {
-            Refusal::of(RTE_FLOW_ERROR_TYPE_ITEM, item)(error)
+            FlowError::of(RTE_FLOW_ERROR_TYPE_ITEM, item)(error)
         } else if rule.action == Action::Drop {
-            Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION, fate)(error)
+            FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION, fate)(error)
         } else {
-            Refusal::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, (*fate).conf)(error)
+            FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, (*fate).conf)(error)
         })
     }
 }
