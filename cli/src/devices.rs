@@ -4,14 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use pollux_ethdev::pci::PciDevice;
 use serde_json::{Value, json};
 
-use crate::output::{self, say};
-use crate::ports::PortChoice;
-
-/// A device and its product name.
-type Card = (PciDevice, &'static str);
+use crate::output::say;
+use crate::ports::{Card, PortChoice, table};
 
 #[derive(Args)]
 pub struct Options {
@@ -61,51 +57,4 @@ fn describe((device, model): &Card) -> Value {
         "verbs_devices": device.verbs_devices,
         "interfaces": device.interfaces.iter().map(interface).collect::<Vec<_>>(),
     })
-}
-
-pub fn table(cards: &[Card]) -> String {
-    if cards.is_empty() {
-        return "No ConnectX card found. `pollux doctor` looks further; --sim '' simulates one."
-            .into();
-    }
-    let row = |(device, model): &Card| {
-        let of_interfaces = |file| {
-            let read = |name| device.attribute(format!("net/{name}/{file}"));
-            list(device.interfaces.iter().filter_map(read))
-        };
-        [
-            device.address.to_string(),
-            model.to_string(),
-            list(&device.interfaces),
-            list(&device.verbs_devices),
-            of_interfaces("address"),
-            of_interfaces("operstate"),
-            list(device.numa_node),
-            list(&device.kernel_driver),
-        ]
-    };
-    let heading = [
-        "PCI ADDRESS",
-        "MODEL",
-        "INTERFACE",
-        "VERBS",
-        "MAC",
-        "LINK",
-        "NUMA",
-        "DRIVER",
-    ];
-    let rows: Vec<_> = [heading.map(String::from)]
-        .into_iter()
-        .chain(cards.iter().map(row))
-        .collect();
-    output::table(&rows)
-}
-
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() {
-        "-".into()
-    } else {
-        items.join(",")
-    }
 }

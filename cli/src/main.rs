@@ -1,8 +1,14 @@
-//! The `pollux` command. Each subcommand is a module with its `Options` and a `run`.
+//! The `pollux` command, a user of the driver's safe API like any other.
+//!
+//! | Layer | Modules | Job |
+//! |---|---|---|
+//! | subcommands | `bench`, `devices`, `doctor`, `l2fwd`, `manual`, `run`, `selftest`, `testpmd` | each has its `Options` and a `run`, and uses no other subcommand |
+//! | forwarding | `workers`, `watch`, `losses` | the polling threads, their live view, and the frames lost by cause |
+//! | ports | `ports` | `-a`, `--sim` and `--take-over`, which give open ports, real or simulated |
+//! | the process | `cores`, `interrupt`, `logging`, `output`, `values` | pinning, signals, printing and shared option values |
 
 mod bench;
 mod cores;
-mod crew;
 mod devices;
 mod doctor;
 mod interrupt;
@@ -17,6 +23,7 @@ mod selftest;
 mod testpmd;
 mod values;
 mod watch;
+mod workers;
 
 use std::process::ExitCode;
 

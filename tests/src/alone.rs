@@ -1,7 +1,9 @@
 //! Tests that need a process to themselves, to count what it holds or to fork it.
 
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, thread};
+
+use procfs::process::{Process, VmFlags};
 
 use crate::process::run;
 
@@ -19,9 +21,12 @@ pub fn alone(test: impl FnOnce()) {
 
 /// The process's open descriptors, and its mappings of DMA memory and of devices.
 pub fn resources() -> (usize, usize) {
-    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-    let flags = maps.lines().filter(|line| line.starts_with("VmFlags"));
-    let mappings = flags.filter(|line| line.contains(" dc") || line.contains(" sh"));
-    let descriptors = fs::read_dir("/proc/self/fd").unwrap();
-    (descriptors.count(), mappings.count())
+    let process = Process::myself().unwrap();
+    let flags = process
+        .smaps()
+        .unwrap()
+        .into_iter()
+        .map(|it| it.extension.vm_flags);
+    let mappings = flags.filter(|it| it.intersects(VmFlags::DC | VmFlags::SH));
+    (process.fd_count().unwrap(), mappings.count())
 }

@@ -1,18 +1,25 @@
 //! Options for DPDK programs under test.
 
-use std::fs;
 use std::process::Command;
 
+use procfs::process::Process;
+
 use crate::built::build;
+
+/// The processors that this test may use, as a list such as `0-3,8-8`.
+pub fn allowed_processors() -> String {
+    let status = Process::myself().unwrap().status().unwrap();
+    let ranges = status.cpus_allowed_list.unwrap().into_iter();
+    let ranges: Vec<_> = ranges
+        .map(|(first, last)| format!("{first}-{last}"))
+        .collect();
+    ranges.join(",")
+}
 
 /// EAL options that need no huge pages, share no files with another process, and let two lcores
 /// float over the processors that this test may use. The caller adds `-a` or `--no-pci`.
 pub fn eal_options() -> Vec<String> {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let processors = status
-        .lines()
-        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-    let lcores = format!("--lcores=(0,1)@({})", processors.unwrap().trim());
+    let lcores = format!("--lcores=(0,1)@({})", allowed_processors());
     let prefix = format!("--file-prefix=pollux-{:x}", fastrand::u64(..));
     let fixed = ["--no-huge", "-m", "256", "--no-shconf", "--no-telemetry"];
     fixed

@@ -2,7 +2,7 @@
 
 use pollux_ethdev::{Burst, RxQueue, TxQueue};
 
-use crate::crew::Lane;
+use crate::workers::Lane;
 
 pub struct Forward {
     pub rx: RxQueue,

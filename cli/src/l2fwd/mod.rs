@@ -16,11 +16,11 @@ pub use options::Options;
 use pollux_ethdev::{Event, Port, PortStats};
 use report::{Report, Route};
 
-use crate::crew::{Crew, Idle};
 use crate::interrupt::Interrupt;
 use crate::output::{say, tell};
 use crate::ports::{Chosen, Simulation};
 use crate::watch::{Sample, Watch};
+use crate::workers::{Idle, Workers};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -38,7 +38,7 @@ struct Run<'a> {
     ports: &'a [Port],
     routes: &'a [Route],
     simulation: Option<&'a Simulation>,
-    crew: Crew<Forward>,
+    workers: Workers<Forward>,
     began: Instant,
 }
 
@@ -58,7 +58,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     }
     let (lanes, routes) = setup::connect(&options, ports, &pairs)?;
     let node = ports[routes[0].from].info().numa_node;
-    let shifts = setup::share_out(&options, lanes, simulation.is_some(), node)?;
+    let assignments = setup::share_out(&options, lanes, simulation.is_some(), node)?;
     for route in &routes {
         ports[route.from].start()?;
         tell!("{}", route.describe(ports));
@@ -68,12 +68,12 @@ pub fn run(options: Options) -> Result<ExitCode> {
         (false, true) => Idle::GiveWay,
         (false, false) => Idle::Spin,
     };
-    let (crew, simulation) = (Crew::start(shifts, idle)?, simulation.as_ref());
+    let (workers, simulation) = (Workers::start(assignments, idle)?, simulation.as_ref());
     let run = Run {
         ports,
         routes: &routes,
         simulation,
-        crew,
+        workers,
         began: Instant::now(),
     };
     if let Some(simulation) = simulation {
@@ -100,7 +100,7 @@ impl Run<'_> {
         loop {
             let elapsed = self.began.elapsed();
             let cable_failed = cards.is_some_and(|cards| cards.check().is_err());
-            if !self.follow_events() || self.crew.has_failed() || cable_failed {
+            if !self.follow_events() || self.workers.has_failed() || cable_failed {
                 return Ok(End::Failure);
             }
             if cards.is_some_and(|cards| cards.rx_finished()) {
@@ -153,7 +153,7 @@ impl Run<'_> {
         Sample::of(
             at,
             &self.stats(),
-            self.crew.total(|progress| &progress.busy_cycles),
+            self.workers.total(|progress| &progress.busy_cycles),
         )
     }
 
@@ -167,19 +167,21 @@ impl Run<'_> {
         {
             cards.hold();
             if end == End::FilesForwarded {
-                drained = self.crew.drain(|| cards.rx_finished() && cards.step() == 0);
+                drained = self
+                    .workers
+                    .drain(|| cards.rx_finished() && cards.step() == 0);
             } else if !has_live_cable && self.follow_events() {
-                self.crew.drain(|| cards.step() == 0);
+                self.workers.drain(|| cards.step() == 0);
             }
         }
         let elapsed = self.began.elapsed();
-        let lanes = self.crew.stop();
+        let lanes = self.workers.stop();
         let failed = end == End::Failure || lanes.is_err() || !drained;
         let written = self
             .simulation
             .map_or(Ok(()), |simulation| simulation.finish(failed, interrupt));
         let stats = self.stats();
-        let busy_cycles = self.crew.total(|progress| &progress.busy_cycles);
+        let busy_cycles = self.workers.total(|progress| &progress.busy_cycles);
         let report = Report {
             ports: self.ports,
             routes: self.routes,
@@ -190,7 +192,7 @@ impl Run<'_> {
                 .flatten()
                 .map(|lane| lane.burst.len() as u64)
                 .sum(),
-            wakeups: self.crew.total(|progress| &progress.wakeups),
+            wakeups: self.workers.total(|progress| &progress.wakeups),
             simulation: self.simulation,
         };
         if json {

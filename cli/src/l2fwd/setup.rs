@@ -9,8 +9,8 @@ use super::Options;
 use super::lane::Forward;
 use super::report::Route;
 use crate::cores;
-use crate::crew::Shift;
 use crate::ports::pool_for;
+use crate::workers::Assignment;
 
 /// An Ethernet header, two VLAN tags and the FCS.
 const FRAME_OVERHEAD: usize = 26;
@@ -75,7 +75,7 @@ pub fn share_out(
     lanes: Vec<Forward>,
     simulated: bool,
     node: Option<u32>,
-) -> Result<Vec<Shift<Forward>>> {
+) -> Result<Vec<Assignment<Forward>>> {
     let usable = cores::choose(options.cores.as_ref(), node)?;
     let pinned = options.cores.is_some() || !simulated;
     let queues = lanes.len();
@@ -89,9 +89,9 @@ pub fn share_out(
         usable.len()
     );
     let mut lanes = lanes.into_iter();
-    let shift = |&core| Shift {
+    let assignment = |&core| Assignment {
         core: pinned.then_some(core),
         lanes: lanes.by_ref().take(each).collect(),
     };
-    Ok(usable[..threads].iter().map(shift).collect())
+    Ok(usable[..threads].iter().map(assignment).collect())
 }

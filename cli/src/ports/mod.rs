@@ -1,5 +1,6 @@
 //! `-a` and `--sim`, which choose ports in the same way in every subcommand.
 
+mod listing;
 mod pool;
 mod simulation;
 mod take_over;
@@ -7,12 +8,12 @@ mod take_over;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use pollux_ethdev::Port;
-use pollux_ethdev::pci::{PciAddress, PciDevice};
+use pollux_ethdev::pci::PciAddress;
 use pollux_pmd::registry;
 use pollux_sim::Spec;
 
-use crate::devices;
 use crate::output::tell;
+pub use listing::{Card, table};
 pub use pool::pool_for;
 pub use simulation::Simulation;
 pub use take_over::TakeOver;
@@ -76,7 +77,7 @@ impl PortChoice {
     }
 
     /// The cards that `-a` names, or else all, each with its product name. None is opened.
-    pub fn cards(&self) -> Result<Vec<(PciDevice, &'static str)>> {
+    pub fn cards(&self) -> Result<Vec<Card>> {
         let registry = registry();
         let mut cards = registry.try_devices()?;
         let mut chosen = Vec::new();
@@ -109,7 +110,7 @@ impl PortChoice {
             !device.is_ok_and(|it| blocked.contains(&it.address))
         });
         if names.is_empty() {
-            tell!("{}", devices::table(&registry.try_devices()?));
+            tell!("{}", table(&registry.try_devices()?));
             bail!(
                 "no port is chosen, and none is taken unasked since its traffic would leave the \
                  kernel; name one with -a DEVICE, or simulate one with --sim SPEC"

@@ -1,12 +1,16 @@
 //! Test frames, built in software to be what the card should make or pass.
 
-use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder};
+use etherparse::{
+    EtherType, Ethernet2Header, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder,
+    TcpHeader, UdpHeader,
+};
 
 /// Recurs all through each payload, so that even a part of one can be told from other traffic.
 const SIGNATURE: [u8; 4] = *b"PlLx";
-pub const ETHERNET: usize = 14;
-pub const UDP: usize = 8;
-pub const TCP: usize = 20;
+pub const ETHERNET: usize = Ethernet2Header::LEN;
+pub const IPV4: usize = Ipv4Header::MIN_LEN;
+pub const UDP: usize = UdpHeader::LEN;
+const TCP: usize = TcpHeader::MIN_LEN;
 pub const VXLAN: usize = 8;
 pub const VXLAN_PORT: u16 = 4789;
 
@@ -20,7 +24,7 @@ pub struct Ends {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct FrameKind {
     pub v6: bool,
     pub tcp: bool,
     /// Picks the addresses and ports.
@@ -41,7 +45,7 @@ pub fn is_ours(frame: &[u8]) -> bool {
         .any(|bytes| bytes == SIGNATURE)
 }
 
-impl Shape {
+impl FrameKind {
     pub const UDP4: Self = Self {
         v6: false,
         tcp: false,
@@ -61,11 +65,11 @@ impl Shape {
 
     /// Where the innermost frame starts.
     pub fn outer_len(self) -> usize {
-        self.tunnel.map_or(0, |_| ETHERNET + 20 + UDP + VXLAN)
+        self.tunnel.map_or(0, |_| ETHERNET + IPV4 + UDP + VXLAN)
     }
 
     pub fn ip_len(self) -> usize {
-        if self.v6 { 40 } else { 20 }
+        if self.v6 { Ipv6Header::LEN } else { IPV4 }
     }
 
     pub fn transport_len(self) -> usize {
@@ -136,5 +140,6 @@ impl Shape {
 }
 
 pub fn tagged(frame: &[u8], tci: u16) -> Vec<u8> {
-    [&frame[..12], &[0x81, 0], &tci.to_be_bytes(), &frame[12..]].concat()
+    let tag = [EtherType::VLAN_TAGGED_FRAME.0, tci].map(u16::to_be_bytes);
+    [&frame[..12], tag.as_flattened(), &frame[12..]].concat()
 }

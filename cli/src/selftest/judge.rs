@@ -55,12 +55,9 @@ fn difference(actual: &[u8], expected: &[u8]) -> String {
         .zip(expected)
         .take_while(|(a, b)| a == b)
         .count();
-    let shown = |frame: &[u8]| -> String {
-        let bytes = frame[at..].iter().take(16);
-        bytes.map(|byte| format!(" {byte:02x}")).collect()
-    };
+    let shown = |frame: &[u8]| hex::encode(&frame[at..frame.len().min(at + 16)]);
     format!(
-        "it has {} bytes of {}, and from byte {at} reads [{} ] for [{} ]",
+        "it has {} bytes of {}, and from byte {at} reads [{}] for [{}]",
         actual.len(),
         expected.len(),
         shown(actual),
@@ -85,14 +82,14 @@ pub fn metadata(
     due: &Arrival,
     clock: &mut u64,
 ) -> Result<()> {
-    let (config, shape) = (port.config(), due.shape);
+    let (config, kind) = (port.config(), due.kind);
     let has = |offload| config.rx_offloads.contains(offload);
     same("stripped tag", info.stripped_vlan(), due.stripped_tag)?;
     if has(RxOffloads::CHECKSUM) {
         same(
             "IP version",
             info.l3(),
-            Some(if shape.v6 { L3::Ipv6 } else { L3::Ipv4 }),
+            Some(if kind.v6 { L3::Ipv6 } else { L3::Ipv4 }),
         )?;
         same("IP checksum", info.l3_checksum(), due.checksums[0])?;
         // A card need not look past a damaged IP header.
@@ -100,7 +97,7 @@ pub fn metadata(
             same(
                 "transport",
                 info.l4(),
-                Some(if shape.tcp { L4::Tcp } else { L4::Udp }),
+                Some(if kind.tcp { L4::Tcp } else { L4::Udp }),
             )?;
             same("transport checksum", info.l4_checksum(), due.checksums[1])?;
         }

@@ -2,7 +2,7 @@
 
 use pollux_ethdev::{Checksum, TxFlags, TxOffload};
 
-use super::frames::{self, ETHERNET, Ends, Shape, UDP, VXLAN, VXLAN_PORT, payload};
+use super::frames::{self, ETHERNET, Ends, FrameKind, IPV4, UDP, VXLAN, VXLAN_PORT, payload};
 
 /// Several laps of each ring.
 const MANY: usize = 1600;
@@ -23,7 +23,7 @@ pub struct Probe {
 #[derive(Clone)]
 pub struct Arrival {
     pub frame: Vec<u8>,
-    pub shape: Shape,
+    pub kind: FrameKind,
     pub stripped_tag: Option<u16>,
     /// The verdicts on the IP header and on the transport.
     pub checksums: [Checksum; 2],
@@ -31,12 +31,12 @@ pub struct Arrival {
 
 impl Probe {
     /// A frame that arrives as it was sent.
-    fn plain(ends: Ends, shape: Shape, number: usize, length: usize) -> Self {
-        let length = length.min(ends.longest).max(shape.headers_len() + 8);
-        let frame = shape.frame(ends, &payload(number, length - shape.headers_len()));
+    fn plain(ends: Ends, kind: FrameKind, number: usize, length: usize) -> Self {
+        let length = length.min(ends.longest).max(kind.headers_len() + 8);
+        let frame = kind.frame(ends, &payload(number, length - kind.headers_len()));
         let arrival = Arrival {
             frame: frame.clone(),
-            shape,
+            kind,
             stripped_tag: None,
             checksums: [Checksum::Good; 2],
         };
@@ -50,41 +50,40 @@ impl Probe {
 
     /// Takes the checksums out, and asks the card for them.
     fn leave_checksums(&mut self) {
-        let shape = self.arrivals[0].shape;
-        for field in shape.checksums().into_iter().flatten() {
+        let kind = self.arrivals[0].kind;
+        for field in kind.checksums().into_iter().flatten() {
             self.frame[field..field + 2].fill(0);
         }
         let asked = [
-            (shape.tcp, TxFlags::TCP_CHECKSUM),
-            (!shape.tcp, TxFlags::UDP_CHECKSUM),
-            (!shape.v6, TxFlags::IP_CHECKSUM),
-            (shape.v6, TxFlags::IPV6),
-            (shape.tunnel.is_some(), TxFlags::OUTER_IP_CHECKSUM),
-            (shape.tunnel == Some(VXLAN_PORT), TxFlags::TUNNEL),
+            (kind.tcp, TxFlags::TCP_CHECKSUM),
+            (!kind.tcp, TxFlags::UDP_CHECKSUM),
+            (!kind.v6, TxFlags::IP_CHECKSUM),
+            (kind.v6, TxFlags::IPV6),
+            (kind.tunnel.is_some(), TxFlags::OUTER_IP_CHECKSUM),
+            (kind.tunnel == Some(VXLAN_PORT), TxFlags::TUNNEL),
             (
-                shape.tunnel == Some(UNKNOWN_TUNNEL_PORT),
+                kind.tunnel == Some(UNKNOWN_TUNNEL_PORT),
                 TxFlags::UDP_TUNNEL,
             ),
         ];
         let flags = asked.into_iter().filter(|it| it.0).map(|it| it.1).collect();
-        let link = ETHERNET + shape.tunnel.map_or(0, |_| UDP + VXLAN);
-        let [link, ip, transport] =
-            [link, shape.ip_len(), shape.transport_len()].map(|it| it as u16);
+        let link = ETHERNET + kind.tunnel.map_or(0, |_| UDP + VXLAN);
+        let [link, ip, transport] = [link, kind.ip_len(), kind.transport_len()].map(|it| it as u16);
         self.offload = TxOffload::new().with(flags).headers(link, ip, transport);
-        if shape.tunnel.is_some() {
-            self.offload = self.offload.outer_headers(ETHERNET as u16, 20);
+        if kind.tunnel.is_some() {
+            self.offload = self.offload.outer_headers(ETHERNET as u16, IPV4 as u16);
         }
     }
 }
 
 pub fn one_frame(ends: Ends) -> Vec<Probe> {
-    vec![Probe::plain(ends, Shape::UDP4, 0, SHORTEST)]
+    vec![Probe::plain(ends, FrameKind::UDP4, 0, SHORTEST)]
 }
 
 /// Each length of an ordinary frame, then steps up to a larger MTU.
 pub fn every_length(ends: Ends) -> Vec<Probe> {
     let lengths = (SHORTEST..ends.longest.min(1514)).chain((1514..ends.longest).step_by(61));
-    let probe = |(number, length)| Probe::plain(ends, Shape::UDP4, number, length);
+    let probe = |(number, length)| Probe::plain(ends, FrameKind::UDP4, number, length);
     lengths
         .chain([ends.longest])
         .enumerate()
@@ -100,14 +99,14 @@ fn series(
     change: impl Fn(usize, &mut Probe),
 ) -> Vec<Probe> {
     let probe = |number| {
-        let shape = Shape {
+        let kind = FrameKind {
             tunnel,
-            ..Shape::varied(number)
+            ..FrameKind::varied(number)
         };
         let spread = if number % 7 == 0 { 1455 } else { 240 };
         // Runs of one length let the older kind of multi-packet descriptor fill.
         let step = if number & 64 == 0 { number } else { number / 8 };
-        let mut probe = Probe::plain(ends, shape, number, SHORTEST + step * 37 % spread);
+        let mut probe = Probe::plain(ends, kind, number, SHORTEST + step * 37 % spread);
         change(number, &mut probe);
         probe
     };
@@ -127,7 +126,7 @@ pub fn chained(ends: Ends) -> Vec<Probe> {
 pub fn some_damaged(ends: Ends) -> Vec<Probe> {
     series(ends, SOME, None, |number, probe| {
         let (arrival, layer) = (&mut probe.arrivals[0], number % 2);
-        let field = arrival.shape.checksums()[1 + layer];
+        let field = arrival.kind.checksums()[1 + layer];
         if let Some(field) = field.filter(|_| number % 3 == 0) {
             // Never to zero, which for UDP would mean no checksum.
             probe.frame[field] = if probe.frame[field] == 1 { 2 } else { 1 };
@@ -194,24 +193,23 @@ pub fn without_checksums(ends: Ends, wrapping: Wrapping) -> Vec<Probe> {
 
 pub fn to_be_segmented(ends: Ends, wrapping: Wrapping) -> Vec<Probe> {
     let probe = |number: usize| {
-        let shape = Shape {
+        let kind = FrameKind {
             v6: number % 2 == 1,
             tcp: true,
             flow: number as u16,
             tunnel: wrapping.port(),
         };
-        let size =
-            (400 + number * 43).min(ends.longest.saturating_sub(shape.headers_len()).max(64));
+        let size = (400 + number * 43).min(ends.longest.saturating_sub(kind.headers_len()).max(64));
         // The last segment is short, and yet long enough to need no padding.
         let data = payload(number, size * (1 + number) + 16 + number);
-        let mut probe = Probe::plain(ends, shape, number, 0);
+        let mut probe = Probe::plain(ends, kind, number, 0);
         let first = probe.arrivals.remove(0);
         let arrival = |(index, part)| Arrival {
-            frame: shape.segment(ends, part, index as u16, (index * size) as u32),
+            frame: kind.segment(ends, part, index as u16, (index * size) as u32),
             ..first.clone()
         };
         probe.arrivals = data.chunks(size).enumerate().map(arrival).collect();
-        probe.frame = shape.frame(ends, &data);
+        probe.frame = kind.frame(ends, &data);
         probe.leave_checksums();
         probe.offload = probe.offload.segment(size as u16);
         probe

@@ -16,10 +16,10 @@ use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use super::{commands, script};
+use super::commands;
+use super::script::{self, PROMPT};
 use crate::output::{self, say};
 
-pub const PROMPT: &str = "testpmd> ";
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Input {

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use pollux_ethdev::driver::Counter;
 use pollux_ethdev::{Burst, Checksum, RxQueue, TxQueue};
 
-use super::display::frames::{self, Direction};
 use super::modes::{Change, Generator, Work};
 use super::streams::Route;
-use crate::crew::Lane;
+use super::verbose::{self, Direction};
+use crate::workers::Lane;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -50,7 +50,7 @@ impl Stream {
         if received > 0 {
             self.counters.received.add(received as u64);
             if self.verbosity.load(Relaxed) & 1 != 0 {
-                frames::print(self.route, Direction::Received, burst);
+                verbose::print(self.route, Direction::Received, burst);
             }
         }
         received
@@ -87,7 +87,7 @@ impl Stream {
             }
         }
         if self.verbosity.load(Relaxed) & 2 != 0 && !self.outgoing.is_empty() {
-            frames::print(self.route, Direction::Sent, &mut self.outgoing);
+            verbose::print(self.route, Direction::Sent, &mut self.outgoing);
         }
     }
 

@@ -1,24 +1,33 @@
 //! `pollux testpmd`: DPDK's testpmd, with its options, commands and statistics.
+//!
+//! Lines come from `input` or a `script`, and `commands` runs them on the `session`, which is only
+//! state: `settings`, and a `test_port` for each port. `life_cycle` starts, supervises and closes the
+//! ports, `forwarding` lends their queues to a `lane` for each of the `streams`, where one of the
+//! `modes` works on the bursts, and `display` prints what is asked for.
 
 mod commands;
 mod display;
 mod forwarding;
+mod forwarding_stats;
 mod input;
 mod lane;
+mod life_cycle;
 mod modes;
 mod offloads;
 mod options;
 mod script;
 mod session;
 mod settings;
-mod station;
 mod streams;
+mod test_port;
+mod verbose;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use input::Input;
+use life_cycle::{start_ports, supervise, wait_until};
 use options::Application;
 pub use options::Options;
 use script::Script;
@@ -44,9 +53,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .map(|(path, echoes)| Script::read(path, *echoes))
         .collect::<Result<_>>()?;
     let mut session = Session::open(&options, &application)?;
+    if !application.disable_device_start {
+        let all = session.numbers();
+        start_ports(&mut session, &all)?;
+    }
     let mut all_ran = true;
     for script in scripts {
-        all_ran &= script.run(&mut session);
+        all_ran &= script.run(&mut session, commands::run);
     }
     // As at a prompt, a piped command that fails leaves the exit status alone. It keeps old captures.
     let mut all_typed_ran = true;
@@ -57,7 +70,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     } else {
         forward_unattended(&mut session, &application)
     };
-    let closed = session.close(!all_ran || !all_typed_ran || outcome.is_err());
+    let closed = life_cycle::close(session, !all_ran || !all_typed_ran || outcome.is_err());
     outcome.and(closed)?;
     Ok(ExitCode::from(u8::from(!all_ran)))
 }
@@ -66,20 +79,20 @@ pub fn run(options: Options) -> Result<ExitCode> {
 fn converse(session: &mut Session, options: &Application) -> Result<bool> {
     if options.auto_start && !session.is_forwarding() {
         say!("Start automatic packet forwarding");
-        session.start_forwarding(options.tx_first.into())?;
+        forwarding::start(session, options.tx_first.into())?;
     }
     let mut input = Input::prompt()?;
     let (mut was_forwarding, mut has_read, mut all_ran) = (false, false, true);
     while !session.is_over() {
         if options.watch && session.is_forwarding() && !was_forwarding {
-            session.watch(|_| false)?;
+            life_cycle::watch(session, |_| false)?;
         }
         was_forwarding = session.is_forwarding();
-        let Some(line) = input.next_line(|| session.tend()) else {
+        let Some(line) = input.next_line(|| supervise(session)) else {
             break;
         };
         has_read = true;
-        if session.tend()
+        if supervise(session)
             && let Err(error) = commands::run(session, &line)
         {
             tell!("{}", describe(&error));
@@ -97,7 +110,7 @@ fn converse(session: &mut Session, options: &Application) -> Result<bool> {
 fn forward_unattended(session: &mut Session, options: &Application) -> Result<()> {
     if !session.is_forwarding() {
         say!("No commandline core given, start packet forwarding");
-        session.start_forwarding(options.tx_first.into())?;
+        forwarding::start(session, options.tx_first.into())?;
     }
     let (began, reads_files) = (Instant::now(), session.reads_files());
     let is_done = |session: &Session| {
@@ -108,14 +121,14 @@ fn forward_unattended(session: &mut Session, options: &Application) -> Result<()
     };
     let period = options.stats_period.filter(|period| !period.is_zero());
     if options.watch {
-        return session.watch(is_done);
+        return life_cycle::watch(session, is_done);
     }
     let enter = (period.is_none() && options.duration.is_none() && !reads_files).then(|| {
         say!("Press enter to exit");
         input::await_enter()
     });
     let mut next_report = Duration::ZERO;
-    session.wait_until(|session| {
+    wait_until(session, |session| {
         if let Some(period) = period.filter(|_| began.elapsed() >= next_report) {
             next_report = began.elapsed().saturating_add(period);
             display::stats::periodic(session);

@@ -1,4 +1,4 @@
-//! Command files.
+//! Lines of commands, and files of them.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::commands;
-use super::input::PROMPT;
+use super::life_cycle::supervise;
 use super::session::Session;
 use crate::output::{describe, say, tell};
 
+pub const PROMPT: &str = "testpmd> ";
 const LARGEST: u64 = 64 << 20;
 
 pub struct Script {
@@ -22,6 +22,12 @@ pub struct Script {
 /// A line ends at LF, CRLF or CR.
 pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| line.split('\r'))
+}
+
+/// The words of a line, without its comment.
+pub fn split(line: &str) -> Vec<&str> {
+    let words = line.trim_start_matches('\u{feff}').split_whitespace();
+    words.take_while(|word| !word.starts_with('#')).collect()
 }
 
 impl Script {
@@ -47,19 +53,23 @@ impl Script {
     }
 
     /// As in testpmd, a command that fails does not end the file. Says whether all ran well.
-    pub fn run(&self, session: &mut Session) -> bool {
+    pub fn run(
+        &self,
+        session: &mut Session,
+        run_line: fn(&mut Session, &str) -> Result<()>,
+    ) -> bool {
         let (name, mut all_ran) = (self.path.display(), true);
         session.script_depth += 1;
         for (line, number) in lines(&self.text).zip(1..) {
-            let words = commands::split(line);
+            let words = split(line);
             if words.is_empty() {
                 continue;
             }
-            if session.tend() {
+            if supervise(session) {
                 if self.echoes {
                     say!("{PROMPT}{}", words.join(" "));
                 }
-                if let Err(error) = commands::run(session, line) {
+                if let Err(error) = run_line(session, line) {
                     tell!("{name}:{number}: {}", describe(&error));
                     all_ran = false;
                 }

@@ -1,31 +1,35 @@
-//! The ports and settings of one run, from opening to closing.
+//! The ports and settings of one run.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use pollux_ethdev::Event;
 
-use super::display::upper;
-use super::forwarding::{Forwarding, Tally};
+use super::forwarding_stats::{ForwardingStats, StreamStats};
+use super::lane::Stream;
 use super::options::{Application, Options};
-use super::settings::Settings;
-use super::station::Station;
+use super::settings::{Mode, Settings};
+use super::test_port::TestPort;
 use crate::interrupt::Interrupt;
-use crate::output::{say, tell};
+use crate::losses;
 use crate::ports::{Chosen, Simulation, TakeOver};
+use crate::workers::Workers;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-const LINK_PATIENCE: Duration = Duration::from_secs(9);
+/// The streams that run.
+pub struct Forwarding {
+    pub workers: Workers<Stream>,
+    pub began: Instant,
+    /// The receive queues that were stopped for the while, by port and index.
+    pub rested: Vec<(usize, u16)>,
+}
 
 /// The fields drop in order: threads, then ports, then the cards beneath them.
 pub struct Session {
     pub forwarding: Option<Forwarding>,
-    pub stations: BTreeMap<usize, Station>,
+    pub ports: BTreeMap<usize, TestPort>,
     pub simulation: Option<Simulation>,
     pub settings: Settings,
     /// The ports that forward, in order.
@@ -33,29 +37,30 @@ pub struct Session {
     /// The cores that may forward; `None` is an unpinned thread.
     pub cores: Vec<Option<usize>>,
     /// Of the streams that run, or ran last.
-    pub tally: Tally,
+    pub stats: ForwardingStats,
     pub verbosity: Arc<AtomicU8>,
     pub take_over: TakeOver,
     pub quit: bool,
     /// How many command files are running, one inside the other.
     pub script_depth: usize,
     /// What went wrong outside any command, and so fails the run.
-    failure: Option<anyhow::Error>,
-    interrupt: Interrupt,
+    pub failure: Option<anyhow::Error>,
+    pub interrupt: Interrupt,
 }
 
 impl Session {
+    /// The ports are left stopped.
     pub fn open(eal: &Options, options: &Application) -> Result<Self> {
         let interrupt = Interrupt::catch()?;
         let Chosen { ports, simulation } = eal.ports.open_except(&eal.blocked)?;
         let mut session = Self {
             forwarding: None,
-            stations: BTreeMap::new(),
+            ports: BTreeMap::new(),
             simulation,
             settings: options.settings.clone(),
             forwarding_ports: Vec::new(),
             cores: Vec::new(),
-            tally: Tally::default(),
+            stats: ForwardingStats::default(),
             verbosity: Arc::default(),
             take_over: eal.take_over,
             quit: false,
@@ -73,28 +78,29 @@ impl Session {
             "rx= takes standard input, so the prompt cannot; use --cmdline-file"
         );
         for (number, port) in ports.into_iter().enumerate() {
-            let mut station = Station::new(number, port, options, eal.simd, eal.take_over)?;
-            station.check(&session.settings)?;
-            station.configure(&session.settings)?;
-            session.stations.insert(number, station);
+            let mut test_port = TestPort::new(number, port, options, eal.simd, eal.take_over)?;
+            test_port.check(&session.settings)?;
+            test_port.configure(&session.settings)?;
+            session.ports.insert(number, test_port);
         }
-        let node = session.stations[&0].port.info().numa_node;
+        let node = session.ports[&0].port.info().numa_node;
         session.cores = eal.forwarding_cores(node, options.coremask)?;
         session.set_cores(options.settings.cores)?;
-        for (station, peer) in session.stations.values_mut().zip(options.peers()?) {
-            station.sending.peer = peer;
+        for (test_port, peer) in session.ports.values_mut().zip(options.peers()?) {
+            test_port.sending.peer = peer;
         }
         for &(number, peer) in &options.eth_peer {
-            session.station(number).context("--eth-peer")?.sending.peer = peer;
+            session
+                .test_port(number)
+                .context("--eth-peer")?
+                .sending
+                .peer = peer;
         }
         let masked = options.portmask.map(|mask| mask.members());
         let listed = options.portlist.clone().or(masked);
         session.set_forwarding_ports(listed.unwrap_or_else(|| session.numbers()))?;
         if let Some(count) = options.nb_ports {
             session.keep_forwarding_ports(count)?;
-        }
-        if !options.disable_device_start {
-            session.start_ports(&session.numbers())?;
         }
         Ok(session)
     }
@@ -106,23 +112,23 @@ impl Session {
     }
 
     pub fn numbers(&self) -> Vec<usize> {
-        self.stations.keys().copied().collect()
+        self.ports.keys().copied().collect()
     }
 
-    pub fn station(&mut self, number: usize) -> Result<&mut Station> {
+    pub fn test_port(&mut self, number: usize) -> Result<&mut TestPort> {
         let numbers = self.numbers();
-        let station = self.stations.get_mut(&number);
-        station.with_context(|| format!("Invalid port {number}; the ports are {numbers:?}"))
+        let test_port = self.ports.get_mut(&number);
+        test_port.with_context(|| format!("Invalid port {number}; the ports are {numbers:?}"))
     }
 
     /// A port whose settings wait for its next start.
-    pub fn stopped_station(&mut self, number: usize) -> Result<&mut Station> {
-        let station = self.station(number)?;
+    pub fn stopped_port(&mut self, number: usize) -> Result<&mut TestPort> {
+        let test_port = self.test_port(number)?;
         ensure!(
-            !station.port.is_started(),
+            !test_port.port.is_started(),
             "Please stop port {number} first: port stop {number}"
         );
-        Ok(station)
+        Ok(test_port)
     }
 
     pub fn is_forwarding(&self) -> bool {
@@ -146,7 +152,7 @@ impl Session {
 
     pub fn set_forwarding_ports(&mut self, ports: Vec<usize>) -> Result<()> {
         for (place, &number) in ports.iter().enumerate() {
-            self.station(number)?;
+            self.test_port(number)?;
             ensure!(
                 !ports[..place].contains(&number),
                 "port {number} is listed twice"
@@ -158,7 +164,7 @@ impl Session {
 
     /// Keeps the forwarding ports in their order, then takes others, up to `count`.
     pub fn keep_forwarding_ports(&mut self, count: usize) -> Result<()> {
-        let (mut others, most) = (self.numbers(), self.stations.len());
+        let (mut others, most) = (self.numbers(), self.ports.len());
         ensure!(
             (1..=most).contains(&count),
             "{count} ports cannot forward: choose 1 to {most}"
@@ -167,44 +173,6 @@ impl Session {
         self.forwarding_ports.extend(others);
         self.forwarding_ports.truncate(count);
         Ok(())
-    }
-
-    pub fn start_ports(&mut self, numbers: &[usize]) -> Result<()> {
-        let mut stopped = numbers.to_vec();
-        stopped.retain(|number| !self.stations[number].port.is_started());
-        for port in stopped.iter().map(|number| &self.stations[number].port) {
-            if !port.filters().isolated {
-                self.take_over.check(port)?;
-            }
-        }
-        for &number in &stopped {
-            let settings = self.settings.clone();
-            let station = self.station(number)?;
-            say!("Configuring Port {number} (socket {})", station.socket());
-            station.start(&settings)?;
-            say!("Port {number}: {}", upper(station.port.mac_address()));
-        }
-        if !self.settings.disable_link_check {
-            self.await_links(&stopped);
-        }
-        say!("Done");
-        Ok(())
-    }
-
-    fn await_links(&mut self, numbers: &[usize]) {
-        say!("Checking link statuses...");
-        let down = |session: &Self| {
-            let is_up = |number| session.stations[number].port.link().is_ok_and(|it| it.up);
-            numbers
-                .iter()
-                .filter(|&number| !is_up(number))
-                .collect::<Vec<_>>()
-        };
-        let began = Instant::now();
-        self.wait_until(|session| down(session).is_empty() || began.elapsed() > LINK_PATIENCE);
-        for number in down(self) {
-            say!("Port {number} Link down");
-        }
     }
 
     /// Whether the user, or a signal, has asked for the end.
@@ -216,58 +184,32 @@ impl Session {
         self.interrupt.happened()
     }
 
-    /// Reports what has happened to the ports, stops forwarding that cannot go on, and says
-    /// whether the session goes on.
-    pub fn tend(&mut self) -> bool {
-        let mut failure = None;
-        for (number, station) in &self.stations {
-            while let Some(event) = station.port.next_event() {
-                match event {
-                    Event::Link(link) => {
-                        log::warn!("Port {number}: link state change event: {link}")
-                    }
-                    Event::Removed => {
-                        failure =
-                            Some(pollux_ethdev::Error::removed(format!("port {number}")).into());
-                    }
-                    _ => {}
-                }
-            }
-        }
-        if let Some(forwarding) = &self.forwarding {
-            let cable = self.simulation.as_ref().map(|it| it.cards.check());
-            failure = failure.or(cable.and_then(Result::err).map(Into::into));
-            if failure.is_some() || forwarding.has_failed() {
-                failure = failure.or(self.stop_forwarding().err());
-            }
-        }
-        if let Some(error) = failure {
-            tell!("{error:#}");
-            self.failure.get_or_insert(error);
-        }
-        !self.is_over()
+    /// The cycles spent in polls that moved packets, since the statistics were cleared.
+    pub fn busy_cycles(&self) -> u64 {
+        let live = |it: &Forwarding| it.workers.total(|progress| &progress.busy_cycles);
+        let total = self.forwarding.as_ref().map(live);
+        total.unwrap_or(self.stats.cycles_at_stop) - self.stats.cycles_at_reset
     }
 
-    pub fn wait_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        while self.tend() && !is_done(self) {
-            thread::sleep(CHECK_INTERVAL);
+    pub fn clear_forwarding_stats(&mut self) {
+        self.stats.cycles_at_reset += self.busy_cycles();
+        self.stats.streams.iter_mut().for_each(StreamStats::clear);
+        for test_port in self.ports.values_mut() {
+            test_port.baseline = test_port.port.stats();
         }
+        let unseen = self.simulation.iter().flat_map(losses::unseen_by_driver);
+        self.stats.unseen_at_reset = unseen.collect();
     }
 
-    /// `failed` says that the run has failed already.
-    pub fn close(mut self, failed: bool) -> Result<()> {
-        let stopped = self.is_forwarding().then(|| self.stop_forwarding());
-        for (number, mut station) in std::mem::take(&mut self.stations) {
-            say!("\nStopping port {number}...");
-            _ = station.stop();
-            say!("Port {number} is closed");
-        }
-        let failed = failed || self.failure.is_some() || matches!(stopped, Some(Err(_)));
-        let written = (self.simulation.as_ref()).map(|it| it.finish(failed, &self.interrupt));
-        say!("\nBye...");
-        self.failure.map_or(Ok(()), Err)?;
-        stopped.transpose()?;
-        written.transpose()?;
-        Ok(())
+    /// Whether the streams are taking the frames of every `rx=` file, so that those will end.
+    pub fn reads_files(&self) -> bool {
+        let ports = self.forwarding_ports.iter().map(|it| &self.ports[it].port);
+        let receives = self.is_forwarding() && self.stats.mode != Some(Mode::TxOnly);
+        let simulation = self.simulation.as_ref().filter(|it| it.has_files());
+        receives && simulation.is_some_and(|it| it.check_sources_are_used(ports).is_ok())
+    }
+
+    pub fn files_are_read(&self) -> bool {
+        (self.simulation.as_ref()).is_some_and(|simulation| simulation.cards.rx_finished())
     }
 }

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::{Command, TOPICS, Words, all, command};
 use crate::output::say;
+use crate::testpmd::forwarding;
+use crate::testpmd::life_cycle::{self, wait_until};
 use crate::testpmd::script::Script;
 use crate::testpmd::session::Session;
 use crate::values::seconds;
@@ -15,8 +17,8 @@ const DEEPEST_SCRIPT: usize = 8;
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     command("start [tx_first] [<n>]", "Start forwarding, perhaps after sending n bursts on each stream", start),
-    command("stop", "Stop forwarding, and show its statistics", |session, _| session.stop_forwarding()),
-    command("watch", "Show the live view, until q", |session, _| session.watch(|_| false)),
+    command("stop", "Stop forwarding, and show its statistics", |session, _| forwarding::stop(session)),
+    command("watch", "Show the live view, until q", |session, _| life_cycle::watch(session, |_| false)),
     command("sleep <seconds>", "Let forwarding go on for this long", sleep),
     command("wait", "Let forwarding go on until the simulator's rx= files are read", wait),
     command("load <file>", "Run the commands in a file", load),
@@ -30,12 +32,12 @@ fn start(session: &mut Session, words: &mut Words) -> Result<()> {
         (true, true) => 1,
         (true, false) => words.number()?,
     };
-    session.start_forwarding(bursts)
+    forwarding::start(session, bursts)
 }
 
 fn sleep(session: &mut Session, words: &mut Words) -> Result<()> {
     let (length, began) = (seconds(words.word()?)?, Instant::now());
-    session.wait_until(|_| began.elapsed() >= length);
+    wait_until(session, |_| began.elapsed() >= length);
     Ok(())
 }
 
@@ -44,7 +46,9 @@ fn wait(session: &mut Session, _: &mut Words) -> Result<()> {
         session.reads_files(),
         "nothing would end the wait: start forwarding on every port that has an rx= file, or use sleep"
     );
-    session.wait_until(|session| session.files_are_read() || !session.is_forwarding());
+    wait_until(session, |session| {
+        session.files_are_read() || !session.is_forwarding()
+    });
     Ok(())
 }
 
@@ -59,7 +63,7 @@ fn load(session: &mut Session, words: &mut Words) -> Result<()> {
         "command files nest over {DEEPEST_SCRIPT} deep; does {path} load itself?"
     );
     session.protect(path.as_ref())?;
-    let all_ran = Script::read(path.as_ref(), true)?.run(session);
+    let all_ran = Script::read(path.as_ref(), true)?.run(session, super::run);
     ensure!(all_ran, "some commands of {path} failed");
     Ok(())
 }

@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use pollux_ethdev::MacAddress;
 
-use super::{Command, Words, command, port, ports, station, words};
+use super::{Command, Words, command, port, ports, test_port, words};
 use crate::output::say;
-use crate::testpmd::display::{either, upper};
+use crate::testpmd::display::either;
 use crate::testpmd::offloads::Rx;
 use crate::testpmd::session::Session;
+use crate::testpmd::test_port::upper;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -23,7 +24,7 @@ fn take_all(session: &mut Session, words: &mut Words) -> Result<()> {
     let (promiscuous, numbers) = (words.is("promisc")?, ports(session, words)?);
     let on = words.is("on")?;
     for number in numbers {
-        let port = &mut session.station(number)?.port;
+        let port = &mut session.test_port(number)?.port;
         if promiscuous {
             port.set_promiscuous(on)?;
         } else {
@@ -36,7 +37,7 @@ fn take_all(session: &mut Session, words: &mut Words) -> Result<()> {
 fn address(session: &mut Session, words: &mut Words) -> Result<()> {
     let verb = words.word()?.to_lowercase();
     let (port, address) = (
-        &mut station(session, words)?.port,
+        &mut test_port(session, words)?.port,
         words.parse::<MacAddress>()?,
     );
     match verb.as_str() {
@@ -53,7 +54,7 @@ fn address(session: &mut Session, words: &mut Words) -> Result<()> {
 
 fn show_addresses(session: &mut Session, words: &mut Words) -> Result<()> {
     let (filters, multicast) = (
-        station(session, words)?.port.filters(),
+        test_port(session, words)?.port.filters(),
         words.is("mcast_macs")?,
     );
     let all = [&filters.address].into_iter().chain(&filters.addresses);
@@ -66,15 +67,15 @@ fn show_addresses(session: &mut Session, words: &mut Words) -> Result<()> {
 
 fn vlan_offload(session: &mut Session, words: &mut Words) -> Result<()> {
     let offload = words.choose([("strip", Rx::VLAN_STRIP), ("filter", Rx::VLAN_FILTER)])?;
-    let (on, station) = (words.is("on")?, station(session, words)?);
+    let (on, test_port) = (words.is("on")?, test_port(session, words)?);
     if offload == Rx::VLAN_STRIP {
-        station.port.set_vlan_strip(on)?;
+        test_port.port.set_vlan_strip(on)?;
     } else if !on {
-        station
+        test_port
             .port
             .change_filters(|filters| filters.vlans.clear())?;
     }
-    station.rx_offloads.set(offload, on);
+    test_port.rx_offloads.set(offload, on);
     Ok(())
 }
 
@@ -85,14 +86,14 @@ pub fn vlan_id(words: &mut Words) -> Result<u16> {
 
 fn vlan(session: &mut Session, words: &mut Words) -> Result<()> {
     let (adds, id, number) = (words.is("add")?, vlan_id(words)?, port(words)?);
-    let station = session.station(number)?;
+    let test_port = session.test_port(number)?;
     ensure!(
-        station.rx_offloads.contains(Rx::VLAN_FILTER),
+        test_port.rx_offloads.contains(Rx::VLAN_FILTER),
         "VLAN filtering is off: vlan set filter on {number}"
     );
     if adds {
-        Ok(station.port.add_vlan(id)?)
+        Ok(test_port.port.add_vlan(id)?)
     } else {
-        Ok(station.port.remove_vlan(id)?)
+        Ok(test_port.port.remove_vlan(id)?)
     }
 }

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use pollux_ethdev::flow::Count;
 use pollux_pmd::diagnosis::Intrusion;
 
-use super::{Command, Words, command, port, rule, station};
+use super::{Command, Words, command, port, rule, test_port};
 use crate::output::say;
 use crate::testpmd::display::either;
 use crate::testpmd::session::Session;
-use crate::testpmd::station::{Flow, Station};
+use crate::testpmd::test_port::{Flow, TestPort};
 
 const CREATE: &str = "flow create|validate <port> <rule...>";
 
@@ -34,31 +34,34 @@ pub fn check(usage: &str, values: &[&str]) -> Result<()> {
 
 fn create(session: &mut Session, words: &mut Words) -> Result<()> {
     let take_over = session.take_over;
-    let (creates, station) = (words.is("create")?, station(session, words)?);
+    let (creates, test_port) = (words.is("create")?, test_port(session, words)?);
     let (rule, summary) = rule::parse(words)?;
     if !creates {
-        station.port.validate_flow(&rule)?;
+        test_port.port.validate_flow(&rule)?;
         say!("Flow rule validated");
         return Ok(());
     }
     // A port that already takes everything has been permitted to.
-    if station.port.filters().isolated || !station.port.is_started() {
-        take_over.permit(&station.port, Intrusion::Rule(&rule))?;
+    if test_port.port.filters().isolated || !test_port.port.is_started() {
+        take_over.permit(&test_port.port, Intrusion::Rule(&rule))?;
     }
-    let number = station.flows.last_key_value().map_or(0, |last| last.0 + 1);
+    let number = test_port
+        .flows
+        .last_key_value()
+        .map_or(0, |last| last.0 + 1);
     let flow = Flow {
-        id: station.port.add_flow(&rule)?,
+        id: test_port.port.add_flow(&rule)?,
         summary,
         priority: rule.priority,
         count_at_reset: Count::default(),
     };
-    station.flows.insert(number, flow);
+    test_port.flows.insert(number, flow);
     say!("Flow rule #{number} created");
     Ok(())
 }
 
 fn list(session: &mut Session, words: &mut Words) -> Result<()> {
-    let mut flows: Vec<_> = station(session, words)?.flows.iter().collect();
+    let mut flows: Vec<_> = test_port(session, words)?.flows.iter().collect();
     flows.sort_by_key(|(_, flow)| flow.priority);
     if !flows.is_empty() {
         say!("ID\tGroup\tPrio\tAttr\tRule");
@@ -74,12 +77,12 @@ fn missing(number: u32) -> String {
 }
 
 fn query(session: &mut Session, words: &mut Words) -> Result<()> {
-    let (station, number) = (station(session, words)?, words.number()?);
-    let flow = station
+    let (test_port, number) = (test_port(session, words)?, words.number()?);
+    let flow = test_port
         .flows
         .get_mut(&number)
         .with_context(|| missing(number))?;
-    let (now, then) = (station.port.flow_count(flow.id)?, flow.count_at_reset);
+    let (now, then) = (test_port.port.flow_count(flow.id)?, flow.count_at_reset);
     let hits = now.packets.saturating_sub(then.packets);
     let bytes = now.bytes.saturating_sub(then.bytes);
     say!("COUNT:\n hits_set: 1\n bytes_set: 1\n hits: {hits}\n bytes: {bytes}");
@@ -89,37 +92,37 @@ fn query(session: &mut Session, words: &mut Words) -> Result<()> {
     Ok(())
 }
 
-fn remove(station: &mut Station, number: u32) -> Result<()> {
-    if let Some(flow) = station.flows.get(&number) {
-        station.port.remove_flow(flow.id)?;
-        station.flows.remove(&number);
+fn remove(test_port: &mut TestPort, number: u32) -> Result<()> {
+    if let Some(flow) = test_port.flows.get(&number) {
+        test_port.port.remove_flow(flow.id)?;
+        test_port.flows.remove(&number);
     }
     Ok(())
 }
 
 fn destroy(session: &mut Session, words: &mut Words) -> Result<()> {
-    let (station, mut numbers) = (station(session, words)?, vec![words.number()?]);
+    let (test_port, mut numbers) = (test_port(session, words)?, vec![words.number()?]);
     while words.accept("rule") {
         numbers.push(words.number()?);
     }
     words.end()?;
     for &number in &numbers {
-        station
+        test_port
             .flows
             .get(&number)
             .with_context(|| missing(number))?;
     }
     for number in numbers {
-        remove(station, number)?;
+        remove(test_port, number)?;
         say!("Flow rule #{number} destroyed");
     }
     Ok(())
 }
 
 fn flush(session: &mut Session, words: &mut Words) -> Result<()> {
-    let station = station(session, words)?;
-    while let Some(&number) = station.flows.keys().next() {
-        remove(station, number)?;
+    let test_port = test_port(session, words)?;
+    while let Some(&number) = test_port.flows.keys().next() {
+        remove(test_port, number)?;
     }
     Ok(())
 }
@@ -129,7 +132,7 @@ fn isolate(session: &mut Session, words: &mut Words) -> Result<()> {
     let on = ["1", "true", "on", "yes"]
         .iter()
         .any(|word| words.accept(word));
-    let port = &mut session.station(number)?.port;
+    let port = &mut session.test_port(number)?.port;
     if !on && port.is_started() {
         take_over.check(port)?;
     }

@@ -17,8 +17,9 @@ mod words;
 use anyhow::{Result, bail};
 use words::{END, Expected, Words};
 
+use super::script::split;
 use super::session::Session;
-use super::station::Station;
+use super::test_port::TestPort;
 
 struct Command {
     usage: &'static str,
@@ -48,12 +49,6 @@ const TOPICS: [(&str, &[Command]); 8] = [
 
 fn all() -> impl Iterator<Item = &'static Command> {
     TOPICS.iter().flat_map(|topic| topic.1)
-}
-
-/// The words of a line, without its comment.
-pub fn split(line: &str) -> Vec<&str> {
-    let words = line.trim_start_matches('\u{feff}').split_whitespace();
-    words.take_while(|word| !word.starts_with('#')).collect()
 }
 
 pub fn run(session: &mut Session, line: &str) -> Result<()> {
@@ -148,12 +143,12 @@ fn ports(session: &mut Session, words: &mut Words) -> Result<Vec<usize>> {
         return Ok(session.numbers());
     }
     let number = port(words)?;
-    session.station(number).map(|_| vec![number])
+    session.test_port(number).map(|_| vec![number])
 }
 
 /// Reads `<port>`, and finds it.
-fn station<'a>(session: &'a mut Session, words: &mut Words) -> Result<&'a mut Station> {
-    session.station(port(words)?)
+fn test_port<'a>(session: &'a mut Session, words: &mut Words) -> Result<&'a mut TestPort> {
+    session.test_port(port(words)?)
 }
 
 #[cfg(test)]

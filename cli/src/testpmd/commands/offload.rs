@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use pollux_ethdev::Capabilities;
 
-use super::{Command, Words, command, port, set, station};
+use super::{Command, Words, command, port, set, test_port};
 use crate::output::say;
 use crate::testpmd::display::{self, either};
 use crate::testpmd::offloads::{Offloads, Rx, Tx};
 use crate::testpmd::session::Session;
-use crate::testpmd::station::Station;
+use crate::testpmd::test_port::TestPort;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -31,9 +31,9 @@ fn switch<O: Offloads>(set: &mut O, offload: O, on: bool, card: &Capabilities) -
     Ok(())
 }
 
-fn switch_tx(station: &mut Station, offload: Tx, on: bool) -> Result<()> {
-    let card = station.port.capabilities();
-    switch(&mut station.sending.offloads, offload, on, card)
+fn switch_tx(test_port: &mut TestPort, offload: Tx, on: bool) -> Result<()> {
+    let card = test_port.port.capabilities();
+    switch(&mut test_port.sending.offloads, offload, on, card)
 }
 
 fn checksum(session: &mut Session, words: &mut Words) -> Result<()> {
@@ -43,67 +43,67 @@ fn checksum(session: &mut Session, words: &mut Words) -> Result<()> {
         ("tcp", Tx::TCP_CKSUM),
         ("outer-ip", Tx::OUTER_IPV4_CKSUM),
     ])?;
-    let (by_card, station) = (words.is("hw")?, session.stopped_station(port(words)?)?);
-    switch_tx(station, offload, by_card)?;
-    display::port::checksums(station);
+    let (by_card, test_port) = (words.is("hw")?, session.stopped_port(port(words)?)?);
+    switch_tx(test_port, offload, by_card)?;
+    display::port::checksums(test_port);
     Ok(())
 }
 
 fn checksum_switch(session: &mut Session, words: &mut Words) -> Result<()> {
     let (tunnels, on) = (words.is("parse-tunnel")?, words.is("on")?);
-    let station = station(session, words)?;
+    let test_port = test_port(session, words)?;
     if tunnels {
-        station.sending.parse_tunnel = on;
-        display::port::checksums(station);
+        test_port.sending.parse_tunnel = on;
+        display::port::checksums(test_port);
     } else {
-        station.sending.csum_rewrites_macs = on;
+        test_port.sending.csum_rewrites_macs = on;
     }
     set::note_if_deferred(session);
     Ok(())
 }
 
 fn show_checksums(session: &mut Session, words: &mut Words) -> Result<()> {
-    station(session, words).map(|station| display::port::checksums(station))
+    test_port(session, words).map(|test_port| display::port::checksums(test_port))
 }
 
 fn set_segment_size(session: &mut Session, words: &mut Words) -> Result<()> {
     let (plain, size) = (words.is("tso")?, words.number()?);
-    let station = session.stopped_station(port(words)?)?;
+    let test_port = session.stopped_port(port(words)?)?;
     if plain {
-        switch_tx(station, Tx::TCP_TSO, size > 0)?;
-        station.sending.tso = size;
+        switch_tx(test_port, Tx::TCP_TSO, size > 0)?;
+        test_port.sending.tso = size;
     } else {
         ensure!(
-            size == 0 || station.sending.parse_tunnel,
+            size == 0 || test_port.sending.parse_tunnel,
             "tunnels are not recognised yet: csum parse-tunnel on PORT"
         );
-        switch_tx(station, Tx::tunnel_tso(), size > 0)?;
-        station.sending.tunnel_tso = size;
+        switch_tx(test_port, Tx::tunnel_tso(), size > 0)?;
+        test_port.sending.tunnel_tso = size;
     }
-    print_segment_size(station, plain);
+    print_segment_size(test_port, plain);
     Ok(())
 }
 
 fn show_segment_size(session: &mut Session, words: &mut Words) -> Result<()> {
     let plain = words.is("tso")?;
-    station(session, words).map(|station| print_segment_size(station, plain))
+    test_port(session, words).map(|test_port| print_segment_size(test_port, plain))
 }
 
-fn print_segment_size(station: &Station, plain: bool) {
+fn print_segment_size(test_port: &TestPort, plain: bool) {
     let kind = either(plain, "non-tunneled", "tunneled");
-    match station.sending.segment_size(!plain) {
+    match test_port.sending.segment_size(!plain) {
         0 => say!("TSO for {kind} packets is disabled"),
         size => say!("TSO segment size for {kind} packets is {size}"),
     }
 }
 
 fn insert_tag(session: &mut Session, words: &mut Words) -> Result<()> {
-    let station = session.stopped_station(port(words)?)?;
+    let test_port = session.stopped_port(port(words)?)?;
     let tag = (!words.is_empty())
         .then(|| super::filters::vlan_id(words))
         .transpose()?;
-    switch_tx(station, Tx::VLAN_INSERT, tag.is_some())?;
-    station.sending.vlan = tag.unwrap_or(0);
+    switch_tx(test_port, Tx::VLAN_INSERT, tag.is_some())?;
+    test_port.sending.vlan = tag.unwrap_or(0);
     Ok(())
 }
 
@@ -117,24 +117,24 @@ fn by_name(session: &mut Session, words: &mut Words) -> Result<()> {
         let offload = words.choose(names.iter().map(String::as_str).zip(values))?;
         switch(set, offload, words.is("on")?, card)
     }
-    let station = session.stopped_station(port(words)?)?;
-    let card = station.port.capabilities();
+    let test_port = session.stopped_port(port(words)?)?;
+    let card = test_port.port.capabilities();
     if words.is("rx_offload")? {
-        named(&mut station.rx_offloads, words, card)
+        named(&mut test_port.rx_offloads, words, card)
     } else {
-        named(&mut station.sending.offloads, words, card)
+        named(&mut test_port.sending.offloads, words, card)
     }
 }
 
 fn show(session: &mut Session, words: &mut Words) -> Result<()> {
     let (number, receives) = (port(words)?, words.is("rx_offload")?);
-    let (offered, station) = (words.is("capabilities")?, session.station(number)?);
-    let card = station.port.capabilities();
+    let (offered, test_port) = (words.is("capabilities")?, session.test_port(number)?);
+    let card = test_port.port.capabilities();
     let names = match (receives, offered) {
         (true, true) => Rx::offered(card).names(),
         (false, true) => Tx::offered(card).names(),
-        (true, false) => station.rx_offloads.names(),
-        (false, false) => station.sending.offloads.names(),
+        (true, false) => test_port.rx_offloads.names(),
+        (false, false) => test_port.sending.offloads.names(),
     };
     let (way, what) = (
         either(receives, "Rx", "Tx"),

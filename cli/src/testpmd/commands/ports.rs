@@ -4,11 +4,12 @@ use anyhow::{Context, Result, ensure};
 use pollux_ethdev::ErrorKind;
 use pollux_pmd::diagnosis::Intrusion;
 
-use super::{Command, Words, command, port, ports, set, station};
+use super::{Command, Words, command, port, ports, set, test_port};
 use crate::output::say;
 use crate::testpmd::display::on_off;
+use crate::testpmd::life_cycle::start_ports;
 use crate::testpmd::session::Session;
-use crate::testpmd::station::ETHERNET_OVERHEAD;
+use crate::testpmd::test_port::ETHERNET_OVERHEAD;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -26,7 +27,7 @@ pub const COMMANDS: &[Command] = &[
 
 fn start(session: &mut Session, words: &mut Words) -> Result<()> {
     let numbers = ports(session, words)?;
-    session.start_ports(&numbers)
+    start_ports(session, &numbers)
 }
 
 fn stop(session: &mut Session, words: &mut Words) -> Result<()> {
@@ -40,11 +41,11 @@ fn stop(session: &mut Session, words: &mut Words) -> Result<()> {
     say!("{} ports...", if closes { "Closing" } else { "Stopping" });
     for number in numbers {
         if closes {
-            session.stations.remove(&number);
+            session.ports.remove(&number);
             session.forwarding_ports.retain(|&other| other != number);
             say!("Port {number} is closed");
         } else {
-            session.station(number)?.stop()?;
+            session.test_port(number)?.stop()?;
         }
     }
     say!("Done");
@@ -52,7 +53,7 @@ fn stop(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn require_all_stopped(session: &Session) -> Result<()> {
-    let stopped = session.stations.values().all(|it| !it.port.is_started());
+    let stopped = session.ports.values().all(|it| !it.port.is_started());
     ensure!(stopped, "Please stop all ports first: port stop all");
     Ok(())
 }
@@ -67,12 +68,12 @@ fn queues(session: &mut Session, words: &mut Words) -> Result<()> {
         _ => settings.txd = words.number()?,
     }
     session
-        .stations
+        .ports
         .values()
         .try_for_each(|it| it.check(&settings))?;
     let mut configure = |settings| {
-        let mut stations = session.stations.values_mut();
-        stations.try_for_each(|station| station.configure(settings).map(drop))
+        let mut ports = session.ports.values_mut();
+        ports.try_for_each(|test_port| test_port.configure(settings).map(drop))
     };
     configure(&settings).inspect_err(|_| _ = configure(&session.settings))?;
     session.settings = settings;
@@ -82,25 +83,25 @@ fn queues(session: &mut Session, words: &mut Words) -> Result<()> {
 fn longest_frame(session: &mut Session, words: &mut Words) -> Result<()> {
     require_all_stopped(session)?;
     let mtu = words.number::<u16>()?.saturating_sub(ETHERNET_OVERHEAD);
-    for (number, station) in &session.stations {
-        let card = station.port.capabilities();
+    for (number, test_port) in &session.ports {
+        let card = test_port.port.capabilities();
         let [least, most] =
             [card.min_mtu, card.max_mtu].map(|it| it.saturating_add(ETHERNET_OVERHEAD));
         ensure!(
             (card.min_mtu..=card.max_mtu).contains(&mtu),
             "port {number} takes a max-pkt-len of {least} to {most}"
         );
-        session.take_over.permit_mtu(&station.port, mtu)?;
+        session.take_over.permit_mtu(&test_port.port, mtu)?;
     }
     Ok(session
-        .stations
+        .ports
         .values_mut()
         .try_for_each(|it| it.port.set_mtu(mtu))?)
 }
 
 fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
     let (number, mtu, take_over) = (port(words)?, words.number()?, session.take_over);
-    let port = &mut session.station(number)?.port;
+    let port = &mut session.test_port(number)?.port;
     take_over.permit_mtu(port, mtu)?;
     match port.set_mtu(mtu) {
         // The receive queues cannot hold such frames.
@@ -109,7 +110,7 @@ fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
                 session.require_no_forwarding()?;
             }
             let settings = session.settings.clone();
-            session.station(number)?.restart_with_mtu(mtu, &settings)
+            session.test_port(number)?.restart_with_mtu(mtu, &settings)
         }
         outcome => Ok(outcome?),
     }
@@ -118,22 +119,22 @@ fn mtu(session: &mut Session, words: &mut Words) -> Result<()> {
 fn queue_state(session: &mut Session, words: &mut Words) -> Result<()> {
     session.require_no_forwarding()?;
     let (number, receives, index) = (port(words)?, words.is("rxq")?, words.number()?);
-    let (starts, station) = (words.is("start")?, session.station(number)?);
+    let (starts, test_port) = (words.is("start")?, session.test_port(number)?);
     let missing = || format!("port {number} is stopped, or has no such queue as {index}");
     let info = if receives {
-        let queue = station.rx.get_mut(&index).with_context(missing)?;
+        let queue = test_port.rx.get_mut(&index).with_context(missing)?;
         if starts { queue.start() } else { queue.stop() }.map(|()| queue.info())
     } else {
-        let queue = station.tx.get_mut(&index).with_context(missing)?;
+        let queue = test_port.tx.get_mut(&index).with_context(missing)?;
         if starts { queue.start() } else { queue.stop() }.map(|()| queue.info())
     };
-    station.queue_infos.insert((receives, index), info?);
+    test_port.queue_infos.insert((receives, index), info?);
     Ok(())
 }
 
 fn link(session: &mut Session, words: &mut Words) -> Result<()> {
     let (up, take_over) = (words.is("link-up")?, session.take_over);
-    let port = &mut station(session, words)?.port;
+    let port = &mut test_port(session, words)?.port;
     if !up {
         take_over.permit(port, Intrusion::LinkDown)?;
     }
@@ -143,7 +144,7 @@ fn link(session: &mut Session, words: &mut Words) -> Result<()> {
 fn set_pause(session: &mut Session, words: &mut Words) -> Result<()> {
     let (what, on) = (words.word()?.to_lowercase(), words.is("on")?);
     let take_over = session.take_over;
-    let port = &mut station(session, words)?.port;
+    let port = &mut test_port(session, words)?.port;
     let before = port.pause()?;
     let mut pause = before;
     match what.as_str() {
@@ -158,7 +159,7 @@ fn set_pause(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn show_pause(session: &mut Session, words: &mut Words) -> Result<()> {
-    let pause = station(session, words)?.port.pause()?;
+    let pause = test_port(session, words)?.port.pause()?;
     let [rx, tx, negotiated] = [pause.rx, pause.tx, pause.autonegotiate].map(on_off);
     say!("FC mode:\n   Rx pause: {rx}\n   Tx pause: {tx}\nAutoneg: {negotiated}");
     Ok(())

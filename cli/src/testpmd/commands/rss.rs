@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Command, Words, command, station, words};
+use super::{Command, Words, command, test_port, words};
 use crate::output::say;
 use crate::testpmd::display;
 use crate::testpmd::offloads::rss_names;
@@ -20,27 +20,27 @@ pub const COMMANDS: &[Command] = &[
 
 fn level(session: &mut Session, words: &mut Words) -> Result<()> {
     let inner = words.is("level-inner")?;
-    for (number, station) in &session.stations {
-        let able = station.port.capabilities().inner_rss;
+    for (number, test_port) in &session.ports {
+        let able = test_port.port.capabilities().inner_rss;
         ensure!(
             able || !inner,
             "port {number} cannot hash the inner headers of tunnels"
         );
     }
-    let mut stations = session.stations.values_mut();
-    stations.try_for_each(|station| station.change_rss(|rss| rss.inner(inner)))
+    let mut ports = session.ports.values_mut();
+    ports.try_for_each(|test_port| test_port.change_rss(|rss| rss.inner(inner)))
 }
 
 fn types(session: &mut Session, words: &mut Words) -> Result<()> {
     let types = words.choose(rss_names())?;
-    let mut stations = session.stations.values_mut();
-    stations.try_for_each(|station| station.change_rss(|rss| rss.types(types)))
+    let mut ports = session.ports.values_mut();
+    ports.try_for_each(|test_port| test_port.change_rss(|rss| rss.types(types)))
 }
 
 fn key(session: &mut Session, words: &mut Words) -> Result<()> {
-    let (station, types) = (station(session, words)?, words.choose(rss_names())?);
+    let (test_port, types) = (test_port(session, words)?, words.choose(rss_names())?);
     let key = words.read("<pairs of hexadecimal digits>", words::bytes)?;
-    station.change_rss(|rss| rss.types(types).key(key))
+    test_port.change_rss(|rss| rss.types(types).key(key))
 }
 
 /// Reads `(a,b),(c,d)` or `(a,b,c)` as one run of numbers.
@@ -53,12 +53,12 @@ fn bracketed(word: &str) -> Option<Vec<u64>> {
 }
 
 fn set_table(session: &mut Session, words: &mut Words) -> Result<()> {
-    let station = station(session, words)?;
+    let test_port = test_port(session, words)?;
     let in_pairs = |word| bracketed(word).filter(|numbers| numbers.len() % 2 == 0);
     let numbers = words.read("pairs such as (0,1),(1,0)", in_pairs)?;
     let (mut table, most) = (
-        station.port.rss().table.clone(),
-        station.port.capabilities().max_rss_table,
+        test_port.port.rss().table.clone(),
+        test_port.port.capabilities().max_rss_table,
     );
     ensure!(!table.is_empty(), "the port has no receive queue");
     for pair in numbers.chunks(2) {
@@ -70,11 +70,11 @@ fn set_table(session: &mut Session, words: &mut Words) -> Result<()> {
         }
         table[entry] = pair[1].try_into().context("there is no such queue")?;
     }
-    station.change_rss(|rss| rss.table(table))
+    test_port.change_rss(|rss| rss.table(table))
 }
 
 fn show_table(session: &mut Session, words: &mut Words) -> Result<()> {
-    let port = &station(session, words)?.port;
+    let port = &test_port(session, words)?.port;
     let (table, most) = (&port.rss().table, port.capabilities().max_rss_table);
     let size = words.accept_with("<n>", words::number::<u64>);
     let size = size.map_or(table.len(), |size| size as usize);
@@ -93,6 +93,6 @@ fn show_table(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn show_hash(session: &mut Session, words: &mut Words) -> Result<()> {
-    display::port::rss_hash(station(session, words)?, words.accept("key"));
+    display::port::rss_hash(test_port(session, words)?, words.accept("key"));
     Ok(())
 }

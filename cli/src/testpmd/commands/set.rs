@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 
-use super::{Command, Words, command, station};
+use super::{Command, Words, command, test_port};
 use crate::cores::{self, CoreList};
 use crate::output::say;
 use crate::testpmd::display::either;
@@ -70,8 +70,8 @@ fn verbose(session: &mut Session, words: &mut Words) -> Result<()> {
 }
 
 fn peer(session: &mut Session, words: &mut Words) -> Result<()> {
-    let station = station(session, words)?;
-    station.sending.peer = words.parse()?;
+    let test_port = test_port(session, words)?;
+    test_port.sending.peer = words.parse()?;
     note_if_deferred(session);
     Ok(())
 }

@@ -25,15 +25,15 @@ fn show_port(session: &mut Session, words: &mut Words) -> Result<()> {
     );
     let xstats = session.settings.display_xstats.clone();
     if what == "summary" {
-        display::port::summary_heading(session.stations.len());
+        display::port::summary_heading(session.ports.len());
     }
     for number in numbers {
-        let station = session.station(number)?;
+        let test_port = session.test_port(number)?;
         match what.as_str() {
-            "info" => display::port::info(number, station)?,
-            "summary" => display::port::summary(number, station)?,
-            "stats" => stats::port(number, station, simulated, &xstats),
-            _ => stats::extended(number, station, hide_zero),
+            "info" => display::port::info(number, test_port)?,
+            "summary" => display::port::summary(number, test_port)?,
+            "stats" => stats::port(number, test_port, simulated, &xstats),
+            _ => stats::extended(number, test_port, hide_zero),
         }
     }
     Ok(())
@@ -45,7 +45,7 @@ fn clear_port(session: &mut Session, words: &mut Words) -> Result<()> {
         return ports(session, words).map(drop);
     }
     for number in ports(session, words)? {
-        session.station(number)?.clear_stats();
+        session.test_port(number)?.clear_stats();
         say!("\n  NIC statistics for port {number} cleared");
     }
     Ok(())
@@ -73,7 +73,10 @@ fn show_config(session: &mut Session, words: &mut Words) -> Result<()> {
 fn show_queue(session: &mut Session, words: &mut Words) -> Result<()> {
     let (receives, number, queue) = (words.is("rxq")?, port(words)?, words.number()?);
     let way = either(receives, "RX", "TX");
-    let info = session.station(number)?.queue_infos.get(&(receives, queue));
+    let info = session
+        .test_port(number)?
+        .queue_infos
+        .get(&(receives, queue));
     let info =
         info.with_context(|| format!("port {number} is stopped, or has no {way} queue {queue}"))?;
     say!("\n{STARS} Infos for port {number:<2}, {way} queue {queue:<2} {STARS}");

@@ -143,8 +143,6 @@ pub fn number<T: Number>(word: &str) -> Option<T> {
 
 /// Reads pairs of hexadecimal digits.
 pub fn bytes(word: &str) -> Option<Vec<u8>> {
-    let digits = word.trim_start_matches("0x");
-    let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-    let bytes: Option<Vec<_>> = (0..digits.len()).step_by(2).map(byte).collect();
+    let bytes = hex::decode(word.trim_start_matches("0x")).ok();
     bytes.filter(|bytes| !bytes.is_empty())
 }

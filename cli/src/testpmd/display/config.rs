@@ -1,10 +1,11 @@
 //! `show config`.
 
-use super::{either, upper};
+use super::either;
 use crate::cores;
 use crate::output::say;
 use crate::testpmd::session::Session;
 use crate::testpmd::streams::{self, Route};
+use crate::testpmd::test_port::upper;
 
 fn heading(session: &Session) -> String {
     let retry = either(session.settings.retry, " with retry", "");
@@ -29,7 +30,7 @@ pub fn forwarding(session: &Session) {
         let (core, count) = (core_name(core), routes.len());
         say!("Logical Core {core} (socket {socket}) forwards packets on {count} streams:");
         for Route { from, to, queue } in routes {
-            let (receiver, sender) = (&session.stations[from], &session.stations[to]);
+            let (receiver, sender) = (&session.ports[from], &session.ports[to]);
             say!(
                 "  RX P={from}/Q={queue} (socket {}) -> TX P={to}/Q={queue} (socket {}) peer={}",
                 receiver.socket(),
@@ -50,9 +51,12 @@ pub fn rxtx(session: &Session) {
     }
     let (cores, ports) = (settings.cores, session.forwarding_ports.len());
     say!("  nb forwarding cores={cores} - nb forwarding ports={ports}");
-    for (number, station) in &session.stations {
+    for (number, test_port) in &session.ports {
         let (rxq, txq) = (settings.rxq, settings.txq);
-        let (rx, tx) = (station.rx_offloads.bits(), station.sending.offloads.bits());
+        let (rx, tx) = (
+            test_port.rx_offloads.bits(),
+            test_port.sending.offloads.bits(),
+        );
         say!("  port {number}: RX queue number: {rxq} Tx queue number: {txq}");
         say!("    Rx offloads={rx:#x} Tx offloads={tx:#x}");
         say!("    RX queue: 0\n      RX desc={}", settings.rxd);

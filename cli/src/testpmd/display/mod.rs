@@ -1,15 +1,8 @@
 //! What the commands print. Labels and spacing are testpmd's, because scripts parse them.
 
 pub mod config;
-pub mod frames;
 pub mod port;
 pub mod stats;
-
-use pollux_ethdev::MacAddress;
-
-pub fn upper(address: MacAddress) -> String {
-    address.to_string().to_uppercase()
-}
 
 pub fn either(condition: bool, yes: &'static str, no: &'static str) -> &'static str {
     if condition { yes } else { no }

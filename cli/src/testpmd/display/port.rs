@@ -3,10 +3,10 @@
 use anyhow::Result;
 use pollux_ethdev::{Link, RssTypes};
 
-use super::{either, on_off, upper};
+use super::{either, on_off};
 use crate::output::say;
 use crate::testpmd::offloads::{RSS_TYPES, Rx, Tx};
-use crate::testpmd::station::{ETHERNET_OVERHEAD, Station};
+use crate::testpmd::test_port::{ETHERNET_OVERHEAD, TestPort, upper};
 
 pub const STARS: &str = "*********************";
 
@@ -23,12 +23,12 @@ fn rss_types(types: RssTypes) -> String {
     named.map(|it| format!("  {}", it.0)).collect()
 }
 
-pub fn info(number: usize, station: &Station) -> Result<()> {
-    let port = &station.port;
+pub fn info(number: usize, test_port: &TestPort) -> Result<()> {
+    let port = &test_port.port;
     let (info, card, config) = (port.info(), port.capabilities(), port.config());
     let (link, mtu, filters) = (port.link()?, port.mtu()?, port.filters());
     let enabled = |on| either(on, "enabled", "disabled");
-    let has = |offload| on_off(station.rx_offloads.contains(offload));
+    let has = |offload| on_off(test_port.rx_offloads.contains(offload));
     say!("\n{STARS} Infos for port {number:<2} {STARS}");
     say!("MAC address: {}", upper(port.mac_address()));
     say!("Device name: {}\nDriver name: {}", info.name, info.driver);
@@ -38,7 +38,7 @@ pub fn info(number: usize, station: &Station) -> Result<()> {
         info.model,
         info.interface
     );
-    say!("Connect to socket: {}", station.socket());
+    say!("Connect to socket: {}", test_port.socket());
     say!("Link status: {}", either(link.up, "up", "down"));
     say!("Link speed: {}", speed(link));
     say!(
@@ -90,10 +90,10 @@ pub fn summary_heading(ports: usize) {
     say!("Port MAC Address       Name         Driver         Status   Link");
 }
 
-pub fn summary(number: usize, station: &Station) -> Result<()> {
-    let (info, link) = (station.port.info(), station.port.link()?);
+pub fn summary(number: usize, test_port: &TestPort) -> Result<()> {
+    let (info, link) = (test_port.port.info(), test_port.port.link()?);
     let (address, status) = (
-        upper(station.port.mac_address()),
+        upper(test_port.port.mac_address()),
         either(link.up, "up", "down"),
     );
     let (name, driver) = (&info.name, info.driver);
@@ -104,27 +104,27 @@ pub fn summary(number: usize, station: &Station) -> Result<()> {
     Ok(())
 }
 
-pub fn rss_hash(station: &Station, with_key: bool) {
-    let rss = station.port.rss();
+pub fn rss_hash(test_port: &TestPort, with_key: bool) {
+    let rss = test_port.port.rss();
     if rss.types.is_empty() {
         return say!("RSS disabled");
     }
     say!("RSS functions:\n{}", rss_types(rss.types));
     if with_key {
-        let key: String = rss.key.iter().map(|byte| format!("{byte:02X}")).collect();
+        let key = hex::encode_upper(&rss.key);
         say!("RSS key:\n{key}");
     }
 }
 
-pub fn checksums(station: &Station) {
-    say!("Parse tunnel is {}", on_off(station.sending.parse_tunnel));
+pub fn checksums(test_port: &TestPort) {
+    say!("Parse tunnel is {}", on_off(test_port.sending.parse_tunnel));
     for (name, offload) in [
         ("IP", Tx::IPV4_CKSUM),
         ("UDP", Tx::UDP_CKSUM),
         ("TCP", Tx::TCP_CKSUM),
         ("Outer-Ip", Tx::OUTER_IPV4_CKSUM),
     ] {
-        let by = either(station.sending.offloads.contains(offload), "hw", "sw");
+        let by = either(test_port.sending.offloads.contains(offload), "hw", "sw");
         say!("{name} checksum offload is {by}");
     }
 }

@@ -10,8 +10,8 @@ use crate::losses::{self, CAUSES};
 use crate::output::say;
 use crate::testpmd::session::Session;
 use crate::testpmd::settings::Mode;
-use crate::testpmd::station::Station;
 use crate::testpmd::streams::Route;
+use crate::testpmd::test_port::TestPort;
 
 fn rx_errors(stats: &PortStats) -> u64 {
     stats.rx.errors + stats.rx.oversize
@@ -21,9 +21,9 @@ fn tx_errors(stats: &PortStats) -> u64 {
     stats.tx.rejected + stats.tx.failed
 }
 
-pub fn port(number: usize, station: &mut Station, simulated: bool, xstats: &[String]) {
-    let (now, stats, border) = (Instant::now(), station.port.stats(), "#".repeat(24));
-    let earlier = station.last_shown.replace((now, stats.clone()));
+pub fn port(number: usize, test_port: &mut TestPort, simulated: bool, xstats: &[String]) {
+    let (now, stats, border) = (Instant::now(), test_port.port.stats(), "#".repeat(24));
+    let earlier = test_port.last_shown.replace((now, stats.clone()));
     let rate = |count: fn(&PortStats) -> u64| {
         earlier.as_ref().map_or(0, |(then, old)| {
             (count(&stats).saturating_sub(count(old)) as f64 / (now - *then).as_secs_f64()) as u64
@@ -61,21 +61,21 @@ pub fn port(number: usize, station: &mut Station, simulated: bool, xstats: &[Str
         );
     }
     if !xstats.is_empty() {
-        chosen_xstats(station, xstats, earlier.map(|(then, _)| now - then));
+        chosen_xstats(test_port, xstats, earlier.map(|(then, _)| now - then));
     }
     say!("  {}", "#".repeat(76));
 }
 
 /// What `--display-xstats` adds.
-fn chosen_xstats(station: &mut Station, names: &[String], since_last: Option<Duration>) {
-    let all = xstats(station);
+fn chosen_xstats(test_port: &mut TestPort, names: &[String], since_last: Option<Duration>) {
+    let all = xstats(test_port);
     say!("\n{:31}{:17}Rate (since last show)", "", "Value");
     for name in names {
         let Some(&(_, count)) = all.iter().find(|it| it.0 == *name) else {
             say!("  {name:25} is not one of `show port xstats`");
             continue;
         };
-        let before = station.last_xstats.insert(name.clone(), count);
+        let before = test_port.last_xstats.insert(name.clone(), count);
         let rate = before.zip(since_last).map_or(0, |(before, time)| {
             (count.saturating_sub(before) as f64 / time.as_secs_f64()) as u64
         });
@@ -87,11 +87,11 @@ fn chosen_xstats(station: &mut Station, names: &[String], since_last: Option<Dur
 pub fn periodic(session: &mut Session) {
     let clear = either(io::stdout().is_terminal(), "\x1b[2J\x1b[1;1H", "");
     say!("{clear}\nPort statistics ====================================");
-    for (&number, station) in &mut session.stations {
+    for (&number, test_port) in &mut session.ports {
         if session.forwarding_ports.contains(&number) {
             port(
                 number,
-                station,
+                test_port,
                 session.simulation.is_some(),
                 &session.settings.display_xstats,
             );
@@ -99,8 +99,8 @@ pub fn periodic(session: &mut Session) {
     }
 }
 
-fn xstats(station: &Station) -> Vec<(String, u64)> {
-    let stats = station.port.stats();
+fn xstats(test_port: &TestPort) -> Vec<(String, u64)> {
+    let stats = test_port.port.stats();
     let basic = [
         ("rx_good_packets", stats.rx.packets),
         ("tx_good_packets", stats.tx.packets),
@@ -111,15 +111,15 @@ fn xstats(station: &Station) -> Vec<(String, u64)> {
         ("tx_errors", tx_errors(&stats)),
         ("rx_mbuf_allocation_errors", stats.rx.no_buffer),
     ];
-    let others = station.port.extended_stats().into_iter();
+    let others = test_port.port.extended_stats().into_iter();
     let basic = basic.into_iter().map(|(name, count)| (name.into(), count));
     let others = others.map(|(name, count)| (dpdk_name(&name), count));
     basic.chain(others).collect()
 }
 
-pub fn extended(number: usize, station: &Station, hide_zero: bool) {
+pub fn extended(number: usize, test_port: &TestPort, hide_zero: bool) {
     say!("###### NIC extended statistics for port {number:<2}");
-    for (name, count) in xstats(station) {
+    for (name, count) in xstats(test_port) {
         if count > 0 || !hide_zero {
             say!("{name}: {count}");
         }
@@ -146,12 +146,12 @@ fn print_total(way: &str, packets: u64, dropped: u64) {
 
 pub fn forwarding(session: &Session) {
     let streams: Vec<_> = (session
-        .tally
+        .stats
         .streams
         .iter()
         .map(|it| (it.route, it.counts())))
     .collect();
-    let checks_sums = session.tally.mode == Some(Mode::Csum);
+    let checks_sums = session.stats.mode == Some(Mode::Csum);
     if streams.len() > session.forwarding_ports.len() {
         for (route, counts) in streams.iter().filter(|it| it.1 != [0; 5]) {
             stream(route, counts, checks_sums);
@@ -159,10 +159,10 @@ pub fn forwarding(session: &Session) {
     }
     let (mut totals, border) = ([0; 5], "-".repeat(22));
     for &number in &session.forwarding_ports {
-        let station = &session.stations[&number];
-        let stats = station.port.stats();
+        let test_port = &session.ports[&number];
+        let stats = test_port.port.stats();
         let since =
-            |count: fn(&PortStats) -> u64| count(&stats).saturating_sub(count(&station.baseline));
+            |count: fn(&PortStats) -> u64| count(&stats).saturating_sub(count(&test_port.baseline));
         let sum = |end: fn(&Route) -> usize, column: usize| -> u64 {
             let own = streams.iter().filter(|it| end(&it.0) == number);
             own.map(|it| it.1[column]).sum()
@@ -198,18 +198,15 @@ pub fn forwarding(session: &Session) {
 
 /// Every frame that went missing, by cause. testpmd's own labels cover only some.
 fn lost(session: &Session) {
-    let stations = session
-        .forwarding_ports
-        .iter()
-        .map(|it| &session.stations[it]);
-    let stats: Vec<_> = stations.map(|it| (it.port.stats(), &it.baseline)).collect();
+    let ports = session.forwarding_ports.iter().map(|it| &session.ports[it]);
+    let stats: Vec<_> = ports.map(|it| (it.port.stats(), &it.baseline)).collect();
     let counted = CAUSES.iter().map(|cause| {
         let now = cause.total(stats.iter().map(|it| &it.0));
         let before = cause.total(stats.iter().map(|it| it.1));
         (cause.words, now.saturating_sub(before))
     });
-    let counted = counted.chain([session.tally.unsent()]);
-    let before = |name| session.tally.unseen_at_reset.get(name).unwrap_or(&0);
+    let counted = counted.chain([session.stats.unsent()]);
+    let before = |name| session.stats.unseen_at_reset.get(name).unwrap_or(&0);
     let unseen = session.simulation.iter().flat_map(losses::unseen_by_driver);
     let unseen = unseen.map(|(name, count)| (name, count - before(name)));
     let lines = [
@@ -240,7 +237,7 @@ fn accumulated(session: &Session, [received, missed, sent, dropped, no_buffer]: 
     }
     say!("  {}", "+".repeat(76));
     let (mode, cycles) = (
-        session.tally.mode.unwrap_or(Mode::Io),
+        session.stats.mode.unwrap_or(Mode::Io),
         session.busy_cycles(),
     );
     let packets = if mode.generates() { sent } else { received };

@@ -1,8 +1,9 @@
 //! Internet checksums in software.
 
 use etherparse::checksum::Sum16BitWords;
+use etherparse::ip_number::UDP;
 
-use super::headers::{Ip, UDP, set_word, word};
+use super::headers::{Ip, set_word, word};
 
 fn of(sum: Sum16BitWords) -> u16 {
     u16::from_be(sum.ones_complement())
@@ -29,7 +30,7 @@ pub fn fill_transport(frame: &mut [u8], ip: &Ip, field: usize) {
     let segment = &frame[ip.payload..ip.end];
     let sum = Sum16BitWords::new()
         .add_slice(&frame[ip.addresses()])
-        .add_2bytes([0, ip.protocol])
+        .add_2bytes([0, ip.protocol.0])
         .add_2bytes((segment.len() as u16).to_be_bytes())
         .add_slice(segment);
     let checksum = match of(sum) {

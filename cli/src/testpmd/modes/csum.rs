@@ -1,11 +1,12 @@
 //! csum mode: renews each frame's checksums, in software or by the card, and asks for TSO.
 
+use etherparse::ip_number::{TCP, UDP};
 use pollux_ethdev::{Packet, TxFlags, TxOffload};
 
 use super::checksum::{fill_ipv4, fill_transport, transport_field};
-use super::headers::{Ip, TCP, UDP, set_word};
+use super::headers::{Ip, set_word};
 use crate::testpmd::offloads::Tx;
-use crate::testpmd::station::Sending;
+use crate::testpmd::test_port::Sending;
 
 #[derive(Clone, Copy)]
 pub struct Csum {

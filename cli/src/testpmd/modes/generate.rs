@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
+use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, UdpHeader};
 use pollux_ethdev::{Burst, Packet, Pool};
 
 use super::checksum::fill_ipv4;
-use super::headers::{IPV4, UDP, set_word};
 use crate::testpmd::settings::{Ends, GENERATED_HEADERS, Settings};
 
 type Headers = [u8; GENERATED_HEADERS];
@@ -128,18 +128,24 @@ impl Generator {
 }
 
 fn headers(macs: [u8; 12], ips: Ends<Ipv4Addr>, ports: Ends<u16>, length: usize) -> Headers {
-    const VERSION_AND_LENGTH: u8 = 0x45;
-    const TIME_TO_LIVE: u8 = 64;
-    let mut headers = [0; GENERATED_HEADERS];
-    headers[..12].copy_from_slice(&macs);
-    set_word(&mut headers, 12, IPV4);
-    let (ip, udp) = headers[14..].split_at_mut(20);
-    (ip[0], ip[8], ip[9]) = (VERSION_AND_LENGTH, TIME_TO_LIVE, UDP);
-    set_word(ip, 2, length as u16 - 14);
-    ip[12..].copy_from_slice([ips.0.octets(), ips.1.octets()].as_flattened());
-    fill_ipv4(ip);
-    set_word(udp, 0, ports.0);
-    set_word(udp, 2, ports.1);
-    set_word(udp, 4, length as u16 - 34);
-    headers
+    let ip_length = (length - Ethernet2Header::LEN) as u16;
+    let mut ip = Ipv4Header {
+        total_len: ip_length,
+        dont_fragment: false,
+        time_to_live: 64,
+        protocol: IpNumber::UDP,
+        source: ips.0.octets(),
+        destination: ips.1.octets(),
+        ..Ipv4Header::default()
+    };
+    ip.header_checksum = ip.calc_header_checksum();
+    let udp = UdpHeader {
+        source_port: ports.0,
+        destination_port: ports.1,
+        length: ip_length - Ipv4Header::MIN_LEN as u16,
+        checksum: 0,
+    };
+    let ethertype = EtherType::IPV4.0.to_be_bytes();
+    let all = [&macs[..], &ethertype, &ip.to_bytes(), &udp.to_bytes()].concat();
+    std::array::from_fn(|at| all[at])
 }

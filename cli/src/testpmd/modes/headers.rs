@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
-pub const IPV4: u16 = 0x0800;
-pub const ARP: u16 = 0x0806;
-pub const IPV6: u16 = 0x86dd;
-const BRIDGED: u16 = 0x6558;
-const TAGS: [u16; 2] = [0x8100, 0x88a8];
+use etherparse::{
+    EtherType, Ethernet2Header, Ethernet2HeaderSlice, IpNumber, Ipv4HeaderSlice, Ipv6HeaderSlice,
+    SingleVlanHeader, SingleVlanHeaderSlice, TcpHeaderSlice, UdpHeader,
+};
 
-pub const ICMP: u8 = 1;
-pub const TCP: u8 = 6;
-pub const UDP: u8 = 17;
-const GRE: u8 = 47;
+/// A tunnel's payload is a whole Ethernet frame.
+const BRIDGED: EtherType = EtherType(0x6558);
+const TAGS: [EtherType; 2] = [EtherType::VLAN_TAGGED_FRAME, EtherType::PROVIDER_BRIDGING];
 
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
@@ -35,12 +33,14 @@ pub fn swap_halves(bytes: &mut [u8]) {
 
 /// The type and the start of what follows the Ethernet header at `start`, and its tags.
 #[inline]
-pub fn past_ethernet(frame: &[u8], start: usize) -> Option<(u16, usize)> {
-    let mut at = start + 12;
-    while TAGS.contains(&word(frame, at)?) {
-        at += 4;
+pub fn past_ethernet(frame: &[u8], start: usize) -> Option<(EtherType, usize)> {
+    let ethernet = Ethernet2HeaderSlice::from_slice(frame.get(start..)?).ok()?;
+    let (mut ethertype, mut at) = (ethernet.ether_type(), start + Ethernet2Header::LEN);
+    while TAGS.contains(&ethertype) {
+        let tag = SingleVlanHeaderSlice::from_slice(&frame[at..]).ok()?;
+        (ethertype, at) = (tag.ether_type(), at + SingleVlanHeader::LEN);
     }
-    Some((word(frame, at)?, at + 2))
+    Some((ethertype, at))
 }
 
 /// An IP header, and the TCP or UDP header after it.
@@ -51,7 +51,7 @@ pub struct Ip {
     pub payload: usize,
     /// Where the header says that the packet ends, which a cut-off frame does not reach.
     pub end: usize,
-    pub protocol: u8,
+    pub protocol: IpNumber,
     pub is_fragment: bool,
     /// The length of the TCP or UDP header, if one is there.
     pub transport: Option<usize>,
@@ -65,31 +65,44 @@ impl Ip {
     }
 
     #[inline]
-    fn at(frame: &[u8], ethertype: u16, start: usize) -> Option<Self> {
-        let header = frame.get(start..)?;
-        let (length, total, protocol, fragment) = match ethertype {
-            IPV4 if header.len() >= 20 && header[0] & 0xf >= 5 => {
-                let (length, total) = (usize::from(header[0] & 0xf) * 4, word(header, 2)?);
-                (length, total.into(), header[9], word(header, 6)? & 0x3fff)
+    fn at(frame: &[u8], ethertype: EtherType, start: usize) -> Option<Self> {
+        let packet = frame.get(start..)?;
+        let (length, total, protocol, is_fragment, is_first) = match ethertype {
+            EtherType::IPV4 => {
+                let ip = Ipv4HeaderSlice::from_slice(packet).ok()?;
+                let (length, total) = (ip.slice().len(), ip.total_len().into());
+                let is_first = ip.fragments_offset().value() == 0;
+                (
+                    length,
+                    total,
+                    ip.protocol(),
+                    ip.is_fragmenting_payload(),
+                    is_first,
+                )
             }
-            IPV6 if header.len() >= 40 => (40, 40 + usize::from(word(header, 4)?), header[6], 0),
+            EtherType::IPV6 => {
+                let ip = Ipv6HeaderSlice::from_slice(packet).ok()?;
+                let total = ip.header_len() + usize::from(ip.payload_length());
+                (ip.header_len(), total, ip.next_header(), false, true)
+            }
             _ => return None,
         };
-        let payload = header.get(length..)?;
+        let payload = &packet[length..];
         let transport = match protocol {
-            _ if fragment & 0x1fff != 0 => None,
-            UDP => Some(8),
-            TCP => (payload.get(12).map(|byte| usize::from(byte >> 4) * 4)).filter(|&it| it >= 20),
+            IpNumber::UDP => payload.get(..UdpHeader::LEN),
+            IpNumber::TCP => TcpHeaderSlice::from_slice(payload)
+                .ok()
+                .map(|it| it.slice()),
             _ => None,
         };
         Some(Self {
-            v6: ethertype == IPV6,
+            v6: ethertype == EtherType::IPV6,
             start,
             payload: start + length,
             end: start + total,
             protocol,
-            is_fragment: fragment != 0,
-            transport: transport.filter(|&length| length <= payload.len()),
+            is_fragment,
+            transport: transport.filter(|_| is_first).map(<[u8]>::len),
         })
     }
 
@@ -104,7 +117,7 @@ impl Ip {
     }
 
     pub fn is_geneve(&self, frame: &[u8]) -> bool {
-        self.protocol == UDP && word(frame, self.payload + 2) == Some(GENEVE_PORT)
+        self.protocol == IpNumber::UDP && word(frame, self.payload + 2) == Some(GENEVE_PORT)
     }
 
     /// The IP header inside, if this packet is VXLAN, Geneve or GRE.
@@ -112,14 +125,14 @@ impl Ip {
         let at = self.payload;
         let (ethertype, start) = match (self.protocol, word(frame, at + 2)?) {
             _ if self.is_fragment => return None,
-            (UDP, VXLAN_PORT) => (BRIDGED, at + 16),
-            (UDP, GENEVE_PORT) => {
+            (IpNumber::UDP, VXLAN_PORT) => (BRIDGED, at + 16),
+            (IpNumber::UDP, GENEVE_PORT) => {
                 let options = usize::from(frame.get(at + 8)? & 0x3f) * 4;
-                (word(frame, at + 10)?, at + 16 + options)
+                (EtherType(word(frame, at + 10)?), at + 16 + options)
             }
-            (GRE, ethertype) => {
+            (IpNumber::GRE, ethertype) => {
                 let optional_words = (frame[at] & 0xb0).count_ones() as usize;
-                (ethertype, at + 4 + 4 * optional_words)
+                (EtherType(ethertype), at + 4 + 4 * optional_words)
             }
             _ => return None,
         };

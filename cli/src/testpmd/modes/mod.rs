@@ -14,7 +14,7 @@ use pollux_ethdev::{Burst, Packet, Pool, TxOffloads};
 
 use super::offloads::Tx;
 use super::settings::{Mode, Settings};
-use super::station::Station;
+use super::test_port::TestPort;
 
 pub enum Work {
     /// Receives, and changes the frames before they are sent on.
@@ -35,7 +35,7 @@ pub enum Change {
 
 impl Work {
     /// The work of a stream that sends by the port `to`.
-    pub fn new(mode: Mode, settings: &Settings, to: &Station, core: usize) -> Result<Self> {
+    pub fn new(mode: Mode, settings: &Settings, to: &TestPort, core: usize) -> Result<Self> {
         let (own, sending) = (to.port.mac_address().0, to.sending);
         let mut macs = [0; 12];
         macs.copy_from_slice([sending.peer.0, own].as_flattened());
@@ -70,7 +70,7 @@ impl Work {
 }
 
 /// The VLAN tag that the card inserts for a stream. As in testpmd, not every mode asks for it.
-pub fn tag(mode: Mode, to: &Station) -> Option<u16> {
+pub fn tag(mode: Mode, to: &TestPort) -> Option<u16> {
     let asks = !matches!(mode, Mode::Io | Mode::Csum | Mode::IcmpEcho);
     (asks && to.sending.offloads.contains(Tx::VLAN_INSERT)).then_some(to.sending.vlan)
 }

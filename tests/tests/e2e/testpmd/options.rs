@@ -84,9 +84,8 @@ fn an_option_that_would_change_the_result_is_never_ignored() {
 
 #[test]
 fn cores_are_chosen_in_each_of_dpdks_ways() {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let list = status.split("Cpus_allowed_list:").nth(1).unwrap();
-    let cpu = list.trim().split([',', '-', '\n']).next().unwrap();
+    let list = pollux_tests::dpdk::allowed_processors();
+    let cpu = list.split('-').next().unwrap();
     for (options, count) in [
         (format!("--lcores=(0-3)@({cpu}) --"), 3),
         (format!("-l 5@{cpu},7@{cpu},9@{cpu} --main-lcore 7 --"), 2),

@@ -28,21 +28,21 @@ pub enum Idle {
 }
 
 /// One thread's work, and its core if it is pinned.
-pub struct Shift<L> {
+pub struct Assignment<L> {
     pub core: Option<usize>,
     pub lanes: Vec<L>,
 }
 
 /// Dropping it stops the threads.
-pub struct Crew<L> {
+pub struct Workers<L> {
     orders: Arc<Orders>,
     alarm: Option<PipeWriter>,
     progress: Vec<Arc<Progress>>,
     threads: Vec<JoinHandle<Result<Vec<L>>>>,
 }
 
-impl<L> Crew<L> {
-    pub fn start(shifts: Vec<Shift<L>>, idle: Idle) -> Result<Self>
+impl<L> Workers<L> {
+    pub fn start(assignments: Vec<Assignment<L>>, idle: Idle) -> Result<Self>
     where
         L: Lane,
     {
@@ -54,23 +54,23 @@ impl<L> Crew<L> {
             alarm,
             give_way,
         });
-        let mut crew = Self {
+        let mut workers = Self {
             orders,
             alarm: Some(alarm_writer),
             progress: Vec::new(),
             threads: Vec::new(),
         };
-        for (index, Shift { core, mut lanes }) in shifts.into_iter().enumerate() {
-            let (orders, progress) = (crew.orders.clone(), Arc::new(Progress::default()));
-            crew.progress.push(progress.clone());
+        for (index, Assignment { core, mut lanes }) in assignments.into_iter().enumerate() {
+            let (orders, progress) = (workers.orders.clone(), Arc::new(Progress::default()));
+            workers.progress.push(progress.clone());
             let thread = thread::Builder::new().name(format!("forward-{index}"));
-            crew.threads.push(thread.spawn(move || {
+            workers.threads.push(thread.spawn(move || {
                 core.map(cores::pin).transpose()?;
                 worker::forward(&mut lanes, &orders, &progress)?;
                 Ok(lanes)
             })?);
         }
-        Ok(crew)
+        Ok(workers)
     }
 
     /// One counter, summed over the threads.
@@ -134,7 +134,7 @@ impl<L> Crew<L> {
     }
 }
 
-impl<L> Drop for Crew<L> {
+impl<L> Drop for Workers<L> {
     fn drop(&mut self) {
         _ = self.stop();
     }

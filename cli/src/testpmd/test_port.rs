@@ -54,7 +54,7 @@ pub struct Flow {
     pub count_at_reset: Count,
 }
 
-pub struct Station {
+pub struct TestPort {
     /// A started port's queues. While forwarding, the streams have those that they use.
     pub rx: BTreeMap<u16, RxQueue>,
     pub tx: BTreeMap<u16, TxQueue>,
@@ -77,7 +77,7 @@ pub struct Station {
     keeps_flows: bool,
 }
 
-impl Station {
+impl TestPort {
     pub fn new(
         number: usize,
         mut port: Port,
@@ -247,4 +247,9 @@ impl Station {
         self.port.reset_stats();
         (self.baseline, self.last_shown) = (PortStats::default(), None);
     }
+}
+
+/// An address as testpmd writes it.
+pub fn upper(address: MacAddress) -> String {
+    address.to_string().to_uppercase()
 }

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
+use etherparse::Ethernet2Header;
 use pollux_ethdev::{Burst, Checksum, L3, L4, MacAddress, Packet, RxInfo};
 
-use super::upper;
+use super::streams::Route;
+use super::test_port::upper;
 use crate::output::say;
-use crate::testpmd::streams::Route;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -38,15 +39,13 @@ pub fn print(route: Route, direction: Direction, burst: &mut Burst) {
 }
 
 fn describe(packet: &Packet) -> String {
-    let mut header = [0; 14];
-    let bytes = header.iter_mut().zip(packet.segments().flatten());
-    bytes.for_each(|(to, from)| *to = *from);
-    let address = |at: usize| upper(MacAddress(std::array::from_fn(|byte| header[at + byte])));
+    let mut bytes = packet.segments().flatten().copied();
+    let header = Ethernet2Header::from_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0)));
     format!(
         "src={} - dst={} - type={:#06x} - length={} - nb_segs={}",
-        address(6),
-        address(0),
-        u16::from_be_bytes([header[12], header[13]]),
+        upper(MacAddress(header.source)),
+        upper(MacAddress(header.destination)),
+        header.ether_type.0,
         packet.len(),
         packet.segments().count()
     )
