@@ -8,7 +8,7 @@ use rdma_core_sys::*;
 use crate::devargs::Devargs;
 use crate::hw::Context;
 use crate::models::{Generation, Model};
-use crate::prm::MiniFormat;
+use crate::prm::{MiniFormat, MultiPacket};
 
 /// An Ethernet header with one VLAN tag.
 const L2_HEADER: u32 = 18;
@@ -16,17 +16,6 @@ const L2_HEADER: u32 = 18;
 const MAX_RING: u32 = 1 << 15;
 /// A macro in verbs.h, too wide for its enum.
 const DEVICE_END_PADDING: u64 = 1 << 36;
-
-/// A way to send several packets with one descriptor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MultiPacket {
-    /// The card has none.
-    None,
-    /// ConnectX-4 Lx: packets of equal length.
-    Legacy,
-    /// ConnectX-5 and later.
-    Enhanced,
-}
 
 /// The shapes that a striding queue may have.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -30,10 +30,7 @@
 //!
 //! With no card, the `pollux-sim` crate puts a simulated one beneath the same calls.
 
-mod barrier;
-mod buffers;
 mod caps;
-mod cq;
 #[doc(hidden)]
 pub mod datapath;
 mod devargs;
@@ -48,13 +45,8 @@ mod native;
 mod netdev;
 mod port;
 mod prm;
-mod recovery;
-mod report;
-mod rx;
-mod simd;
+mod queue;
 mod steering;
-mod tx;
-mod wqe;
 
 pub use pollux_ethdev::*;
 
@@ -65,6 +57,7 @@ pub mod adapter {
     pub use crate::hw::MemoryRegion;
     pub use crate::models::Model;
     pub use crate::port::{Mlx5, probe};
+    pub use crate::queue::{Direction, Gauge, Queue, Rx, Tx};
 }
 
 /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.

@@ -1,15 +1,15 @@
 //! The calls that an application's threads make on a queue. None takes the port's lock.
 
-mod seat;
+mod slot;
 
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, ErrorKind, Result};
-use pollux_pmd::datapath::{Rx, RxGauge, Tx, TxGauge};
-pub use seat::{Seat, Watched};
+use pollux_pmd::adapter::{Gauge, Rx, Tx};
+use pollux_pmd::datapath::Rows;
+pub use slot::{QueueSlot, Watched};
 
 use crate::boundary::status;
 use crate::mbuf::{RxMbufs, TxMbufs};
@@ -17,36 +17,20 @@ use crate::mbuf::{RxMbufs, TxMbufs};
 pub type RxQueue = Rx<RxMbufs>;
 pub type TxQueue = Tx<TxMbufs>;
 
-impl Watched for RxQueue {
-    type Gauge = RxGauge;
-
-    fn gauge(&self) -> Arc<RxGauge> {
-        self.gauge()
-    }
-}
-
-impl Watched for TxQueue {
-    type Gauge = TxGauge;
-
-    fn gauge(&self) -> Arc<TxGauge> {
-        self.gauge()
-    }
-}
-
 /// Runs `call`. It gives `stopped` if the queue is out of use, and `broken` if the call panics.
 ///
 /// # Safety
 ///
-/// Here and below: `seat` is an entry of DPDK's table, and no other thread polls it.
+/// Here and below: `slot` is an entry of DPDK's table, and no other thread polls it.
 #[inline(always)]
 unsafe fn on_queue<Q: Watched, T>(
-    seat: *mut c_void,
+    slot: *mut c_void,
     (stopped, broken): (T, T),
     call: impl FnOnce(&mut Q) -> T,
 ) -> T {
-    // SAFETY: seats are never freed, and this thread is the poller.
+    // SAFETY: slots are never freed, and this thread is the poller.
     let outcome = unsafe {
-        (*seat.cast::<Seat<Q>>()).poll(
+        (*slot.cast::<QueueSlot<Q>>()).poll(
             #[inline(always)]
             |queue| {
                 catch_unwind(AssertUnwindSafe(
@@ -64,70 +48,70 @@ unsafe fn on_queue<Q: Watched, T>(
 ///
 /// # Safety
 ///
-/// `seat` is an entry of DPDK's table, which is null for a queue that is not set up.
-unsafe fn watch<Q: Watched, T>(seat: *mut c_void, read: impl FnOnce(&Q::Gauge) -> T) -> Option<T> {
-    // SAFETY: seats are never freed.
-    let seat = unsafe { seat.cast::<Seat<Q>>().as_ref() }?;
-    catch_unwind(AssertUnwindSafe(|| seat.watch(read))).ok()?
+/// `slot` is an entry of DPDK's table, which is null for a queue that is not set up.
+unsafe fn watch<Q: Watched, T>(slot: *mut c_void, read: impl FnOnce(&Gauge) -> T) -> Option<T> {
+    // SAFETY: slots are never freed.
+    let slot = unsafe { slot.cast::<QueueSlot<Q>>().as_ref() }?;
+    catch_unwind(AssertUnwindSafe(|| slot.watch(read))).ok()?
 }
 
-pub unsafe extern "C" fn receive(seat: *mut c_void, packets: *mut *mut rte_mbuf, room: u16) -> u16 {
+pub unsafe extern "C" fn receive(slot: *mut c_void, packets: *mut *mut rte_mbuf, room: u16) -> u16 {
     // SAFETY: the application gives that much room.
     unsafe {
         on_queue(
-            seat,
+            slot,
             (0, 0),
             #[inline(always)]
-            |rx: &mut RxQueue| rx.receive(packets, room.into()) as u16,
+            |rx: &mut RxQueue| rx.receive(Rows::new(packets, 0..room.into())) as u16,
         )
     }
 }
 
-pub unsafe extern "C" fn send(seat: *mut c_void, packets: *mut *mut rte_mbuf, count: u16) -> u16 {
+pub unsafe extern "C" fn send(slot: *mut c_void, packets: *mut *mut rte_mbuf, count: u16) -> u16 {
     // SAFETY: the application gives that many packets.
     unsafe {
         // After a panic all count as taken: a leak is better than a double free.
         on_queue(
-            seat,
+            slot,
             (0, count),
             #[inline(always)]
-            |tx: &mut TxQueue| tx.send(packets, count.into()) as u16,
+            |tx: &mut TxQueue| tx.send(Rows::new(packets, 0..count.into())) as u16,
         )
     }
 }
 
-pub unsafe extern "C" fn waiting(seat: *mut c_void) -> u32 {
+pub unsafe extern "C" fn waiting(slot: *mut c_void) -> u32 {
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<RxQueue, _>(seat, RxGauge::pending) }.unwrap_or(0) as u32
+    unsafe { watch::<RxQueue, _>(slot, Gauge::used) }.unwrap_or(0) as u32
 }
 
-pub unsafe extern "C" fn rx_descriptor(seat: *mut c_void, offset: u16) -> c_int {
-    let status = |rx: &RxGauge| match usize::from(offset) {
+pub unsafe extern "C" fn rx_descriptor(slot: *mut c_void, offset: u16) -> c_int {
+    let status = |rx: &Gauge| match usize::from(offset) {
         offset if offset >= rx.descriptors() => -libc::EINVAL,
-        offset if offset < rx.pending() => RTE_ETH_RX_DESC_DONE,
+        offset if offset < rx.used() => RTE_ETH_RX_DESC_DONE,
         _ => RTE_ETH_RX_DESC_AVAIL,
     };
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<RxQueue, _>(seat, status) }.unwrap_or(RTE_ETH_RX_DESC_UNAVAIL)
+    unsafe { watch::<RxQueue, _>(slot, status) }.unwrap_or(RTE_ETH_RX_DESC_UNAVAIL)
 }
 
-pub unsafe extern "C" fn tx_descriptor(seat: *mut c_void, offset: u16) -> c_int {
-    let status = |tx: &TxGauge| match usize::from(offset) {
+pub unsafe extern "C" fn tx_descriptor(slot: *mut c_void, offset: u16) -> c_int {
+    let status = |tx: &Gauge| match usize::from(offset) {
         offset if offset >= tx.descriptors() => -libc::EINVAL,
-        offset if offset < tx.in_flight() => RTE_ETH_TX_DESC_FULL,
+        offset if offset < tx.used() => RTE_ETH_TX_DESC_FULL,
         _ => RTE_ETH_TX_DESC_DONE,
     };
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<TxQueue, _>(seat, status) }.unwrap_or(RTE_ETH_TX_DESC_UNAVAIL)
+    unsafe { watch::<TxQueue, _>(slot, status) }.unwrap_or(RTE_ETH_TX_DESC_UNAVAIL)
 }
 
 /// One completion stands for many packets, so it frees all that are sent, whatever the limit.
-pub unsafe extern "C" fn reclaim(seat: *mut c_void, _limit: u32) -> c_int {
-    if seat.is_null() {
+pub unsafe extern "C" fn reclaim(slot: *mut c_void, _limit: u32) -> c_int {
+    if slot.is_null() {
         return -libc::EINVAL;
     }
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { on_queue(seat, (0, 0), |tx: &mut TxQueue| tx.reclaim() as c_int) }
+    unsafe { on_queue(slot, (0, 0), |tx: &mut TxQueue| tx.reclaim() as c_int) }
 }
 
 /// A frame that came before this call raises the interrupt too.
@@ -147,7 +131,7 @@ pub unsafe extern "C" fn acknowledge(dev: *mut rte_eth_dev, index: u16) -> c_int
         rx.acknowledge();
         Ok(())
     };
-    // SAFETY: as for `arm`.
+    // SAFETY: DPDK has checked both arguments, and a queue's poller is the one that sleeps.
     unsafe { on_rx_queue(dev, index, acknowledge) }
 }
 
@@ -161,11 +145,11 @@ unsafe fn on_rx_queue(
 ) -> c_int {
     let remedy = "set the queue up and start the port first";
     let stopped = || status::<()>(|| Err(Error::new(ErrorKind::WrongState, remedy)));
-    // SAFETY: the table has that entry, which is null or a seat, and seats are never freed.
+    // SAFETY: the table has that entry, which is null or a slot, and slots are never freed.
     let outcome = unsafe {
-        let seat = *(*(*dev).data).rx_queues.add(index.into());
-        let seat = seat.cast::<Seat<RxQueue>>().as_ref();
-        seat.and_then(|seat| seat.poll_in_turn(|rx| status(|| call(rx))))
+        let slot = *(*(*dev).data).rx_queues.add(index.into());
+        let slot = slot.cast::<QueueSlot<RxQueue>>().as_ref();
+        slot.and_then(|slot| slot.poll_in_turn(|rx| status(|| call(rx))))
     };
     outcome.unwrap_or_else(stopped)
 }

@@ -2,7 +2,7 @@
 
 use dpdk_sys::*;
 use pollux_mempool::driver::copy_handles;
-use pollux_pmd::datapath::Handle;
+use pollux_pmd::datapath::BufferPtr;
 
 use crate::release::cache_capacity;
 
@@ -19,14 +19,11 @@ unsafe fn own_cache<'a>(pool: *mut rte_mempool) -> Option<&'a mut rte_mempool_ca
     }
 }
 
-/// Takes `count` objects, or none.
-///
-/// # Safety
-///
-/// `into` has room for them.
+/// Fills `into` with objects, or takes none.
 #[inline(always)]
-pub unsafe fn get(pool: *mut rte_mempool, into: *mut Handle, count: usize) -> bool {
-    // SAFETY: the caller's promise; a cache holds `len` objects from its first entry.
+pub unsafe fn get(pool: *mut rte_mempool, into: &mut [BufferPtr]) -> bool {
+    let (count, into) = (into.len(), into.as_mut_ptr());
+    // SAFETY: a cache holds `len` objects from its first entry.
     unsafe {
         if let Some(cache) = own_cache(pool)
             && let Some(left) = (cache.len as usize).checked_sub(count)
@@ -43,9 +40,9 @@ pub unsafe fn get(pool: *mut rte_mempool, into: *mut Handle, count: usize) -> bo
 ///
 /// The objects are the pool's, are as it expects free ones to be, and are not used again.
 #[inline(always)]
-pub unsafe fn put(pool: *mut rte_mempool, objects: &[Handle]) {
+pub unsafe fn put(pool: *mut rte_mempool, objects: &[BufferPtr]) {
     let (from, count) = (objects.as_ptr().cast(), objects.len());
-    // SAFETY: the caller's promise; a cache has at least as many entries as its capacity.
+    // SAFETY: a cache has at least as many entries as its capacity.
     unsafe {
         match own_cache(pool) {
             Some(cache) if cache.len as usize + count <= cache_capacity(cache) => {

@@ -32,12 +32,24 @@ impl Keys {
         }
     }
 
-    /// The region for `len` bytes at `data`.
+    /// The key for `len` bytes at `data`.
     ///
     /// # Safety
     ///
     /// Here and below: `pool` is a live pool of mbufs.
     #[inline(always)]
+    pub unsafe fn key(&mut self, data: *const u8, len: u32, pool: *mut rte_mempool) -> Option<u32> {
+        if self.generation == GENERATION.load(Ordering::Acquire)
+            && self.last.holds(data.addr(), len as usize)
+        {
+            return Some(self.last.lkey);
+        }
+        // SAFETY: the pool is live.
+        unsafe { self.region(data, len, pool) }.map(|region| region.lkey)
+    }
+
+    /// The whole region, which then comes first.
+    #[cold]
     pub unsafe fn region(
         &mut self,
         data: *const u8,
@@ -45,36 +57,6 @@ impl Keys {
         pool: *mut rte_mempool,
     ) -> Option<Region> {
         let (address, len) = (data.addr(), len as usize);
-        if self.last_serves(address, len) {
-            return Some(self.last);
-        }
-        // SAFETY: the pool is the caller's.
-        unsafe { self.bring_forward(address, len, pool) }
-    }
-
-    /// As `region`, for its key alone, which spares a copy of the rest.
-    #[inline(always)]
-    pub unsafe fn key(&mut self, data: *const u8, len: u32, pool: *mut rte_mempool) -> Option<u32> {
-        let (address, len) = (data.addr(), len as usize);
-        if self.last_serves(address, len) {
-            return Some(self.last.lkey);
-        }
-        // SAFETY: the pool is the caller's.
-        unsafe { self.bring_forward(address, len, pool) }.map(|region| region.lkey)
-    }
-
-    #[inline(always)]
-    fn last_serves(&self, address: usize, len: usize) -> bool {
-        self.generation == GENERATION.load(Ordering::Acquire) && self.last.holds(address, len)
-    }
-
-    #[cold]
-    unsafe fn bring_forward(
-        &mut self,
-        address: usize,
-        len: usize,
-        pool: *mut rte_mempool,
-    ) -> Option<Region> {
         let generation = GENERATION.load(Ordering::Acquire);
         if self.generation != generation {
             self.generation = generation;
@@ -88,7 +70,7 @@ impl Keys {
             self.recent[place] = match earlier.map(|(_, it)| *it).find(serves) {
                 Some(region) => region,
                 None => {
-                    // SAFETY: the pool is the caller's.
+                    // SAFETY: the pool is live.
                     let region = unsafe { self.registry.region(address, len, pool) }?;
                     self.known.insert((region.start, region.end), region);
                     region

@@ -11,6 +11,39 @@ const IMPOSSIBLE: u64 = RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ;
 /// A flag that no port allows.
 const REFUSED: TxFlags = TxFlags::from_bits_retain(1 << 15);
 
+/// The flags that ask only for checksums.
+pub(super) const CHECKSUMS: u64 =
+    RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_OUTER_IP_CKSUM;
+
+/// What the `CHECKSUMS` among an mbuf's flags ask for.
+#[inline(always)]
+pub(super) fn checksums(asked: u64) -> TxFlags {
+    const SHIFT: u32 = CHECKSUMS.trailing_zeros();
+    const SIZE: usize = (CHECKSUMS >> SHIFT) as usize + 1;
+    static TABLE: [TxFlags; SIZE] = {
+        let (mut table, mut index) = ([TxFlags::empty(); SIZE], 0);
+        while index < SIZE {
+            let asked = (index as u64) << SHIFT;
+            let mut flags = match asked & RTE_MBUF_F_TX_L4_MASK {
+                0 => TxFlags::empty(),
+                RTE_MBUF_F_TX_TCP_CKSUM => TxFlags::TCP_CHECKSUM,
+                RTE_MBUF_F_TX_UDP_CKSUM => TxFlags::UDP_CHECKSUM,
+                _ => REFUSED,
+            };
+            if asked & RTE_MBUF_F_TX_IP_CKSUM != 0 {
+                flags = flags.union(TxFlags::IP_CHECKSUM);
+            }
+            if asked & RTE_MBUF_F_TX_OUTER_IP_CKSUM != 0 {
+                flags = flags.union(TxFlags::OUTER_IP_CHECKSUM);
+            }
+            table[index] = flags;
+            index += 1;
+        }
+        table
+    };
+    TABLE[((asked & CHECKSUMS) >> SHIFT) as usize]
+}
+
 /// The flags that a port heeds. As with other drivers, one for an offload that is off is ignored,
 /// except segmentation: such a packet is dropped and counted, as it could not be sent whole. So is
 /// one that asks for what the card cannot do.
@@ -29,7 +62,6 @@ pub struct Request {
     flags: u64,
     lengths: u64,
     metadata: u32,
-    vlan_tci: u16,
 }
 
 impl Requests {
@@ -77,14 +109,11 @@ impl Requests {
     #[inline(always)]
     pub(super) unsafe fn read(&self, mbuf: *const rte_mbuf) -> Request {
         let mut request = Request::default();
-        // SAFETY: the caller's promise; the metadata flag is heeded only once its field exists.
+        // SAFETY: the mbuf is live, and the metadata flag is heeded only once its field exists.
         unsafe {
             request.flags = (*mbuf).ol_flags & self.heeded;
             if request.flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK) != 0 {
                 request.lengths = (*mbuf).tx_offload;
-            }
-            if request.flags & RTE_MBUF_F_TX_VLAN != 0 {
-                request.vlan_tci = (*mbuf).vlan_tci;
             }
             if request.flags & self.metadata.1 != 0 {
                 request.metadata = mbuf.byte_add(self.metadata.0).cast::<u32>().read();
@@ -99,21 +128,16 @@ impl Requests {
         if asked == 0 {
             return offload;
         }
-        let (flags, transport) = (&mut offload.flags, asked & RTE_MBUF_F_TX_L4_MASK);
-        flags.set(TxFlags::IP_CHECKSUM, asked & RTE_MBUF_F_TX_IP_CKSUM != 0);
-        flags.set(TxFlags::TCP_CHECKSUM, transport == RTE_MBUF_F_TX_TCP_CKSUM);
-        flags.set(TxFlags::UDP_CHECKSUM, transport == RTE_MBUF_F_TX_UDP_CKSUM);
-        flags.set(
-            TxFlags::OUTER_IP_CHECKSUM,
-            asked & RTE_MBUF_F_TX_OUTER_IP_CKSUM != 0,
-        );
+        let flags = &mut offload.flags;
+        *flags = checksums(asked);
         flags.set(TxFlags::SEGMENT, asked & RTE_MBUF_F_TX_TCP_SEG != 0);
         flags.set(TxFlags::VLAN, asked & RTE_MBUF_F_TX_VLAN != 0);
         flags.set(TxFlags::NO_INLINE, asked & self.no_inline != 0);
-        flags.set(
-            REFUSED,
-            asked & IMPOSSIBLE != 0 || transport == RTE_MBUF_F_TX_SCTP_CKSUM,
-        );
+        *flags |= if asked & IMPOSSIBLE == 0 {
+            TxFlags::empty()
+        } else {
+            REFUSED
+        };
         *flags |= match asked & RTE_MBUF_F_TX_TUNNEL_MASK {
             0 => TxFlags::empty(),
             RTE_MBUF_F_TX_TUNNEL_UDP if self.describes_tunnels => TxFlags::UDP_TUNNEL,
@@ -121,7 +145,7 @@ impl Requests {
             _ => TxFlags::TUNNEL,
         };
         let field = |from: u32, bits: u32| (request.lengths >> from & ((1 << bits) - 1)) as u16;
-        (offload.segment_size, offload.vlan_tci) = (field(24, 16), request.vlan_tci);
+        offload.segment_size = field(24, 16);
         offload
             .headers(field(0, 7), field(7, 9), field(16, 8))
             .outer_headers(field(49, 7), field(40, 9))

@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicU32;
 use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
-use pollux_pmd::datapath::{Arrival, Extras, Handle, KeepAlive, Lanes, RxBuffers, Shape, Uniform};
+use pollux_pmd::datapath::{
+    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, RxBuffers, RxMeta, Uniform, words,
+};
 
 use super::keys::Keys;
 use super::{cache, marks};
@@ -23,7 +25,7 @@ pub struct RxMbufs {
     rearm: u64,
     /// The flags that the pool's mbufs never lose, which are in the upper half.
     lasting_flags: u64,
-    shape: Shape,
+    shape: PoolShape,
     /// The mark that stands for a rule that only flags.
     flag_mark: u32,
     /// The dynamic field's offset, and its flag.
@@ -42,10 +44,10 @@ impl RxMbufs {
     /// # Safety
     ///
     /// `pool` is a live pool of mbufs.
-    pub unsafe fn shape_of(pool: *mut rte_mempool) -> Shape {
-        // SAFETY: the caller's promise.
+    pub unsafe fn shape_of(pool: *mut rte_mempool) -> PoolShape {
+        // SAFETY: the pool is live, and was made for mbufs.
         let (size, count) = unsafe { (shim_pktmbuf_data_room_size(pool), (*pool).size) };
-        Shape {
+        PoolShape {
             headroom: RTE_PKTMBUF_HEADROOM.into(),
             data_room: size.saturating_sub(RTE_PKTMBUF_HEADROOM).into(),
             count: count as usize,
@@ -66,7 +68,7 @@ impl RxMbufs {
         flag_mark: u32,
         tunnel: Arc<AtomicU32>,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the pool is live, and so are the mbufs on its list.
         unsafe {
             let pinned = shim_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF != 0;
             let mut mbufs = Self {
@@ -89,7 +91,7 @@ impl RxMbufs {
                 };
                 let offset = offset + mbufs.shape.headroom;
                 let key = key.filter(|_| mbufs.all().next().is_some_and(usual));
-                mbufs.shape.uniform = key.map(|key| Uniform { offset, key });
+                mbufs.shape.uniform = key.map(|lkey| Uniform { offset, lkey });
             }
             Ok(mbufs)
         }
@@ -136,7 +138,7 @@ impl RxMbufs {
 unsafe impl RxBuffers for RxMbufs {
     type Burst = *mut *mut rte_mbuf;
 
-    fn shape(&self) -> Shape {
+    fn shape(&self) -> PoolShape {
         self.shape
     }
 
@@ -145,22 +147,22 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn take(&mut self, into: *mut Handle, count: usize) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { cache::get(self.pool, into, count) }
+    fn take(&mut self, into: &mut [BufferPtr]) -> bool {
+        // SAFETY: the pool outlives the queue.
+        unsafe { cache::get(self.pool, into) }
     }
 
-    unsafe fn give(&mut self, buffers: &[Handle]) {
-        // SAFETY: the caller's promise; they are as the pool gave them.
+    unsafe fn give(&mut self, buffers: &[BufferPtr]) {
+        // SAFETY: the pool outlives the queue, and they are as it gave them.
         unsafe { cache::put(self.pool, buffers) }
     }
 
     #[inline(always)]
-    unsafe fn locate(&mut self, buffer: Handle) -> (*mut u8, u32) {
-        if let Some(Uniform { offset, key }) = self.shape.uniform {
-            return (buffer.wrapping_add(offset as usize), key);
+    unsafe fn locate(&mut self, buffer: BufferPtr) -> (*mut u8, u32) {
+        if let Some(Uniform { offset, lkey }) = self.shape.uniform {
+            return (buffer.wrapping_add(offset as usize), lkey);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the mbuf is ours, and its pool outlives the queue.
         unsafe {
             let start = (*buffer.cast::<rte_mbuf>()).buf_addr.cast::<u8>();
             let key = self.keys.key(start, self.shape.tail_room(), self.pool);
@@ -170,9 +172,15 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn deliver(&self, burst: Self::Burst, row: usize, buffer: Handle, frame: Arrival<u32>) {
+    unsafe fn deliver(
+        &self,
+        burst: Self::Burst,
+        row: usize,
+        buffer: BufferPtr,
+        frame: RxMeta<u32>,
+    ) {
         let mbuf = buffer.cast::<rte_mbuf>();
-        // SAFETY: the caller's promise.
+        // SAFETY: the row is free, and the mbuf is ours.
         unsafe {
             *burst.add(row) = mbuf;
             buffer.add(RECEIVED).cast::<u64>().write(self.rearm);
@@ -189,8 +197,9 @@ unsafe impl RxBuffers for RxMbufs {
         &self,
         burst: Self::Burst,
         row: usize,
-        buffers: *const Handle,
-        Arrival { len, status, hash }: Arrival<V>,
+        buffers: &[BufferPtr],
+        RxMeta { len, status, hash }: RxMeta<V>,
+        count: usize,
     ) {
         let rearm = V::repeat(u128::from(self.rearm) << 64 | u128::from(self.rearm));
         let upper_flags = V::splat((self.lasting_flags >> 32) as u32);
@@ -203,22 +212,22 @@ unsafe impl RxBuffers for RxMbufs {
             len_and_tag,
             hash,
         ]);
-        // SAFETY: the caller's promise.
+        // SAFETY: the rows are free, and every mbuf is ours. Those not delivered keep one owner and one
+        // segment, as their pool expects.
         unsafe {
-            let to = |column: usize| {
-                move |lane: usize| buffers.add(4 * lane + column).read().add(RECEIVED)
-            };
+            let to =
+                |column: usize| move |lane: usize| words(buffers[4 * lane + column].add(RECEIVED));
             a.store_pairs(e, to(0));
             b.store_pairs(f, to(1));
             c.store_pairs(g, to(2));
             d.store_pairs(h, to(3));
-            copy_handles(buffers, burst.add(row).cast(), V::WORDS);
+            copy_handles(buffers.as_ptr(), burst.add(row).cast(), count);
         }
     }
 
     #[inline(always)]
     unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras) {
-        // SAFETY: the caller's promise. There are timestamps only once their field is known.
+        // SAFETY: the row holds an mbuf of ours. There are timestamps only once their field is known.
         unsafe {
             let mbuf = *burst.add(row);
             if extras.flagged {
@@ -237,8 +246,8 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[Handle]) {
-        // SAFETY: the caller's promise. A free mbuf has no successor.
+    unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[BufferPtr]) {
+        // SAFETY: the head and the tails are ours. A free mbuf has no successor.
         unsafe {
             let mut last = *burst.add(row);
             let mut left = (*last).pkt_len - self.shape.data_room;

@@ -3,6 +3,7 @@
 //! have gained an owner since, and its count is read again.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -10,12 +11,12 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use dpdk_sys::*;
 use pollux_mempool::{TxFlags, TxOffload};
 use pollux_pmd::datapath::{
-    Handle, Lanes, Likeness, Outgoing, Reporter, Segment, Spans, TxBuffers, ZERO,
+    BufferPtr, Lanes, Origin, Outgoing, Reporter, Segment, Spans, TxBuffers, ZERO, words,
 };
 
 use super::cache;
 use super::keys::Keys;
-use super::requests::{Request, Requests};
+use super::requests::{CHECKSUMS, Request, Requests, checksums};
 use crate::memory::{GENERATION, Registry};
 
 const ATTACHED: u64 = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
@@ -26,7 +27,7 @@ const BOTH_ONE: u64 = 1 << 16 | 1 << 32;
 /// What the first cache line of a plain mbuf holds.
 #[derive(Clone, Copy)]
 pub struct Pattern {
-    /// Which flags matter, and their values.
+    /// Which flags matter, and in a narrowed pattern their values.
     mask: u64,
     flags: u64,
     pool: *mut rte_mempool,
@@ -36,8 +37,9 @@ pub struct Pattern {
 }
 
 pub struct TxMbufs {
-    /// Kept from burst to burst. Its pool is the one that `recycle` serves.
-    like: Likeness<Pattern>,
+    /// Kept from burst to burst, while the memory's generation lasts.
+    pattern: Pattern,
+    lkey: u32,
     generation: u32,
     /// `MBUF_FAST_FREE`.
     fast_free: bool,
@@ -59,12 +61,8 @@ impl TxMbufs {
             last: 0,
         };
         Self {
-            like: Likeness {
-                key: 0,
-                flags: TxFlags::empty(),
-                new_pool: false,
-                pattern,
-            },
+            pattern,
+            lkey: 0,
             generation: 0,
             fast_free,
             requests,
@@ -73,35 +71,44 @@ impl TxMbufs {
         }
     }
 
-    /// Makes the pattern that of this packet, if it is one direct mbuf with one owner.
-    /// Returns whether the pool changed.
+    /// Makes the pattern that of this packet's pool, if it is a direct mbuf.
     #[inline(never)]
-    unsafe fn learn(&mut self, mbuf: *mut rte_mbuf) -> Option<bool> {
+    unsafe fn learn(&mut self, mbuf: *mut rte_mbuf) -> bool {
         let generation = GENERATION.load(Ordering::Acquire);
         // SAFETY: the caller owns the packet, so its pool is live.
         unsafe {
-            let offload = self.requests.spell_out(&self.requests.read(mbuf));
-            let flags = (*mbuf).ol_flags & self.like.pattern.mask;
-            if counts(mbuf) != BOTH_ONE || flags & (ATTACHED | rte_flow_dynf_metadata_mask) != 0 {
-                return None;
-            }
             let (Segment { data, len, .. }, pool) = (segment(mbuf), (*mbuf).pool);
-            let region = self.keys.region(data, len, pool)?;
+            let direct = (*mbuf).ol_flags & ATTACHED == 0;
+            let Some(region) = direct.then(|| self.keys.region(data, len, pool)).flatten() else {
+                return false;
+            };
             let margin = match region.ends_with_pool {
                 true => 1,
                 false => (*mbuf).buf_len.max(1).into(),
             };
-            let last = region.end.saturating_sub(margin);
+            let (first, last) = (region.start, region.end.saturating_sub(margin));
             if data.addr() > last {
-                return None;
+                return false;
             }
-            let pattern = &mut self.like.pattern;
-            (pattern.flags, pattern.first, pattern.last) = (flags, region.start, last);
-            let new_pool = std::mem::replace(&mut pattern.pool, pool) != pool;
-            (self.like.key, self.like.flags) = (region.lkey, offload.flags);
-            self.generation = generation;
-            Some(new_pool)
+            self.pattern = Pattern {
+                pool,
+                first,
+                last,
+                ..self.pattern
+            };
+            (self.lkey, self.generation) = (region.lkey, generation);
         }
+        true
+    }
+}
+
+impl Pattern {
+    /// Whether the mbuf is of the pool, and its data in the region.
+    #[inline(always)]
+    unsafe fn covers(&self, mbuf: *mut rte_mbuf) -> bool {
+        // SAFETY: the caller owns a reference to the mbuf.
+        let (pool, data) = unsafe { ((*mbuf).pool, segment(mbuf).data) };
+        (pool == self.pool) & (data.addr().wrapping_sub(self.first) <= self.last - self.first)
     }
 }
 
@@ -110,7 +117,7 @@ impl TxMbufs {
 /// Here and below: the caller owns a reference to the mbuf.
 #[inline(always)]
 unsafe fn segment(mbuf: *mut rte_mbuf) -> Segment {
-    // SAFETY: the caller's promise.
+    // SAFETY: our reference keeps the mbuf live.
     unsafe {
         Segment {
             buffer: mbuf.cast(),
@@ -122,7 +129,7 @@ unsafe fn segment(mbuf: *mut rte_mbuf) -> Segment {
 
 #[inline(always)]
 unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
-    // SAFETY: the caller's promise. Another owner may be lowering the count, which is then over 1.
+    // SAFETY: our reference keeps the mbuf live. Another owner may be lowering the count, which is then over 1.
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
 }
 
@@ -136,9 +143,9 @@ fn warn_of_unknown(reporter: &mut Reporter, data: *const u8) {
 
 /// Whether each still has one owner and one segment. No count is zero, so one test serves for all.
 #[inline(always)]
-unsafe fn have_one_owner(buffers: &[Handle]) -> bool {
+unsafe fn have_one_owner(buffers: &[BufferPtr]) -> bool {
     // SAFETY: we hold a reference to each, so none has gone back to its pool.
-    let add = |all, &buffer: &Handle| all | unsafe { counts(buffer.cast()) };
+    let add = |all, &buffer: &BufferPtr| all | unsafe { counts(buffer.cast()) };
     let (eights, rest) = buffers.as_chunks::<8>();
     let most = eights.iter().fold(0, |all, it| it.iter().fold(all, add));
     rest.iter().fold(most, add) == BOTH_ONE
@@ -147,7 +154,7 @@ unsafe fn have_one_owner(buffers: &[Handle]) -> bool {
 /// Drops one reference, and says whether the mbuf is now to go back to its pool.
 #[inline(always)]
 unsafe fn let_go(mbuf: *mut rte_mbuf) -> bool {
-    // SAFETY: the caller's promise; the only owner may write the mbuf.
+    // SAFETY: our reference keeps the mbuf live, and the only owner may write the mbuf.
     unsafe {
         let alone = AtomicU16::from_ptr(&raw mut (*mbuf).refcnt).load(Ordering::Relaxed) == 1;
         if !alone || (*mbuf).ol_flags & ATTACHED != 0 {
@@ -167,45 +174,63 @@ unsafe impl TxBuffers for TxMbufs {
     type Request = Request;
 
     #[inline(always)]
-    unsafe fn handles(burst: Self::Burst) -> *const Handle {
+    unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr {
         burst.cast()
     }
 
     #[inline(always)]
-    unsafe fn likeness(&mut self, burst: Self::Burst, row: usize) -> Option<Likeness<Pattern>> {
-        // SAFETY: the caller's promise.
-        let new_pool = unsafe {
-            let holds = self.generation == GENERATION.load(Ordering::Acquire)
-                && Self::plain(&self.like.pattern, burst, row).is_some();
-            !holds && self.learn(*burst.add(row))?
+    unsafe fn origin(&mut self, burst: Self::Burst, rows: Range<usize>) -> Option<Origin<Pattern>> {
+        let current = self.generation == GENERATION.load(Ordering::Acquire);
+        // SAFETY: both rows hold packets. Either may be the odd one out.
+        let known = unsafe {
+            let (first, last) = (*burst.add(rows.start), *burst.add(rows.end - 1));
+            (current && (self.pattern.covers(first) || self.pattern.covers(last)))
+                || self.learn(last)
+                || self.learn(first)
         };
-        Some(Likeness {
-            new_pool,
-            ..self.like
+        (known || current).then_some(Origin {
+            pool: self.pattern.pool.cast(),
+            lkey: self.lkey,
+            recyclable: true,
+            pattern: self.pattern,
         })
     }
 
     #[inline(always)]
-    unsafe fn plain(pattern: &Pattern, burst: Self::Burst, row: usize) -> Option<Segment> {
-        // SAFETY: the caller's promise.
+    unsafe fn plain(
+        pattern: &Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Option<(Segment, TxFlags)> {
+        // SAFETY: the row holds a packet.
         unsafe {
             let mbuf = *burst.add(row);
-            let packet = segment(mbuf);
-            let unlike = counts(mbuf) ^ BOTH_ONE
-                | ((*mbuf).ol_flags ^ pattern.flags) & pattern.mask
-                | ((*mbuf).pool.addr() ^ pattern.pool.addr()) as u64;
-            let inside =
-                packet.data.addr().wrapping_sub(pattern.first) <= pattern.last - pattern.first;
-            (unlike == 0 && inside).then_some(packet)
+            let asked = (*mbuf).ol_flags & pattern.mask;
+            let unlike = counts(mbuf) ^ BOTH_ONE | asked & !CHECKSUMS;
+            (unlike == 0 && pattern.covers(mbuf)).then(|| (segment(mbuf), checksums(asked)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow(pattern: &Pattern, burst: Self::Burst, row: usize) -> Pattern {
+        // SAFETY: the row holds a packet.
+        let asked = unsafe { (**burst.add(row)).ol_flags };
+        // UDP's flag is TCP's and one more bit.
+        const { assert!(RTE_MBUF_F_TX_UDP_CKSUM == 3 * RTE_MBUF_F_TX_TCP_CKSUM) };
+        let mask = pattern.mask & !((asked & RTE_MBUF_F_TX_TCP_CKSUM) << 1);
+        Pattern {
+            mask,
+            flags: asked & mask,
+            ..*pattern
         }
     }
 
     #[inline(always)]
     unsafe fn plain_lanes<V: Lanes>(pattern: &Pattern, burst: Self::Burst, row: usize) -> Spans<V> {
         let halves = |low: u64, high: u64| V::repeat(u128::from(high) << 64 | u128::from(low));
-        // SAFETY: the caller's promise.
+        // SAFETY: the rows hold packets, and an mbuf starts a cache line.
         let [address, state, lengths, pool] =
-            unsafe { V::load_quarters(|lane| burst.add(row + lane).read().cast()) };
+            unsafe { V::load_quarters(|lane| words(burst.add(row + lane).read().cast())) };
         let data = address.add64(state & halves(0xffff, 0));
         let outside = data.sub64(halves(pattern.first as u64, 0))
             | halves(pattern.last as u64, 0).sub64(data);
@@ -221,11 +246,11 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn recycle(&mut self, buffers: &[Handle]) {
+    unsafe fn recycle(&mut self, pool: *mut u8, buffers: &[BufferPtr]) {
         // SAFETY: a plain mbuf with one owner is as its pool expects a free one to be.
         unsafe {
             if self.fast_free || have_one_owner(buffers) {
-                cache::put(self.like.pattern.pool, buffers)
+                cache::put(pool.cast(), buffers)
             } else {
                 self.free(buffers)
             }
@@ -233,23 +258,30 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn is_recyclable(&self, buffer: Handle) -> bool {
+    unsafe fn is_recyclable(&self, pool: *mut u8, buffer: BufferPtr) -> bool {
         let mbuf = buffer.cast::<rte_mbuf>();
-        // SAFETY: the caller's promise.
+        // SAFETY: our reference keeps the mbuf live.
         unsafe {
             counts(mbuf) == BOTH_ONE
                 && (*mbuf).ol_flags & ATTACHED == 0
-                && (*mbuf).pool == self.like.pattern.pool
+                && (*mbuf).pool == pool.cast()
         }
     }
 
     #[inline(always)]
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Request) {
-        // SAFETY: the caller's promise.
+        // SAFETY: our reference keeps the mbuf live.
         unsafe {
             let mbuf = *burst.add(row);
-            let (first, chained) = (segment(mbuf), (*mbuf).nb_segs > 1);
-            (Outgoing { first, chained }, self.requests.read(mbuf))
+            let (first, chained, vlan_tci) = (segment(mbuf), (*mbuf).nb_segs > 1, (*mbuf).vlan_tci);
+            (
+                Outgoing {
+                    first,
+                    chained,
+                    vlan_tci,
+                },
+                self.requests.read(mbuf),
+            )
         }
     }
 
@@ -259,8 +291,8 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn next(buffer: Handle) -> Option<Segment> {
-        // SAFETY: the caller's promise.
+    unsafe fn next(buffer: BufferPtr) -> Option<Segment> {
+        // SAFETY: our reference keeps the mbuf live.
         unsafe {
             let next = (*buffer.cast::<rte_mbuf>()).next;
             (!next.is_null()).then(|| segment(next))
@@ -268,8 +300,8 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn key(&mut self, Segment { buffer, data, len }: Segment) -> Option<u32> {
-        // SAFETY: the caller's promise.
+    unsafe fn lkey(&mut self, Segment { buffer, data, len }: Segment) -> Option<u32> {
+        // SAFETY: our reference keeps the mbuf live.
         let key = unsafe { self.keys.key(data, len, (*buffer.cast::<rte_mbuf>()).pool) };
         if key.is_none() {
             warn_of_unknown(&mut self.reporter, data);
@@ -278,12 +310,12 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(never)]
-    unsafe fn free(&mut self, buffers: &[Handle]) {
-        let mut batch = [MaybeUninit::<Handle>::uninit(); 64];
+    unsafe fn free(&mut self, buffers: &[BufferPtr]) {
+        let mut batch = [MaybeUninit::<BufferPtr>::uninit(); 64];
         let (mut len, mut pool) = (0, null_mut());
-        // SAFETY: the caller's promise. The first `len` of the batch are free mbufs of `pool`.
+        // SAFETY: we hold a reference to each. The first `len` of the batch are free mbufs of `pool`.
         unsafe {
-            let flush = |pool, batch: &[MaybeUninit<Handle>]| {
+            let flush = |pool, batch: &[MaybeUninit<BufferPtr>]| {
                 if !batch.is_empty() {
                     cache::put(
                         pool,

@@ -2,15 +2,21 @@
 //! entries.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use pollux_ethdev::{Error, ErrorKind, Result};
 use pollux_mempool::DmaMemory;
+use zerocopy::FromZeros;
 
 use crate::lock;
 
 /// The bytes after the end of every ring that software may read and write, and the card ignores.
 pub(crate) const RING_SLACK: usize = 4096;
+
+/// Something that must outlive the card's use of a queue.
+pub type KeepAlive = Arc<dyn std::any::Any + Send + Sync>;
 
 pub(crate) fn page_size() -> usize {
     let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
@@ -91,6 +97,152 @@ impl Arena {
             chunk.blocks.remove(&chunk.offset_of(block));
             !chunk.blocks.is_empty()
         });
+    }
+}
+
+/// The blocks of one queue's state, which are freed together.
+pub struct Site {
+    arena: Arc<Arena>,
+    node: Option<u32>,
+    blocks: Vec<NonNull<u8>>,
+    kept: Vec<KeepAlive>,
+}
+
+// SAFETY: the blocks are only freed through it, under the arena's lock.
+unsafe impl Send for Site {}
+
+impl Site {
+    /// Two cache lines, which processors fetch together.
+    const ALIGN: usize = 128;
+
+    /// # Safety
+    /// The site outlives every use of what is made in it.
+    pub(crate) unsafe fn new(arena: Arc<Arena>, node: Option<u32>) -> Self {
+        Self {
+            arena,
+            node,
+            blocks: Vec::new(),
+            kept: Vec::new(),
+        }
+    }
+
+    /// Holds other memory that the state points to.
+    pub(crate) fn keep(&mut self, memory: KeepAlive) {
+        self.kept.push(memory);
+    }
+
+    pub(crate) fn array<T: FromZeros>(&mut self, len: usize) -> Result<Array<T>> {
+        let start = self.allocate(len)?;
+        Ok(Array { start, len })
+    }
+
+    pub(crate) fn place<T>(&mut self, value: T) -> Result<Placed<T>> {
+        let start = self.allocate(1)?;
+        // SAFETY: the block is new, and has the size and the alignment of a `T`.
+        unsafe { start.write(value) };
+        Ok(Placed(Array { start, len: 1 }))
+    }
+
+    fn allocate<T>(&mut self, len: usize) -> Result<NonNull<T>> {
+        // A `Box`, an `Arc` or a trait object would mean nothing to another process.
+        const { assert!(!std::mem::needs_drop::<T>() && align_of::<T>() <= Self::ALIGN) };
+        let size = len.saturating_mul(size_of::<T>());
+        let full = || {
+            Error::new(
+                ErrorKind::Exhausted,
+                "there is no memory for a queue's state",
+            )
+        };
+        let block = self.arena.allocate(size, Self::ALIGN, self.node);
+        self.blocks.extend(block);
+        Ok(block.ok_or_else(full)?.cast())
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        for block in &self.blocks {
+            // SAFETY: the site has outlived every use of its blocks.
+            unsafe { self.arena.free(block.as_ptr()) };
+        }
+    }
+}
+
+/// The only view of an array in a [`Site`].
+#[repr(C)]
+pub(crate) struct Array<T> {
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: it is the only view of plain data, and the buffers that that names move with their queue.
+unsafe impl<T> Send for Array<T> {}
+
+impl<T> Array<T> {
+    /// The place of an index that counts round and round an array whose length is a power of two.
+    #[inline(always)]
+    pub(crate) fn slot(&self, index: usize) -> usize {
+        index & self.len.wrapping_sub(1)
+    }
+
+    pub(crate) fn share(self) -> SharedArray<T> {
+        assert!(self.len.is_power_of_two());
+        SharedArray(self)
+    }
+}
+
+impl<T> Deref for Array<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the site initialised the block and outlives the view.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Array<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the site initialised the block and outlives the view, which is the only one.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+/// One of several views of a ring of atomics in a [`Site`].
+#[repr(transparent)]
+pub(crate) struct SharedArray<T>(Array<T>);
+
+impl<T: Sync> SharedArray<T> {
+    #[inline(always)]
+    pub(crate) fn get(&self, index: usize) -> &T {
+        // SAFETY: the length is a power of two, so the slot is under it.
+        unsafe { self.0.get_unchecked(self.0.slot(index)) }
+    }
+
+    pub(crate) fn view(&self) -> Self {
+        Self(Array { ..self.0 })
+    }
+}
+
+/// The only view of a value in a [`Site`].
+pub(crate) struct Placed<T>(Array<T>);
+
+impl<T> Deref for Placed<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the array has one entry.
+        unsafe { self.0.start.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Placed<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the array has one entry.
+        unsafe { self.0.start.as_mut() }
     }
 }
 

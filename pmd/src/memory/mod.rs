@@ -1,8 +1,13 @@
-//! Where rings and the state of queues live.
+//! Where rings and the state of queues live, and the ordered access that the card needs.
+//!
+//! The types that a burst keeps are views: plain addresses that own nothing. Whoever makes one
+//! promises that the memory outlives it, and after that every access is bounded and safe.
 
 mod arena;
+pub(crate) mod barrier;
+mod ring;
 
-pub(crate) use arena::{Arena, RING_SLACK, page_size};
-
-/// Something that must outlive the card's use of a queue.
-pub type KeepAlive = std::sync::Arc<dyn std::any::Any + Send + Sync>;
+pub use arena::KeepAlive;
+pub(crate) use arena::{Arena, Array, Placed, SharedArray, Site, page_size};
+pub(crate) use ring::{CardRing, Record, Register, Window};
+pub use ring::{Rings, Word};

@@ -10,7 +10,7 @@ use crate::hw::MemoryRegion;
 
 pub(super) struct PoolRegion {
     pub(super) pool: PoolRef,
-    pub(super) key: u32,
+    pub(super) lkey: u32,
     _region: MemoryRegion,
 }
 
@@ -26,7 +26,7 @@ impl PoolRegion {
             region.keep_until_destroyed(Arc::new(pool.clone()));
             Ok(Arc::new(Self {
                 pool: pool.clone(),
-                key: region.lkey(),
+                lkey: region.lkey(),
                 _region: region,
             }))
         })

@@ -9,10 +9,11 @@ use pollux_mempool::driver::{Buffer, Columns, PoolInner, status};
 use pollux_mempool::{Burst, Pool};
 
 use super::region::PoolRegion;
-use crate::buffers::{Arrival, Extras, Handle, KeepAlive, RxBuffers, Shape, Uniform};
+use crate::datapath::{
+    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, Rows, RxBuffers, RxMeta, Uniform, words,
+};
 use crate::device::QueueSetup;
-use crate::rx::Rx;
-use crate::simd::Lanes;
+use crate::queue::Rx;
 
 /// Makes a receive queue on a pool.
 pub(crate) fn rx_queue(
@@ -23,14 +24,14 @@ pub(crate) fn rx_queue(
     let region = PoolRegion::of(&setup.device, pool.inner())?;
     let uniform = Uniform {
         offset: pool.inner().data_offset() as u32,
-        key: region.key,
+        lkey: region.lkey,
     };
     let buffers = PoolBuffers {
         pool: pool.clone(),
         region,
         uniform,
     };
-    Ok(Box::new(Queue {
+    Ok(Box::new(NativeRx {
         rx: Rx::new(setup, buffers, config)?,
         pool: pool.clone(),
     }))
@@ -42,29 +43,19 @@ struct PoolBuffers {
     uniform: Uniform,
 }
 
-/// The free rows of a burst.
-#[derive(Clone, Copy)]
-struct Rows {
-    columns: *mut Columns,
-    first: usize,
-}
-
 /// The address of one cell. Rows are bounded by the burst's capacity, not checked again.
 macro_rules! cell {
-    ($rows:expr, $column:ident, $row:expr) => {
-        (*$rows.columns)
-            .$column
-            .as_mut_ptr()
-            .add($rows.first + $row)
+    ($columns:expr, $column:ident, $row:expr) => {
+        (*$columns).$column.as_mut_ptr().add($row)
     };
 }
 
 // SAFETY: the pool gives each buffer once, and the region holds its memory.
 unsafe impl RxBuffers for PoolBuffers {
-    type Burst = Rows;
+    type Burst = *mut Columns;
 
-    fn shape(&self) -> Shape {
-        Shape {
+    fn shape(&self) -> PoolShape {
+        PoolShape {
             headroom: self.pool.headroom() as u32,
             data_room: self.pool.data_room() as u32,
             count: self.pool.capacity(),
@@ -78,89 +69,103 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 
     #[inline(always)]
-    unsafe fn take(&mut self, into: *mut Handle, count: usize) -> bool {
-        // SAFETY: the caller's promise; a `Buffer` is a pointer.
-        unsafe { self.region.pool.take(into.cast(), count) }
+    fn take(&mut self, into: &mut [BufferPtr]) -> bool {
+        // SAFETY: a `Buffer` is a pointer.
+        unsafe { self.region.pool.take(into.as_mut_ptr().cast(), into.len()) }
     }
 
-    unsafe fn give(&mut self, buffers: &[Handle]) {
-        // SAFETY: the caller's promise.
+    unsafe fn give(&mut self, buffers: &[BufferPtr]) {
+        // SAFETY: they are of this pool, and nobody else has them.
         unsafe { PoolInner::give(self.region.pool.as_ptr(), Buffer::slice_from_raw(buffers)) }
     }
 
     #[inline(always)]
-    unsafe fn locate(&mut self, buffer: Handle) -> (*mut u8, u32) {
+    unsafe fn locate(&mut self, buffer: BufferPtr) -> (*mut u8, u32) {
         (
             buffer.wrapping_add(self.uniform.offset as usize),
-            self.uniform.key,
+            self.uniform.lkey,
         )
     }
 
     #[inline(always)]
-    unsafe fn deliver(&self, rows: Rows, row: usize, buffer: Handle, frame: Arrival<u32>) {
-        // SAFETY: the caller's promise.
+    unsafe fn deliver(
+        &self,
+        columns: *mut Columns,
+        row: usize,
+        buffer: BufferPtr,
+        frame: RxMeta<u32>,
+    ) {
+        // SAFETY: the row is in the arrays, and is free.
         unsafe {
-            *cell!(rows, buffers, row) = Buffer::from_raw(buffer);
-            *cell!(rows, heads, row) = self.uniform.offset;
-            *cell!(rows, lengths, row) = frame.len;
-            *cell!(rows, status, row) = frame.status;
-            *cell!(rows, hashes, row) = frame.hash;
+            *cell!(columns, buffers, row) = Buffer::from_raw(buffer);
+            *cell!(columns, heads, row) = self.uniform.offset;
+            *cell!(columns, lengths, row) = frame.len;
+            *cell!(columns, status, row) = frame.status;
+            *cell!(columns, hashes, row) = frame.hash;
         }
     }
 
     #[inline(always)]
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
-        rows: Rows,
+        columns: *mut Columns,
         row: usize,
-        buffers: *const Handle,
-        frames: Arrival<V>,
+        buffers: &[BufferPtr],
+        frames: RxMeta<V>,
+        _: usize,
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the rows are free, and the arrays have a vector to spare past the last.
         unsafe {
-            cell!(rows, buffers, row).copy_from_nonoverlapping(buffers.cast(), V::WORDS);
-            V::splat(self.uniform.offset).store(cell!(rows, heads, row).cast());
-            frames.len.store(cell!(rows, lengths, row).cast());
-            frames.status.store(cell!(rows, status, row).cast());
-            frames.hash.store(cell!(rows, hashes, row).cast());
+            cell!(columns, buffers, row)
+                .copy_from_nonoverlapping(buffers[..V::WORDS].as_ptr().cast(), V::WORDS);
+            V::splat(self.uniform.offset).store(words::<16>(cell!(columns, heads, row).cast()));
+            frames
+                .len
+                .store(words::<16>(cell!(columns, lengths, row).cast()));
+            frames
+                .status
+                .store(words::<16>(cell!(columns, status, row).cast()));
+            frames
+                .hash
+                .store(words::<16>(cell!(columns, hashes, row).cast()));
         }
     }
 
     #[inline(always)]
-    unsafe fn annotate(&self, rows: Rows, row: usize, extras: Extras) {
-        // SAFETY: the caller's promise.
+    unsafe fn annotate(&self, columns: *mut Columns, row: usize, extras: Extras) {
+        // SAFETY: the row is in the arrays.
         unsafe {
             if let Some(mark) = extras.mark {
-                *cell!(rows, marks, row) = mark;
-                *cell!(rows, status, row) |= status::MARK;
+                *cell!(columns, marks, row) = mark;
+                *cell!(columns, status, row) |= status::MARK;
             }
             if let Some(timestamp) = extras.timestamp {
-                *cell!(rows, timestamps, row) = timestamp;
-                *cell!(rows, status, row) |= status::TIMESTAMP;
+                *cell!(columns, timestamps, row) = timestamp;
+                *cell!(columns, status, row) |= status::TIMESTAMP;
             }
         }
     }
 
-    unsafe fn chain(&self, rows: Rows, row: usize, tails: &[Handle]) {
+    unsafe fn chain(&self, columns: *mut Columns, row: usize, tails: &[BufferPtr]) {
         // SAFETY: the row was just delivered, and the tails came from the same pool.
-        unsafe { (*rows.columns).chain(rows.first + row, Buffer::slice_from_raw(tails)) }
+        unsafe { (*columns).chain(row, Buffer::slice_from_raw(tails)) }
     }
 }
 
-struct Queue {
+struct NativeRx {
     rx: Rx<PoolBuffers>,
     pool: Pool,
 }
 
-impl RxDriver for Queue {
+impl RxDriver for NativeRx {
     fn receive(&mut self, burst: &mut Burst) -> usize {
         // SAFETY: the rows past the count are free, and those filled are counted and of this pool.
         unsafe {
             let columns = burst.columns();
             let first = columns.count;
             columns.admit(self.pool.inner().as_ptr());
-            let limit = columns.capacity - first;
-            let received = self.rx.receive(Rows { columns, first }, limit);
+            let free = first..columns.capacity;
+            let received = self.rx.receive(Rows::new(columns, free));
             columns.count = first + received;
             received
         }

@@ -1,6 +1,8 @@
-//! Sends from a burst's arrays. Packets of one pool with no offloads need no header read.
+//! Sends from a burst's arrays. Only an odd packet has its header read.
 
+use std::ops::Range;
 use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
@@ -9,11 +11,17 @@ use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
 use super::region::PoolRegion;
-use crate::buffers::{Handle, Likeness, Outgoing, Segment, Spans, TxBuffers};
+use crate::datapath::{
+    BufferPtr, Lanes, Origin, Outgoing, Reporter, Rows, Segment, Spans, TxBuffers,
+};
 use crate::device::{Device, QueueSetup};
-use crate::report::Reporter;
-use crate::simd::Lanes;
-use crate::tx::Tx;
+use crate::queue::Tx;
+
+const TCP: u32 = (TxFlags::TCP_CHECKSUM.bits() as u32) << head::CHECKSUM_SHIFT;
+const UDP: u32 = (TxFlags::UDP_CHECKSUM.bits() as u32) << head::CHECKSUM_SHIFT;
+const _: () = assert!(UDP == TCP << 1);
+/// The bits of a head that tell packets apart, once TCP's stands for UDP's too.
+const DISTINCT: u32 = (head::ODD | head::CHECKSUMS) & !UDP;
 
 /// Makes a transmit queue, which registers pools as their packets come.
 pub(crate) fn tx_queue(
@@ -49,22 +57,22 @@ impl Packets {
     /// # Safety
     /// The caller owns a buffer of this pool.
     #[inline(never)]
-    unsafe fn key_of(&mut self, home: NonNull<PoolInner>) -> Option<u32> {
+    unsafe fn key_of(&mut self, pool: NonNull<PoolInner>) -> Option<u32> {
         if let Some(known) = self
             .regions
             .iter()
-            .find(|region| region.pool.as_ptr() == home)
+            .find(|region| region.pool.as_ptr() == pool)
         {
-            return Some(known.key);
+            return Some(known.lkey);
         }
-        let current = self.current.map(|(home, _)| home);
+        let current = self.current.map(|(pool, _)| pool);
         self.regions
             .retain(|region| Some(region.pool.as_ptr()) == current || !region.pool.is_finished());
-        // SAFETY: the caller's promise.
-        let region = PoolRegion::of(&self.device, &unsafe { PoolRef::new(home) });
+        // SAFETY: the caller's buffer keeps the pool alive.
+        let region = PoolRegion::of(&self.device, &unsafe { PoolRef::new(pool) });
         let region = region.map_err(|error| self.reporter.warn(error)).ok()?;
         self.regions.push(region);
-        self.regions.last().map(|region| region.key)
+        self.regions.last().map(|region| region.lkey)
     }
 }
 
@@ -87,72 +95,114 @@ fn segment(it: pollux_mempool::driver::Segment) -> Segment {
 // SAFETY: a region covers its whole pool, and is kept until no buffer of the pool is left.
 unsafe impl TxBuffers for Packets {
     type Burst = *const Columns;
-    /// A burst knows whether all its packets are alike.
-    type Pattern = ();
+    /// When narrowed, the `DISTINCT` bits of their heads.
+    type Pattern = u32;
     type Request = TxOffload;
 
     #[inline(always)]
-    unsafe fn handles(burst: Self::Burst) -> *const Handle {
-        // SAFETY: the caller's promise; a `Buffer` is a pointer.
+    unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr {
+        // SAFETY: the burst is alive, and a `Buffer` is a pointer.
         unsafe { cell!(burst, buffers, 0).cast() }
     }
 
     #[inline(always)]
-    unsafe fn likeness(&mut self, burst: Self::Burst, _: usize) -> Option<Likeness<()>> {
-        // SAFETY: the burst is alive. `send` marks it shared unless every row is plain.
-        let home = unsafe { (*burst).pool.filter(|_| !(*burst).shared) }?;
-        let (key, new_pool) = match self.current {
-            Some((current, key)) if current == home => (key, false),
-            _ => {
-                // SAFETY: a row that is not odd holds that pool.
-                let key = unsafe { self.key_of(home) }?;
-                self.current = Some((home, key));
-                (key, true)
-            }
-        };
-        Some(Likeness {
-            key,
-            flags: TxFlags::empty(),
-            new_pool,
-            pattern: (),
+    unsafe fn origin(&mut self, burst: Self::Burst, rows: Range<usize>) -> Option<Origin<u32>> {
+        // SAFETY: the burst is alive.
+        let columns = unsafe { &*burst };
+        let pool = columns.pool?;
+        if self.current.is_none_or(|(current, _)| current != pool) {
+            columns.heads[rows]
+                .iter()
+                .find(|&head| head & head::ODD == 0)?;
+            // SAFETY: a row that is not odd has a buffer of that pool.
+            self.current = Some((pool, unsafe { self.key_of(pool) }?));
+        }
+        Some(Origin {
+            pool: pool.as_ptr().cast(),
+            lkey: self.current?.1,
+            recyclable: !columns.shared,
+            pattern: 0,
         })
     }
 
     #[inline(always)]
-    unsafe fn plain((): &(), burst: Self::Burst, row: usize) -> Option<Segment> {
-        // SAFETY: the caller's promise.
-        Some(segment(unsafe { (*burst).segment(row) }))
+    unsafe fn plain(_: &u32, burst: Self::Burst, row: usize) -> Option<(Segment, TxFlags)> {
+        // SAFETY: the row holds a packet.
+        let (buffer, head, len) = unsafe {
+            (
+                *cell!(burst, buffers, row),
+                *cell!(burst, heads, row),
+                *cell!(burst, lengths, row),
+            )
+        };
+        let (data, checksums) = (
+            buffer.at((head & head::OFFSET) as usize),
+            (head & head::CHECKSUMS) >> head::CHECKSUM_SHIFT,
+        );
+        let buffer = buffer.at(0);
+        (head & head::ODD == 0).then_some((
+            Segment { buffer, data, len },
+            TxFlags::from_bits_retain(checksums as u16),
+        ))
     }
 
     #[inline(always)]
-    unsafe fn plain_lanes<V: Lanes>((): &(), burst: Self::Burst, row: usize) -> Spans<V> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let data = V::spread64(cell!(burst, buffers, row).cast())
-                .add64(V::spread32(cell!(burst, heads, row)));
-            Spans {
-                data,
-                len: V::spread32(cell!(burst, lengths, row)),
-                unlike: V::splat(0),
-            }
+    unsafe fn narrow(_: &u32, burst: Self::Burst, row: usize) -> u32 {
+        // SAFETY: the row holds a packet.
+        let head = unsafe { *cell!(burst, heads, row) };
+        (head | head >> 1 & TCP) & DISTINCT
+    }
+
+    #[inline(always)]
+    unsafe fn plain_lanes<V: Lanes>(&pattern: &u32, burst: Self::Burst, row: usize) -> Spans<V> {
+        // SAFETY: the rows hold packets, and a `Buffer` is a pointer.
+        let (buffers, heads, len) = unsafe {
+            (
+                V::spread64(slice::from_raw_parts(
+                    cell!(burst, buffers, row).cast(),
+                    V::LANES,
+                )),
+                V::spread32(slice::from_raw_parts(cell!(burst, heads, row), V::LANES)),
+                V::spread32(slice::from_raw_parts(cell!(burst, lengths, row), V::LANES)),
+            )
+        };
+        Spans {
+            data: buffers.add64(heads.mask(head::OFFSET)),
+            len,
+            unlike: (heads | heads.shr(1).mask(TCP)).mask(DISTINCT) ^ V::repeat(pattern.into()),
         }
     }
 
     #[inline(always)]
-    unsafe fn recycle(&mut self, buffers: &[Handle]) {
-        if let Some((home, _)) = self.current {
-            // SAFETY: the caller's promise.
-            unsafe { PoolInner::give(home, Buffer::slice_from_raw(buffers)) }
+    unsafe fn recycle(&mut self, pool: *mut u8, buffers: &[BufferPtr]) {
+        // SAFETY: they are of this pool, which they keep alive, and have no other owner.
+        unsafe {
+            PoolInner::give(
+                NonNull::new_unchecked(pool.cast()),
+                Buffer::slice_from_raw(buffers),
+            )
         }
     }
 
     #[inline(always)]
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, TxOffload) {
         // SAFETY: the row holds a packet.
-        unsafe {
-            let (first, chained) = (segment((*burst).segment(row)), (*burst).is_chained(row));
-            (Outgoing { first, chained }, (*burst).tx_offload(row))
-        }
+        let (first, chained, mut request) = unsafe {
+            (
+                (*burst).segment(row),
+                (*burst).is_chained(row),
+                (*burst).tx_offload(row),
+            )
+        };
+        let (first, vlan_tci) = (segment(first), std::mem::take(&mut request.vlan_tci));
+        (
+            Outgoing {
+                first,
+                chained,
+                vlan_tci,
+            },
+            request,
+        )
     }
 
     #[inline(always)]
@@ -161,24 +211,24 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn next(buffer: Handle) -> Option<Segment> {
+    unsafe fn next(buffer: BufferPtr) -> Option<Segment> {
         // SAFETY: the buffer is a segment of a chain that the queue owns.
         unsafe { Buffer::from_raw(buffer).next_segment() }.map(segment)
     }
 
     #[inline(always)]
-    unsafe fn key(&mut self, segment: Segment) -> Option<u32> {
-        // SAFETY: the caller's promise.
+    unsafe fn lkey(&mut self, segment: Segment) -> Option<u32> {
+        // SAFETY: the queue owns the segment, which keeps its bytes' pool alive.
         unsafe {
-            let home = Buffer::from_raw(segment.buffer).pool_of_bytes();
+            let pool = Buffer::from_raw(segment.buffer).pool_of_bytes();
             match self.regions.first() {
-                Some(first) if first.pool.as_ptr() == home => Some(first.key),
-                _ => self.key_of(home),
+                Some(first) if first.pool.as_ptr() == pool => Some(first.lkey),
+                _ => self.key_of(pool),
             }
         }
     }
 
-    unsafe fn free(&mut self, buffers: &[Handle]) {
+    unsafe fn free(&mut self, buffers: &[BufferPtr]) {
         // SAFETY: the queue owns a reference to each, and forgets them.
         unsafe { Buffer::free_segments(Buffer::slice_from_raw(buffers)) }
     }
@@ -191,10 +241,7 @@ impl TxDriver for Tx<Packets> {
             let columns = burst.columns();
             // The burst owns nothing meanwhile, so that a panic can only leak.
             let count = std::mem::take(&mut columns.count);
-            let (heads, shared) = (columns.heads[..count].iter(), columns.shared);
-            columns.shared |= heads.fold(0, |all, head| all | head) > head::OFFSET;
-            let taken = Tx::send(self, columns, count);
-            columns.shared = shared;
+            let taken = Tx::send(self, Rows::new(columns, 0..count));
             columns.count = count;
             columns.forget_front(taken);
             taken

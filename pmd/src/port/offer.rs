@@ -5,7 +5,7 @@ use rdma_core_sys::IBV_RX_HASH_INNER;
 
 use crate::caps::Caps;
 use crate::netdev::Netdev;
-use crate::{rx, steering, tx};
+use crate::steering;
 
 /// The key of DPDK's mlx5 driver, so that flows keep their queues when an application moves here.
 const DEFAULT_RSS_KEY: [u8; 40] = [
@@ -25,12 +25,12 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.max_tx_queues = caps.max_queues.min(MAX_TX_QUEUES) as u16;
     offer.max_rx_descriptors = ring;
     offer.max_tx_descriptors = ring;
-    offer.max_tx_segments = tx::MAX_SEGMENTS as u16;
+    offer.max_tx_segments = crate::datapath::MAX_SEGMENTS as u16;
     offer.max_tso_bytes = caps.max_tso;
     offer.min_mtu = interface.min_mtu.unwrap_or(68);
     offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
-    offer.rx_offloads = rx::offloads(caps);
-    offer.tx_offloads = tx::offloads(caps);
+    offer.rx_offloads = crate::queue::rx_offloads(caps);
+    offer.tx_offloads = crate::queue::tx_offloads(caps);
     offer.rss_types = RssTypes::all();
     offer.inner_rss = caps.tunnels && caps.hash_fields & u64::from(IBV_RX_HASH_INNER) != 0;
     offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();

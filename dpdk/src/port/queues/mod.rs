@@ -14,9 +14,9 @@ pub use transmit::Transmit;
 
 use super::Adapter;
 use crate::boundary::copy_text;
-use crate::burst::{Seat, Watched};
+use crate::burst::{QueueSlot, Watched};
 
-pub type Table<D> = BTreeMap<u16, Slot<D>>;
+pub type Table<D> = BTreeMap<u16, QueueEntry<D>>;
 
 /// The settings of a queue in one direction.
 pub trait Direction: Copy + 'static {
@@ -25,7 +25,7 @@ pub trait Direction: Copy + 'static {
     const NAME: &str;
 
     fn table(adapter: &mut Adapter) -> &mut Table<Self>;
-    /// DPDK's table of seats, and its table of states.
+    /// DPDK's table of slots, and its table of states.
     fn entries(data: &mut rte_eth_dev_data) -> (*mut *mut c_void, &mut [u8]);
     fn is_deferred(&self) -> bool;
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(Self::Queue, Self::Claim)>;
@@ -33,14 +33,14 @@ pub trait Direction: Copy + 'static {
     fn info(queue: &Self::Queue) -> QueueInfo;
 }
 
-pub struct Slot<D: Direction> {
+pub struct QueueEntry<D: Direction> {
     pub(super) settings: D,
-    seat: &'static Seat<D::Queue>,
+    slot: &'static QueueSlot<D::Queue>,
     /// While the port is started. Any thread may ask for the description during a burst.
     made: Option<(QueueInfo, D::Claim)>,
 }
 
-impl<D: Direction> Slot<D> {
+impl<D: Direction> QueueEntry<D> {
     fn descriptors(&self, asked: u32) -> u16 {
         let made = self.made.as_ref().map(|(info, _)| info.descriptors);
         let count = made.unwrap_or(asked.next_power_of_two());
@@ -55,15 +55,15 @@ fn numa_node(socket: u32) -> Option<u32> {
 
 impl Adapter {
     fn add_queue<D: Direction>(&mut self, index: u16, settings: D) {
-        let (seat, made) = (Seat::of(self.data().port_id, index), None);
-        let (seats, _) = D::entries(self.data_mut());
+        let (slot, made) = (QueueSlot::of(self.data().port_id, index), None);
+        let (slots, _) = D::entries(self.data_mut());
         // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
-        unsafe { *seats.add(index.into()) = std::ptr::from_ref(seat).cast_mut().cast() };
+        unsafe { *slots.add(index.into()) = std::ptr::from_ref(slot).cast_mut().cast() };
         D::table(self).insert(
             index,
-            Slot {
+            QueueEntry {
                 settings,
-                seat,
+                slot,
                 made,
             },
         );
@@ -74,7 +74,7 @@ impl Adapter {
         Ok(())
     }
 
-    fn slot<D: Direction>(&mut self, index: u16) -> Result<&mut Slot<D>> {
+    fn entry<D: Direction>(&mut self, index: u16) -> Result<&mut QueueEntry<D>> {
         let missing = || Error::invalid(format!("{} queue {index} is not set up", D::NAME));
         D::table(self).get_mut(&index).ok_or_else(missing)
     }
@@ -86,21 +86,21 @@ impl Adapter {
         call: impl FnOnce(&mut D::Queue) -> Result<T>,
     ) -> Result<T> {
         let stopped = || Error::new(ErrorKind::WrongState, "start the port first");
-        let seat = self.slot::<D>(index)?.seat;
-        seat.control(|queue| call(queue.as_mut().ok_or_else(stopped)?))?
+        let slot = self.entry::<D>(index)?.slot;
+        slot.control(|queue| call(queue.as_mut().ok_or_else(stopped)?))?
     }
 
     pub(super) fn create_queues<D: Direction>(&mut self) -> Result<()> {
         let all = D::table(self)
             .iter()
-            .map(|(&index, slot)| (index, slot.settings));
+            .map(|(&index, entry)| (index, entry.settings));
         for (index, settings) in all.collect::<Vec<_>>() {
             let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
             let (mut queue, claim) = settings.create(self, index).map_err(about)?;
-            let slot = self.slot::<D>(index)?;
-            slot.made = Some((D::info(&queue), claim));
+            let entry = self.entry::<D>(index)?;
+            entry.made = Some((D::info(&queue), claim));
             D::set_running(&mut queue, !settings.is_deferred())?;
-            slot.seat.control(|seated| *seated = Some(queue))?;
+            entry.slot.control(|held| *held = Some(queue))?;
             self.note_state::<D>(index, !settings.is_deferred());
         }
         Ok(())
@@ -108,9 +108,9 @@ impl Adapter {
 
     /// A queue whose burst does not end is left as it is.
     pub(super) fn destroy_queues<D: Direction>(&mut self) -> Result<()> {
-        for slot in D::table(self).values_mut() {
-            slot.seat.control(|queue| *queue = None)?;
-            slot.made = None;
+        for entry in D::table(self).values_mut() {
+            entry.slot.control(|queue| *queue = None)?;
+            entry.made = None;
         }
         D::entries(self.data_mut())
             .1
@@ -119,7 +119,7 @@ impl Adapter {
     }
 
     pub fn set_queue_running<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
-        if !running && self.slot::<D>(index)?.made.is_none() {
+        if !running && self.entry::<D>(index)?.made.is_none() {
             return Ok(());
         }
         self.on_running::<D, _>(index, |queue| D::set_running(queue, running))?;
@@ -139,7 +139,7 @@ impl Adapter {
         index: u16,
         out: &mut rte_eth_burst_mode,
     ) -> Result<()> {
-        let made = self.slot::<D>(index)?.made.as_ref();
+        let made = self.entry::<D>(index)?.made.as_ref();
         let path = made.map_or("chosen when the port starts", |(info, _)| &info.path);
         copy_text(path, &mut out.info);
         out.flags = RTE_ETH_BURST_FLAG_PER_QUEUE;

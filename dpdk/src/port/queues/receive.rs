@@ -114,12 +114,12 @@ impl Adapter {
 
     pub fn describe_rx(&mut self, index: u16, out: &mut rte_eth_rxq_info) -> Result<()> {
         let port_offloads = self.conf().rxmode.offloads;
-        let slot = self.slot::<Receive>(index)?;
-        (out.mp, out.conf) = (slot.settings.pool, slot.settings.conf);
+        let entry = self.entry::<Receive>(index)?;
+        (out.mp, out.conf) = (entry.settings.pool, entry.settings.conf);
         out.conf.rx_drop_en = 1;
         out.conf.offloads |= port_offloads;
         out.scattered_rx = (out.conf.offloads & RTE_ETH_RX_OFFLOAD_SCATTER != 0).into();
-        out.nb_desc = slot.descriptors(slot.settings.descriptors);
+        out.nb_desc = entry.descriptors(entry.settings.descriptors);
         // SAFETY: the pool outlives the queue.
         out.rx_buf_size = unsafe { RxMbufs::shape_of(out.mp) }.data_room as u16;
         Ok(())

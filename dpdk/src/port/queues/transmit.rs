@@ -87,10 +87,10 @@ impl Adapter {
 
     pub fn describe_tx(&mut self, index: u16, out: &mut rte_eth_txq_info) -> Result<()> {
         let port_offloads = self.conf().txmode.offloads;
-        let slot = self.slot::<Transmit>(index)?;
-        out.conf = slot.settings.conf;
+        let entry = self.entry::<Transmit>(index)?;
+        out.conf = entry.settings.conf;
         out.conf.offloads |= port_offloads;
-        out.nb_desc = slot.descriptors(slot.settings.descriptors);
+        out.nb_desc = entry.descriptors(entry.settings.descriptors);
         Ok(())
     }
 
@@ -102,10 +102,10 @@ impl Adapter {
         }
         let settings = Transmit {
             rate_limit_kbps: (mbps > 0).then(|| mbps.saturating_mul(1000)),
-            ..self.slot::<Transmit>(index)?.settings
+            ..self.entry::<Transmit>(index)?.settings
         };
         self.port.claim_tx(index, &settings.config())?;
-        self.slot(index)?.settings = settings;
+        self.entry(index)?.settings = settings;
         Ok(())
     }
 }

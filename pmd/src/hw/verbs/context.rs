@@ -92,7 +92,6 @@ impl Context {
     }
 
     /// The memory of the device's rings.
-    #[expect(dead_code)]
     pub(crate) fn arena(&self) -> &Arc<Arena> {
         &self.arena
     }

@@ -1,0 +1,359 @@
+//! What the burst routines need of a packet buffer.
+//!
+//! They are compiled once for the native buffer and once for DPDK's, so every method here that a
+//! burst calls must be `#[inline(always)]`.
+
+use std::ops::Range;
+
+use pollux_mempool::{TxFlags, TxOffload};
+
+use super::simd::Lanes;
+use crate::memory::{KeepAlive, Word};
+
+/// The address of a buffer's header, whatever its kind.
+pub type BufferPtr = *mut u8;
+
+/// Memory for a vector to load or store.
+///
+/// # Safety
+/// It is aligned to a word, and is valid, and borrowed by nothing else, while the result is used.
+#[inline(always)]
+pub unsafe fn words<'a, const N: usize>(start: *const u8) -> &'a [Word; N] {
+    // SAFETY: the memory is valid, and any bytes make words.
+    unsafe { &*start.cast() }
+}
+
+/// Shows that the card has let go of a queue's buffers.
+#[derive(Clone, Copy)]
+pub struct Quiet(());
+
+impl Quiet {
+    /// # Safety
+    /// The queue has posted nothing since it was made or reset, or it or its card has gone.
+    pub(crate) unsafe fn new() -> Self {
+        Self(())
+    }
+}
+
+/// The rows of a burst that a queue has yet to fill, or to send.
+pub struct Rows<Burst> {
+    pub(super) burst: Burst,
+    pub(super) next: usize,
+    pub(super) end: usize,
+}
+
+impl<Burst: Copy> Rows<Burst> {
+    /// # Safety
+    /// The burst has these rows for as long as this is used, and it is given to one queue, once.
+    /// To receive, they are free, and any rows before them hold packets. To send, they hold packets,
+    /// and those that the queue takes are its own.
+    #[inline(always)]
+    pub unsafe fn new(burst: Burst, rows: Range<usize>) -> Self {
+        let (next, end) = (rows.start, rows.end);
+        Self { burst, next, end }
+    }
+
+    #[inline(always)]
+    pub(crate) fn left(&self) -> usize {
+        self.end - self.next
+    }
+
+    /// Adds to the packet that was delivered `back` rows ago, counting from 1.
+    #[inline(always)]
+    pub(super) fn annotate<B: RxBuffers<Burst = Burst>>(
+        &self,
+        buffers: &B,
+        back: usize,
+        extras: Extras,
+    ) {
+        assert!((1..=self.next).contains(&back));
+        // SAFETY: the rows before `next` hold packets.
+        unsafe { buffers.annotate(self.burst, self.next - back, extras) }
+    }
+}
+
+/// The dimensions of a pool's buffers.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct PoolShape {
+    /// The bytes left free before a packet.
+    pub headroom: u32,
+    /// The bytes after the headroom.
+    pub data_room: u32,
+    /// The buffers in the pool.
+    pub count: usize,
+    /// Where every buffer's data is, if that needs no look-up.
+    pub uniform: Option<Uniform>,
+    /// Whether a kept FCS counts in a packet's length.
+    pub counts_fcs: bool,
+}
+
+impl PoolShape {
+    /// The bytes in a buffer that continues a packet, and so needs no headroom.
+    #[inline(always)]
+    pub fn tail_room(self) -> u32 {
+        self.headroom + self.data_room
+    }
+
+    /// The bytes in a packet of so many buffers.
+    #[inline(always)]
+    pub(crate) fn room(self, segments: u32) -> u32 {
+        self.data_room + (segments - 1) * self.tail_room()
+    }
+
+    /// The buffers after the first that a frame needs.
+    #[inline(always)]
+    pub(crate) fn tails_for(self, len: u32) -> usize {
+        match len.saturating_sub(self.data_room) {
+            0 => 0,
+            rest => rest.div_ceil(self.tail_room().max(1)) as usize,
+        }
+    }
+}
+
+/// Buffers with one key, whose data is at one distance from the header.
+#[derive(Debug, Clone, Copy)]
+pub struct Uniform {
+    /// From the header to the end of the headroom.
+    pub offset: u32,
+    /// The memory key.
+    pub lkey: u32,
+}
+
+/// What the card said of one frame, or in a vector of several.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RxMeta<T> {
+    /// Its length.
+    pub len: T,
+    /// Bits of `pollux_mempool::driver::status`.
+    pub status: T,
+    /// Its RSS hash.
+    pub hash: T,
+}
+
+/// What few frames have.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Extras {
+    /// Whether a flow rule flagged or marked it.
+    pub flagged: bool,
+    /// That rule's mark.
+    pub mark: Option<u32>,
+    /// The card's clock.
+    pub timestamp: Option<u64>,
+}
+
+/// A pool that fills a receive ring, and the way its buffers become packets.
+///
+/// # Safety
+/// Buffers that `take` gives are the caller's alone, are as `shape` says, and stay mapped and
+/// registered while what `keep_alive` gives lives.
+pub unsafe trait RxBuffers: Send + 'static {
+    /// The rows that a burst fills.
+    type Burst: Copy;
+
+    /// The pool's dimensions.
+    fn shape(&self) -> PoolShape;
+    /// Keeps the pool's memory registered.
+    fn keep_alive(&self) -> KeepAlive;
+
+    /// Fills `into` with buffers, or takes none.
+    fn take(&mut self, into: &mut [BufferPtr]) -> bool;
+    /// Gives back buffers that never became packets.
+    ///
+    /// # Safety
+    /// They came from `take`, and are not used again.
+    unsafe fn give(&mut self, buffers: &[BufferPtr]);
+    /// The end of a buffer's headroom, and its memory key.
+    ///
+    /// # Safety
+    /// It came from `take`.
+    unsafe fn locate(&mut self, buffer: BufferPtr) -> (*mut u8, u32);
+
+    /// Makes a buffer the packet of `row`.
+    ///
+    /// # Safety
+    /// The burst has that row, and the buffer came from `take` and is not used again. If the
+    /// length is over the data room, `chain` follows.
+    unsafe fn deliver(&self, burst: Self::Burst, row: usize, buffer: BufferPtr, frame: RxMeta<u32>);
+    /// As `deliver`, for the first `count` of `V::WORDS` buffers. It may write the others' headers.
+    ///
+    /// # Safety
+    /// The first `count` are as for `deliver`, and the others came from `take` too.
+    unsafe fn deliver_lanes<V: Lanes>(
+        &self,
+        burst: Self::Burst,
+        row: usize,
+        buffers: &[BufferPtr],
+        frames: RxMeta<V>,
+        count: usize,
+    );
+    /// Adds to a delivered packet.
+    ///
+    /// # Safety
+    /// The row was delivered in this burst.
+    unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras);
+    /// Continues a delivered packet in further buffers, which have no headroom.
+    ///
+    /// # Safety
+    /// The row was delivered in this burst, and `tails` are as for `deliver`, and just enough.
+    unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[BufferPtr]);
+}
+
+/// One buffer of a packet to send.
+#[derive(Debug, Clone, Copy)]
+pub struct Segment {
+    /// The buffer.
+    pub buffer: BufferPtr,
+    /// Its first byte.
+    pub data: *const u8,
+    /// Its bytes.
+    pub len: u32,
+}
+
+impl Segment {
+    /// # Safety
+    /// The buffer is not freed or written while the bytes are in use.
+    #[inline(always)]
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: `TxBuffers` makes a segment readable until it is freed.
+        unsafe { std::slice::from_raw_parts(self.data, self.len as usize) }
+    }
+}
+
+/// A packet to send, of any kind.
+#[derive(Debug, Clone, Copy)]
+pub struct Outgoing {
+    /// Its first buffer.
+    pub first: Segment,
+    /// Whether others follow.
+    pub chained: bool,
+    /// The tag to insert, if it asks for one.
+    pub vlan_tci: u16,
+}
+
+impl Outgoing {
+    /// Its segments. Each one's successor is read before it is yielded, so it may be freed.
+    ///
+    /// # Safety
+    /// The packet is the caller's.
+    #[inline(always)]
+    pub(crate) unsafe fn segments<B: TxBuffers>(&self) -> impl Iterator<Item = Segment> + use<B> {
+        let (chained, mut next) = (self.chained, Some(self.first));
+        std::iter::from_fn(move || {
+            let segment = next?;
+            // SAFETY: the segment belongs to a chain that the caller owns.
+            next = chained
+                .then(|| unsafe { B::next(segment.buffer) })
+                .flatten();
+            Some(segment)
+        })
+    }
+
+    /// # Safety
+    /// The packet is the caller's, and is not used again.
+    pub(crate) unsafe fn free<B: TxBuffers>(self, buffers: &mut B) {
+        // SAFETY: each segment's successor is read before it is freed.
+        unsafe {
+            self.segments::<B>()
+                .for_each(|it| buffers.free(&[it.buffer]))
+        }
+    }
+
+    /// Gathers as many of its first bytes as there is room for.
+    ///
+    /// # Safety
+    /// The packet is the caller's.
+    #[inline(always)]
+    pub(crate) unsafe fn head<'a, B: TxBuffers>(&self, room: &'a mut [u8]) -> &'a [u8] {
+        let mut len = 0;
+        // SAFETY: no segment is freed meanwhile.
+        for bytes in unsafe { self.segments::<B>().map(|it| it.bytes()) } {
+            let part = bytes.len().min(room.len() - len);
+            room[len..len + part].copy_from_slice(&bytes[..part]);
+            len += part;
+        }
+        &room[..len]
+    }
+}
+
+/// Where a burst's plain packets come from. A plain packet is one buffer of that pool, under that
+/// key, and asks for checksums at most.
+#[derive(Debug, Clone, Copy)]
+pub struct Origin<Pattern> {
+    /// Their pool.
+    pub pool: *mut u8,
+    /// Their memory key.
+    pub lkey: u32,
+    /// Whether `recycle` can free them.
+    pub recyclable: bool,
+    /// What tells them from other packets.
+    pub pattern: Pattern,
+}
+
+/// Packets, one in each lane.
+#[derive(Debug, Clone, Copy)]
+pub struct Spans<V> {
+    /// The first byte, in the lane's low half.
+    pub data: V,
+    /// The length, in the lane's first word. It is under 65,536 in a plain packet.
+    pub len: V,
+    /// Not zero if any of them is unlike the pattern.
+    pub unlike: V,
+}
+
+/// The packets of a transmit ring.
+///
+/// # Safety
+/// Segments are readable until they are freed, and keys cover them. Every method asks that the rows
+/// it is given hold packets, and that its caller owns the buffers.
+#[expect(clippy::missing_safety_doc, reason = "the trait says it once for all")]
+pub unsafe trait TxBuffers: Send + 'static {
+    /// The rows that a burst sends.
+    type Burst: Copy;
+    /// How plain packets are recognised.
+    type Pattern: Copy;
+    /// What a packet asks of the card, but for its tag's value, in a form that is quick to compare.
+    type Request: Copy + PartialEq;
+
+    /// Each row's first buffer.
+    unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr;
+    /// Where the plain packets among these rows come from. There is at least one row.
+    unsafe fn origin(
+        &mut self,
+        burst: Self::Burst,
+        rows: Range<usize>,
+    ) -> Option<Origin<Self::Pattern>>;
+    /// The data of `row` and the checksums that it asks for, if it is plain.
+    unsafe fn plain(
+        pattern: &Self::Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Option<(Segment, TxFlags)>;
+    /// The pattern of plain packets that ask for the same checksums as the plain one in `row`. The
+    /// card makes no difference between TCP's and UDP's, so neither should this.
+    unsafe fn narrow(pattern: &Self::Pattern, burst: Self::Burst, row: usize) -> Self::Pattern;
+    /// Holds `V::LANES` rows against a narrowed pattern.
+    unsafe fn plain_lanes<V: Lanes>(
+        pattern: &Self::Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Spans<V>;
+    /// Frees one or more packets of a pool that were recyclable when they were sent.
+    unsafe fn recycle(&mut self, pool: *mut u8, buffers: &[BufferPtr]);
+    /// Whether `recycle` could free this unchained packet, whatever it asks of the card.
+    #[inline(always)]
+    unsafe fn is_recyclable(&self, _pool: *mut u8, _buffer: BufferPtr) -> bool {
+        false
+    }
+
+    /// Describes any packet, and what it asks of the card.
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Self::Request);
+    /// Spells a request out.
+    fn offload(&self, request: &Self::Request) -> TxOffload;
+    /// The segment after this buffer, in a chained packet.
+    unsafe fn next(buffer: BufferPtr) -> Option<Segment>;
+    /// The memory key of a segment. Without one, it has logged why.
+    unsafe fn lkey(&mut self, segment: Segment) -> Option<u32>;
+    /// Frees single segments, whatever follows them.
+    unsafe fn free(&mut self, buffers: &[BufferPtr]);
+}

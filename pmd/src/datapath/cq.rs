@@ -1,0 +1,94 @@
+//! Our place in a CQ.
+
+use std::mem::offset_of;
+
+use crate::memory::{CardRing, Rings, Window, barrier};
+use crate::prm::{CQE_SIZE, Cqe, CqeTail, cqe_opcode};
+
+/// Reads a CQ. A copy that only polls disturbs nobody.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Cq {
+    pub(super) ring: CardRing,
+    /// The CQEs consumed since it was made.
+    pub(super) index: u32,
+}
+
+impl Cq {
+    pub(super) fn new(ring: CardRing) -> Self {
+        Self { ring, index: 0 }
+    }
+
+    /// The CQEs from here to the ring's end.
+    #[inline(always)]
+    pub(super) fn to_end(self) -> usize {
+        (self.ring.entries - (self.index & (self.ring.entries - 1))) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn is_odd_lap(&self, ahead: usize) -> bool {
+        self.index.wrapping_add(ahead as u32) & self.ring.entries != 0
+    }
+
+    /// The CQE `ahead` places on, which is the end of its entry.
+    #[inline(always)]
+    pub(super) fn slot(&self, ahead: usize) -> Window {
+        let end = (self.index as usize + ahead + 1) * self.ring.entry_size as usize;
+        self.ring.at(end - CQE_SIZE)
+    }
+
+    /// The end of the CQE `ahead` places on, if the card has written it. The rest of it, and
+    /// whatever it vouches for, may then be read.
+    #[inline(always)]
+    pub(super) fn poll(&self, ahead: usize) -> Option<CqeTail> {
+        let tail = CqeTail(self.slot(ahead).poll(CqeTail::OFFSET));
+        tail.is_ours(self.is_odd_lap(ahead)).then(|| {
+            barrier::after_owner();
+            tail
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&self, ahead: usize) -> Cqe {
+        self.slot(ahead).read(0)
+    }
+
+    /// Counts the completions that wait, up to the ring's size. The next `in_run` are compressed.
+    pub(super) fn waiting(&self, in_run: usize) -> usize {
+        let (mut ahead, most) = (in_run, self.ring.entries as usize);
+        while let Some(tail) = self.poll(ahead).filter(|_| ahead < most) {
+            // A burst may be releasing the title meanwhile, so its count is polled too.
+            let count = || self.slot(ahead).poll(offset_of!(Cqe, byte_count) - 4);
+            let run = tail.is_title().then(|| count().swap_bytes() as u32);
+            ahead += (run.unwrap_or(1) as usize).clamp(1, most - ahead);
+        }
+        ahead
+    }
+
+    #[inline(always)]
+    pub(super) fn advance(&mut self, entries: usize) {
+        self.index = self.index.wrapping_add(entries as u32);
+    }
+
+    /// Releases the CQEs consumed so far to the card.
+    #[inline(always)]
+    pub(super) fn publish(&self) {
+        self.ring.record.publish(self.index & 0xff_ffff);
+    }
+
+    /// Asks for an interrupt at the next CQE. `sequence` counts the interrupts so far.
+    pub(super) fn arm(&self, rings: &Rings, sequence: u32) {
+        let request = (sequence & 3) << 28 | self.index & 0xff_ffff;
+        rings.arm_record.publish(request);
+        let doorbell = u64::from(request) << 32 | u64::from(rings.number);
+        rings.register.write(doorbell.to_be());
+        barrier::after_arming();
+    }
+}
+
+/// Marks a slot of a compressed run as unwritten. The card leaves old bytes or mini CQEs there,
+/// which could pass for a CQE on a later lap.
+#[inline(always)]
+pub(super) fn invalidate(slots: Window, at: usize) {
+    slots.write(at + offset_of!(Cqe, op_own), cqe_opcode::INVALID << 4);
+}

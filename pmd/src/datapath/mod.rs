@@ -1,0 +1,25 @@
+//! The bursts, for a crate that brings its own kind of packet buffer. It is no part of the stable
+//! interface.
+//!
+//! A queue has two halves. Its state is plain `repr(C)` data in the device's arena, with no pointer
+//! to code or to the heap. What differs by process is passed in beside it: the buffers' adapter,
+//! the doorbell's mapping, the counters and the log.
+
+mod buffers;
+mod cq;
+
+mod recovery;
+mod report;
+pub(crate) mod rx;
+mod simd;
+pub(crate) mod tx;
+
+pub use buffers::*;
+pub use recovery::Datapath;
+pub(crate) use recovery::{CorruptCq, Fault, Watcher};
+pub use report::Reporter;
+pub(crate) use simd::Isa;
+pub use simd::{Lanes, ZERO};
+pub use tx::MAX_SEGMENTS;
+
+pub use crate::memory::{KeepAlive, Word};

@@ -1,0 +1,348 @@
+//! An RQ, and the buffers that are posted in it.
+//!
+//! A WQE has one head buffer and, with scatter, some tails. Heads are replaced in bulk. A tail is
+//! replaced only after a frame was long enough to use it.
+
+use std::ops::Range;
+
+use pollux_ethdev::Result;
+
+use super::reader::Completion;
+use super::wq::{Frames, Miss, Upkeep, WorkQueue};
+use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers, RxMeta};
+use crate::datapath::recovery::CorruptCq;
+use crate::datapath::simd::{Lanes, Level, Scalar, data_segs};
+use crate::memory::{Array, CardRing, Site, Window};
+use crate::prm::{DS_SIZE, DataSeg};
+
+const MAX_BATCH: u32 = 32;
+
+/// Owns the heads from `consumed` to `posted`, and every tail that is not missing.
+#[repr(C)]
+pub(super) struct Rq {
+    consumed: u32,
+    posted: u32,
+    /// Refills wait until only so many are outstanding, so that each is worth its doorbell.
+    low_water: u32,
+    /// The bytes that a WQE holds.
+    room: u32,
+    ring: CardRing,
+    heads: Array<BufferPtr>,
+    shape: PoolShape,
+    tails_each: usize,
+    tails: Array<BufferPtr>,
+    /// How many of each WQE's first tails are missing.
+    missing: Array<u8>,
+}
+
+impl Rq {
+    /// An empty one.
+    pub(super) fn new(site: &mut Site, ring: CardRing, shape: PoolShape) -> Result<Self> {
+        let (count, segments) = (ring.entries as usize, ring.entry_size as usize / DS_SIZE);
+        let mut missing = site.array(count)?;
+        missing.fill(segments as u8 - 1);
+        Ok(Self {
+            consumed: 0,
+            posted: 0,
+            low_water: ring.entries - (ring.entries / 4).clamp(1, MAX_BATCH),
+            room: shape.room(segments as u32),
+            ring,
+            heads: site.array(count)?,
+            shape,
+            tails_each: segments - 1,
+            tails: site.array(count * (segments - 1))?,
+            missing,
+        })
+    }
+
+    #[inline(always)]
+    fn owned(&self) -> usize {
+        self.posted.wrapping_sub(self.consumed) as usize
+    }
+
+    /// The next `count` heads, if they are ours and in a row.
+    #[inline(always)]
+    fn next_heads(&self, count: usize) -> Option<&[BufferPtr]> {
+        let first = self.heads.slot(self.consumed as usize);
+        self.heads
+            .get(first..first + count)
+            .filter(|_| count <= self.owned())
+    }
+
+    /// Gives up the next heads, which have become packets in the next rows.
+    #[inline(always)]
+    fn consume<Burst>(&mut self, rows: &mut Rows<Burst>, count: usize) {
+        self.consumed = self.consumed.wrapping_add(count as u32);
+        rows.next += count;
+    }
+
+    /// Continues the packet that is `ahead` places on with its WQE's tails, if it is that long.
+    ///
+    /// # Safety
+    /// Its head has just been delivered with `len`, which is at most `room`.
+    #[inline(always)]
+    unsafe fn chain<B: RxBuffers>(
+        &mut self,
+        buffers: &B,
+        rows: &Rows<B::Burst>,
+        ahead: usize,
+        len: u32,
+    ) {
+        if len > self.shape.data_room {
+            let (slot, used) = (
+                self.heads.slot(self.consumed as usize + ahead),
+                self.shape.tails_for(len),
+            );
+            self.missing[slot] = used as u8;
+            let tails = &self.tails[slot * self.tails_each..][..used];
+            // SAFETY: a posted WQE has all its tails, and these now count as missing.
+            unsafe { buffers.chain(rows.burst, rows.next + ahead, tails) }
+        }
+    }
+
+    /// Fills the vacancies as far as the pool allows, without telling the card. Returns false if
+    /// the pool ran dry.
+    #[inline(always)]
+    fn fill<B: RxBuffers, L: Level, const SCATTER: bool>(&mut self, buffers: &mut B) -> bool {
+        let (size, mut most) = (self.heads.len(), usize::MAX);
+        loop {
+            let (first, vacant) = (self.heads.slot(self.posted as usize), size - self.owned());
+            let count = vacant.min(size - first).min(most);
+            if count == 0 {
+                return vacant == 0;
+            }
+            let slots = first..first + count;
+            if (SCATTER && !self.fill_tails(buffers, slots.clone()))
+                || !buffers.take(&mut self.heads[slots.clone()])
+            {
+                most = count / 2;
+                continue;
+            }
+            self.write_heads::<B, L, SCATTER>(buffers, slots);
+            self.posted = self.posted.wrapping_add(count as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn fill_tails(&mut self, buffers: &mut impl RxBuffers, slots: Range<usize>) -> bool {
+        for slot in slots {
+            let missing = usize::from(self.missing[slot]);
+            if missing > 0 {
+                if !buffers.take(&mut self.tails[slot * self.tails_each..][..missing]) {
+                    return false;
+                }
+                self.missing[slot] = 0;
+                self.write_tails(buffers, slot, 0..missing);
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn wqe<const SCATTER: bool>(&self, slot: usize) -> Window {
+        self.ring.at(slot
+            * if SCATTER {
+                self.ring.entry_size as usize
+            } else {
+                DS_SIZE
+            })
+    }
+
+    #[inline(always)]
+    fn write_tails(&self, buffers: &mut impl RxBuffers, slot: usize, tails: Range<usize>) {
+        for tail in tails {
+            // SAFETY: both callers name only tails that are not missing.
+            let (data, lkey) = unsafe { buffers.locate(self.tails[slot * self.tails_each + tail]) };
+            let start = data.wrapping_sub(self.shape.headroom as usize);
+            let segment = DataSeg::new(start, self.shape.tail_room(), lkey);
+            self.wqe::<true>(slot).write((1 + tail) * DS_SIZE, segment);
+        }
+    }
+
+    #[inline(always)]
+    fn write_heads<B: RxBuffers, L: Level, const SCATTER: bool>(
+        &self,
+        buffers: &mut B,
+        slots: Range<usize>,
+    ) {
+        let (mut slot, mut heads, room) = (slots.start, &self.heads[slots], self.shape.data_room);
+        if let Some(uniform) = self.shape.uniform
+            && L::VECTOR
+            && (!SCATTER || self.tails_each == 0)
+        {
+            let (offset, ring) = (L::Wide::repeat(uniform.offset.into()), self.ring);
+            while let Some((eight, rest)) = heads.split_first_chunk::<8>() {
+                let wqes = ring.at(slot * DS_SIZE);
+                for i in (0..8).step_by(L::Wide::LANES) {
+                    let data = L::Wide::spread64(&eight[i..]).add64(offset);
+                    data_segs(data, L::Wide::splat(room), uniform.lkey)
+                        .store(wqes.words::<16>(i * DS_SIZE));
+                }
+                (slot, heads) = (slot + 8, rest);
+            }
+        }
+        for (slot, &head) in (slot..).zip(heads) {
+            // SAFETY: both callers name only heads that have been taken and not delivered.
+            let (data, lkey) = unsafe { buffers.locate(head) };
+            self.wqe::<SCATTER>(slot)
+                .write(0, DataSeg::new(data, room, lkey));
+        }
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&self) {
+        self.ring.record.publish(self.posted & 0xffff);
+    }
+}
+
+impl<B: RxBuffers> WorkQueue<B> for Rq {
+    #[inline(always)]
+    fn outstanding(&self) -> u32 {
+        self.owned() as u32
+    }
+
+    #[inline(always)]
+    fn take<const GENERAL: bool>(
+        &mut self,
+        buffers: &mut B,
+        rows: &mut Rows<B::Burst>,
+        completion: &Completion,
+        trim: u32,
+    ) -> Result<u32, Miss> {
+        let head = self.next_heads(1).ok_or(Miss::Corrupt(CorruptCq::NoWqe))?[0];
+        let len = completion.frame.len.wrapping_sub(trim);
+        if len > self.room {
+            return Err(Miss::ImpossibleLength);
+        }
+        assert!(rows.next < rows.end);
+        // SAFETY: the row is free, the length fits, and the head is consumed below.
+        unsafe {
+            buffers.deliver(
+                rows.burst,
+                rows.next,
+                head,
+                RxMeta {
+                    len,
+                    ..completion.frame
+                },
+            );
+            if GENERAL {
+                self.chain(buffers, rows, 0, len);
+            }
+        }
+        self.consume(rows, 1);
+        Ok(len)
+    }
+
+    #[inline(always)]
+    fn take_lanes<V: Lanes, const GENERAL: bool>(
+        &mut self,
+        buffers: &mut B,
+        rows: &mut Rows<B::Burst>,
+        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
+        bytes: &mut V,
+    ) -> usize {
+        let Frames {
+            meta, count, trim, ..
+        } = frames;
+        let len = meta
+            .len
+            .add32(V::splat(trim.wrapping_neg()))
+            .first_words(count);
+        let Some(heads) = self.next_heads(V::WORDS).filter(|_| count <= rows.left()) else {
+            return 0;
+        };
+        let chained = len.exceeds(self.shape.data_room);
+        if chained && (!GENERAL || len.exceeds(self.room)) {
+            return 0;
+        }
+        // SAFETY: the rows are free, the lengths fit, and the heads are consumed below.
+        unsafe {
+            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, count);
+            if GENERAL && chained {
+                for (ahead, &len) in len.to_array()[..count].iter().enumerate() {
+                    self.chain(buffers, rows, ahead, len);
+                }
+            }
+        }
+        self.consume(rows, count);
+        *bytes = bytes.add32(len);
+        count
+    }
+
+    fn skip(&mut self, buffers: &mut B, _: &Completion) -> Result<(), CorruptCq> {
+        let head = self.next_heads(1).ok_or(CorruptCq::NoWqe)?[0];
+        self.consumed = self.consumed.wrapping_add(1);
+        // SAFETY: the card has completed the head's WQE, and it is now past `consumed`.
+        unsafe { buffers.give(&[head]) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn prepare_refill(&self) {
+        let wqes = self.wqe::<true>(self.posted as usize);
+        for line in (0..MAX_BATCH as usize * DS_SIZE).step_by(64) {
+            wqes.prefetch_to_write(line);
+        }
+        self.ring.record.prefetch_to_write();
+    }
+
+    #[inline(always)]
+    fn is_hungry(&self) -> bool {
+        self.owned() <= self.low_water as usize
+    }
+
+    #[inline(always)]
+    fn refill<L: Level, const GENERAL: bool>(&mut self, buffers: &mut B) -> bool {
+        if !WorkQueue::<B>::is_hungry(self) {
+            return true;
+        }
+        let complete = self.fill::<B, L, GENERAL>(buffers);
+        self.ring_doorbell();
+        complete
+    }
+}
+
+impl<B: RxBuffers> Upkeep<B> for Rq {
+    fn ring(&mut self) -> &mut CardRing {
+        &mut self.ring
+    }
+
+    fn is_starved(&mut self, buffers: &mut B) -> bool {
+        let batch = self.ring.entries - self.low_water;
+        !self.refill::<Scalar, true>(buffers) && self.owned() < batch as usize
+    }
+
+    fn acquire(&mut self, buffers: &mut B) -> bool {
+        self.fill::<B, Scalar, true>(buffers)
+    }
+
+    fn restart(&mut self, buffers: &mut B, _: Quiet) {
+        let first = self.heads.slot(self.consumed as usize);
+        self.heads.rotate_left(first);
+        self.tails.rotate_left(first * self.tails_each);
+        self.missing.rotate_left(first);
+        (self.posted, self.consumed) = (self.owned() as u32, 0);
+        self.write_heads::<B, Scalar, true>(buffers, 0..self.owned());
+        for (slot, &missing) in self.missing.iter().enumerate() {
+            self.write_tails(buffers, slot, missing.into()..self.tails_each);
+        }
+        self.ring_doorbell();
+    }
+
+    fn release(&mut self, buffers: &mut B, _: Quiet) {
+        let mut ours = Vec::new();
+        while let Some(head) = self.next_heads(1) {
+            ours.extend(head);
+            self.consumed = self.consumed.wrapping_add(1);
+        }
+        for (slot, missing) in self.missing.iter_mut().enumerate() {
+            let first = std::mem::replace(missing, self.tails_each as u8).into();
+            ours.extend(&self.tails[slot * self.tails_each..][first..self.tails_each]);
+        }
+        if !ours.is_empty() {
+            // SAFETY: the card has let go of them, and the ring has forgotten them.
+            unsafe { buffers.give(&ours) };
+        }
+    }
+}

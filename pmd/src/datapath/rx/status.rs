@@ -1,0 +1,114 @@
+//! From a CQE's fields to a packet's status word, one at a time and in vectors.
+
+use std::mem::offset_of;
+
+use pollux_mempool::driver::status::*;
+
+use crate::datapath::buffers::{Extras, RxMeta};
+use crate::datapath::simd::Lanes;
+use crate::memory::{Window, Word};
+use crate::prm::Cqe;
+
+/// The tag of a rule that flags frames without a mark. Marks are carried plus one.
+const FLAG_ONLY: u32 = 0xff_ffff;
+
+/// The status of each value of the card's transport type; its fourth bit is for fragments.
+const TRANSPORT: [u8; 16] = {
+    let mut table = [FRAGMENT as u8; 16];
+    let (tcp, udp) = (TCP as u8, UDP as u8);
+    (table[0], table[1], table[2], table[3], table[4]) = (0, tcp, udp, tcp, tcp);
+    (table[5], table[6], table[7]) = (0, 0, 0);
+    table
+};
+
+/// Which status bits a queue reports.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(crate) struct StatusRule {
+    keep: u32,
+    add: u32,
+}
+
+impl StatusRule {
+    pub(crate) fn new(checksums: bool, hash: bool) -> Self {
+        Self {
+            keep: if checksums { !0 } else { !(L3_GOOD | L4_GOOD) },
+            add: if hash { HASH } else { 0 } | if checksums { 0 } else { UNCHECKED },
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn status(self, cqe: &Cqe) -> u32 {
+        let headers = u32::from(cqe.headers.get());
+        let found = u32::from(TRANSPORT[headers as usize >> 4 & 0xf])
+            | headers & (IPV4 | IPV6)
+            | headers << 4 & VLAN_STRIPPED
+            | headers >> 4 & (L3_GOOD | L4_GOOD)
+            | u32::from(cqe.tunnel) << 8 & (TUNNEL | OUTER_IPV6)
+            | u32::from(cqe.vlan.get()) << VLAN_SHIFT;
+        let hashed = cqe.hash.get() != 0 || cqe.hash_type != 0;
+        found & self.keep | self.add & if hashed { !0 } else { !HASH }
+    }
+
+    /// Decodes `V::WORDS` CQEs, `size` bytes apart.
+    #[inline(always)]
+    pub(super) fn frames<V: Lanes>(self, cqes: Window, size: usize) -> RxMeta<V> {
+        let [tunnel, headers, len, hash] = digests::<V>(&cqes, 0, size);
+        let (one, mut add) = (V::splat(1), V::splat(self.add));
+        // A frame that was not hashed has the hash 0, so only then need we ask which it is.
+        if (hash.min(one) ^ one).any(one) && self.add & HASH != 0 {
+            let [hash_type, ..] = digests::<V>(&cqes, offset_of!(Cqe, hash_type), size);
+            let unhashed = (hash | hash_type.mask(0xff)).min(one) ^ one;
+            add = add ^ unhashed.shl(HASH.ilog2() as i32);
+        }
+        // The header bits below, the VLAN tag above.
+        let headers = headers.arrange([1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14]);
+        let found = headers.shr(4).mask(0xf).look_up(TRANSPORT)
+            | headers.mask(IPV4 | IPV6 | !0 << VLAN_SHIFT)
+            | headers.shl(4).mask(VLAN_STRIPPED)
+            | headers.shr(4).mask(L3_GOOD | L4_GOOD)
+            | tunnel.shl(8).mask(TUNNEL | OUTER_IPV6);
+        RxMeta {
+            len: len.swap_bytes(),
+            status: found.mask(self.keep) | add,
+            hash: hash.swap_bytes(),
+        }
+    }
+}
+
+/// Words 0, 7, 11 and 3 of `V::WORDS` lines, which are `size` bytes apart from `first` on.
+#[inline(always)]
+fn digests<V: Lanes>(cqes: &Window, first: usize, size: usize) -> [V; 4] {
+    let line = |column: usize| move |lane: usize| cqes.words(first + (4 * lane + column) * size);
+    V::transpose([
+        V::load_digests(line(0)),
+        V::load_digests(line(1)),
+        V::load_digests(line(2)),
+        V::load_digests(line(3)),
+    ])
+}
+
+/// Decodes `V::WORDS` mini CQEs. `four` gives a line that starts with each four of them.
+#[inline(always)]
+pub(super) fn mini_frames<'a, V: Lanes>(
+    four: impl Fn(usize) -> &'a [Word; 16],
+    status: V,
+) -> RxMeta<V> {
+    let [low, high, ..] = V::load_quarters(four);
+    let hashes_then_lengths = [3, 2, 1, 0, 11, 10, 9, 8, 7, 6, 5, 4, 15, 14, 13, 12];
+    let [hash, len] = low
+        .arrange(hashes_then_lengths)
+        .zip64(high.arrange(hashes_then_lengths));
+    RxMeta { len, status, hash }
+}
+
+/// A frame's flow mark and timestamp, if it has either.
+#[inline(always)]
+pub(super) fn extras(cqe: &Cqe, timestamps: bool) -> Option<Extras> {
+    let tag = cqe.flow_tag();
+    (tag != 0 || timestamps).then(|| Extras {
+        flagged: tag != 0,
+        mark: tag.checked_sub(1).filter(|_| tag != FLAG_ONLY),
+        timestamp: timestamps.then(|| cqe.timestamp.get()),
+    })
+}

@@ -1,0 +1,229 @@
+//! Vectors, as rows of 128-bit lanes.
+//!
+//! Almost every operation stays inside its lane, so a routine is written once and is the same at
+//! every width. A lane holds one DS, or one 32-bit field of four packets.
+
+mod portable;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::cell::Cell;
+use std::ops::{BitAnd, BitOr, BitXor};
+
+use pollux_ethdev::Simd;
+
+use crate::memory::Word;
+
+/// In a byte shuffle, gives zero.
+pub const ZERO: u8 = 0x80;
+
+/// A vector. Its methods run only beneath `Isa::run`, so the CPU has its instructions.
+pub trait Lanes:
+    Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
+{
+    /// The 128-bit lanes.
+    const LANES: usize;
+    /// The 32-bit words.
+    const WORDS: usize = 4 * Self::LANES;
+
+    /// The same bytes in every lane.
+    fn repeat(lane: u128) -> Self;
+    /// The same value in every word.
+    fn splat(word: u32) -> Self;
+    /// Adds words.
+    fn add32(self, other: Self) -> Self;
+    /// Adds 64-bit halves.
+    fn add64(self, other: Self) -> Self;
+    /// Subtracts 64-bit halves.
+    fn sub64(self, other: Self) -> Self;
+    /// Shifts words up.
+    fn shl(self, bits: i32) -> Self;
+    /// Shifts words down.
+    fn shr(self, bits: i32) -> Self;
+    /// The smaller of each pair of words, unsigned.
+    fn min(self, other: Self) -> Self;
+    /// Each lane's bytes, in the order that `indices` gives.
+    fn shuffle(self, indices: Self) -> Self;
+    /// The words of both, alternating: first those of each lane's low half, then its high half.
+    fn zip32(self, other: Self) -> [Self; 2];
+    /// As `zip32`, for 64-bit halves.
+    fn zip64(self, other: Self) -> [Self; 2];
+    /// Whether any bit of `mask` is set.
+    fn any(self, mask: Self) -> bool;
+    /// The sum of each lane's first word.
+    fn sum_lanes(self) -> u32;
+
+    /// The first `WORDS` words. Here and below, too short a slice is a panic.
+    fn load(from: &[Word]) -> Self;
+    /// Overwrites the first `WORDS` words.
+    fn store(self, to: &[Word]);
+    /// One address in each lane's low half, and zero above it.
+    fn spread64(from: &[*mut u8]) -> Self;
+    /// One value in each lane's first word, and zero above it.
+    fn spread32(from: &[u32]) -> Self;
+    /// The four quarters of one cache line for each lane.
+    fn load_quarters<'a>(line: impl Fn(usize) -> &'a [Word; 16]) -> [Self; 4];
+    /// Words 0, 7, 11 and 3 of one cache line for each lane: all that matters of a CQE.
+    fn load_digests<'a>(line: impl Fn(usize) -> &'a [Word; 16]) -> Self;
+    /// Writes each lane of `self`, and after it the same lane of `second`, to the lane's place.
+    fn store_pairs<'a>(self, second: Self, to: impl Fn(usize) -> &'a [Word; 8]);
+
+    /// The words, and zeros after them.
+    #[inline(always)]
+    fn to_array(self) -> [u32; 16] {
+        let mut words = [0; 16];
+        self.store(Cell::from_mut(&mut words[..]).as_slice_of_cells());
+        words
+    }
+
+    /// Keeps the first `count` words, and zeroes the rest.
+    #[inline(always)]
+    fn first_words(self, count: usize) -> Self {
+        if count >= Self::WORDS {
+            return self;
+        }
+        let indices = Self::load(&std::array::from_fn::<_, 16, _>(|i| Word::new(i as u32)));
+        let past = indices
+            .add32(Self::splat((count as u32).wrapping_neg()))
+            .shr(31)
+            ^ Self::splat(1);
+        self & past.add32(Self::splat(!0))
+    }
+
+    /// Each lane's bytes in a constant order.
+    #[inline(always)]
+    fn arrange(self, order: [u8; 16]) -> Self {
+        self.shuffle(Self::repeat(u128::from_le_bytes(order)))
+    }
+
+    /// Replaces each word, which is under 16, with that entry of `table`, whose first is zero.
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        Self::repeat(u128::from_le_bytes(table)).shuffle(self)
+    }
+
+    /// Keeps some bits of each word.
+    #[inline(always)]
+    fn mask(self, bits: u32) -> Self {
+        self & Self::splat(bits)
+    }
+
+    /// Reverses the bytes of each word.
+    #[inline(always)]
+    fn swap_bytes(self) -> Self {
+        self.arrange([3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12])
+    }
+
+    /// Whether any word is over `limit`.
+    #[inline(always)]
+    fn exceeds(self, limit: u32) -> bool {
+        let excess = self.min(Self::splat(limit)) ^ self;
+        excess.any(excess)
+    }
+
+    /// The sum of all words.
+    #[inline(always)]
+    fn sum_words(self) -> u32 {
+        let [low, high] = self.zip64(self);
+        let pairs = low.add32(high);
+        pairs
+            .add32(pairs.zip32(pairs)[0].zip64(pairs)[1])
+            .sum_lanes()
+    }
+
+    /// Turns four DSes in each lane into their four fields, or back.
+    #[inline(always)]
+    fn transpose([a, b, c, d]: [Self; 4]) -> [Self; 4] {
+        let ([ab_low, ab_high], [cd_low, cd_high]) = (a.zip32(b), c.zip32(d));
+        let ([w, x], [y, z]) = (ab_low.zip64(cd_low), ab_high.zip64(cd_high));
+        [w, x, y, z]
+    }
+}
+
+/// An instruction set, as the vectors that routines use with it.
+pub trait Level {
+    /// False for the scalar reference, which takes one packet at a time.
+    const VECTOR: bool = true;
+    /// The widest vector.
+    type Wide: Lanes;
+    /// The widest of at most eight words, which is one array of a compressed run.
+    type Medium: Lanes;
+    /// One lane, for the last few packets.
+    type Narrow: Lanes;
+}
+
+/// One packet at a time.
+pub(crate) struct Scalar;
+
+impl Level for Scalar {
+    const VECTOR: bool = false;
+    type Wide = portable::Portable<4>;
+    type Medium = portable::Portable<4>;
+    type Narrow = portable::Portable<4>;
+}
+
+/// A burst routine, written once for every [`Level`].
+pub(super) trait Routine {
+    type State;
+    type Local;
+    type Rows;
+
+    /// It must be `#[inline(always)]`, to be compiled for the level's instructions.
+    fn run<L: Level>(state: &mut Self::State, local: &mut Self::Local, rows: &mut Self::Rows);
+}
+
+/// An instruction set that this CPU has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Isa(Simd);
+
+impl Isa {
+    pub(crate) const SCALAR: Self = Self(Simd::Scalar);
+
+    /// The widest, up to `cap`.
+    pub(crate) fn widest(cap: Option<Simd>) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let has = x86::is_supported;
+        #[cfg(not(target_arch = "x86_64"))]
+        let has = |_: Simd| false;
+        let allowed = |&level: &Simd| cap.is_none_or(|cap| level <= cap) && has(level);
+        Simd::ALL
+            .iter()
+            .copied()
+            .rfind(allowed)
+            .map_or(Self::SCALAR, Self)
+    }
+
+    pub(crate) fn simd(self) -> Simd {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn run<R: Routine>(
+        self,
+        state: &mut R::State,
+        local: &mut R::Local,
+        rows: &mut R::Rows,
+    ) {
+        #[inline(never)]
+        fn scalar<R: Routine>(state: &mut R::State, local: &mut R::Local, rows: &mut R::Rows) {
+            R::run::<Scalar>(state, local, rows);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if self != Self::SCALAR {
+            return x86::run::<R>(self, state, local, rows);
+        }
+        scalar::<R>(state, local, rows);
+    }
+}
+
+/// A data segment in each lane, from an address in its low half and a length in its first word.
+#[inline(always)]
+pub(super) fn data_segs<V: Lanes>(data: V, len: V, lkey: u32) -> V {
+    const Z: u8 = ZERO;
+    len.arrange([3, 2, 1, 0, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z])
+        | V::repeat(u128::from(lkey.to_be()) << 32)
+        | data.arrange([Z, Z, Z, Z, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0])
+}

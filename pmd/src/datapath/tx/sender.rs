@@ -1,0 +1,216 @@
+//! A send queue's two halves together, and the choice of its burst routine.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use pollux_ethdev::driver::{Counter, TxCounters};
+use pollux_ethdev::{Completions, Result};
+
+use super::burst::Transmit;
+use super::completions::{self, Membership};
+use super::dump::Dump;
+use super::in_flight::InFlight;
+use super::rules::Rules;
+use super::sq::Sq;
+use super::state::{TxLocal, TxState};
+use super::wqe::WqeBuilder;
+use crate::datapath::buffers::{Quiet, Rows, TxBuffers};
+use crate::datapath::cq::Cq;
+use crate::datapath::recovery::{Datapath, Fault, Watcher};
+use crate::datapath::report::Reporter;
+use crate::datapath::simd::{Isa, Routine, Scalar};
+use crate::memory::{Placed, Rings, Site};
+use crate::prm::{Opcode, cqe_opcode};
+
+/// How a queue sends.
+#[derive(Clone, Copy)]
+pub(crate) struct TxSettings {
+    pub(crate) rules: Rules,
+    /// The most buffers in flight.
+    pub(crate) descriptors: u32,
+    pub(crate) policy: Completions,
+    /// With batched completions, the buffers to each.
+    pub(crate) batch: u16,
+    pub(crate) isa: Isa,
+}
+
+/// The burst of a send queue for buffers of one kind.
+#[repr(C)]
+pub struct Sender<B> {
+    pub(super) state: Placed<TxState>,
+    pub(super) local: TxLocal<B>,
+}
+
+impl<B: TxBuffers> Sender<B> {
+    pub(crate) fn new(
+        site: &mut Site,
+        rings: Rings,
+        settings: TxSettings,
+        buffers: B,
+        counters: Arc<TxCounters>,
+        reporter: Reporter,
+    ) -> Result<Self> {
+        let state = TxState {
+            fault: None,
+            isa: settings.isa,
+            failed_wqe: 0,
+            cq: Cq::new(rings.cq),
+            in_flight: InFlight::new(site, settings.descriptors)?,
+            sq: Sq::new(site, &rings, settings.policy, settings.batch)?,
+            rules: settings.rules,
+        };
+        state.show_position(&counters);
+        let (register, group) = (rings.register, None);
+        Ok(Self {
+            state: site.place(state)?,
+            local: TxLocal {
+                register,
+                counters,
+                group,
+                buffers,
+                reporter,
+            },
+        })
+    }
+
+    /// Joins or leaves the queues that share the CQ.
+    pub(crate) fn set_group(&mut self, group: Option<Membership>) {
+        self.local.group = group;
+    }
+
+    /// Takes rows from the first. Returns false if it took none and the queue has a fault.
+    #[inline(always)]
+    pub(crate) fn send(&mut self, rows: &mut Rows<B::Burst>) -> bool {
+        let (state, first) = (&mut *self.state, rows.next);
+        if state.fault.is_some() {
+            return false;
+        }
+        if rows.left() == 1 {
+            // With its count a constant, the routine has no loops.
+            let mut one = Rows {
+                end: first + 1,
+                ..*rows
+            };
+            Transmit::run::<Scalar>(state, &mut self.local, &mut one);
+            rows.next = one.next;
+        } else {
+            state.isa.run::<Transmit<B>>(state, &mut self.local, rows);
+        }
+        rows.next > first || state.fault.is_none()
+    }
+
+    /// Frees what has been sent, and has the card report the last few packets, which asked for no
+    /// CQE. Returns false if the queue has a fault.
+    pub(crate) fn reclaim(&mut self) -> bool {
+        if self.state.fault.is_some() || !self.state.reap(&mut self.local) {
+            return false;
+        }
+        self.state.show_position(&self.local.counters);
+        let TxState { sq, in_flight, .. } = &mut *self.state;
+        if in_flight.len() > 0 && !sq.awaits_more_than(in_flight.start()) && sq.room() > 0 {
+            sq.commit(
+                WqeBuilder {
+                    ds: 1,
+                    ..sq.begin()
+                },
+                Opcode::Nop,
+                0,
+                in_flight.end(),
+            );
+            sq.ring_doorbell(self.local.register, in_flight.end());
+        }
+        true
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.state.in_flight.len()
+    }
+
+    pub(crate) fn is_write_combining(&self) -> bool {
+        self.local.register.write_combining
+    }
+}
+
+impl<B: TxBuffers> Datapath for Sender<B> {
+    fn fault(&mut self) -> &mut Option<Fault> {
+        &mut self.state.fault
+    }
+
+    fn explain(&self, fault: Fault) -> String {
+        match fault {
+            Fault::Stopped(_) => format!(
+                "{fault}, in {}",
+                Dump(&self.state.sq.bytes(self.state.failed_wqe))
+            ),
+            _ => fault.to_string(),
+        }
+    }
+
+    fn voice(&mut self) -> (&Counter, &mut Reporter) {
+        (&self.local.counters.recoveries, &mut self.local.reporter)
+    }
+
+    fn set_mtu(&mut self, mtu: u16) {
+        self.state.rules.longest = Rules::longest_for(mtu);
+    }
+
+    /// Counts the buffers accepted that the card has not yet reported, as of the last burst.
+    fn watcher(&self) -> Watcher {
+        let (ring, sqn, infos) = (
+            self.state.cq.ring,
+            self.state.sq.sqn,
+            self.state.sq.infos.view(),
+        );
+        let group = self.local.group.as_ref().map(|member| member.group.clone());
+        let counters = self.local.counters.clone();
+        Box::new(move || {
+            let index = ring.record.read();
+            fence(Ordering::Acquire);
+            let unread =
+                (0..ring.entries as usize).map_while(|ahead| Cq { ring, index }.poll(ahead));
+            let reported = unread
+                .filter(|tail| group.is_none() || tail.sqn() == sqn)
+                .take_while(|tail| tail.opcode() == cqe_opcode::SENT)
+                .last()
+                .map(|tail| tail.wqe_counter())
+                .or_else(|| group.as_ref()?.last_sorted(sqn))
+                .map(|wqe| infos.get(wqe.into()).accepted.load(Ordering::Relaxed));
+            let position = counters.position.load(Ordering::Relaxed);
+            let (accepted, in_flight) = (position as u16, (position >> 16) as u16);
+            fence(Ordering::Acquire);
+            // Once a CQE is reaped, it and its WQE's information may be written again.
+            let reported = reported.filter(|_| ring.record.read() == index);
+            reported
+                .map_or(in_flight, |it| in_flight.min(accepted.wrapping_sub(it)))
+                .into()
+        })
+    }
+
+    fn drain(&mut self, quiet: Quiet) {
+        let completions = match &self.local.group {
+            None => completions::poll(&mut self.state.cq),
+            Some(member) => member.drain(),
+        };
+        if self.state.fault.is_none() {
+            self.state.heed(&mut self.local, completions);
+        }
+        self.release(quiet);
+        self.state.sq.rewind();
+    }
+
+    fn replace_rings(&mut self, rings: Rings) {
+        self.state.sq.replace_ring(&rings);
+        (self.state.cq, self.local.register) = (Cq::new(rings.cq), rings.register);
+    }
+
+    fn release(&mut self, _: Quiet) {
+        let (state, counters) = (&mut *self.state, &self.local.counters);
+        let lost = match state.fault {
+            Some(Fault::Stopped(_)) => &counters.failed,
+            _ => &counters.unconfirmed,
+        };
+        lost.add(state.sq.abandon().into());
+        state.in_flight.clear(&mut self.local.buffers);
+        state.show_position(counters);
+    }
+}

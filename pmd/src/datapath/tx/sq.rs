@@ -1,0 +1,256 @@
+//! An SQ: its WQEs, its doorbell, and the requests for completions.
+//!
+//! A WQE is written straight on past the ring's end, into slack that the card never reads, and the
+//! excess is then copied to the start. So nothing that writes one knows of the wrap.
+
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+
+use pollux_ethdev::{Completions, Result};
+use zerocopy::FromZeros;
+
+use super::in_flight::Mark;
+use super::wqe::WqeBuilder;
+use crate::memory::{CardRing, Register, Rings, SharedArray, Site, Window};
+use crate::prm::{self, CtrlSeg, DS_SIZE, HEADER_DS, MAX_DS, Opcode, WQEBB_SIZE};
+
+/// Batched completions come at least this often in one lap of the ring.
+pub(crate) const REQUESTS_PER_LAP: u32 = 8;
+
+/// What we remember of the WQE that starts in a WQEBB. A watcher may read it meanwhile.
+#[derive(FromZeros)]
+#[repr(C)]
+pub(super) struct WqeInfo {
+    /// Wider than the card's, so that what an earlier lap left cannot pass for new.
+    index: AtomicU32,
+    /// The counts of frames, and those of `Mark`, after its last.
+    frames_end: AtomicU32,
+    pub(super) accepted: AtomicU16,
+    held: AtomicU16,
+    frames: AtomicU16,
+    wqebbs: AtomicU16,
+}
+
+/// Counts since the last reset.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Progress {
+    /// In WQEBBs.
+    produced: u32,
+    completed: u32,
+    /// Where the last WQE starts, and where the last that the doorbell has rung for ends.
+    last: u32,
+    rung: u32,
+    /// The frames committed, and those that the card has reported.
+    frames: u32,
+    confirmed: u32,
+    /// `produced`, and the buffers accepted, at the last request for a CQE.
+    requested_wqebb: u32,
+    requested_buffer: u16,
+}
+
+#[repr(C)]
+pub(super) struct Sq {
+    at: Progress,
+    ring: CardRing,
+    pub(super) infos: SharedArray<WqeInfo>,
+    pub(super) sqn: u32,
+    /// So many more WQEBBs or buffers call for another CQE.
+    wqebb_interval: u32,
+    buffer_interval: u16,
+    last_of_burst: bool,
+}
+
+impl Sq {
+    pub(super) fn new(
+        site: &mut Site,
+        rings: &Rings,
+        policy: Completions,
+        batch: u16,
+    ) -> Result<Self> {
+        let (wqebb_interval, buffer_interval) = match policy {
+            Completions::EveryDescriptor => (0, 0),
+            Completions::LastOfBurst => (u32::MAX, u16::MAX),
+            _ => (rings.wq.entries / REQUESTS_PER_LAP, batch),
+        };
+        Ok(Self {
+            at: Progress::default(),
+            ring: rings.wq,
+            infos: site.array(rings.wq.entries as usize)?.share(),
+            sqn: rings.number,
+            wqebb_interval,
+            buffer_interval,
+            last_of_burst: policy == Completions::LastOfBurst,
+        })
+    }
+
+    pub(super) fn replace_ring(&mut self, rings: &Rings) {
+        assert_eq!(self.ring.entries, rings.wq.entries);
+        (self.ring, self.sqn) = (rings.wq, rings.number);
+    }
+
+    /// The most DSes that the next WQE may have.
+    #[inline(always)]
+    pub(super) fn room(&self) -> usize {
+        let free = self.ring.entries - self.at.produced.wrapping_sub(self.at.completed);
+        (free as usize * (WQEBB_SIZE / DS_SIZE)).min(MAX_DS)
+    }
+
+    #[inline(always)]
+    fn wqebb(&self, index: u32) -> Window {
+        self.ring.at(index as usize * WQEBB_SIZE)
+    }
+
+    /// Starts the next WQE, which must stay within `room`.
+    #[inline(always)]
+    pub(super) fn begin(&self) -> WqeBuilder {
+        WqeBuilder::new(self.wqebb(self.at.produced))
+    }
+
+    /// Starts to fetch the WQEBBs of the next burst, if this one and that have so many packets.
+    /// The doorbell's barrier waits for every store to them.
+    #[inline(always)]
+    pub(super) fn look_ahead(&self, packets: usize) {
+        let wqebbs = prm::wqebbs((HEADER_DS + packets).min(MAX_DS));
+        for ahead in wqebbs..2 * wqebbs {
+            self.wqebb(self.at.produced.wrapping_add(ahead))
+                .prefetch_to_write(0);
+        }
+    }
+
+    /// The frames committed since the last reset, modulo 2^32.
+    #[inline(always)]
+    pub(super) fn frames(&self) -> u32 {
+        self.at.frames
+    }
+
+    /// Completes the WQE from `begin`, which makes so many frames. `mark` counts its buffers too.
+    #[inline(always)]
+    pub(super) fn commit(&mut self, wqe: WqeBuilder, opcode: Opcode, frames: u16, mark: Mark) {
+        let (at, wqebbs) = (&mut self.at, prm::wqebbs(wqe.ds));
+        let index = at.produced;
+        (at.last, at.produced) = (index, index.wrapping_add(wqebbs));
+        at.frames = at.frames.wrapping_add(frames.into());
+        let mut flags = CtrlSeg::CQE_ON_FIRST_ERROR;
+        if opcode == Opcode::Nop
+            || mark.accepted.wrapping_sub(at.requested_buffer) >= self.buffer_interval
+            || at.produced.wrapping_sub(at.requested_wqebb) >= self.wqebb_interval
+        {
+            (at.requested_wqebb, at.requested_buffer) = (at.produced, mark.accepted);
+            flags = CtrlSeg::CQE_ALWAYS;
+        }
+        let doorbell = u64::from(opcode as u32 | (index & 0xffff) << 8) << 32
+            | u64::from(self.sqn << 8)
+            | wqe.ds as u64;
+        let control = CtrlSeg {
+            doorbell: doorbell.to_be(),
+            flags: flags.to_be(),
+            immediate: 0,
+        };
+        wqe.start.write(0, control);
+        let info = self.infos.get(index as usize);
+        info.index.store(index, Relaxed);
+        info.frames_end.store(at.frames, Relaxed);
+        info.accepted.store(mark.accepted, Relaxed);
+        info.held.store(mark.held, Relaxed);
+        info.frames.store(frames, Relaxed);
+        info.wqebbs.store(wqebbs as u16, Relaxed);
+        if (index & (self.ring.entries - 1)) + wqebbs > self.ring.entries {
+            Self::wrap(self.ring, index, wqebbs);
+        }
+    }
+
+    #[cold]
+    fn wrap(ring: CardRing, index: u32, wqebbs: u32) {
+        let start = index as usize * WQEBB_SIZE;
+        for offset in (0..wqebbs as usize).map(|n| n * WQEBB_SIZE) {
+            let wqebb: [u8; WQEBB_SIZE] = ring.at(start).read(offset);
+            ring.at(start + offset).write(0, wqebb);
+        }
+    }
+
+    /// Tells the card of whatever has been committed since the doorbell last rang.
+    #[inline(always)]
+    pub(super) fn ring_doorbell(&mut self, register: Register, mark: Mark) {
+        let produced = self.at.produced;
+        if std::mem::replace(&mut self.at.rung, produced) == produced {
+            return;
+        }
+        let last = self.wqebb(self.at.last);
+        if self.last_of_burst {
+            last.write(offset_of!(CtrlSeg, flags), CtrlSeg::CQE_ALWAYS.to_be());
+            (self.at.requested_wqebb, self.at.requested_buffer) = (produced, mark.accepted);
+        }
+        let doorbell = last.read(offset_of!(CtrlSeg, doorbell));
+        self.ring.record.publish(produced & 0xffff);
+        register.write(doorbell);
+    }
+
+    /// Whether a CQE is on its way that will report buffers past this mark.
+    pub(super) fn awaits_more_than(&self, reported: Mark) -> bool {
+        self.at.requested_buffer != reported.accepted
+    }
+
+    /// The WQE in flight that starts at this index, if one does, and where it ends.
+    #[inline(always)]
+    fn in_flight(&self, index: u16) -> Option<(&WqeInfo, u32)> {
+        let (
+            info,
+            Progress {
+                produced,
+                completed,
+                ..
+            },
+        ) = (self.infos.get(index.into()), self.at);
+        let distance = u32::from(index.wrapping_sub(completed as u16));
+        let end = distance + u32::from(info.wqebbs.load(Relaxed));
+        let is_current = info.index.load(Relaxed) == completed.wrapping_add(distance);
+        (is_current && distance < end && end <= produced.wrapping_sub(completed))
+            .then_some((info, completed.wrapping_add(end)))
+    }
+
+    /// Frees the WQEBBs up to the end of a WQE that has been sent, and says where its buffers end.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, index: u16) -> Option<Mark> {
+        let (info, end) = self.in_flight(index)?;
+        let mark = Mark {
+            accepted: info.accepted.load(Relaxed),
+            held: info.held.load(Relaxed),
+        };
+        (self.at.confirmed, self.at.completed) = (info.frames_end.load(Relaxed), end);
+        Some(mark)
+    }
+
+    /// Notes that all WQEs before this one have been sent. Returns false if it is not in flight.
+    pub(super) fn fail(&mut self, index: u16) -> bool {
+        let Some((info, _)) = self.in_flight(index) else {
+            return false;
+        };
+        self.at.confirmed = info
+            .frames_end
+            .load(Relaxed)
+            .wrapping_sub(info.frames.load(Relaxed).into());
+        true
+    }
+
+    /// A WQE as it was written, in one piece, and whatever follows it.
+    pub(super) fn bytes(&self, index: u16) -> [u8; MAX_DS * DS_SIZE] {
+        self.wqebb(index.into()).read(0)
+    }
+
+    /// Forgets every WQE, and returns the frames that the card has not reported as sent.
+    pub(super) fn abandon(&mut self) -> u32 {
+        for index in 0..self.ring.entries as usize {
+            self.infos.get(index).wqebbs.store(0, Relaxed);
+        }
+        let Progress {
+            frames, confirmed, ..
+        } = std::mem::take(&mut self.at);
+        frames.wrapping_sub(confirmed)
+    }
+
+    /// Has the doorbell record of a queue that has been reset count from zero.
+    pub(super) fn rewind(&self) {
+        self.ring.record.publish(0);
+    }
+}

@@ -1,0 +1,79 @@
+//! The writing of one send WQE.
+
+use super::rules::VLAN_TAG;
+use crate::datapath::simd::{Lanes, data_segs};
+use crate::memory::Window;
+use crate::prm::{self, DS_SIZE, DataSeg, EthSeg, HEADER_DS, INLINE_HEADER};
+
+/// The two MAC addresses, which a tag follows.
+const ADDRESSES: usize = 12;
+
+/// A WQE being written. It means nothing until the SQ commits it.
+#[derive(Clone, Copy)]
+pub(super) struct WqeBuilder {
+    pub(super) start: Window,
+    pub(super) ds: usize,
+}
+
+impl WqeBuilder {
+    #[inline(always)]
+    pub(super) fn new(start: Window) -> Self {
+        Self {
+            start,
+            ds: HEADER_DS,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_eth(&self, eth: EthSeg) {
+        self.start.write(DS_SIZE, eth);
+    }
+
+    /// Writes the Ethernet segment with a packet's first bytes, and a tag among them.
+    #[inline(always)]
+    pub(super) fn inline_header(&mut self, eth: EthSeg, header: &[u8], vlan_tci: Option<u16>) {
+        let len = header.len() + vlan_tci.map_or(0, |_| VLAN_TAG);
+        let inline_len = (len as u16).to_be();
+        self.set_eth(EthSeg { inline_len, ..eth });
+        self.ds = prm::inline_header_ds(len);
+        if let Some([high, low]) = vlan_tci.map(u16::to_be_bytes)
+            && let Some((addresses, rest)) = header.split_first_chunk::<ADDRESSES>()
+        {
+            self.start.write(INLINE_HEADER, *addresses);
+            self.start
+                .write(INLINE_HEADER + ADDRESSES, [0x81, 0x00, high, low]);
+            match rest {
+                &[high, low] => self
+                    .start
+                    .write(INLINE_HEADER + ADDRESSES + VLAN_TAG, [high, low]),
+                _ => self
+                    .start
+                    .copy_in(INLINE_HEADER + ADDRESSES + VLAN_TAG, rest),
+            }
+        } else if !header.is_empty() {
+            self.start.copy_in(INLINE_HEADER, header);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn point_to(&mut self, bytes: &[u8], lkey: u32) {
+        let segment = DataSeg::new(bytes.as_ptr(), bytes.len() as u32, lkey);
+        self.start.write(self.ds * DS_SIZE, segment);
+        self.ds += 1;
+    }
+
+    /// Writes a data segment for each lane, `ahead` places past the end. They do not count yet.
+    #[inline(always)]
+    pub(super) fn stage_lanes<V: Lanes>(&self, ahead: usize, data: V, len: V, lkey: u32) {
+        data_segs(data, len, lkey).store(self.start.words::<16>((self.ds + ahead) * DS_SIZE));
+    }
+
+    /// Copies a whole packet into an eMPW.
+    #[inline(always)]
+    pub(super) fn inline_packet(&mut self, bytes: &[u8]) {
+        let (at, len) = (self.ds * DS_SIZE, bytes.len() as u32);
+        self.start.write(at, (len | DataSeg::INLINE).to_be());
+        self.start.copy_in(at + 4, bytes);
+        self.ds += prm::inline_packet_ds(len);
+    }
+}

@@ -1,0 +1,204 @@
+//! Views of the memory that the driver shares with the card: rings, doorbell records and registers.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use pollux_mempool::driver::copy_frame;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::arena::RING_SLACK;
+use super::barrier;
+use crate::prm::DS_SIZE;
+
+/// Four bytes that someone else may write too, as vectors load and store them.
+pub type Word = Cell<u32>;
+
+/// All that a queue shares with the card.
+#[derive(Clone, Copy)]
+pub struct Rings {
+    pub(crate) cq: CardRing,
+    /// The RQ or the SQ.
+    pub(crate) wq: CardRing,
+    /// What the CQ was last armed with.
+    pub(crate) arm_record: Record,
+    /// For an RQ, the register that arms its CQ. For an SQ, its doorbell.
+    pub(crate) register: Register,
+    /// The number of the object that the register is told about.
+    pub(crate) number: u32,
+}
+
+/// A ring of CQEs or WQEs. Every offset is masked, so none that the card gives can leave it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CardRing {
+    start: NonNull<u8>,
+    mask: usize,
+    pub(crate) record: Record,
+    pub(crate) entries: u32,
+    pub(crate) entry_size: u32,
+}
+
+// SAFETY: the views are only addresses, and any bytes behind them are valid.
+unsafe impl Send for CardRing {}
+// SAFETY: a record is read and written a whole word at a time.
+unsafe impl Send for Record {}
+// SAFETY: a register is written whole, by one store.
+unsafe impl Send for Register {}
+
+impl CardRing {
+    /// # Safety
+    /// The ring is aligned to a DS, its size is a power of two, and [`RING_SLACK`] follows it.
+    /// It outlives every use of this view, its copies and its windows.
+    pub(crate) unsafe fn new(start: NonNull<u8>, entries: u32, size: u32, record: Record) -> Self {
+        Self {
+            start,
+            mask: entries as usize * size as usize - DS_SIZE,
+            record,
+            entries,
+            entry_size: size,
+        }
+    }
+
+    /// The memory from a DS on, as far as the slack. The offset counts round and round the ring.
+    #[inline(always)]
+    pub(crate) fn at(&self, offset: usize) -> Window {
+        Window(self.start.as_ptr().wrapping_add(offset & self.mask))
+    }
+}
+
+/// Half of the slack is for where an access starts, and half for its length.
+const REACH: usize = RING_SLACK / 2;
+
+/// A stretch of a ring, which runs straight on past its end.
+#[derive(Clone, Copy)]
+pub(crate) struct Window(*mut u8);
+
+impl Window {
+    #[inline(always)]
+    fn address<T>(self, at: usize) -> *mut T {
+        const { assert!(size_of::<T>() <= REACH) };
+        debug_assert!(at < REACH);
+        self.0.wrapping_add(at % REACH).cast()
+    }
+
+    #[inline(always)]
+    pub(crate) fn read<T: FromBytes>(self, at: usize) -> T {
+        // SAFETY: `address` stays within the slack, and any bytes make a `T`.
+        unsafe { self.address::<T>(at).read_unaligned() }
+    }
+
+    /// Reads eight aligned bytes that the card may be writing, in one load.
+    #[inline(always)]
+    pub(crate) fn poll(self, at: usize) -> u64 {
+        // SAFETY: `address` stays within the slack, and a window is aligned to a DS.
+        u64::from_le(unsafe { self.address::<u64>(at & !7).read_volatile() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn write<T: IntoBytes>(self, at: usize, value: T) {
+        // SAFETY: `address` stays within the slack, which nothing borrows but as cells.
+        unsafe { self.address::<T>(at).write_unaligned(value) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn copy_in(self, at: usize, bytes: &[u8]) {
+        assert!(bytes.len() <= REACH);
+        // SAFETY: both start and length are within reach, and no slice of bytes is in a ring.
+        unsafe { copy_frame(bytes.as_ptr(), self.address(at), bytes.len()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn words<const N: usize>(&self, at: usize) -> &[Word; N] {
+        // SAFETY: `address` stays within the slack, and cells let the card write meanwhile.
+        unsafe { &*self.address(at & !3) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_to_write(self, at: usize) {
+        barrier::prefetch_to_write(self.0.wrapping_add(at));
+    }
+}
+
+/// One word of a doorbell record, which tells the card how far we have come in a ring.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Record(NonNull<u32>);
+
+impl Record {
+    /// # Safety
+    /// The word outlives every use of this view and its copies.
+    pub(crate) unsafe fn new(word: NonNull<u32>) -> Self {
+        Self(word)
+    }
+
+    /// Hands the card all that was read from the ring, or written to it, before.
+    #[inline(always)]
+    pub(crate) fn publish(self, value: u32) {
+        barrier::before_record();
+        // SAFETY: the word outlives its views.
+        unsafe { self.0.write_volatile(value.to_be()) }
+    }
+
+    pub(crate) fn read(self) -> u32 {
+        // SAFETY: the word outlives its views.
+        u32::from_be(unsafe { self.0.read_volatile() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_to_write(self) {
+        barrier::prefetch_to_write(self.0.as_ptr().cast());
+    }
+}
+
+/// A register in a UAR. Each process maps that at an address of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct Register {
+    address: NonNull<u64>,
+    pub(crate) write_combining: bool,
+}
+
+impl Register {
+    /// # Safety
+    /// The register stays mapped for every use of this view and its copies.
+    pub(crate) unsafe fn new(address: NonNull<u64>, write_combining: bool) -> Self {
+        Self {
+            address,
+            write_combining,
+        }
+    }
+
+    /// Writes bytes that are in the card's order, after the doorbell record.
+    #[inline(always)]
+    pub(crate) fn write(self, value: u64) {
+        barrier::before_register();
+        // SAFETY: the mapping outlives its views.
+        unsafe { self.address.write_volatile(value) };
+        if self.write_combining {
+            barrier::flush_register();
+        }
+    }
+}
+
+#[cfg(test)]
+impl Rings {
+    /// Rings of these entries and sizes that no card knows, with an empty CQ.
+    pub(crate) fn in_memory(site: &mut super::Site, cq: (u32, u32), wq: (u32, u32)) -> Self {
+        let mut block = |size| NonNull::from(&mut site.array::<u8>(size).unwrap()[..]).cast::<u8>();
+        // SAFETY: the site's blocks are aligned, have these sizes, and outlive what is made of them.
+        unsafe {
+            let [cq, wq] = [(cq, 0xf0), (wq, 0)].map(|((entries, size), fill)| {
+                let len = (entries * size) as usize;
+                let start = block(len + RING_SLACK);
+                start.write_bytes(fill, len);
+                CardRing::new(start, entries, size, Record::new(block(4).cast()))
+            });
+            Self {
+                cq,
+                wq,
+                arm_record: Record::new(block(4).cast()),
+                register: Register::new(block(8).cast(), false),
+                number: 5,
+            }
+        }
+    }
+}

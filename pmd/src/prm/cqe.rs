@@ -1,0 +1,177 @@
+//! Completion queue entries.
+
+use std::fmt;
+
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub(crate) const CQE_SIZE: usize = 64;
+/// The mini CQEs in one array of a compressed run. Each is a hash and a byte count.
+pub(crate) const MINI_CQES: usize = 8;
+/// Where the register that arms a CQ is, in a UAR.
+pub(crate) const CQ_ARM_REGISTER: usize = 0x20;
+
+/// The upper half of a CQE's last byte.
+pub(crate) mod cqe_opcode {
+    pub(crate) const SENT: u8 = 0x0;
+    pub(crate) const RECEIVED: u8 = 0x2;
+    pub(crate) const SEND_ERROR: u8 = 0xd;
+    pub(crate) const RECEIVE_ERROR: u8 = 0xe;
+    pub(crate) const INVALID: u8 = 0xf;
+}
+
+/// The parts of an MPRQ's byte count.
+pub(crate) mod mprq_count {
+    pub(crate) const LEN: u32 = 0xffff;
+    pub(crate) const STRIDES: u32 = 0x3fff << 16;
+    /// The strides hold no frame.
+    pub(crate) const FILLER: u32 = 1 << 31;
+}
+
+/// What a mini CQE holds beside the byte count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum MiniFormat {
+    /// The RSS hash.
+    Hash,
+    /// The checksum.
+    Checksum,
+    /// The checksum and the stride index.
+    StrideIndex,
+}
+
+/// A CQE, or the second half of a 128-byte one.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Cqe {
+    /// Bit 0: a tunnel. Bit 1: its outer header is IPv6.
+    pub(crate) tunnel: u8,
+    _to_hash: [u8; 11],
+    pub(crate) hash: U32,
+    /// Which headers went into the hash; zero for none.
+    pub(crate) hash_type: u8,
+    _to_headers: [u8; 11],
+    /// The protocols found, and their checksums.
+    pub(crate) headers: U16,
+    pub(crate) vlan: U16,
+    _to_byte_count: [u8; 12],
+    /// In the title of a compressed run, the number of packets.
+    pub(crate) byte_count: U32,
+    /// In an error, the last two bytes are the vendor's code and the syndrome.
+    pub(crate) timestamp: U64,
+    /// The low 24 bits: a received frame's flow tag, or the number of an SQ.
+    flow_tag: U32,
+    /// The WQE's index; on an MPRQ, the stride's.
+    pub(crate) wqe_counter: U16,
+    _signature: u8,
+    pub(crate) op_own: u8,
+}
+
+const _: () = {
+    use std::mem::offset_of;
+    assert!(size_of::<Cqe>() == CQE_SIZE && offset_of!(Cqe, hash) == 12);
+    assert!(offset_of!(Cqe, headers) == 28 && offset_of!(Cqe, byte_count) == 44);
+    assert!(offset_of!(Cqe, hash_type) == 16 && offset_of!(Cqe, flow_tag) == CqeTail::OFFSET);
+};
+
+impl Cqe {
+    pub(crate) fn opcode(&self) -> u8 {
+        self.op_own >> 4
+    }
+
+    pub(crate) fn flow_tag(&self) -> u32 {
+        self.flow_tag.get() & 0xff_ffff
+    }
+
+    pub(crate) fn error(&self) -> CqError {
+        let [.., vendor_code, syndrome] = self.timestamp.to_bytes();
+        CqError {
+            syndrome,
+            vendor_code,
+        }
+    }
+}
+
+/// A CQE's last eight bytes, which one load reads whole.
+#[derive(Clone, Copy)]
+pub(crate) struct CqeTail(pub(crate) u64);
+
+impl CqeTail {
+    pub(crate) const OFFSET: usize = 56;
+    /// The opcode, the format and the owner bit.
+    pub(crate) const OP_OWN: u64 = 0xfd << 56;
+    pub(crate) const FLOW_TAG: u64 = 0xffff_ff00;
+
+    /// The `OP_OWN` of an ordinary received frame on this lap of the ring.
+    #[inline(always)]
+    pub(crate) fn of_frame(odd_lap: bool) -> u64 {
+        u64::from(cqe_opcode::RECEIVED << 4 | u8::from(odd_lap)) << 56
+    }
+
+    #[inline(always)]
+    pub(crate) fn opcode(self) -> u8 {
+        (self.0 >> 60) as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn wqe_counter(self) -> u16 {
+        ((self.0 >> 32) as u16).swap_bytes()
+    }
+
+    pub(crate) fn sqn(self) -> u32 {
+        (self.0 as u32).swap_bytes() & 0xff_ffff
+    }
+
+    /// Whether the card has written it on this lap.
+    #[inline(always)]
+    pub(crate) fn is_ours(self, odd_lap: bool) -> bool {
+        (self.0 >> 56 & 1 == u64::from(odd_lap)) & (self.opcode() != cqe_opcode::INVALID)
+    }
+
+    /// Whether it starts a compressed run.
+    #[inline(always)]
+    pub(crate) fn is_title(self) -> bool {
+        self.0 >> 58 & 3 == 3
+    }
+}
+
+/// Why a WQE failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct CqError {
+    pub(crate) syndrome: u8,
+    pub(crate) vendor_code: u8,
+}
+
+impl CqError {
+    pub(crate) fn is_too_long(self) -> bool {
+        self.syndrome == 0x01
+    }
+
+    /// Whether the WQE was only cleared out after another's error.
+    pub(crate) fn is_flush(self) -> bool {
+        self.syndrome == 0x05
+    }
+
+    /// Whether an RQ stops until it is reset. An SQ always does.
+    pub(crate) fn stops_rq(self) -> bool {
+        matches!(self.syndrome, 0x02 | 0x04 | 0x05)
+    }
+}
+
+impl fmt::Display for CqError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (syndrome, vendor_code) = (self.syndrome, self.vendor_code);
+        let meaning = match syndrome {
+            0x01 => "the frame does not fit the descriptor's buffers",
+            0x02 => "the card cannot carry out the descriptor",
+            0x04 => "a buffer is not registered under its key",
+            0x05 => "the queue is in its error state",
+            _ => "the card reports an error",
+        };
+        write!(
+            f,
+            "{meaning} (syndrome {syndrome:#04x}, vendor code {vendor_code:#04x})"
+        )
+    }
+}

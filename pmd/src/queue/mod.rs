@@ -1,0 +1,17 @@
+//! Queues: a burst from `datapath` on objects from `hw`.
+//!
+//! `life_cycle` makes, starts, mends, stops and destroys both kinds. `rx` and `tx` add what only one
+//! of them has, and each has a plan that chooses its shape.
+
+mod interrupt;
+mod life_cycle;
+mod rx;
+mod rx_plan;
+mod tx;
+mod tx_plan;
+
+pub use life_cycle::{Direction, Gauge, Queue};
+pub use rx::Rx;
+pub(crate) use rx_plan::offloads as rx_offloads;
+pub use tx::Tx;
+pub(crate) use tx_plan::offloads as tx_offloads;

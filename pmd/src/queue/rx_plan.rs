@@ -1,0 +1,270 @@
+//! Chooses the shape of a receive queue from the settings, the pool and the card.
+
+use std::ops::RangeInclusive;
+
+use pollux_ethdev::driver::RxCounters;
+use pollux_ethdev::{Error, Result, RxConfig, RxOffloads};
+
+use crate::caps::{Caps, StridingLimits};
+use crate::datapath::rx::{Reading, RxSettings, StatusRule};
+use crate::datapath::{Isa, PoolShape};
+use crate::devargs::Devargs;
+use crate::device::QueueSetup;
+use crate::hw::{CqOptions, RqOptions};
+use crate::prm::{MiniFormat, Striding};
+
+/// An Ethernet header with one VLAN tag.
+const OVERHEAD: u32 = 18;
+const FCS: u32 = 4;
+/// The most buffers for one frame.
+const MAX_SEGMENTS: u32 = 32;
+/// What a pool needs beside a large ring, for bursts, caches and sends.
+const SPARE_BUFFERS: u32 = 512;
+/// The smallest ring that the library makes.
+const MIN_ENTRIES: u32 = 4;
+
+/// The receive offloads that work on this card.
+pub(crate) fn offloads(caps: &Caps) -> RxOffloads {
+    let mut all = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
+    all.set(RxOffloads::CHECKSUM, caps.checksum);
+    all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
+    all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
+    all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
+    all
+}
+
+/// What a queue will be.
+pub(super) struct RxPlan {
+    pub(super) cq: CqOptions,
+    pub(super) rq: RqOptions,
+    /// The buffers or strides in the ring.
+    pub(super) descriptors: u32,
+    /// The largest MTU whose frames all fit.
+    pub(super) largest_mtu: u32,
+    pub(super) settings: RxSettings,
+}
+
+impl RxPlan {
+    pub(super) fn new(
+        setup: &QueueSetup<RxCounters>,
+        config: &RxConfig,
+        shape: PoolShape,
+        name: &str,
+    ) -> Result<Self> {
+        let (caps, devargs) = (&setup.device.caps, &setup.device.devargs);
+        let wants = |offload| setup.config.rx_offloads.contains(offload);
+        let keep_fcs = wants(RxOffloads::KEEP_FCS);
+        let fcs = if keep_fcs { FCS } else { 0 };
+        let segments = frame_segments(setup, shape)?;
+        let asked = config.descriptors.next_power_of_two();
+
+        let striding = striding(setup, longest_frame(setup), name)?;
+        let (entries, descriptors, completions) = match striding {
+            Some(Striding { log_strides, .. }) => {
+                let entries = (asked >> log_strides).max(2);
+                (entries, entries << log_strides, entries << log_strides)
+            }
+            None => {
+                let entries = (asked / segments).max(MIN_ENTRIES);
+                (entries, entries * segments, entries)
+            }
+        };
+        if striding.is_none() && shape.count < descriptors as usize {
+            return Err(Error::invalid(format!(
+                "the ring needs {descriptors} buffers, and the pool has {}; use a larger pool or fewer descriptors",
+                shape.count
+            )));
+        }
+        let comfortable = (descriptors + descriptors.min(SPARE_BUFFERS)) as usize;
+        if striding.is_none() && shape.count < comfortable {
+            log::warn!(
+                "{name}: the ring takes {descriptors} of the pool's {} buffers, so refills may fail; give it {comfortable} or more",
+                shape.count
+            );
+        }
+        if devargs.rxq_pkt_pad_en && !caps.end_padding {
+            return Err(Error::unsupported(
+                "this card cannot pad frames; leave out rxq_pkt_pad_en",
+            ));
+        }
+        let timestamps = wants(RxOffloads::TIMESTAMP);
+        let compression = compression(caps, devargs, striding.is_some(), timestamps, name)?;
+        let room = striding.map_or(u32::MAX, Striding::buffer_size);
+        Ok(Self {
+            cq: CqOptions {
+                entries: completions,
+                wide_entries: devargs.wide_cqes,
+                pad_entries: devargs.wide_cqes && caps.pad_wide_entries,
+                compression,
+                channel: None,
+                numa_node: setup.numa_node,
+            },
+            rq: RqOptions {
+                entries,
+                segments: if striding.is_some() { 1 } else { segments },
+                striding,
+                vlan_strip: setup.device.rx_offloads().contains(RxOffloads::VLAN_STRIP),
+                keep_fcs,
+                end_padding: devargs.rxq_pkt_pad_en,
+                numa_node: setup.numa_node,
+            },
+            descriptors,
+            largest_mtu: room.min(shape.room(segments)) - OVERHEAD - fcs,
+            settings: RxSettings {
+                reading: Reading {
+                    rule: StatusRule::new(wants(RxOffloads::CHECKSUM), wants(RxOffloads::RSS_HASH)),
+                    trim: if shape.counts_fcs { 0 } else { fcs },
+                    format: compression.unwrap_or(MiniFormat::Hash),
+                    timestamps,
+                },
+                segments,
+                isa: if devargs.rx_vec_en {
+                    Isa::widest(setup.simd)
+                } else {
+                    Isa::SCALAR
+                },
+            },
+        })
+    }
+
+    /// The name of the burst routine, such as "avx2, compressed".
+    pub(super) fn path(&self) -> String {
+        let features = [
+            (self.rq.striding.is_some(), ", striding"),
+            (self.settings.segments > 1, ", scatter"),
+            (self.cq.compression.is_some(), ", compressed"),
+        ];
+        let used = features
+            .into_iter()
+            .filter_map(|(used, name)| used.then_some(name));
+        used.fold(self.settings.isa.simd().to_string(), |path, name| {
+            path + name
+        })
+    }
+}
+
+fn longest_frame(setup: &QueueSetup<RxCounters>) -> u32 {
+    let keep_fcs = setup.config.rx_offloads.contains(RxOffloads::KEEP_FCS);
+    u32::from(setup.mtu) + OVERHEAD + if keep_fcs { FCS } else { 0 }
+}
+
+/// The most buffers that a frame may have, as a power of two.
+fn most_segments(setup: &QueueSetup<RxCounters>) -> u32 {
+    match setup.config.rx_offloads.contains(RxOffloads::SCATTER) {
+        true => 1 << setup.device.caps.max_segments.min(MAX_SEGMENTS).ilog2(),
+        false => 1,
+    }
+}
+
+/// The largest MTU that a queue of such buffers can be made for.
+pub(super) fn fitting_mtu(setup: &QueueSetup<RxCounters>, shape: PoolShape) -> u32 {
+    let framing = longest_frame(setup) - u32::from(setup.mtu);
+    shape.room(most_segments(setup)).saturating_sub(framing)
+}
+
+/// The buffers that the longest frame needs, as a power of two.
+pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: PoolShape) -> Result<u32> {
+    let (mtu, longest) = (setup.mtu, longest_frame(setup));
+    let scatter = setup.config.rx_offloads.contains(RxOffloads::SCATTER);
+    let PoolShape {
+        headroom,
+        data_room,
+        ..
+    } = shape;
+    let needed = (1 + shape.tails_for(longest) as u32).next_power_of_two();
+    let most = most_segments(setup);
+    if needed <= most && data_room > 0 {
+        return Ok(needed);
+    }
+    let (framing, buffer) = (longest - u32::from(mtu), headroom + data_room);
+    let fitting_mtu = fitting_mtu(setup, shape);
+    let fitting_room = (longest + headroom)
+        .div_ceil(most)
+        .saturating_sub(headroom)
+        .max(1);
+    let (limit, way_out) = match scatter {
+        true => (format!(", of which a frame can have {most}"), ""),
+        false => (String::new(), "turn on scatter, "),
+    };
+    Err(Error::invalid(format!(
+        "a frame needs {} bytes (MTU {mtu} + {framing} of framing + {headroom} of headroom), and the \
+         pool's buffers have {buffer}{limit}; {way_out}give them a data room of {fitting_room} after \
+         the headroom, or set an MTU of at most {fitting_mtu}",
+        longest + headroom
+    )))
+}
+
+fn striding(setup: &QueueSetup<RxCounters>, longest: u32, name: &str) -> Result<Option<Striding>> {
+    let devargs = &setup.device.devargs;
+    if !devargs.mprq_en {
+        return Ok(None);
+    }
+    let Some(StridingLimits {
+        log_stride_size,
+        log_strides,
+        log_min_buffer,
+    }) = &setup.device.caps.striding
+    else {
+        return Err(Error::unsupported(
+            "this card has no striding queues; leave out mprq_en",
+        ));
+    };
+    if u32::from(setup.config.rx_queues) < devargs.rxqs_min_mprq {
+        let least = devargs.rxqs_min_mprq;
+        log::info!(
+            "{name}: not striding with under {least} queues; set rxqs_min_mprq=1 to force it"
+        );
+        return Ok(None);
+    }
+    let within = |log: u32, range: &RangeInclusive<u32>| log.clamp(*range.start(), *range.end());
+    let size = within(devargs.mprq_log_stride_size.unwrap_or(11), log_stride_size);
+    let least = longest
+        .next_power_of_two()
+        .ilog2()
+        .max(*log_min_buffer)
+        .saturating_sub(size);
+    let strides = within(
+        devargs.mprq_log_stride_num.unwrap_or(6).max(least),
+        log_strides,
+    );
+    let differs = |asked: Option<u32>, chosen| asked.is_some_and(|asked| asked != chosen);
+    if differs(devargs.mprq_log_stride_size, size) || differs(devargs.mprq_log_stride_num, strides)
+    {
+        log::warn!(
+            "{name}: using 2^{strides} strides of 2^{size} bytes, to suit the card and the MTU"
+        );
+    }
+    Ok(Some(Striding {
+        log_stride_size: size,
+        log_strides: strides,
+    }))
+}
+
+fn compression(
+    caps: &Caps,
+    devargs: &Devargs,
+    striding: bool,
+    timestamps: bool,
+    name: &str,
+) -> Result<Option<MiniFormat>> {
+    if !devargs.rxq_cqe_comp_en {
+        return Ok(None);
+    }
+    if timestamps {
+        log::info!("{name}: completions are not compressed, as a run would share one timestamp");
+        return Ok(None);
+    }
+    let usual = if striding {
+        MiniFormat::StrideIndex
+    } else {
+        MiniFormat::Hash
+    };
+    let format = devargs.mini_format.unwrap_or(usual);
+    let works = caps.compresses(format) && (!devargs.wide_cqes || caps.compress_wide_entries);
+    if !works && devargs.mini_format.is_some() {
+        return Err(Error::unsupported(
+            "this card cannot compress completions in that format; use rxq_cqe_comp_en=1",
+        ));
+    }
+    Ok(works.then_some(format))
+}
