@@ -1,19 +1,19 @@
 //! What a driver implements. Applications need none of this, and it may change in any release.
 //!
-//! [`Port`] checks arguments against the capabilities and keeps the life cycle, so a driver sees
-//! only valid calls. A call that fails must leave things as they were.
+//! [`Port`](crate::Port) checks arguments against the capabilities and keeps the life cycle, so a
+//! driver sees only valid calls. It owns the settings, and lends them to each call that needs them.
+//! A call that fails must leave things as they were.
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 
 pub use crate::devargs::Arguments;
 use crate::flow::{Count, Layers, Rule, RuleId};
 use crate::pci::PciDevice;
-pub use crate::port::Claim;
+pub use crate::slots::Claim;
 pub use crate::stats::{Counter, RxCounters, TxCounters};
 use crate::{
-    Burst, CardDrops, Event, Filters, Link, Module, Pause, Pool, Port, PortConfig, PortInfo,
-    QueueInfo, Result, Rss, RxConfig, TxConfig,
+    Burst, CardDrops, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, QueueInfo,
+    Result, RxConfig, TxConfig,
 };
 
 /// Which ports of a device to open.
@@ -39,7 +39,7 @@ pub trait Driver: Send + Sync {
         device: &PciDevice,
         ports: Selection,
         arguments: &Arguments,
-    ) -> Result<Vec<Port>>;
+    ) -> Result<Vec<Box<dyn PortDriver>>>;
 }
 
 /// One open port. Dropping it closes the port.
@@ -48,34 +48,33 @@ pub trait PortDriver: Send + Sync {
     fn info(&self) -> &PortInfo;
     /// Whether the card has gone.
     fn is_removed(&self) -> bool;
-    /// Takes new settings, with their RSS filled in. The port is stopped and has no queues.
-    fn configure(&mut self, config: &PortConfig) -> Result<()>;
+    /// Follows these settings, but for their MTU, at once if the port is started. While it has
+    /// queues, only the RSS and the filters differ from the last.
+    fn apply(&mut self, config: &PortConfig, filters: &Filters) -> Result<()>;
     /// Makes a receive queue.
     fn rx_queue(
         &mut self,
-        index: u16,
-        counters: Arc<RxCounters>,
+        port: &PortConfig,
+        claim: &Claim<RxCounters>,
         pool: &Pool,
         config: &RxConfig,
     ) -> Result<Box<dyn RxDriver>>;
     /// Makes a transmit queue.
     fn tx_queue(
         &mut self,
-        index: u16,
-        counters: Arc<TxCounters>,
+        port: &PortConfig,
+        claim: &Claim<TxCounters>,
         config: &TxConfig,
     ) -> Result<Box<dyn TxDriver>>;
     /// Starts taking traffic. It fails if that would lead to a receive queue that does not exist.
-    fn start(&mut self) -> Result<()>;
+    fn start(&mut self, config: &PortConfig, filters: &Filters) -> Result<()>;
     /// Gives the traffic back to the kernel.
     fn stop(&mut self);
 
-    /// Replaces the filters and the RSS settings, at once if the port is started.
-    fn steer(&mut self, filters: &Filters, rss: &Rss) -> Result<()>;
     /// Turns VLAN stripping on or off for every queue.
     fn set_vlan_strip(&mut self, strip: bool) -> Result<()>;
     /// Says whether the card can follow a rule.
-    fn validate_flow(&self, rule: &Rule, layers: &Layers) -> Result<()>;
+    fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()>;
     /// Adds a valid rule, at once if the port is started.
     fn add_flow(&mut self, id: RuleId, rule: &Rule, layers: &Layers) -> Result<()>;
     /// Removes a rule that exists.

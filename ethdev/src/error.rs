@@ -1,6 +1,8 @@
 //! The one error type of ports and queues.
 
-use std::{fmt, io};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::{error, fmt, io};
 
 /// The result of a call on a port or a queue.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -28,12 +30,35 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a message that names its cause and, where there is one, the remedy.
+///
+/// If the system or a pool refused, that refusal is its [`source`](error::Error::source). The
+/// message includes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     errno: i32,
+    syndrome: Option<u32>,
     message: String,
+    source: Option<Source>,
 }
+
+/// Nothing changes it, so a panic cannot leave it half changed.
+#[derive(Debug)]
+struct Source(AssertUnwindSafe<Arc<dyn error::Error + Send + Sync>>);
+
+impl Clone for Source {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(self.0.clone()))
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
+}
+
+impl Eq for Source {}
 
 impl Error {
     /// What kind of thing went wrong.
@@ -44,6 +69,11 @@ impl Error {
     /// The system's error number, or the nearest one. It is positive.
     pub fn errno(&self) -> i32 {
         self.errno
+    }
+
+    /// The card's own code for the failure, if it gave one: the syndrome of an error completion.
+    pub fn syndrome(&self) -> Option<u32> {
+        self.syndrome
     }
 }
 
@@ -64,7 +94,9 @@ impl Error {
         Self {
             kind,
             errno,
+            syndrome: None,
             message: message.into(),
+            source: None,
         }
     }
 
@@ -79,11 +111,24 @@ impl Error {
             libc::ENOMEM | libc::ENOSPC => ErrorKind::Exhausted,
             _ => ErrorKind::System,
         };
-        Self {
-            kind,
-            errno,
-            message: format!("{action}: {cause}"),
-        }
+        let copy = match cause.raw_os_error() {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::new(cause.kind(), cause.to_string()),
+        };
+        let error = Self::new(kind, format!("{action}: {cause}")).caused_by(copy);
+        Self { errno, ..error }
+    }
+
+    fn caused_by(mut self, source: impl error::Error + Send + Sync + 'static) -> Self {
+        self.source = Some(Source(AssertUnwindSafe(Arc::new(source))));
+        self
+    }
+
+    /// Adds the card's own code for the failure.
+    #[must_use]
+    pub fn with_syndrome(mut self, syndrome: u32) -> Self {
+        self.syndrome = Some(syndrome);
+        self
     }
 
     /// Short for an error of kind [`ErrorKind::InvalidInput`].
@@ -124,7 +169,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(&**self.source.as_ref()?.0)
+    }
+}
 
 impl From<pollux_mempool::Error> for Error {
     fn from(error: pollux_mempool::Error) -> Self {
@@ -133,6 +182,33 @@ impl From<pollux_mempool::Error> for Error {
             Exhausted | NoMemory { .. } => ErrorKind::Exhausted,
             _ => ErrorKind::InvalidInput,
         };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.to_string()).caused_by(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn the_source_and_the_syndrome_outlast_more_words_and_a_clone() {
+        let refusal = io::Error::from_raw_os_error(libc::EPERM);
+        let plain = Error::system("cannot", &refusal);
+        let error = plain
+            .clone()
+            .with_syndrome(4)
+            .about("port")
+            .with_remedy("ask");
+        let copy = std::panic::catch_unwind(|| error.clone()).unwrap();
+        let source = copy.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!(source.raw_os_error(), Some(libc::EPERM));
+        assert_eq!((copy.syndrome(), plain.syndrome()), (Some(4), None));
+        assert_eq!(plain, Error::system("cannot", &refusal));
+
+        let empty = Error::from(pollux_mempool::Error::Exhausted);
+        assert!(empty.source().unwrap().is::<pollux_mempool::Error>());
+        assert!(Error::invalid("no").source().is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! What a port is, and what it can do.
+//! What a port is and can do, and what its queues came to be.
 
 use crate::pci::PciAddress;
 use crate::{MacAddress, RssTypes, RxOffloads, TxOffloads};
@@ -83,4 +83,28 @@ pub struct Capabilities {
     pub clock_khz: Option<u64>,
     /// The speeds that the port supports, in megabits a second, slowest first.
     pub speeds_mbps: Vec<u32>,
+}
+
+/// What a queue came to be.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueInfo {
+    /// The size of the ring, after rounding.
+    pub descriptors: u32,
+    /// The name of the burst routine, for people to read.
+    pub path: String,
+    /// False between the queue's own `stop` and `start`.
+    pub started: bool,
+}
+
+impl QueueInfo {
+    /// For drivers.
+    #[doc(hidden)]
+    pub fn new(descriptors: u32, path: impl Into<String>, started: bool) -> Self {
+        Self {
+            descriptors,
+            path: path.into(),
+            started,
+        }
+    }
 }

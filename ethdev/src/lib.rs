@@ -22,6 +22,16 @@
 //! ```
 //!
 //! Ports, queues, pools and packets may be dropped in any order.
+//!
+//! # Layers
+//!
+//! 1. **Plain values** say what is wanted and what happened: [`PortConfig`], [`Filters`], [`Rss`],
+//!    [`flow`] rules, [`PortStats`], [`Error`]. They touch no card.
+//! 2. **A driver**, such as `pollux-pmd`, carries calls out on one family of cards. It keeps only
+//!    what it gave the card.
+//! 3. **[`Port`] and its queues** own the settings. A port checks each change against the
+//!    [`Capabilities`], hands the driver the result, and keeps it once the driver has succeeded.
+//! 4. **The [`Registry`]** finds a card among the [`pci`] devices, and has its driver open it.
 
 #![forbid(unsafe_code)]
 
@@ -39,13 +49,16 @@ mod port;
 mod queue;
 mod registry;
 mod rss;
+mod slots;
 #[cfg(feature = "smoltcp")]
 mod smoltcp_device;
 mod stats;
+#[doc(hidden)]
+pub mod sysfs;
 
 pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
 pub use error::{Error, ErrorKind, Result};
-pub use info::{Capabilities, PortInfo};
+pub use info::{Capabilities, PortInfo, QueueInfo};
 pub use link::{Event, Link, Module, Pause};
 pub use mac::{Filters, MacAddress};
 pub use pollux_mempool::{
@@ -53,7 +66,7 @@ pub use pollux_mempool::{
     TxFlags, TxOffload,
 };
 pub use port::Port;
-pub use queue::{QueueInfo, RxQueue, TxQueue};
+pub use queue::{RxQueue, TxQueue};
 pub use registry::Registry;
 pub use rss::{FlowTuple, Rss, RssTypes};
 #[cfg(feature = "smoltcp")]

@@ -1,11 +1,11 @@
 //! The PCI devices in sysfs. Looking at them changes nothing.
 
 use std::fmt;
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use crate::sysfs::{self, link_name, names, read, try_names};
 use crate::{Error, Result};
 
 /// The address of a PCI function.
@@ -89,34 +89,27 @@ pub struct PciDevice {
 impl PciDevice {
     /// The text of one of the device's files in sysfs, such as `current_link_width`.
     pub fn attribute(&self, name: impl AsRef<Path>) -> Option<String> {
-        read(&self.path.join(name))
+        read(self.path.join(name))
     }
 
     fn read(path: PathBuf) -> Option<Self> {
         const NETWORK_CLASS: u32 = 2;
-        let number = |name| hex(read(&path.join(name))?.trim_start_matches("0x"), 6);
+        let number = |name| hex(read(path.join(name))?.trim_start_matches("0x"), 6);
         if number("class")? >> 16 != NETWORK_CLASS {
             return None;
         }
-        let driver = fs::read_link(path.join("driver")).ok();
         Some(Self {
             address: path.file_name()?.to_str()?.parse().ok()?,
             vendor_id: number("vendor")? as u16,
             device_id: number("device")? as u16,
-            kernel_driver: driver.and_then(|link| Some(link.file_name()?.to_str()?.to_owned())),
-            interfaces: names(&path.join("net")),
-            verbs_devices: names(&path.join("infiniband")),
-            numa_node: read(&path.join("numa_node")).and_then(|node| node.parse().ok()),
-            virtual_function: fs::read_link(path.join("physfn")).is_ok(),
+            kernel_driver: link_name(path.join("driver")),
+            interfaces: names(path.join("net")),
+            verbs_devices: names(path.join("infiniband")),
+            numa_node: read(path.join("numa_node")).and_then(|node| node.parse().ok()),
+            virtual_function: link_name(path.join("physfn")).is_some(),
             path,
         })
     }
-}
-
-/// Where sysfs is: `$SYSFS_PATH`, as for libibverbs, or else `/sys`.
-#[doc(hidden)]
-pub fn sysfs_root() -> PathBuf {
-    std::env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from)
 }
 
 /// Every PCI network function, in order of address. See [`try_scan`] for why there may be none.
@@ -126,7 +119,7 @@ pub fn scan() -> Vec<PciDevice> {
 
 /// Like [`scan`], but tells a bus that cannot be read from one that is empty or absent.
 pub fn try_scan() -> Result<Vec<PciDevice>> {
-    let directory = sysfs_root().join("bus/pci/devices");
+    let directory = sysfs::root().join("bus/pci/devices");
     match try_names(&directory) {
         Ok(names) => {
             let paths = names.into_iter().map(|name| directory.join(name));
@@ -138,21 +131,4 @@ pub fn try_scan() -> Result<Vec<PciDevice>> {
             Err(Error::system(action, &cause))
         }
     }
-}
-
-fn read(path: &Path) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
-}
-
-fn names(directory: &Path) -> Vec<String> {
-    try_names(directory).unwrap_or_default()
-}
-
-fn try_names(directory: &Path) -> io::Result<Vec<String>> {
-    let entries = fs::read_dir(directory)?.flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    names.sort();
-    Ok(names)
 }

@@ -91,7 +91,8 @@ impl Registry {
         } else {
             otherwise
         };
-        driver.probe(&device, selection, &arguments)
+        let ports = driver.probe(&device, selection, &arguments)?;
+        Ok(ports.into_iter().map(Port::new).collect())
     }
 
     fn driver(&self, device: &PciDevice) -> Option<(&dyn Driver, &'static str)> {

@@ -2,8 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::{Capabilities, Error, Result};
-
 bitflags::bitflags! {
     /// The kinds of packet that are hashed. Others go to the queue in the table's first entry.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -153,58 +151,6 @@ impl Rss {
         let hash = self.hash(flow).unwrap_or(0) as usize;
         hash.checked_rem(self.table.len())
             .map(|entry| self.table[entry])
-    }
-
-    /// Checks the settings, and fills in the key and the table.
-    pub(crate) fn resolve(
-        &self,
-        limits: &Capabilities,
-        key_in_force: &[u8],
-        queues: u16,
-    ) -> Result<Self> {
-        let missing = self.types - limits.rss_types;
-        if !missing.is_empty() {
-            return Err(Error::unsupported(format!(
-                "the card cannot hash {missing:?}"
-            )));
-        }
-        if self.inner && !limits.inner_rss {
-            return Err(Error::unsupported(
-                "the card cannot hash the inner headers of tunnels",
-            ));
-        }
-        let key = if self.key.is_empty() {
-            key_in_force
-        } else {
-            &self.key
-        };
-        let (given, needed) = (key.len(), limits.default_rss_key.len());
-        if given != needed {
-            return Err(Error::invalid(format!(
-                "the RSS key has {given} bytes; this card needs exactly {needed}"
-            )));
-        }
-        let (entries, most) = (self.table.len(), limits.max_rss_table);
-        if entries > most {
-            return Err(Error::invalid(format!(
-                "the RSS table has {entries} entries; this card takes at most {most}"
-            )));
-        }
-        if let Some(queue) = self.table.iter().find(|&&queue| queue >= queues) {
-            return Err(Error::invalid(format!(
-                "the RSS table names queue {queue}, but the port has {queues} receive queues"
-            )));
-        }
-        let mut table = if entries == 0 {
-            (0..queues).collect()
-        } else {
-            self.table.clone()
-        };
-        if !table.len().is_power_of_two() {
-            // The largest table makes the shares most nearly equal.
-            table = table.iter().copied().cycle().take(most).collect();
-        }
-        Ok(self.clone().key(key).table(table))
     }
 }
 

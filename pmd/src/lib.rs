@@ -46,6 +46,7 @@ mod netdev;
 mod port;
 mod prm;
 mod queue;
+mod shared;
 mod steering;
 
 pub use pollux_ethdev::*;

@@ -11,6 +11,19 @@ pub enum Generation {
     Later,
 }
 
+impl Generation {
+    /// The bytes of a frame that each WQE must hold inline, given what the user asked for.
+    pub(crate) fn min_inline(self, asked: Option<u32>) -> u32 {
+        /// An Ethernet header with one VLAN tag.
+        const L2_HEADER: u32 = 18;
+        match (self, asked) {
+            (Self::ConnectX4, None | Some(0)) | (Self::ConnectX4Lx, None) => L2_HEADER,
+            (_, None | Some(0)) => 0,
+            (_, Some(bytes)) => bytes.max(L2_HEADER),
+        }
+    }
+}
+
 /// One kind of PCI function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Model {

@@ -2,7 +2,8 @@
 
 use std::os::fd::BorrowedFd;
 
-use super::{Port, check_range};
+use super::Port;
+use super::resolve::check_range;
 use crate::driver::PortDriver;
 use crate::{Event, Link, Module, Pause, Result};
 

@@ -1,19 +1,19 @@
 //! A port's life cycle: configure, set up queues, start, stop, close.
 
 mod link;
+mod resolve;
 mod rules;
-mod slots;
 mod statistics;
 mod steering;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use slots::Claim;
-use slots::Slots;
+use resolve::check_range;
 
 use crate::driver::{PortDriver, RxCounters, TxCounters};
 use crate::flow::{Rule, RuleId};
+use crate::slots::{Claim, Slots};
 use crate::{
     Capabilities, Error, ErrorKind, Filters, Pool, PortConfig, PortInfo, Result, Rss, RxConfig,
     RxQueue, TxConfig, TxQueue,
@@ -64,10 +64,14 @@ impl<D: PortDriver + ?Sized> Port<D> {
         if self.rx.first(true).or(self.tx.first(true)).is_some() {
             return Err(self.wrong_state("drop the port's queues before configuring it"));
         }
-        let config = self
-            .resolve(config)
-            .map_err(|error| error.about(&self.info().name))?;
-        self.driver.configure(&config)?;
+        let (limits, rules) = (self.capabilities(), self.rules.values());
+        let config = resolve::config(config, limits, &self.rss().key, rules);
+        let config = config.map_err(|error| error.about(&self.info().name))?;
+        self.driver.apply(&config, &self.filters)?;
+        if let Some(Err(error)) = config.mtu.map(|mtu| self.driver.set_mtu(mtu)) {
+            self.driver.apply(&self.config, &self.filters)?;
+            return Err(error);
+        }
         self.rx.configure(config.rx_queues);
         self.tx.configure(config.tx_queues);
         self.config = config;
@@ -78,18 +82,14 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Sets up a receive queue that fills buffers of `pool`.
     pub fn rx_queue(&mut self, index: u16, pool: &Pool, config: &RxConfig) -> Result<RxQueue> {
         let claim = self.claim_rx(index, config)?;
-        let driver = self
-            .driver
-            .rx_queue(index, claim.counters().clone(), pool, config)?;
+        let driver = self.driver.rx_queue(&self.config, &claim, pool, config)?;
         Ok(RxQueue::new(driver, claim))
     }
 
     /// Sets up a transmit queue, which takes packets of any pool.
     pub fn tx_queue(&mut self, index: u16, config: &TxConfig) -> Result<TxQueue> {
         let claim = self.claim_tx(index, config)?;
-        let driver = self
-            .driver
-            .tx_queue(index, claim.counters().clone(), config)?;
+        let driver = self.driver.tx_queue(&self.config, &claim, config)?;
         Ok(TxQueue::new(driver, claim))
     }
 
@@ -105,7 +105,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 "receive queue {index} is not set up, or was dropped; set it up, or configure fewer queues"
             )));
         }
-        self.driver.start()?;
+        self.driver.start(&self.config, &self.filters)?;
         self.started = true;
         Ok(())
     }
@@ -134,55 +134,6 @@ impl<D: PortDriver + ?Sized> Port<D> {
             Some(table) if table == self.rss().table => self.set_rss(&self.rss().clone().table([])),
             _ => Ok(()),
         }
-    }
-
-    fn resolve(&self, config: &PortConfig) -> Result<PortConfig> {
-        let limits = self.capabilities();
-        check_range(
-            "the number of receive queues",
-            config.rx_queues,
-            0,
-            limits.max_rx_queues,
-        )?;
-        check_range(
-            "the number of transmit queues",
-            config.tx_queues,
-            0,
-            limits.max_tx_queues,
-        )?;
-        if let Some(mtu) = config.mtu {
-            check_range("the MTU", mtu, limits.min_mtu, limits.max_mtu)?;
-        }
-        let (rx, tx) = (
-            config.rx_offloads - limits.rx_offloads,
-            config.tx_offloads - limits.tx_offloads,
-        );
-        let missing: Vec<_> = (rx
-            .iter_names()
-            .map(|(name, _)| format!("receive offload {name}")))
-        .chain(
-            tx.iter_names()
-                .map(|(name, _)| format!("transmit offload {name}")),
-        )
-        .collect();
-        if !missing.is_empty() {
-            let missing = missing.join(" or ");
-            return Err(Error::unsupported(format!(
-                "this port has no {missing}; leave it out"
-            )));
-        }
-        let rss = config
-            .rss
-            .resolve(limits, &self.config.rss.key, config.rx_queues)?;
-        let config = config.clone().rss(rss);
-        for rule in self.rules.values() {
-            _ = rules::resolve(rule, limits, &config).map_err(|error| {
-                error
-                    .about("a flow rule no longer fits")
-                    .with_remedy("remove it first")
-            })?;
-        }
-        Ok(config)
     }
 
     fn check_present(&self) -> Result<()> {
@@ -246,12 +197,12 @@ impl<D: PortDriver + ?Sized> Port<D> {
         }
         let default = self.rss().clone().table([]);
         let queues = self.config.rx_queues;
-        if *self.rss() == default.resolve(self.capabilities(), &default.key, queues)? {
+        if *self.rss() == resolve::rss(&default, self.capabilities(), &default.key, queues)? {
             self.set_rss(&default.table(present))?;
             self.reduced_table = Some(self.rss().table.clone());
         }
         self.check_present()
-            .and_then(|()| self.driver.start())
+            .and_then(|()| self.driver.start(&self.config, &self.filters))
             .inspect_err(|_| _ = self.restore_default_table())?;
         self.started = true;
         Ok(())
@@ -305,18 +256,4 @@ impl<D: PortDriver + ?Sized> fmt::Debug for Port<D> {
             .field("started", &self.started)
             .finish_non_exhaustive()
     }
-}
-
-fn check_range<T: PartialOrd + fmt::Display>(
-    setting: &str,
-    value: T,
-    least: T,
-    most: T,
-) -> Result<()> {
-    if least <= value && value <= most {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "{setting} is {value}; choose from {least} to {most}"
-    )))
 }

@@ -1,9 +1,9 @@
 //! A port's flow rules. They are in the card while the port is started, and survive a stop.
 
-use super::{Port, check_range};
+use super::{Port, resolve};
 use crate::driver::PortDriver;
-use crate::flow::{Action, Count, Layers, Rule, RuleId};
-use crate::{Capabilities, Error, ErrorKind, PortConfig, Result, RxOffloads};
+use crate::flow::{Count, Layers, Rule, RuleId};
+use crate::{Error, ErrorKind, Result};
 
 impl<D: PortDriver + ?Sized> Port<D> {
     /// Says whether [`add_flow`](Self::add_flow) would take this rule, given room in the card.
@@ -53,52 +53,10 @@ impl<D: PortDriver + ?Sized> Port<D> {
         self.check_configured()?;
         let prepare = || {
             let layers = Layers::sort(&rule.pattern)?;
-            let rule = resolve(rule, self.capabilities(), &self.config)?;
-            self.driver.validate_flow(&rule, &layers)?;
+            let rule = resolve::rule(rule, self.capabilities(), &self.config)?;
+            self.driver.validate_flow(&self.config, &rule, &layers)?;
             Ok((rule, layers))
         };
         prepare().map_err(|error: Error| error.about(&self.info().name))
     }
-}
-
-/// Checks a rule against a port's settings, and fills in its RSS key and table.
-pub(super) fn resolve(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> Result<Rule> {
-    check_range(
-        "the rule's priority",
-        rule.priority,
-        0,
-        limits.flow_priorities.saturating_sub(1),
-    )?;
-    if let Some(mark) = rule.mark {
-        check_range("the rule's mark", mark, 0, limits.max_flow_mark)?;
-        if rule.action == Action::Drop {
-            return Err(Error::invalid(
-                "a dropped frame cannot be marked; leave the mark out",
-            ));
-        }
-        if !config.rx_offloads.contains(RxOffloads::FLOW_MARK) {
-            return Err(Error::invalid(
-                "the rule marks packets, so configure the port with the FLOW_MARK offload",
-            ));
-        }
-    }
-    let queues = config.rx_queues;
-    let action = match &rule.action {
-        Action::Queue(queue) if *queue >= queues => {
-            return Err(Error::invalid(format!(
-                "the rule names queue {queue}, but the port has {queues} receive queues"
-            )));
-        }
-        Action::Rss(_) if queues == 0 => {
-            return Err(Error::invalid(
-                "the rule spreads frames, but the port has no receive queue",
-            ));
-        }
-        Action::Rss(rss) => Action::Rss(rss.resolve(limits, &config.rss.key, queues)?),
-        other => other.clone(),
-    };
-    Ok(Rule {
-        action,
-        ..rule.clone()
-    })
 }

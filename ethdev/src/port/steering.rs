@@ -1,8 +1,8 @@
 //! Which frames a port takes, and which queue gets them. All of it can change while running.
 
-use super::{Port, check_range};
+use super::{Port, resolve};
 use crate::driver::PortDriver;
-use crate::{Error, ErrorKind, Filters, MacAddress, Result, Rss, RxOffloads};
+use crate::{Error, Filters, MacAddress, Result, Rss, RxOffloads};
 
 impl<D: PortDriver + ?Sized> Port<D> {
     /// The RSS settings in force, with their key and table filled in.
@@ -13,10 +13,16 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Changes the RSS settings, with no restart and no frame lost.
     pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
         self.check_configured()?;
-        let rss = rss.resolve(self.capabilities(), &self.rss().key, self.config.rx_queues);
+        let rss = resolve::rss(
+            rss,
+            self.capabilities(),
+            &self.rss().key,
+            self.config.rx_queues,
+        );
         let rss = rss.map_err(|error| error.about(&self.info().name))?;
-        self.driver.steer(&self.filters, &rss)?;
-        self.config.rss = rss;
+        let config = self.config.clone().rss(rss);
+        self.driver.apply(&config, &self.filters)?;
+        self.config = config;
         Ok(())
     }
 
@@ -94,37 +100,10 @@ impl<D: PortDriver + ?Sized> Port<D> {
         self.check_present()?;
         let mut filters = self.filters.clone();
         change(&mut filters);
-        self.check_filters(&filters)
+        resolve::filters(&filters, self.capabilities(), self.filters.address)
             .map_err(|error| error.about(&self.info().name))?;
-        self.driver.steer(&filters, &self.config.rss)?;
+        self.driver.apply(&self.config, &filters)?;
         self.filters = filters;
-        Ok(())
-    }
-
-    fn check_filters(&self, filters: &Filters) -> Result<()> {
-        let (limits, own) = (self.capabilities(), filters.address);
-        if own != self.filters.address && (own.is_multicast() || own == MacAddress::default()) {
-            return Err(Error::invalid(format!(
-                "{own} cannot be a port's own address; choose a unicast one"
-            )));
-        }
-        check_range(
-            "the VLAN id",
-            filters.vlans.last().copied().unwrap_or(0),
-            0,
-            4095,
-        )?;
-        for (what, count, most) in [
-            ("addresses", filters.addresses.len(), limits.max_addresses),
-            ("VLAN ids", filters.vlans.len(), limits.max_vlans),
-        ] {
-            if count > most {
-                let message = format!(
-                    "the filter holds at most {most} {what}; remove some, or be promiscuous"
-                );
-                return Err(Error::new(ErrorKind::Exhausted, message));
-            }
-        }
         Ok(())
     }
 }

@@ -6,13 +6,13 @@ mod signal;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 pub(crate) use alarm::Alarm;
+use pollux_ethdev::driver::Claim;
 use pollux_ethdev::{Error, ErrorKind, Filters, PortConfig, PortInfo, Result, RxOffloads};
 pub use setup::QueueSetup;
-pub(crate) use setup::RxAttachment;
 pub(crate) use signal::Signal;
 use signal::Signals;
 
@@ -20,7 +20,8 @@ use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::hw::{Context, Rq};
 use crate::lock;
-use crate::netdev::State;
+use crate::netdev::Interface;
+use crate::shared::find_or_make;
 use crate::steering::Steering;
 
 type Shared = HashMap<(TypeId, u64), Weak<dyn Any + Send + Sync>>;
@@ -36,7 +37,8 @@ pub struct Device {
     pub devargs: Devargs,
     /// The port's name, number and so on.
     pub info: PortInfo,
-    config: Mutex<PortConfig>,
+    /// The bits of those that the RQs have been given.
+    rx_offloads: AtomicU32,
     mtu: AtomicU16,
     /// Orders those who write it. One may be waiting for the kernel, so a burst never takes it.
     mtu_writer: Mutex<()>,
@@ -61,7 +63,7 @@ impl Device {
             caps,
             devargs,
             info,
-            config: Mutex::new(PortConfig::new().rx_queues(0).tx_queues(0)),
+            rx_offloads: AtomicU32::new(0),
             mtu: AtomicU16::new(0),
             mtu_writer: Mutex::default(),
             rx_mtus: Mutex::default(),
@@ -72,7 +74,7 @@ impl Device {
 
     /// The receive offloads in force. `VLAN_STRIP` can change, and the queues are then told.
     pub fn rx_offloads(&self) -> RxOffloads {
-        lock(&self.config).rx_offloads
+        RxOffloads::from_bits_retain(self.rx_offloads.load(Relaxed))
     }
 
     /// The interface's MTU, as last seen. It can change, and the queues are then told.
@@ -86,7 +88,7 @@ impl Device {
     }
 
     /// Notes the MTU that `read` finds, such that it cannot replace a newer one.
-    pub(crate) fn read_mtu(&self, read: impl FnOnce() -> Result<State>) -> Result<State> {
+    pub(crate) fn read_mtu(&self, read: impl FnOnce() -> Result<Interface>) -> Result<Interface> {
         let _writer = lock(&self.mtu_writer);
         read().inspect(|state| self.change_mtu(state.mtu))
     }
@@ -120,14 +122,14 @@ impl Device {
         Ok(())
     }
 
-    /// Makes a ready ring the port's receive queue `index`, for an MTU of at most `mtu`.
+    /// Makes a ready RQ the port's receive queue `index`, for an MTU of at most `mtu`.
     pub(crate) fn attach_rx(
         self: &Arc<Self>,
         index: u16,
-        wq: &Arc<Rq>,
+        rq: &Arc<Rq>,
         mtu: u32,
     ) -> Result<RxAttachment> {
-        self.place_rx(index, wq)?;
+        self.place_rx(index, rq)?;
         lock(&self.rx_mtus).insert(index, mtu);
         Ok(RxAttachment {
             device: Arc::clone(self),
@@ -142,37 +144,27 @@ impl Device {
         key: u64,
         make: impl FnOnce() -> Result<Arc<T>>,
     ) -> Result<Arc<T>> {
-        let key = (TypeId::of::<T>(), key);
-        let mut shared = lock(&self.shared);
-        if let Some(found) = shared
-            .get(&key)
-            .and_then(|it| it.upgrade()?.downcast().ok())
-        {
-            return Ok(found);
-        }
-        let made = make()?;
-        shared.retain(|_, other| other.strong_count() > 0);
-        shared.insert(key, Arc::downgrade(&made) as _);
-        Ok(made)
+        let (key, make) = ((TypeId::of::<T>(), key), || Ok(make()? as _));
+        let any = find_or_make(&mut lock(&self.shared), key, make)?;
+        Ok(any.downcast().expect("the key names the type"))
     }
 
     /// Gathers what a new queue needs.
     pub(crate) fn queue_setup<C>(
         self: &Arc<Self>,
-        index: u16,
-        counters: Arc<C>,
+        config: &PortConfig,
+        claim: &Claim<C>,
         mtu: u16,
         numa_node: Option<u32>,
     ) -> QueueSetup<C> {
         self.note_mtu(mtu);
-        let config = lock(&self.config).clone();
         QueueSetup {
             device: Arc::clone(self),
-            index,
-            counters,
+            index: claim.index(),
+            counters: claim.counters().clone(),
             signal: lock(&self.signals).subscribe(),
             simd: config.simd.into_iter().chain(self.devargs.simd).min(),
-            config,
+            config: config.clone(),
             mtu,
             numa_node: numa_node.or(self.info.numa_node),
         }
@@ -183,37 +175,30 @@ impl Device {
         lock(&self.signals).set(bits, on);
     }
 
-    pub(crate) fn config(&self) -> PortConfig {
-        lock(&self.config).clone()
-    }
-
-    /// Taken before the settings' lock, where both are held.
     pub(crate) fn steering(&self) -> MutexGuard<'_, Steering> {
         lock(&self.steering)
     }
 
-    pub(crate) fn configure(&self, config: &PortConfig, filters: &Filters) -> Result<()> {
+    pub(crate) fn apply(&self, config: &PortConfig, filters: &Filters) -> Result<()> {
         self.steering().set_filters(filters, config)?;
-        *lock(&self.config) = config.clone();
+        self.rx_offloads.store(config.rx_offloads.bits(), Relaxed);
         Ok(())
     }
 
     pub(crate) fn set_vlan_strip(&self, strip: bool) -> Result<()> {
-        let steering = self.steering();
-        let before = self.rx_offloads().contains(RxOffloads::VLAN_STRIP);
-        let set_all = |strip| steering.rings().try_for_each(|wq| wq.set_vlan_strip(strip));
-        set_all(strip).inspect_err(|_| _ = set_all(before))?;
-        lock(&self.config)
-            .rx_offloads
-            .set(RxOffloads::VLAN_STRIP, strip);
+        let (steering, mut offloads) = (self.steering(), self.rx_offloads());
+        let set_all = |strip| steering.rqs().try_for_each(|rq| rq.set_vlan_strip(strip));
+        set_all(strip).inspect_err(|_| _ = set_all(offloads.contains(RxOffloads::VLAN_STRIP)))?;
+        offloads.set(RxOffloads::VLAN_STRIP, strip);
+        self.rx_offloads.store(offloads.bits(), Relaxed);
         self.signal(Signal::CHECK, true);
         Ok(())
     }
 
-    fn place_rx(&self, index: u16, wq: &Arc<Rq>) -> Result<()> {
+    fn place_rx(&self, index: u16, rq: &Arc<Rq>) -> Result<()> {
         let mut steering = self.steering();
-        wq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
-        steering.attach(index, wq)
+        rq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
+        steering.attach(index, rq)
     }
 
     fn detach_rx(&self, index: u16) {
@@ -221,5 +206,28 @@ impl Device {
             lock(&self.rx_mtus).remove(&index);
             self.steering().detach(index);
         }
+    }
+}
+
+/// A receive queue's place in the port's steering.
+///
+/// A started port holds the [`Rq`] until it is replaced or the port stops, so reset the queue
+/// before dropping this.
+#[derive(Debug)]
+pub(crate) struct RxAttachment {
+    device: Arc<Device>,
+    index: u16,
+}
+
+impl RxAttachment {
+    /// Steers the queue's traffic to a new RQ, which is ready. On failure the old one stays.
+    pub fn replace(&self, rq: &Arc<Rq>) -> Result<()> {
+        self.device.place_rx(self.index, rq)
+    }
+}
+
+impl Drop for RxAttachment {
+    fn drop(&mut self) {
+        self.device.detach_rx(self.index);
     }
 }

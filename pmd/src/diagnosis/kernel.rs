@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 
-use pollux_ethdev::pci::{PciDevice, sysfs_root};
+use pollux_ethdev::pci::PciDevice;
+use pollux_ethdev::sysfs;
 
-use super::files::{self, process_status};
 use super::{Finding, Severity::Error, privilege, sharing};
 
 const KERNEL_DRIVER: &str = "mlx5_core";
@@ -59,7 +59,7 @@ fn no_verbs_device(device: &PciDevice) -> Option<Finding> {
     if !device.verbs_devices.is_empty() {
         return None;
     }
-    if !sysfs_root().join("module/mlx5_ib").exists() {
+    if !sysfs::root().join("module/mlx5_ib").exists() {
         return Some(missing_module("no-mlx5-ib", "mlx5_ib"));
     }
     sharing::verbs_device_lost_to_bond(device).or_else(|| {
@@ -100,7 +100,7 @@ fn infiniband(device: &PciDevice) -> Option<Finding> {
 }
 
 fn unusable_node(device: &PciDevice) -> Option<Finding> {
-    let Some(name) = files::names(device.path.join("infiniband_verbs")).next() else {
+    let Some(name) = sysfs::names(device.path.join("infiniband_verbs")).pop() else {
         return Some(missing_module("no-uverbs", "ib_uverbs"));
     };
     let node = format!("/dev/infiniband/{name}");
@@ -168,22 +168,15 @@ fn refused_node(node: &str, error: &io::Error) -> Finding {
 }
 
 fn mode_allows(node: &str) -> bool {
-    let ids = |key| -> Vec<u32> {
-        let line = process_status(key).unwrap_or_default();
-        line.split_whitespace().flat_map(str::parse).collect()
+    let (Some(us), Ok(node)) = (privilege::status(), fs::metadata(node)) else {
+        return false;
     };
-    fs::metadata(node).is_ok_and(|status| {
-        // The last id of a line is the one that files are checked against.
-        let shift = if ids("Uid").last() == Some(&status.uid()) {
-            6
-        } else if ids("Gid").last() == Some(&status.gid()) || ids("Groups").contains(&status.gid())
-        {
-            3
-        } else {
-            0
-        };
-        status.mode() >> shift & 0o6 == 0o6
-    })
+    let shift = match node.gid() {
+        _ if node.uid() == us.fuid => 6,
+        group if group == us.fgid || us.groups.contains(&group) => 3,
+        _ => 0,
+    };
+    node.mode() >> shift & 0o6 == 0o6
 }
 
 fn no_interface(device: &PciDevice) -> Option<Finding> {

@@ -1,12 +1,12 @@
 //! The frames that keep a machine on the network, and whether a flow rule can match any.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use pollux_ethdev::MacAddress;
 use pollux_ethdev::flow::{Field, Header, Masked, Rule};
+use procfs::net;
 
-use super::files;
-use super::network::{Link, Route};
+use crate::netdev::{Interface, Route};
 
 /// IPv4, ARP, IPv6, the two VLAN tags, LACP and 802.1X.
 const ETHERTYPES: [u16; 7] = [0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8, 0x8809, 0x888e];
@@ -34,7 +34,7 @@ pub(super) struct KernelTraffic {
 
 impl KernelTraffic {
     /// `stack` is the port's interface and those above it.
-    pub fn new(stack: &[&Link], routes: &[Route]) -> Self {
+    pub fn new(stack: &[&Interface], routes: &[Route]) -> Self {
         let groups = GROUPS.map(|(group, bits)| Masked::prefix(MacAddress(group), bits));
         let macs = stack.iter().filter_map(|link| link.address);
         let mut traffic = Self {
@@ -66,8 +66,14 @@ impl KernelTraffic {
             Header::Ipv6(it) => {
                 misses(it.destination, &self.ipv6) || misses(it.protocol, &PROTOCOLS)
             }
-            Header::Tcp(it) => is_one_free_port(it.destination, "tcp", &SSH),
-            Header::Udp(it) => is_one_free_port(it.destination, "udp", &DHCP),
+            Header::Tcp(it) => {
+                let sockets = [net::tcp(), net::tcp6()].into_iter().flatten().flatten();
+                is_one_free_port(it.destination, &SSH, sockets.map(|it| it.local_address))
+            }
+            Header::Udp(it) => {
+                let sockets = [net::udp(), net::udp6()].into_iter().flatten().flatten();
+                is_one_free_port(it.destination, &DHCP, sockets.map(|it| it.local_address))
+            }
             Header::Vxlan(_) | Header::Gre(_) => true,
             _ => false,
         })
@@ -82,21 +88,11 @@ fn misses<T: Field + PartialEq>(field: Masked<T>, used: &[impl Into<Masked<T>> +
 }
 
 /// A range of ports would take the replies to connections that are yet to be made.
-fn is_one_free_port(port: Masked<u16>, protocol: &str, reserved: &[u16]) -> bool {
-    let is_bound = |version| {
-        let sockets = files::text(format!("/proc/net/{protocol}{version}"));
-        let mut ports = sockets.lines().filter_map(reachable_port);
-        ports.any(|bound| bound == port.value())
-    };
-    port.mask() == u16::MAX && !reserved.contains(&port.value()) && !is_bound("") && !is_bound("6")
-}
-
-/// The local port in a line of the kernel's list of sockets, unless only loopback reaches it.
-fn reachable_port(line: &str) -> Option<u16> {
-    let (address, port) = line.split_whitespace().nth(1)?.split_once(':')?;
-    let word = |at: usize| u32::from_str_radix(address.get(at..at + 8)?, 16).ok();
-    let words = (0..4).map_while(|index| word(8 * index));
-    let bytes: Vec<_> = words.flat_map(u32::to_ne_bytes).collect();
-    let is_loopback = matches!(bytes[..], [127, _, _, _]) || bytes == Ipv6Addr::LOCALHOST.octets();
-    u16::from_str_radix(port, 16).ok().filter(|_| !is_loopback)
+fn is_one_free_port(
+    port: Masked<u16>,
+    reserved: &[u16],
+    mut bound: impl Iterator<Item = SocketAddr>,
+) -> bool {
+    let is_taken = bound.any(|it| it.port() == port.value() && !it.ip().is_loopback());
+    port.mask() == u16::MAX && !reserved.contains(&port.value()) && !is_taken
 }

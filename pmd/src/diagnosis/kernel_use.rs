@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use pollux_ethdev::flow::Rule;
 
 use super::kernel_traffic::KernelTraffic;
-use super::network::{self, Link, Route};
 use super::{Finding, Severity};
+use crate::netdev::{Interface, Route};
 
 const OPEN_VSWITCH: &str = "openvswitch";
 
@@ -65,9 +65,9 @@ pub fn harm_to_kernel(interface: &str, intrusion: Intrusion) -> Option<Finding> 
 
 /// The finding's cause, and what the interface holds.
 fn usage(interface: &str, intrusion: Intrusion) -> io::Result<Option<(&'static str, String)>> {
-    let links = network::links()?;
+    let links = Interface::all()?;
     let stack = with_uppers(interface, &links);
-    let routes = network::routes()?;
+    let routes = Route::all()?;
     let holder = |route: &Route| stack.iter().find(|it| route.interfaces.contains(&it.index));
     let held = routes.iter().filter(|route| !is_automatic(route));
     let held = held.filter_map(|route| Some((holder(route)?, route.destination, route.prefix)));
@@ -98,8 +98,8 @@ fn is_automatic(route: &Route) -> bool {
 }
 
 /// The interface, and the VLANs, bonds and bridges on top of it.
-fn with_uppers<'a>(interface: &str, links: &'a [Link]) -> Vec<&'a Link> {
-    let lies_on = |upper: &Link, lower: &Link| {
+fn with_uppers<'a>(interface: &str, links: &'a [Interface]) -> Vec<&'a Interface> {
+    let lies_on = |upper: &Interface, lower: &Interface| {
         // A VRF only chooses a table: the routes there name the interfaces beneath it.
         lower.master == Some(upper.index) && upper.kind != "vrf"
             || upper.lower == Some(lower.index)

@@ -12,12 +12,10 @@
 //! }
 //! ```
 
-mod files;
 mod finding;
 mod kernel;
 mod kernel_traffic;
 mod kernel_use;
-mod network;
 mod privilege;
 mod sharing;
 mod speed;
@@ -105,8 +103,8 @@ pub(crate) fn warn_at_start(device: &PciDevice, port: &PortInfo, promiscuous: bo
     }
 }
 
-/// Adds the likely cause to the error of a verbs call.
-pub(crate) fn explain_verbs(error: Error) -> Error {
+/// Adds the likely cause to the error of a command to the card.
+pub(crate) fn explain_device(error: Error) -> Error {
     match error.errno() {
         libc::EPERM => Finding::explain(privilege::net_raw(), error),
         libc::ENOMEM => Finding::explain(privilege::memlock(), error),

@@ -6,8 +6,10 @@ use std::io;
 use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use pollux_ethdev::sysfs;
+use procfs::FromRead;
+use procfs::process::Status;
 
-use super::files::{self, leading_number, process_status};
 use super::{Finding, Severity};
 
 const CAP_NET_ADMIN: u32 = 12;
@@ -24,10 +26,12 @@ pub(super) fn in_container() -> bool {
         || env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
+pub(super) fn status() -> Option<Status> {
+    Status::from_file("/proc/self/status").ok()
+}
+
 fn lacks(capability: u32) -> bool {
-    process_status("CapEff")
-        .and_then(|set| u64::from_str_radix(&set, 16).ok())
-        .is_some_and(|set| set >> capability & 1 == 0)
+    status().is_some_and(|it| it.capeff >> capability & 1 == 0)
 }
 
 fn grant(finding: Finding, capability: &str) -> Finding {
@@ -64,7 +68,7 @@ pub(super) fn net_raw() -> Option<Finding> {
 }
 
 fn user_namespace() -> Option<Finding> {
-    let map = files::text("/proc/self/uid_map");
+    let map = sysfs::read("/proc/self/uid_map").unwrap_or_default();
     let initial = map.is_empty() || map.split_whitespace().eq(["0", "0", "4294967295"]);
     (!initial).then(|| {
         let problem = "the process holds its capabilities only within a user namespace, which \
@@ -95,10 +99,8 @@ pub(super) fn memlock() -> Option<Finding> {
         MEMLOCK_FOR_ONE_POOL..MEMLOCK_FOR_MOST_USES => Severity::Warning,
         _ => Severity::Note,
     };
-    let pinned = process_status("VmPin").and_then(leading_number);
-    let in_use = pinned
-        .filter(|&kilobytes| kilobytes > 0.0)
-        .map_or(String::new(), |used| format!(" ({used} KiB are in use)"));
+    let pinned = status().and_then(|it| it.vmpin).filter(|&used| used > 0);
+    let in_use = pinned.map_or(String::new(), |used| format!(" ({used} KiB are in use)"));
     let problem = format!(
         "locked memory is limited to {} KiB{in_use}, and a port locks all its pools and rings, \
          about {} KiB by default",

@@ -1,19 +1,19 @@
 //! What else uses a port: a bond, a hypervisor.
 
 use pollux_ethdev::pci::{self, PciDevice};
+use pollux_ethdev::sysfs::{self, link_name};
 
-use super::files::{self, interface_directory, link_name};
 use super::{Finding, Severity};
 
 fn master(device: &PciDevice) -> Option<(&str, String)> {
     device.interfaces.iter().find_map(|interface| {
-        let master = link_name(interface_directory(interface).join("master"))?;
+        let master = link_name(sysfs::interface(interface).join("master"))?;
         Some((interface.as_str(), master))
     })
 }
 
 fn bond_of(device: &PciDevice) -> Option<(&str, String)> {
-    master(device).filter(|(_, master)| interface_directory(master).join("bonding").exists())
+    master(device).filter(|(_, master)| sysfs::interface(master).join("bonding").exists())
 }
 
 fn leave_bond(finding: Finding, interface: &str) -> Finding {
@@ -50,7 +50,7 @@ pub(super) fn verbs_device_lost_to_bond(device: &PciDevice) -> Option<Finding> {
 
 pub(super) fn netvsc(device: &PciDevice) -> Option<Finding> {
     let (interface, synthetic) = master(device)?;
-    let driver = link_name(interface_directory(&synthetic).join("device/driver"))?;
+    let driver = link_name(sysfs::interface(&synthetic).join("device/driver"))?;
     (driver == "hv_netvsc").then(|| {
         let problem = format!(
             "{interface} is under the Hyper-V interface {synthetic}, which alone gets some \
@@ -65,10 +65,10 @@ pub(super) fn netvsc(device: &PciDevice) -> Option<Finding> {
 /// Only the host can tell whether a function is trusted.
 pub(super) fn trust(device: &PciDevice) -> Finding {
     let physical = device.path.join("physfn");
-    let interface = files::names(physical.join("net")).min();
+    let interface = sysfs::names(physical.join("net")).into_iter().min();
     let is_ours =
         |link: &String| link_name(physical.join(link)) == Some(device.address.to_string());
-    let link = files::names(&physical).find(is_ours);
+    let link = sysfs::names(&physical).into_iter().find(is_ours);
     let number = link.as_ref().and_then(|link| link.strip_prefix("virtfn"));
     let command = format!(
         "sudo ip link set {} vf {} trust on",

@@ -2,10 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use pollux_ethdev::pci::{PciDevice, sysfs_root};
+use pollux_ethdev::pci::PciDevice;
+use pollux_ethdev::sysfs;
+use procfs::{Current, Meminfo};
 
-use super::files::{self, interface_directory, leading_number, process_status};
-use super::{Finding, Severity};
+use super::{Finding, Severity, privilege};
+
+/// The number at the start of text such as `8.0 GT/s PCIe`.
+fn leading_number(text: String) -> Option<f64> {
+    text.split_whitespace().next()?.parse().ok()
+}
 
 #[derive(Clone, Copy)]
 struct PcieLink {
@@ -75,11 +81,13 @@ fn cpu_set(list: &str) -> BTreeSet<u16> {
 
 pub(super) fn numa(device: &PciDevice) -> Option<Finding> {
     let local = device.attribute("local_cpulist")?;
-    placement(
-        device.numa_node?,
-        &local,
-        &process_status("Cpus_allowed_list")?,
-    )
+    let range = |(first, last)| match first == last {
+        true => format!("{first}"),
+        false => format!("{first}-{last}"),
+    };
+    let allowed = privilege::status()?.cpus_allowed_list?.into_iter();
+    let allowed: Vec<_> = allowed.map(range).collect();
+    placement(device.numa_node?, &local, &allowed.join(","))
 }
 
 fn placement(node: u32, local: &str, allowed: &str) -> Option<Finding> {
@@ -117,8 +125,7 @@ pub(super) fn pause(interface: &str) -> Option<Finding> {
 }
 
 pub(super) fn link(interface: &str) -> Option<Finding> {
-    let directory = interface_directory(interface);
-    if files::text(directory.join("operstate")) != "down" {
+    if sysfs::read(sysfs::interface(interface).join("operstate"))? != "down" {
         return None;
     }
     let problem = format!("the link of {interface} is down");
@@ -132,12 +139,11 @@ pub(super) fn link(interface: &str) -> Option<Finding> {
 }
 
 pub(super) fn huge_pages() -> Option<Finding> {
-    let free = files::field("/proc/meminfo", "HugePages_Free").and_then(leading_number);
-    if free.is_some_and(|pages| pages > 0.0) {
+    if Meminfo::current().is_ok_and(|it| it.hugepages_free > Some(0)) {
         return None;
     }
-    let transparent = files::text(sysfs_root().join("kernel/mm/transparent_hugepage/enabled"));
-    let (severity, fallback) = if transparent.is_empty() || transparent.contains("[never]") {
+    let transparent = sysfs::read(sysfs::root().join("kernel/mm/transparent_hugepage/enabled"));
+    let (severity, fallback) = if transparent.is_none_or(|it| it.contains("[never]")) {
         (
             Severity::Warning,
             "ordinary pages, which can halve the rate",

@@ -1,11 +1,11 @@
 //! Changes to the interface. The kernel shares it, so each is made only if needed, and undone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::process;
 
 use pollux_ethdev::{ErrorKind, MacAddress, Pause, Result};
 
-use super::{Netdev, ethtool, netlink};
+use super::{LinkFlags, Netdev, ethtool, route};
 
 /// The frames that a virtual function asks its card's switch for, beyond its own.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,9 +20,14 @@ pub(crate) struct Listening {
 pub(crate) struct Changes {
     netdev: Netdev,
     process: u32,
-    flags: BTreeMap<i32, bool>,
+    /// The flags that have been changed.
+    changed: LinkFlags,
+    /// Those of them that were on.
+    were_on: LinkFlags,
     mtu: Option<u16>,
     pause: Option<Pause>,
+    listening: Listening,
+    /// Those of its addresses that nobody else had added.
     added: BTreeSet<MacAddress>,
 }
 
@@ -31,7 +36,9 @@ impl Changes {
         Self {
             netdev,
             process: process::id(),
-            flags: BTreeMap::new(),
+            changed: LinkFlags::empty(),
+            were_on: LinkFlags::empty(),
+            listening: Listening::default(),
             mtu: None,
             pause: None,
             added: BTreeSet::new(),
@@ -39,15 +46,15 @@ impl Changes {
     }
 
     pub fn set_up(&mut self, up: bool) -> Result<()> {
-        self.set_flag(libc::IFF_UP, up)
+        self.set_flag(LinkFlags::Up, up)
     }
 
     pub fn set_mtu(&mut self, mtu: u16) -> Result<()> {
-        let Netdev { index, name } = &self.netdev;
+        let Netdev { index, name, .. } = &self.netdev;
         let before = self.netdev.state()?.mtu;
         if before != mtu {
             self.netdev
-                .judge("set its MTU", netlink::set_mtu(*index, mtu))?;
+                .judge("set its MTU", route::set_mtu(*index, mtu))?;
             log::info!("{name}: the MTU changes from {before} to {mtu}");
             self.mtu.get_or_insert(before);
         }
@@ -64,11 +71,25 @@ impl Changes {
         Ok(())
     }
 
-    /// Replaces what was asked for before. What others have asked for stays.
-    pub fn listen(&mut self, wanted: &Listening) -> Result<()> {
+    /// Replaces what was asked for before, and returns that. What others have asked for stays.
+    pub fn listen(&mut self, wanted: Listening) -> Result<Listening> {
+        let before = self.listening.clone();
+        self.ask_for(&wanted)
+            .inspect_err(|_| _ = self.ask_for(&before))?;
+        self.listening = wanted;
+        Ok(before)
+    }
+
+    /// Asks for nothing any more, as far as that can be done.
+    pub fn stop_listening(&mut self) -> Result<()> {
+        self.listening = Listening::default();
+        self.ask_for(&Listening::default())
+    }
+
+    fn ask_for(&mut self, wanted: &Listening) -> Result<()> {
         for (flag, on) in [
-            (libc::IFF_PROMISC, wanted.promiscuous),
-            (libc::IFF_ALLMULTI, wanted.all_multicast),
+            (LinkFlags::Promisc, wanted.promiscuous),
+            (LinkFlags::Allmulti, wanted.all_multicast),
         ] {
             if on {
                 self.set_flag(flag, true)?;
@@ -78,7 +99,7 @@ impl Changes {
         }
         for address in &wanted.addresses ^ &self.added {
             let on = wanted.addresses.contains(&address);
-            let outcome = netlink::set_listening(self.netdev.index, address, on);
+            let outcome = route::set_listening(self.netdev.index, address, on);
             match self.netdev.judge("change its address filter", outcome) {
                 Ok(()) if on => _ = self.added.insert(address),
                 Err(error) if ![libc::EEXIST, libc::ENOENT].contains(&error.errno()) => {
@@ -90,25 +111,28 @@ impl Changes {
         Ok(())
     }
 
-    fn set_flag(&mut self, flag: i32, on: bool) -> Result<()> {
-        let before = self.netdev.state()?.flags & flag as u32 != 0;
+    fn set_flag(&mut self, flag: LinkFlags, on: bool) -> Result<()> {
+        let before = self.netdev.state()?.flags.contains(flag);
         if before != on {
-            let outcome = netlink::set_flag(self.netdev.index, flag as u32, on);
+            let outcome = route::set_flag(self.netdev.index, flag, on);
             let action = match flag {
-                libc::IFF_UP if on => "bring it up",
-                libc::IFF_UP => "take it down",
+                LinkFlags::Up if on => "bring it up",
+                LinkFlags::Up => "take it down",
                 _ => "change which frames it takes",
             };
             self.netdev.judge(action, outcome)?;
-            self.flags.entry(flag).or_insert(before);
+            if !self.changed.contains(flag) {
+                self.were_on.set(flag, before);
+            }
+            self.changed |= flag;
         }
         Ok(())
     }
 
-    fn restore_flag(&mut self, flag: i32) -> Result<()> {
-        if let Some(&before) = self.flags.get(&flag) {
-            self.set_flag(flag, before)?;
-            self.flags.remove(&flag);
+    fn restore_flag(&mut self, flag: LinkFlags) -> Result<()> {
+        if self.changed.contains(flag) {
+            self.set_flag(flag, self.were_on.contains(flag))?;
+            self.changed -= flag;
         }
         Ok(())
     }
@@ -120,10 +144,10 @@ impl Drop for Changes {
             return;
         }
         let outcomes = [
-            self.listen(&Listening::default()),
+            self.stop_listening(),
             self.pause.map_or(Ok(()), |pause| self.set_pause(pause)),
             self.mtu.map_or(Ok(()), |mtu| self.set_mtu(mtu)),
-            self.restore_flag(libc::IFF_UP),
+            self.restore_flag(LinkFlags::Up),
         ];
         for error in outcomes.into_iter().filter_map(Result::err) {
             if error.kind() != ErrorKind::NotFound {

@@ -54,19 +54,11 @@ unsafe fn run(interface: &str, request: &[u32], words: usize) -> io::Result<Vec<
             ifru_data: command.as_mut_ptr().cast(),
         },
     };
-    for (to, from) in ifreq.ifr_name[..libc::IFNAMSIZ - 1]
-        .iter_mut()
-        .zip(interface.bytes())
-    {
-        *to = from as libc::c_char;
-    }
-    let socket = socket(
-        AddressFamily::Inet,
-        SockType::Datagram,
-        SockFlag::SOCK_CLOEXEC,
-        None,
-    )?;
-    // SAFETY: the caller promises room for the reply.
+    let name = interface.bytes().take(libc::IFNAMSIZ - 1);
+    std::iter::zip(ifreq.ifr_name.as_mut_bytes(), name).for_each(|(to, from)| *to = from);
+    let (family, kind) = (AddressFamily::Inet, SockType::Datagram);
+    let socket = socket(family, kind, SockFlag::SOCK_CLOEXEC, None)?;
+    // SAFETY: `command` has `words` words, which is all that the reply takes.
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut ifreq) })?;
     Ok(command)
 }
@@ -88,7 +80,7 @@ pub(super) fn set_pause(interface: &str, pause: Pause) -> io::Result<()> {
         pause.rx.into(),
         pause.tx.into(),
     ];
-    // SAFETY: as above.
+    // SAFETY: the kernel writes nothing back.
     unsafe { run(interface, &request, 4) }.map(drop)
 }
 

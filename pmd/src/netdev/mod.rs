@@ -2,19 +2,19 @@
 
 mod changes;
 mod ethtool;
-pub(crate) mod message;
 mod netlink;
 mod rdma;
+mod route;
 
 use std::io;
 
 pub(crate) use changes::{Changes, Listening};
 pub(crate) use ethtool::pause;
-pub(crate) use netlink::{LinkNews, State};
+pub(crate) use netlink::LinkNews;
+pub(crate) use netlink_packet_route::link::LinkFlags;
 use pollux_ethdev::{Error, Link, Module, Pause, Result};
 pub(crate) use rdma::RdmaDevice;
-
-use crate::diagnosis;
+pub(crate) use route::{Interface, Route};
 
 /// An interface. It is known by its index, since it may be renamed.
 #[derive(Debug, Clone)]
@@ -22,23 +22,26 @@ pub(crate) struct Netdev {
     index: u32,
     /// For messages only.
     name: String,
+    /// Adds the likely cause to an error.
+    explain: fn(Error) -> Error,
 }
 
 impl Netdev {
-    pub fn new(index: u32, name: &str) -> Self {
+    pub fn new(index: u32, name: &str, explain: fn(Error) -> Error) -> Self {
         Self {
             index,
             name: name.to_owned(),
+            explain,
         }
     }
 
-    pub fn state(&self) -> Result<State> {
-        self.judge("read its state", netlink::state(self.index))
+    pub fn state(&self) -> Result<Interface> {
+        self.judge("read its state", Interface::with_index(self.index))
     }
 
-    pub fn link(&self) -> Result<Link> {
-        let state = self.state()?;
-        let up = state.flags & libc::IFF_RUNNING as u32 != 0;
+    /// The link of the interface, which was just found in this state.
+    pub fn link(&self, state: &Interface) -> Result<Link> {
+        let up = state.flags.contains(LinkFlags::Running);
         self.judge("read its link settings", ethtool::link(&state.name, up))
     }
 
@@ -71,7 +74,7 @@ impl Netdev {
     fn judge<T>(&self, action: &str, outcome: io::Result<T>) -> Result<T> {
         outcome.map_err(|cause| {
             let error = Error::system(format_args!("cannot {action}"), &cause);
-            diagnosis::explain_interface(error).about(&self.name)
+            (self.explain)(error).about(&self.name)
         })
     }
 }

@@ -1,9 +1,10 @@
 //! RDMA netlink: which port of a verbs device an interface is, and that port's counters.
 
+use netlink_packet_core::{DefaultNla, NLM_F_DUMP};
 use nix::sys::socket::SockProtocol;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
-use super::message::{self, attributes, with_attribute};
+use super::netlink::{self, attributes};
 
 // From `rdma/rdma_netlink.h`.
 const RDMA_NL_NLDEV: u16 = 5;
@@ -26,7 +27,7 @@ pub(crate) struct RdmaDevice {
 
 impl RdmaDevice {
     pub fn named(name: &str) -> Option<Self> {
-        let devices = request(CMD_GET, libc::NLM_F_DUMP, &[])?;
+        let devices = request(CMD_GET, NLM_F_DUMP, &[])?;
         let device = devices
             .iter()
             .find(|it| has_text(it, ATTR_DEV_NAME, name))?;
@@ -35,38 +36,42 @@ impl RdmaDevice {
 
     /// The number of the port whose interface has this index.
     pub fn port_of(self, interface: u32) -> Option<u32> {
-        let ports = request(CMD_PORT_GET, libc::NLM_F_DUMP, &self.subject())?;
+        let ports = request(CMD_PORT_GET, NLM_F_DUMP, &[(ATTR_DEV_INDEX, self.index)])?;
         let is_it = |port: &&Vec<u8>| number(port, ATTR_NDEV_INDEX) == Some(interface);
         number(ports.iter().find(is_it)?, ATTR_PORT_INDEX)
     }
 
     /// One of a port's `hw_counters`.
     pub fn counter(self, port: u8, name: &str) -> Option<u64> {
-        let port = with_attribute(&self.subject(), ATTR_PORT_INDEX, u32::from(port).as_bytes());
-        let reply = request(CMD_STAT_GET, 0, &port)?.pop()?;
-        let (_, entry) = attributes(value(&reply, ATTR_STAT_HWCOUNTERS)?)
-            .find(|(_, entry)| has_text(entry, ATTR_STAT_HWCOUNTER_ENTRY_NAME, name))?;
-        number(entry, ATTR_STAT_HWCOUNTER_ENTRY_VALUE)
-    }
-
-    fn subject(self) -> Vec<u8> {
-        with_attribute(&[], ATTR_DEV_INDEX, self.index.as_bytes())
+        let subject = [(ATTR_DEV_INDEX, self.index), (ATTR_PORT_INDEX, port.into())];
+        let reply = request(CMD_STAT_GET, 0, &subject)?.pop()?;
+        let entries = value(&reply, ATTR_STAT_HWCOUNTERS)?;
+        let entry = attributes(&entries)
+            .find(|entry| has_text(entry.value(), ATTR_STAT_HWCOUNTER_ENTRY_NAME, name))?;
+        number(entry.value(), ATTR_STAT_HWCOUNTER_ENTRY_VALUE)
     }
 }
 
-fn request(command: u16, flags: i32, body: &[u8]) -> Option<Vec<Vec<u8>>> {
+fn request(command: u16, flags: u16, subject: &[(u16, u32)]) -> Option<Vec<Vec<u8>>> {
+    let attribute = |&(kind, value): &(u16, u32)| DefaultNla::new(kind, value.to_ne_bytes().into());
+    let body: Vec<_> = subject.iter().map(attribute).collect();
     let kind = RDMA_NL_NLDEV << 10 | command;
-    message::request(SockProtocol::NetlinkRDMA, kind, flags, body).ok()
+    netlink::request(SockProtocol::NetlinkRDMA, kind, flags, &&body[..]).ok()
 }
 
-fn value(body: &[u8], kind: u16) -> Option<&[u8]> {
-    attributes(body).find_map(|(found, value)| (found == kind).then_some(value))
+fn value(body: &[u8], kind: u16) -> Option<Vec<u8>> {
+    Some(
+        attributes(body)
+            .find(|it| it.kind() == kind)?
+            .value()
+            .into(),
+    )
 }
 
 fn number<T: FromBytes>(body: &[u8], kind: u16) -> Option<T> {
-    T::read_from_bytes(value(body, kind)?).ok()
+    T::read_from_bytes(&value(body, kind)?).ok()
 }
 
 fn has_text(body: &[u8], kind: u16, text: &str) -> bool {
-    value(body, kind).and_then(|value| value.strip_suffix(&[0])) == Some(text.as_bytes())
+    value(body, kind).is_some_and(|value| value.strip_suffix(&[0]) == Some(text.as_bytes()))
 }

@@ -1,10 +1,9 @@
 //! The card's own counters, as counts since the port was opened or they were reset.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use pollux_ethdev::CardDrops;
+use pollux_ethdev::{CardDrops, sysfs};
 
 use crate::netdev::{Netdev, RdmaDevice};
 
@@ -60,14 +59,14 @@ impl OutOfBuffer {
 
     fn read(&self) -> Option<u64> {
         match self {
-            Self::File(path) => fs::read_to_string(path).ok()?.trim().parse().ok(),
+            Self::File(path) => sysfs::read(path)?.parse().ok(),
             Self::Netlink(device, port) => device.counter(*port, "out_of_buffer"),
         }
     }
 }
 
-#[derive(Debug)]
-struct Tally {
+#[derive(Debug, Default)]
+struct CardCounter {
     last_reading: u64,
     count: u64,
 }
@@ -77,7 +76,7 @@ struct Tally {
 pub(super) struct CardCounters {
     netdev: Netdev,
     out_of_buffer: Option<OutOfBuffer>,
-    tallies: BTreeMap<&'static str, Tally>,
+    by_name: BTreeMap<&'static str, CardCounter>,
 }
 
 impl CardCounters {
@@ -86,32 +85,22 @@ impl CardCounters {
         let mut counters = Self {
             netdev,
             out_of_buffer,
-            tallies: BTreeMap::new(),
+            by_name: BTreeMap::new(),
         };
-        let readings = counters
-            .read_ethtool()
-            .into_iter()
-            .chain(counters.read_out_of_buffer());
-        let tally = |(name, last_reading)| {
-            (
-                name,
-                Tally {
-                    last_reading,
-                    count: 0,
-                },
-            )
-        };
-        counters.tallies = readings.map(tally).collect();
+        let readings = counters.read_ethtool().into_iter();
+        for (name, last_reading) in readings.chain(counters.read_out_of_buffer()) {
+            counters.by_name.entry(name).or_default().last_reading = last_reading;
+        }
         counters
     }
 
     pub fn all(&mut self) -> Vec<(String, u64)> {
         self.refresh();
-        let shown = |(name, tally): (&&str, &Tally)| match PERCENTAGES.contains(name) {
-            true => (name.to_string(), tally.last_reading),
-            false => (name.to_string(), tally.count),
+        let shown = |(name, counter): (&&str, &CardCounter)| match PERCENTAGES.contains(name) {
+            true => (name.to_string(), counter.last_reading),
+            false => (name.to_string(), counter.count),
         };
-        self.tallies.iter().map(shown).collect()
+        self.by_name.iter().map(shown).collect()
     }
 
     pub fn drops(&mut self) -> CardDrops {
@@ -132,7 +121,9 @@ impl CardCounters {
 
     pub fn reset(&mut self) {
         self.refresh();
-        self.tallies.values_mut().for_each(|tally| tally.count = 0);
+        self.by_name
+            .values_mut()
+            .for_each(|counter| counter.count = 0);
     }
 
     /// Follows the one counter of 32 bits, which wraps in half a minute at full rate.
@@ -143,7 +134,7 @@ impl CardCounters {
     }
 
     fn count(&self, name: &str) -> u64 {
-        self.tallies.get(name).map_or(0, |tally| tally.count)
+        self.by_name.get(name).map_or(0, |counter| counter.count)
     }
 
     fn refresh(&mut self) {
@@ -160,9 +151,9 @@ impl CardCounters {
         growth: fn(u64, u64) -> u64,
     ) {
         for (name, reading) in readings {
-            if let Some(tally) = self.tallies.get_mut(name) {
-                tally.count += growth(reading, tally.last_reading);
-                tally.last_reading = reading;
+            if let Some(counter) = self.by_name.get_mut(name) {
+                counter.count += growth(reading, counter.last_reading);
+                counter.last_reading = reading;
             }
         }
     }

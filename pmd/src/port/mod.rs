@@ -14,7 +14,7 @@ use pollux_ethdev::driver::{Claim, PortDriver, RxCounters, RxDriver, TxCounters,
 use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{
-    CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result, Rss,
+    CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result,
     RxConfig, TxConfig,
 };
 pub(crate) use probe::Mlx5Driver;
@@ -33,7 +33,6 @@ pub struct Mlx5 {
     device: Arc<Device>,
     netdev: Netdev,
     counters: Arc<Mutex<CardCounters>>,
-    filters: Filters,
 }
 
 impl Mlx5 {
@@ -42,41 +41,32 @@ impl Mlx5 {
         &self.device
     }
 
-    /// What a receive queue over an adapter's own buffers needs.
-    pub fn rx_setup(
+    /// What a queue needs, of a port with these settings.
+    pub fn queue_setup<C>(
         &self,
-        claim: &Claim<RxCounters>,
-        config: &RxConfig,
-    ) -> Result<QueueSetup<RxCounters>> {
-        self.setup(claim.index(), claim.counters().clone(), config.numa_node)
+        port: &PortConfig,
+        claim: &Claim<C>,
+        numa_node: Option<u32>,
+    ) -> Result<QueueSetup<C>> {
+        Ok(self.device.queue_setup(port, claim, self.mtu()?, numa_node))
     }
 
-    /// What a transmit queue over an adapter's own buffers needs.
-    pub fn tx_setup(
-        &self,
-        claim: &Claim<TxCounters>,
-        config: &TxConfig,
-    ) -> Result<QueueSetup<TxCounters>> {
-        self.setup(claim.index(), claim.counters().clone(), config.numa_node)
-    }
-
-    fn setup<C>(&self, index: u16, counters: Arc<C>, node: Option<u32>) -> Result<QueueSetup<C>> {
-        Ok(self.device.queue_setup(index, counters, self.mtu()?, node))
+    /// Moves the port's event thread to the cores that the calling thread may run on.
+    pub fn share_cores_with_event_thread(&self) {
+        self.monitor.run_beside(nix::unistd::gettid());
     }
 
     /// A virtual function's rules see only the frames that the card's switch sends to it.
-    fn listen(&mut self, filters: Option<&Filters>) -> Result<()> {
-        let info = &self.device.info;
-        let mut wanted = Listening::default();
-        let receives = self.device.config().rx_queues > 0;
-        if let Some(filters) = filters.filter(|_| info.virtual_function && receives) {
+    fn listen(&mut self, config: &PortConfig, filters: &Filters) -> Result<Listening> {
+        let (info, mut wanted) = (&self.device.info, Listening::default());
+        if info.virtual_function && config.rx_queues > 0 {
             wanted.promiscuous = filters.promiscuous;
             wanted.all_multicast = filters.all_multicast;
             wanted.addresses = filters.addresses.clone();
             wanted.addresses.insert(filters.address);
             wanted.addresses.remove(&info.mac_address);
         }
-        self.changes.listen(&wanted)
+        self.changes.listen(wanted)
     }
 
     /// An interface that has gone with its card fails in its own words, which would mislead.
@@ -97,44 +87,45 @@ impl PortDriver for Mlx5 {
         self.device.context.is_removed()
     }
 
-    fn configure(&mut self, config: &PortConfig) -> Result<()> {
-        let before = self.device.config();
-        self.device.configure(config, &self.filters)?;
-        config
-            .mtu
-            .map_or(Ok(()), |mtu| self.set_mtu(mtu))
-            .or_else(|error| {
-                self.device.configure(&before, &self.filters)?;
-                Err(error)
-            })
+    fn apply(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
+        if !self.device.steering().is_started() {
+            return self.device.apply(config, filters);
+        }
+        let before = self.listen(config, filters)?;
+        let outcome = self.device.apply(config, filters);
+        outcome.inspect_err(|_| _ = self.changes.listen(before))
     }
 
     fn rx_queue(
         &mut self,
-        index: u16,
-        counters: Arc<RxCounters>,
+        port: &PortConfig,
+        claim: &Claim<RxCounters>,
         pool: &Pool,
         config: &RxConfig,
     ) -> Result<Box<dyn RxDriver>> {
-        native::rx_queue(self.setup(index, counters, config.numa_node)?, pool, config)
+        native::rx_queue(
+            self.queue_setup(port, claim, config.numa_node)?,
+            pool,
+            config,
+        )
     }
 
     fn tx_queue(
         &mut self,
-        index: u16,
-        counters: Arc<TxCounters>,
+        port: &PortConfig,
+        claim: &Claim<TxCounters>,
         config: &TxConfig,
     ) -> Result<Box<dyn TxDriver>> {
-        native::tx_queue(self.setup(index, counters, config.numa_node)?, config)
+        native::tx_queue(self.queue_setup(port, claim, config.numa_node)?, config)
     }
 
-    fn start(&mut self) -> Result<()> {
-        self.listen(Some(&self.filters.clone()))
-            .and_then(|()| self.device.steering().start())
+    fn start(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
+        self.listen(config, filters)
+            .and_then(|_| self.device.steering().start())
             .inspect_err(|_| self.stop())?;
         self.device.signal(Signal::PORT_STOPPED, false);
-        if self.device.config().rx_queues > 0 && !self.filters.isolated {
-            diagnosis::warn_at_start(&self.pci, &self.device.info, self.filters.promiscuous);
+        if config.rx_queues > 0 && !filters.isolated {
+            diagnosis::warn_at_start(&self.pci, &self.device.info, filters.promiscuous);
         }
         Ok(())
     }
@@ -142,28 +133,18 @@ impl PortDriver for Mlx5 {
     fn stop(&mut self) {
         self.device.signal(Signal::PORT_STOPPED, true);
         self.device.steering().stop();
-        if let Err(error) = self.listen(None) {
+        if let Err(error) = self.changes.stop_listening() {
             log::warn!("{error}");
         }
-    }
-
-    fn steer(&mut self, filters: &Filters, rss: &Rss) -> Result<()> {
-        let started = self.device.steering().is_started();
-        let config = self.device.config().rss(rss.clone());
-        self.listen(started.then_some(filters))
-            .and_then(|()| self.device.configure(&config, filters))
-            .inspect_err(|_| _ = self.listen(started.then_some(&self.filters.clone())))?;
-        self.filters = filters.clone();
-        Ok(())
     }
 
     fn set_vlan_strip(&mut self, strip: bool) -> Result<()> {
         self.device.set_vlan_strip(strip)
     }
 
-    fn validate_flow(&self, rule: &Rule, layers: &Layers) -> Result<()> {
+    fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()> {
         steering::validate(rule, layers, &self.device.caps)?;
-        self.device.steering().check_rule(rule, layers)
+        self.device.steering().check_rule(config, rule, layers)
     }
 
     fn add_flow(&mut self, id: RuleId, rule: &Rule, layers: &Layers) -> Result<()> {
@@ -192,7 +173,7 @@ impl PortDriver for Mlx5 {
     }
 
     fn link(&self) -> Result<Link> {
-        self.on_interface(self.netdev.link())
+        self.on_interface(self.netdev.state().and_then(|it| self.netdev.link(&it)))
     }
 
     fn set_link_up(&mut self, up: bool) -> Result<()> {

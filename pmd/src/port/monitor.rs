@@ -19,12 +19,11 @@ use nix::unistd::{Pid, getpid, gettid};
 use pollux_ethdev::{Event, Link};
 
 use self::link_history::LinkHistory;
-use super::Mlx5;
 use super::counters::CardCounters;
 use crate::device::{Device, Signal};
 use crate::hw::AsyncEvent;
 use crate::lock;
-use crate::netdev::{LinkNews, Netdev};
+use crate::netdev::{LinkFlags, LinkNews, Netdev};
 
 /// The events kept for an application that takes none. The oldest make way.
 const BACKLOG: usize = 64;
@@ -65,8 +64,11 @@ impl Monitor {
     ) -> io::Result<Self> {
         let flag = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let (news, waiting, closing) = (LinkNews::subscribe()?, flag()?, flag()?);
-        let carrier_changes = netdev.state().map_or(0, |state| state.carrier_changes);
-        let link = LinkHistory::new(netdev.link().unwrap_or_default(), carrier_changes);
+        let state = netdev.state().unwrap_or_default();
+        let link = LinkHistory::new(
+            netdev.link(&state).unwrap_or_default(),
+            state.carrier_changes,
+        );
         let inbox = Mutex::new(Inbox {
             link,
             ..Inbox::default()
@@ -100,7 +102,7 @@ impl Monitor {
         Ok(monitor)
     }
 
-    fn run_beside(&self, other: Pid) {
+    pub fn run_beside(&self, other: Pid) {
         let moved = sched_getaffinity(other).and_then(|it| sched_setaffinity(self.thread_id, &it));
         if let Err(cause) = moved {
             log::info!("cannot choose the event thread's cores: {cause}");
@@ -119,13 +121,6 @@ impl Monitor {
 
     pub fn event_fd(&self) -> BorrowedFd<'_> {
         self.shared.waiting.as_fd()
-    }
-}
-
-impl Mlx5 {
-    /// Moves the port's event thread to the cores that the calling thread may run on.
-    pub fn share_cores_with_event_thread(&self) {
-        self.monitor.run_beside(gettid());
     }
 }
 
@@ -198,11 +193,15 @@ impl Shared {
 
     /// The link and its count of carrier changes, unless it is changing, which brings more news.
     fn steady_link(&self) -> Option<(Link, u32)> {
-        let before = self.device.read_mtu(|| self.netdev.state()).ok()?;
-        let (link, after) = (self.netdev.link().ok()?, self.netdev.state().ok()?);
-        let falling = link.up && after.flags & libc::IFF_LOWER_UP as u32 == 0;
-        let steady = (before.flags, before.carrier_changes) == (after.flags, after.carrier_changes);
-        (steady && !falling).then_some((link, after.carrier_changes))
+        let state = self.device.read_mtu(|| self.netdev.state()).ok()?;
+        let link = self.netdev.link(&state).ok()?;
+        let falling = link.up && !state.flags.contains(LinkFlags::LowerUp);
+        // A link with no speed has fallen since the state was read, or else never has one.
+        let fallen = link.up && link.speed_mbps.is_none() && {
+            let after = self.netdev.state().ok()?;
+            (after.flags, after.carrier_changes) != (state.flags, state.carrier_changes)
+        };
+        (!falling && !fallen).then_some((link, state.carrier_changes))
     }
 
     fn post(&self, inbox: &mut Inbox, event: Event) {

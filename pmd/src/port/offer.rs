@@ -1,9 +1,9 @@
 //! What a port offers to applications, given what its device reports.
 
-use pollux_ethdev::{Capabilities, Result, RssTypes};
-use rdma_core_sys::IBV_RX_HASH_INNER;
+use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
 
 use crate::caps::Caps;
+use crate::datapath::MAX_SEGMENTS;
 use crate::netdev::Netdev;
 use crate::steering;
 
@@ -25,14 +25,14 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.max_tx_queues = caps.max_queues.min(MAX_TX_QUEUES) as u16;
     offer.max_rx_descriptors = ring;
     offer.max_tx_descriptors = ring;
-    offer.max_tx_segments = crate::datapath::MAX_SEGMENTS as u16;
+    offer.max_tx_segments = MAX_SEGMENTS as u16;
     offer.max_tso_bytes = caps.max_tso;
     offer.min_mtu = interface.min_mtu.unwrap_or(68);
     offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
-    offer.rx_offloads = crate::queue::rx_offloads(caps);
-    offer.tx_offloads = crate::queue::tx_offloads(caps);
+    offer.rx_offloads = rx_offloads(caps);
+    offer.tx_offloads = tx_offloads(caps);
     offer.rss_types = RssTypes::all();
-    offer.inner_rss = caps.tunnels && caps.hash_fields & u64::from(IBV_RX_HASH_INNER) != 0;
+    offer.inner_rss = caps.tunnels && caps.inner_hash;
     offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();
     offer.max_rss_table = table as usize;
     offer.max_addresses = 256;
@@ -43,6 +43,28 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.clock_khz = caps.clock_khz;
     offer.speeds_mbps = netdev.speeds()?;
     Ok(offer)
+}
+
+fn rx_offloads(caps: &Caps) -> RxOffloads {
+    let mut all = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
+    all.set(RxOffloads::CHECKSUM, caps.checksum);
+    all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
+    all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
+    all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
+    all
+}
+
+fn tx_offloads(caps: &Caps) -> TxOffloads {
+    let mut all = TxOffloads::VLAN_INSERT | TxOffloads::CHAINS | TxOffloads::METADATA;
+    let (tso, by_offsets) = (caps.max_tso > 0, caps.software_parser_checksum);
+    let in_tunnels = caps.checksum && (caps.tunnels || by_offsets);
+    let described = by_offsets && tso && caps.software_parser_tso;
+    all.set(TxOffloads::CHECKSUM, caps.checksum);
+    all.set(TxOffloads::TUNNEL_CHECKSUM, in_tunnels);
+    all.set(TxOffloads::TSO, tso);
+    all.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);
+    all.set(TxOffloads::DESCRIBED_TUNNELS, described);
+    all
 }
 
 fn power_of_two_within(limit: u32) -> u32 {

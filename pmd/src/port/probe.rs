@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::driver::{Arguments, Driver, PortDriver, Selection};
 use pollux_ethdev::pci::PciDevice;
-use pollux_ethdev::{Error, ErrorKind, Filters, Port, PortInfo, Result};
+use pollux_ethdev::{Error, ErrorKind, Port, PortInfo, Result};
 
 use super::counters::{CardCounters, OutOfBuffer};
 use super::monitor::Monitor;
@@ -13,7 +13,7 @@ use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::device::Device;
 use crate::diagnosis;
-use crate::hw::Context;
+use crate::hw::{self, Context};
 use crate::models::Model;
 use crate::netdev::{Changes, Netdev, RdmaDevice};
 
@@ -31,12 +31,14 @@ impl Driver for Mlx5Driver {
         Model::find(vendor_id, device_id).map(|model| model.name)
     }
 
-    fn probe(&self, pci: &PciDevice, ports: Selection, arguments: &Arguments) -> Result<Vec<Port>> {
-        let erase = |port| Port::new(Box::new(port) as Box<dyn PortDriver>);
-        Ok(open_ports(pci, ports, arguments)?
-            .into_iter()
-            .map(erase)
-            .collect())
+    fn probe(
+        &self,
+        pci: &PciDevice,
+        ports: Selection,
+        arguments: &Arguments,
+    ) -> Result<Vec<Box<dyn PortDriver>>> {
+        let ports = open_ports(pci, ports, arguments)?.into_iter();
+        Ok(ports.map(|port| Box::new(port) as _).collect())
     }
 }
 
@@ -144,8 +146,11 @@ fn open_port(
     name: String,
     devargs: Devargs,
 ) -> Result<Mlx5> {
-    let context = Context::open(pci)?;
-    let caps = Caps::query(&context, model, &devargs)?;
+    let context = Context::open(pci, diagnosis::explain_device)?;
+    let caps = hw::query_caps(
+        &context,
+        model.generation.min_inline(devargs.txq_inline_min),
+    )?;
     let rdma = RdmaDevice::named(context.name());
     let number = verbs_port(pci, port, rdma, &caps).map_err(|error| error.about(&name))?;
     if !context.is_ethernet(number)? {
@@ -160,7 +165,7 @@ fn open_port(
         )
         .about(name));
     }
-    let netdev = Netdev::new(port.index, port.interface);
+    let netdev = Netdev::new(port.index, port.interface, diagnosis::explain_interface);
     let mut info = PortInfo::default();
     info.name = name;
     info.driver = DRIVER_NAME;
@@ -170,11 +175,11 @@ fn open_port(
     info.interface_index = port.index;
     info.verbs_device = Some(context.name().to_owned());
     info.port_number = number;
-    info.mac_address = netdev.state()?.address;
+    info.mac_address = netdev.state()?.address.unwrap_or_default();
     info.numa_node = pci.numa_node;
     info.virtual_function = model.virtual_function || pci.virtual_function;
     info.firmware = caps.firmware.clone();
-    info.libraries = rdma_core_sys::LIBRARY_VERSIONS.to_owned();
+    info.libraries = hw::LIBRARY_VERSIONS.to_owned();
     info.capabilities = offer::capabilities(&caps, &netdev)?;
 
     let directory = pci.path.join("infiniband").join(context.name());
@@ -184,8 +189,6 @@ fn open_port(
         log::warn!("{name}: the kernel has no count of frames that find the receive ring empty");
     }
     let counters = Arc::new(Mutex::new(CardCounters::new(netdev.clone(), out_of_buffer)));
-    let mut filters = Filters::default();
-    filters.address = info.mac_address;
     let device = Device::new(context, caps, devargs, info);
     // This listens before the link is brought up, so that the change cannot be missed.
     let monitor = Monitor::start(device.clone(), netdev.clone(), counters.clone())
@@ -201,6 +204,5 @@ fn open_port(
         device,
         netdev,
         counters,
-        filters,
     })
 }

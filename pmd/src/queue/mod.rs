@@ -12,6 +12,4 @@ mod tx_plan;
 
 pub use life_cycle::{Direction, Gauge, Queue};
 pub use rx::Rx;
-pub(crate) use rx_plan::offloads as rx_offloads;
 pub use tx::Tx;
-pub(crate) use tx_plan::offloads as tx_offloads;

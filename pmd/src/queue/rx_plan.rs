@@ -23,16 +23,6 @@ const SPARE_BUFFERS: u32 = 512;
 /// The smallest ring that the library makes.
 const MIN_ENTRIES: u32 = 4;
 
-/// The receive offloads that work on this card.
-pub(crate) fn offloads(caps: &Caps) -> RxOffloads {
-    let mut all = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
-    all.set(RxOffloads::CHECKSUM, caps.checksum);
-    all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
-    all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
-    all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
-    all
-}
-
 /// What a queue will be.
 pub(super) struct RxPlan {
     pub(super) cq: CqOptions,

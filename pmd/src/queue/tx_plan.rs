@@ -29,24 +29,6 @@ const _: () = assert!(MAX_SEGMENTS as u32 + MIN_DESCRIPTORS / 4 <= MIN_DESCRIPTO
 const MOST_WHOLE: usize = prm::inline_header_room(0);
 const MOST_MULTI: usize = (MAX_DS - HEADER_DS) * DS_SIZE - 4;
 
-/// The transmit offloads that work on this card.
-pub(crate) fn offloads(caps: &Caps) -> TxOffloads {
-    let mut all = TxOffloads::VLAN_INSERT | TxOffloads::CHAINS | TxOffloads::METADATA;
-    let tso = caps.max_tso > 0;
-    all.set(TxOffloads::CHECKSUM, caps.checksum);
-    all.set(
-        TxOffloads::TUNNEL_CHECKSUM,
-        caps.checksum && (caps.tunnels || caps.software_parser_checksum),
-    );
-    all.set(TxOffloads::TSO, tso);
-    all.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);
-    all.set(
-        TxOffloads::DESCRIBED_TUNNELS,
-        caps.software_parser_checksum && tso && caps.software_parser_tso,
-    );
-    all
-}
-
 fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu: u16) -> Rules {
     let inlining = u32::from(queues) >= devargs.txqs_min_inline.unwrap_or(QUEUES_TO_INLINE);
     let limit = |asked: Option<u32>, usual, most: usize| {

@@ -14,7 +14,7 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::Owner;
 use super::plan::{LAST_LEVEL, Place, Target};
-use super::receivers::Receivers;
+use super::tirs::Tirs;
 use crate::hw::{Flow, FlowCounter, FlowOptions, Tir};
 
 /// What should be at a place, if anything.
@@ -27,7 +27,7 @@ type Occupants = HashMap<Place, Occupant>;
 struct Occupant {
     owner: Owner,
     target: Target,
-    receiver: Arc<Tir>,
+    tir: Arc<Tir>,
     counter: Option<Arc<FlowCounter>>,
 }
 
@@ -39,7 +39,7 @@ struct Placed {
     occupant: Occupant,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Installed {
     port: u8,
     places: HashMap<Place, Placed>,
@@ -55,10 +55,7 @@ impl Installed {
     pub fn new(port: u8) -> Self {
         Self {
             port,
-            places: HashMap::new(),
-            displaced: Vec::new(),
-            doubtful: HashSet::new(),
-            counted: HashMap::new(),
+            ..Self::default()
         }
     }
 
@@ -68,7 +65,7 @@ impl Installed {
     }
 
     /// Changes all of these places, each named once, or none of them.
-    pub fn update(&mut self, receivers: &mut Receivers, mut wanted: Vec<Wanted>) -> Result<()> {
+    pub fn update(&mut self, tirs: &mut Tirs, mut wanted: Vec<Wanted>) -> Result<()> {
         self.move_back()?;
         // Narrow flows come first and go last, so that a wide one never takes their frames.
         wanted.sort_by_key(|(place, wanted)| (place.level, wanted.map(|(owner, _)| owner)));
@@ -78,20 +75,20 @@ impl Installed {
                 removed.push(place);
                 continue;
             };
-            let receiver = receivers.get(target)?;
+            let tir = tirs.get(target)?;
             let old = self.places.get(&place).map(|placed| &placed.occupant);
             let own = old.filter(|old| old.owner == owner);
-            if own.is_some_and(|it| it.target == *target && Arc::ptr_eq(&it.receiver, &receiver)) {
+            if own.is_some_and(|it| it.target == *target && Arc::ptr_eq(&it.tir, &tir)) {
                 continue;
             }
             let counter = match own.and_then(|own| own.counter.clone()) {
-                None if target.counted => Some(FlowCounter::new(receivers.context())?),
+                None if target.counted => Some(FlowCounter::new(&tirs.context)?),
                 kept => kept,
             };
             let new = Occupant {
                 owner,
                 target: target.clone(),
-                receiver,
+                tir,
                 counter,
             };
             match old {
@@ -225,10 +222,9 @@ impl Installed {
             layers: &place.layers,
             drops: occupant.target.queues.is_empty(),
             tag: occupant.target.tag,
-            counter: occupant.counter.as_ref(),
         };
         let placed = Placed {
-            _flow: Flow::new(&occupant.receiver, &options)?,
+            _flow: occupant.tir.flow(&options, occupant.counter.as_ref())?,
             level,
             occupant,
         };

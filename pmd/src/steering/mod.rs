@@ -6,7 +6,7 @@
 mod installed;
 mod pattern;
 mod plan;
-mod receivers;
+mod tirs;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use plan::{Entries, Place, Target};
 pub(crate) use plan::{MAX_MARK, PRIORITIES};
 use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
-use receivers::Receivers;
+use tirs::Tirs;
 
 use crate::hw::{Context, Rq};
 
@@ -30,11 +30,9 @@ enum Owner {
 /// The steering of one port.
 #[derive(Debug)]
 pub(crate) struct Steering {
-    receivers: Receivers,
+    tirs: Tirs,
     installed: Installed,
     started: bool,
-    loopback: bool,
-    inner_rss: bool,
     places: BTreeMap<Owner, Vec<Place>>,
     claims: HashMap<Place, BTreeMap<Owner, Target>>,
 }
@@ -42,11 +40,9 @@ pub(crate) struct Steering {
 impl Steering {
     pub fn new(context: Arc<Context>, port: u8) -> Self {
         Self {
-            receivers: Receivers::new(context),
+            tirs: Tirs::new(context),
             installed: Installed::new(port),
             started: false,
-            loopback: false,
-            inner_rss: false,
             places: BTreeMap::new(),
             claims: HashMap::new(),
         }
@@ -61,7 +57,7 @@ impl Steering {
     pub fn stop(&mut self) {
         self.started = false;
         self.installed.clear();
-        self.receivers.release_abandoned();
+        self.tirs.release_abandoned();
     }
 
     pub fn is_started(&self) -> bool {
@@ -77,30 +73,22 @@ impl Steering {
         let unhashed = Rss::off()
             .key(rss.key.clone())
             .table(rss.table.first().copied());
-        let entries = plan::filters(
-            filters,
-            if hashed { rss } else { &unhashed },
-            config.loopback,
-        )?;
+        let entries = plan::filters(filters, if hashed { rss } else { &unhashed })?;
         if rss.inner {
             check_room_for_inner_rss(self.places_of_rules())?;
         }
         self.set(Owner::Filters, entries)?;
-        (self.loopback, self.inner_rss) = (config.loopback, rss.inner);
-        for target in self.claims.values_mut().flat_map(BTreeMap::values_mut) {
-            target.hashing.loopback = config.loopback;
-        }
+        self.tirs.loopback = config.loopback;
         Ok(())
     }
 
     /// Says whether a rule that the card can follow has its queues, and room beside the filters.
-    pub fn check_rule(&self, rule: &Rule, layers: &Layers) -> Result<()> {
-        let entries = plan::rule(rule, layers, &[], false);
+    pub fn check_rule(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()> {
+        let entries = plan::rule(rule, layers, &[]);
         if self.started {
-            let mut queues = entries.iter().flat_map(|(_, target)| target.queues.iter());
-            queues.try_for_each(|&index| self.receivers.ring(index).map(drop))?;
+            entries.iter().try_for_each(|it| self.tirs.check(&it.1))?;
         }
-        if !self.inner_rss {
+        if !config.rss.inner {
             return Ok(());
         }
         let places = entries.iter().map(|(place, _)| place);
@@ -108,10 +96,7 @@ impl Steering {
     }
 
     pub fn add_rule(&mut self, id: RuleId, rule: &Rule, layers: &Layers, key: &[u8]) -> Result<()> {
-        self.set(
-            Owner::Rule(id),
-            plan::rule(rule, layers, key, self.loopback),
-        )
+        self.set(Owner::Rule(id), plan::rule(rule, layers, key))
     }
 
     pub fn remove_rule(&mut self, id: RuleId) -> Result<()> {
@@ -125,14 +110,14 @@ impl Steering {
             .count(id, self.places.get(&Owner::Rule(id)).into_iter().flatten())
     }
 
-    /// The rings of the queues that exist.
-    pub fn rings(&self) -> impl Iterator<Item = &Arc<Rq>> {
-        self.receivers.rings()
+    /// The RQs of the queues that exist.
+    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Rq>> {
+        self.tirs.rqs()
     }
 
-    /// Makes this the ring of a queue, at once if the port is started.
-    pub fn attach(&mut self, index: u16, ring: &Arc<Rq>) -> Result<()> {
-        let before = self.receivers.set_ring(index, Some(Arc::clone(ring)));
+    /// Makes this the RQ of a queue, at once if the port is started.
+    pub fn attach(&mut self, index: u16, rq: &Arc<Rq>) -> Result<()> {
+        let before = self.tirs.set_rq(index, Some(Arc::clone(rq)));
         if self.started {
             let leads_here = |target: &Target| target.queues.contains(&index);
             let affected = self
@@ -140,16 +125,16 @@ impl Steering {
                 .iter()
                 .filter(|(_, claims)| claims.values().any(leads_here));
             self.install(affected.map(|(place, _)| *place).collect())
-                .inspect_err(|_| drop(self.receivers.set_ring(index, before)))?;
+                .inspect_err(|_| drop(self.tirs.set_rq(index, before)))?;
         }
-        self.receivers.set_abandoned(index, false);
+        self.tirs.abandoned.remove(&index);
         Ok(())
     }
 
     pub fn detach(&mut self, index: u16) {
-        self.receivers.set_abandoned(index, true);
+        self.tirs.abandoned.insert(index);
         if !self.started {
-            self.receivers.release_abandoned();
+            self.tirs.release_abandoned();
         }
     }
 
@@ -180,13 +165,8 @@ impl Steering {
             }
         }
         for (place, target) in entries {
-            if self
-                .claims
-                .entry(place)
-                .or_default()
-                .insert(owner, target)
-                .is_none()
-            {
+            let claims = self.claims.entry(place).or_default();
+            if claims.insert(owner, target).is_none() {
                 self.places.entry(owner).or_default().push(place);
             }
         }
@@ -199,7 +179,7 @@ impl Steering {
             let oldest = self.claims.get(&place).and_then(BTreeMap::first_key_value);
             (place, oldest.map(|(owner, target)| (*owner, target)))
         });
-        self.installed.update(&mut self.receivers, wanted.collect())
+        self.installed.update(&mut self.tirs, wanted.collect())
     }
 }
 

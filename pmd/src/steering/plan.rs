@@ -1,6 +1,6 @@
 //! Turns filters and rules into the entries that the card needs. Nothing here touches the card.
 //!
-//! One hash object hashes one kind of packet, so a pattern with RSS becomes an entry for each kind
+//! One TIR hashes one kind of packet, so a pattern with RSS becomes an entry for each kind
 //! that it can match. The narrower an entry, the earlier its level.
 
 use std::sync::Arc;
@@ -9,10 +9,9 @@ use pollux_ethdev::flow::{
     Action, Ethernet, Ipv4, Ipv6, Layers, Masked, Network, Rule, Stack, Tcp, Transport, Udp, Vlan,
 };
 use pollux_ethdev::{Error, ErrorKind, Filters, MacAddress, Result, Rss, RssTypes};
-use rdma_core_sys::*;
 
 use super::pattern;
-use crate::hw::Hashing;
+use crate::hw::{HashFields, TirOptions};
 
 /// The priorities that rules may have.
 pub(crate) const PRIORITIES: u8 = 4;
@@ -39,7 +38,7 @@ pub(super) struct Place {
 pub(super) struct Target {
     /// The indirection table. With no entries, frames are dropped.
     pub queues: Arc<[u16]>,
-    pub hashing: Hashing,
+    pub tir: TirOptions,
     pub tag: Option<u32>,
     pub counted: bool,
 }
@@ -47,11 +46,11 @@ pub(super) struct Target {
 pub(super) type Entries = Vec<(Place, Target)>;
 
 /// The entries that take a port's ordinary traffic.
-pub(super) fn filters(filters: &Filters, rss: &Rss, loopback: bool) -> Result<Entries> {
+pub(super) fn filters(filters: &Filters, rss: &Rss) -> Result<Entries> {
     if filters.isolated || rss.table.is_empty() {
         return Ok(Vec::new());
     }
-    let spread = Spread::new(rss, loopback);
+    let spread = Spread::new(rss);
     let mut entries = Vec::new();
     for outer in filter_patterns(filters)? {
         let layers = Layers {
@@ -68,7 +67,7 @@ pub(super) fn filters(filters: &Filters, rss: &Rss, loopback: bool) -> Result<En
 }
 
 /// The entries of a valid rule. `key` serves those that hash nothing.
-pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8], loopback: bool) -> Entries {
+pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8]) -> Entries {
     let unhashed = Rss::off().key(key);
     let rss = match &rule.action {
         Action::Rss(rss) => rss.clone(),
@@ -76,7 +75,7 @@ pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8], loopback: bool) -> 
         _ => unhashed,
     };
     let first_level = u16::from(rule.priority) * LEVELS_PER_PRIORITY;
-    let spread = Spread::new(&rss, loopback);
+    let spread = Spread::new(&rss);
     let mut entries: Entries = spread.entries(*layers, rss.inner, first_level).collect();
     for (_, target) in &mut entries {
         // A tag of zero means that there is no mark.
@@ -138,16 +137,14 @@ struct Spread {
     types: RssTypes,
     key: Arc<[u8]>,
     table: Arc<[u16]>,
-    loopback: bool,
 }
 
 impl Spread {
-    fn new(rss: &Rss, loopback: bool) -> Self {
+    fn new(rss: &Rss) -> Self {
         Self {
             types: rss.types,
             key: rss.key[..].into(),
             table: rss.table[..].into(),
-            loopback,
         }
     }
 
@@ -168,16 +165,11 @@ impl Spread {
             self.kinds(hashed)
         };
         kinds.into_iter().map(move |stack| {
-            let layers = match inner {
-                true => Layers {
-                    inner: stack,
-                    ..layers
-                },
-                false => Layers {
-                    outer: stack,
-                    ..layers
-                },
-            };
+            let mut layers = layers;
+            match inner {
+                true => layers.inner = stack,
+                false => layers.outer = stack,
+            }
             let open = u16::from(stack.network.is_none()) + u16::from(stack.transport.is_none());
             let level = first_level + if closed { 0 } else { open };
             let place = Place {
@@ -188,22 +180,19 @@ impl Spread {
         })
     }
 
-    fn target(&self, fields: u32, inner: bool, tunnelled: bool) -> Target {
-        let (queues, fields) = match fields {
-            0 => (self.table.iter().copied().take(1).collect(), 0),
-            _ if inner => (self.table.clone(), fields | IBV_RX_HASH_INNER),
-            _ => (self.table.clone(), fields),
+    fn target(&self, mut fields: HashFields, inner: bool, tunnelled: bool) -> Target {
+        let queues = match fields.is_empty() {
+            true => self.table.iter().copied().take(1).collect(),
+            false => self.table.clone(),
         };
-        let (key, tunnels, loopback) = (self.key.clone(), inner || tunnelled, self.loopback);
-        let hashing = Hashing {
-            key,
-            fields,
-            tunnels,
-            loopback,
-        };
+        fields.set(HashFields::INNER, inner && !fields.is_empty());
         Target {
             queues,
-            hashing,
+            tir: TirOptions {
+                key: self.key.clone(),
+                fields,
+                tunnels: inner || tunnelled,
+            },
             tag: None,
             counted: false,
         }
@@ -240,43 +229,40 @@ impl Spread {
         }
     }
 
-    /// The `IBV_RX_HASH_*` fields of packets with exactly these headers.
-    fn fields(&self, stack: &Stack) -> u32 {
-        let (family, addresses) = match stack.network {
-            None => return 0,
+    /// What is hashed of packets with exactly these headers.
+    fn fields(&self, stack: &Stack) -> HashFields {
+        let none = HashFields::empty();
+        let (family, ip) = match stack.network {
+            None => return none,
             Some(Network::V4(_)) => (
                 RssTypes::IPV4 | RssTypes::IPV4_TCP | RssTypes::IPV4_UDP,
-                [IBV_RX_HASH_SRC_IPV4, IBV_RX_HASH_DST_IPV4],
+                none,
             ),
             Some(Network::V6(_)) => (
                 RssTypes::IPV6 | RssTypes::IPV6_TCP | RssTypes::IPV6_UDP,
-                [IBV_RX_HASH_SRC_IPV6, IBV_RX_HASH_DST_IPV6],
+                HashFields::IPV6,
             ),
         };
-        let (transport, ports) = match stack.transport {
-            None => (RssTypes::empty(), [0, 0]),
-            Some(Transport::Tcp(_)) => (
-                RssTypes::TCP,
-                [IBV_RX_HASH_SRC_PORT_TCP, IBV_RX_HASH_DST_PORT_TCP],
-            ),
-            Some(Transport::Udp(_)) => (
-                RssTypes::UDP,
-                [IBV_RX_HASH_SRC_PORT_UDP, IBV_RX_HASH_DST_PORT_UDP],
-            ),
+        let (transport, protocol) = match stack.transport {
+            None => (RssTypes::empty(), none),
+            Some(Transport::Tcp(_)) => (RssTypes::TCP, none),
+            Some(Transport::Udp(_)) => (RssTypes::UDP, HashFields::UDP),
         };
-        let chosen = |fields: [u32; 2], [source, destination]: [bool; 2]| {
-            (fields[0] * u32::from(source)) | (fields[1] * u32::from(destination))
+        let chosen = |kind: HashFields, fields: [HashFields; 2], wanted: [bool; 2]| {
+            let wanted = fields.into_iter().zip(wanted).filter(|it| it.1);
+            wanted
+                .map(|(field, _)| field | kind)
+                .collect::<HashFields>()
         };
-        let (enabled, addresses) = (
-            self.types & family,
-            chosen(addresses, self.types.addresses()),
-        );
-        if enabled.intersects(transport) {
-            addresses | chosen(ports, self.types.ports())
-        } else if enabled.intersects(RssTypes::IP) {
-            addresses
-        } else {
-            0
+        let addresses = [HashFields::SOURCE_IP, HashFields::DESTINATION_IP];
+        let ports = [HashFields::SOURCE_PORT, HashFields::DESTINATION_PORT];
+        let addresses = chosen(ip, addresses, self.types.addresses());
+        match self.types & family {
+            it if it.intersects(transport) => {
+                addresses | chosen(protocol, ports, self.types.ports())
+            }
+            it if it.intersects(RssTypes::IP) => addresses,
+            _ => none,
         }
     }
 }

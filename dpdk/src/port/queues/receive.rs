@@ -45,7 +45,11 @@ impl Direction for Receive {
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(RxQueue, Self::Claim)> {
         let (config, registry) = (self.config(), adapter.registry.clone());
         let claim = adapter.port.claim_rx(index, &config)?;
-        let mut setup = adapter.port.driver().rx_setup(&claim, &config)?;
+        let mut setup =
+            adapter
+                .port
+                .driver()
+                .queue_setup(adapter.port.config(), &claim, config.numa_node)?;
         // SAFETY: the application keeps a queue's pool until it has stopped the port.
         let shape = unsafe { RxMbufs::shape_of(self.pool) };
         // The MTU may have been raised since the queue was set up. To refuse it then would break
@@ -97,7 +101,10 @@ impl Adapter {
             numa_node: numa_node(socket),
         };
         let claim = self.port.claim_rx(index, &settings.config())?;
-        let mut setup = self.port.driver().rx_setup(&claim, &settings.config())?;
+        let mut setup =
+            self.port
+                .driver()
+                .queue_setup(self.port.config(), &claim, settings.numa_node)?;
         setup.config = self.with_offloads(setup.config, conf.offloads);
         // SAFETY: the caller's promise.
         RxQueue::check_room(&setup, unsafe { RxMbufs::shape_of(pool) })?;

@@ -46,7 +46,11 @@ impl Direction for Transmit {
 
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(TxQueue, Self::Claim)> {
         let claim = adapter.port.claim_tx(index, &self.config())?;
-        let setup = adapter.port.driver().tx_setup(&claim, &self.config())?;
+        let setup = adapter.port.driver().queue_setup(
+            adapter.port.config(),
+            &claim,
+            self.config().numa_node,
+        )?;
         let requests = Requests::new(setup.config.tx_offloads);
         let offloads = adapter.conf().txmode.offloads | self.conf.offloads;
         let mbufs = TxMbufs::new(

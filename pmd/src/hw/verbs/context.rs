@@ -1,7 +1,7 @@
 //! An open verbs device, with its protection domain.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
@@ -12,6 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{Error, ErrorKind, Result};
 use rdma_core_sys::*;
+use zerocopy::IntoBytes;
 
 use super::events::AsyncEvents;
 use crate::memory::Arena;
@@ -22,7 +23,7 @@ thread_local! {
 }
 
 /// Runs `create` so that the rings it makes lie on `node`.
-pub(super) fn on_node<T>(node: Option<u32>, create: impl FnOnce() -> T) -> T {
+pub(crate) fn on_node<T>(node: Option<u32>, create: impl FnOnce() -> T) -> T {
     NODE.set(node);
     create()
 }
@@ -48,10 +49,14 @@ fn allocator_hook(arena: &Arena) -> mlx5dv_ctx_allocators {
     }
 }
 
+/// Adds the likely cause to the error of a call.
+type Explain = fn(Error) -> Error;
+
 /// A device context and its one protection domain.
 #[derive(Debug)]
 pub struct Context {
     raw: NonNull<ibv_context>,
+    explain: Explain,
     domain: *mut ibv_pd,
     name: String,
     process: u32,
@@ -61,16 +66,21 @@ pub struct Context {
 
 // SAFETY: libibverbs lets any thread use a context.
 unsafe impl Send for Context {}
-// SAFETY: as above.
+// SAFETY: its calls lock what they change.
 unsafe impl Sync for Context {}
 
 impl Context {
     /// Opens the verbs device whose sysfs entry names this PCI function.
-    pub fn open(pci: &PciDevice) -> Result<Arc<Self>> {
-        let unread = AsyncEvents::flag().map_err(|errno| verbs_error("eventfd", &errno.into()))?;
-        let (raw, name) = open_device(pci)?;
+    pub(crate) fn open(pci: &PciDevice, explain: Explain) -> Result<Arc<Self>> {
+        let failed = |call: &str| {
+            let cause = io::Error::last_os_error();
+            explain(Error::system(format_args!("{call} failed"), &cause)).about(pci.address)
+        };
+        let unread = AsyncEvents::flag().map_err(|_| failed("eventfd"))?;
+        let (raw, name) = open_device(pci, failed)?;
         let mut context = Self {
             raw,
+            explain,
             domain: ptr::null_mut(),
             name,
             process: process::id(),
@@ -84,10 +94,10 @@ impl Context {
         let status =
             unsafe { mlx5dv_set_context_attr(context.raw(), kind, (&raw mut hook).cast()) };
         context.check("mlx5dv_set_context_attr", status)?;
-        set_nonblocking(context.events.sources()[0])?;
+        context.set_nonblocking(context.events.sources()[0])?;
         // SAFETY: the context is open.
         let domain = unsafe { ibv_alloc_pd(context.raw()) };
-        context.domain = context.created("ibv_alloc_pd", domain)?.as_ptr();
+        context.domain = context.created("ibv_alloc_pd", domain)?;
         Ok(Arc::new(context))
     }
 
@@ -102,10 +112,8 @@ impl Context {
     }
 
     /// What libibverbs and libmlx5 say of the device.
-    pub fn attributes(&self) -> Result<(ibv_device_attr_ex, mlx5dv_context)> {
-        let mut general = ibv_device_attr_ex::default();
-        // SAFETY: the context is open, and the call fills the struct.
-        let status = unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
+    pub(super) fn attributes(&self) -> Result<(ibv_device_attr_ex, mlx5dv_context)> {
+        let (status, general) = self.query_device();
         self.check("ibv_query_device_ex", status)?;
         let wanted = MLX5DV_CONTEXT_MASK_CQE_COMPRESION
             | MLX5DV_CONTEXT_MASK_SWP
@@ -115,25 +123,30 @@ impl Context {
             comp_mask: wanted.into(),
             ..Default::default()
         };
-        // SAFETY: as above.
-        self.check("mlx5dv_query_device", unsafe {
-            mlx5dv_query_device(self.raw(), &mut own)
-        })?;
+        // SAFETY: the context is open, and the call fills the struct.
+        let status = unsafe { mlx5dv_query_device(self.raw(), &mut own) };
+        self.check("mlx5dv_query_device", status)?;
         Ok((general, own))
     }
 
+    fn query_device(&self) -> (c_int, ibv_device_attr_ex) {
+        let mut general = ibv_device_attr_ex::default();
+        // SAFETY: the context is open, and the call fills the struct.
+        let status = unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
+        (status, general)
+    }
+
     /// Whether a port, counted from 1, is in Ethernet mode.
-    pub fn is_ethernet(&self, port: u8) -> Result<bool> {
+    pub(crate) fn is_ethernet(&self, port: u8) -> Result<bool> {
         let mut state = ibv_port_attr::default();
         // SAFETY: the context is open, and the call fills the struct.
-        self.check("ibv_query_port", unsafe {
-            ___ibv_query_port(self.raw(), port, &mut state)
-        })?;
+        let status = unsafe { ___ibv_query_port(self.raw(), port, &mut state) };
+        self.check("ibv_query_port", status)?;
         Ok(u32::from(state.link_layer) == IBV_LINK_LAYER_ETHERNET)
     }
 
     /// The card's clock, in ticks.
-    pub fn clock(&self) -> Result<u64> {
+    pub(crate) fn clock(&self) -> Result<u64> {
         let mut values = ibv_values_ex {
             comp_mask: IBV_VALUES_MASK_RAW_CLOCK,
             ..Default::default()
@@ -151,11 +164,9 @@ impl Context {
 
     /// As `is_removed`, after a call has failed, which can happen before the event is read.
     pub(crate) fn check_removed(&self) -> bool {
-        let mut general = ibv_device_attr_ex::default();
-        // SAFETY: the context is open, and the call fills the struct.
-        let mut ask = || unsafe { ibv_query_device_ex(self.raw(), ptr::null(), &mut general) };
         // A live card gives EIO too, and so does one whose queues the kernel is still destroying.
-        self.events.read_fatal() || (ask() == libc::EIO && self.events.await_fatal())
+        self.events.read_fatal()
+            || (self.query_device().0 == libc::EIO && self.events.await_fatal())
     }
 
     /// Whether this is a forked child's copy. The objects are the parent's, and must be left alone.
@@ -173,50 +184,54 @@ impl Context {
 
     /// Judges a call that returns an errno.
     pub(super) fn check(&self, call: &str, status: c_int) -> Result<()> {
-        match status {
-            0 => Ok(()),
-            -1 => Err(self.failure(call, &io::Error::last_os_error())),
-            _ => Err(self.failure(call, &io::Error::from_raw_os_error(status.abs()))),
+        let cause = match status {
+            0 => return Ok(()),
+            -1 => io::Error::last_os_error(),
+            _ => io::Error::from_raw_os_error(status.abs()),
+        };
+        if self.check_removed() {
+            return Err(Error::removed(&self.name));
         }
+        let error = Error::system(format_args!("{call} failed"), &cause);
+        Err((self.explain)(error).about(&self.name))
     }
 
     /// Judges a call that has just returned an object, or null and an errno.
-    pub(super) fn created<T>(&self, call: &str, object: *mut T) -> Result<NonNull<T>> {
-        NonNull::new(object).ok_or_else(|| self.failure(call, &io::Error::last_os_error()))
+    pub(super) fn created<T>(&self, call: &str, object: *mut T) -> Result<*mut T> {
+        self.check(call, -c_int::from(object.is_null()))
+            .map(|()| object)
     }
 
-    /// Has the library describe the memory of the live object that `query` names.
-    pub(super) fn expose(&self, query: &mut mlx5dv_obj, kind: mlx5dv_obj_type) -> Result<()> {
-        // SAFETY: callers in this module set the two pointers that `kind` selects.
-        self.check("mlx5dv_init_obj", unsafe {
-            mlx5dv_init_obj(query, kind.into())
-        })
+    pub(super) fn set_nonblocking(&self, descriptor: BorrowedFd) -> Result<()> {
+        let outcome = fcntl(descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
+        self.check("fcntl", outcome.unwrap_or_else(|errno| errno as c_int))
     }
 
-    /// Checks a ring as the library describes it, since the data path trusts that.
+    /// Checks a ring that the library describes, by its entries and their size, since the data
+    /// path trusts that.
     pub(super) fn ring(
         &self,
-        start: *mut u8,
-        entries: u32,
-        entry_size: u32,
+        start: *mut c_void,
+        made: (u32, u32),
+        asked: (u32, u32),
     ) -> Result<NonNull<u8>> {
-        let size = entries as usize * entry_size as usize;
-        NonNull::new(start)
-            .filter(|&start| entries.is_power_of_two() && self.arena.holds(start, size))
-            .ok_or_else(|| self.surprise(format_args!("a ring of {entries} entries at {start:?}")))
+        let (ring, (entries, size)) = (self.address(start.cast())?, made);
+        let is_ours = self.arena.holds(ring, entries as usize * size as usize);
+        match is_ours && entries.is_power_of_two() && made == asked {
+            true => Ok(ring),
+            false => {
+                Err(self.surprise(&format!("a ring of {entries} by {size} bytes at {ring:?}")))
+            }
+        }
     }
 
-    /// The library made something other than what was asked for.
-    pub(super) fn surprise(&self, what: std::fmt::Arguments) -> Error {
+    pub(super) fn address<T>(&self, given: *mut T) -> Result<NonNull<T>> {
+        NonNull::new(given).ok_or_else(|| self.surprise("a queue that lacks some of its memory"))
+    }
+
+    fn surprise(&self, what: &str) -> Error {
         let message = format!("libmlx5 made {what}, which is not what was asked for");
         Error::new(ErrorKind::System, message).about(&self.name)
-    }
-
-    fn failure(&self, call: &str, cause: &io::Error) -> Error {
-        if self.check_removed() {
-            return Error::removed(&self.name);
-        }
-        verbs_error(call, cause).about(&self.name)
     }
 }
 
@@ -236,45 +251,33 @@ impl Drop for Context {
     }
 }
 
-fn verbs_error(call: &str, cause: &io::Error) -> Error {
-    crate::diagnosis::explain_verbs(Error::system(format_args!("{call} failed"), cause))
+/// The text in one of the library's arrays.
+pub(super) fn text(array: &[c_char]) -> String {
+    let bytes = array.as_bytes().split(|&byte| byte == 0).next();
+    String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
 }
 
-pub(super) fn set_nonblocking(descriptor: BorrowedFd) -> Result<()> {
-    fcntl(descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
-        .map(drop)
-        .map_err(|errno| verbs_error("fcntl", &errno.into()))
-}
-
-/// # Safety
-/// `string` is a C string.
-pub(super) unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }
-        .to_string_lossy()
-        .into_owned()
-}
-
-fn open_device(pci: &PciDevice) -> Result<(NonNull<ibv_context>, String)> {
-    let failed = |call| verbs_error(call, &io::Error::last_os_error()).about(pci.address);
+fn open_device(
+    pci: &PciDevice,
+    failed: impl Fn(&str) -> Error,
+) -> Result<(NonNull<ibv_context>, String)> {
     let slot = format!("PCI_SLOT_NAME={}", pci.address);
     let is_ours = |directory: String| {
         let facts = fs::read_to_string(PathBuf::from(directory).join("device/uevent"));
         facts.is_ok_and(|facts| facts.lines().any(|line| line == slot))
     };
     let mut count = 0;
-    // SAFETY: the list has `count` devices, whose names are C strings, until it is freed. An open
-    // context keeps its own device.
+    // SAFETY: the list has `count` devices until it is freed. An open context keeps its own.
     unsafe {
         let list = ibv_get_device_list(&mut count);
         if list.is_null() {
             return Err(failed("ibv_get_device_list"));
         }
         let mut devices = slice::from_raw_parts(list, count as usize).iter();
-        let opened = match devices.find(|&&device| is_ours(text((*device).ibdev_path.as_ptr()))) {
+        let opened = match devices.find(|&&device| is_ours(text(&(*device).ibdev_path))) {
             Some(&device) => NonNull::new(ibv_open_device(device))
                 .ok_or_else(|| failed("ibv_open_device"))
-                .map(|context| (context, text(ibv_get_device_name(device)))),
+                .map(|context| (context, text(&(*device).name))),
             None => Err(Error::new(
                 ErrorKind::NotFound,
                 "libibverbs lists no device for it; check that ibverbs-providers is installed",

@@ -1,6 +1,7 @@
 //! What the kernel reports of a device unasked.
 
 use std::collections::VecDeque;
+use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Mutex;
@@ -11,7 +12,6 @@ use std::{mem, thread};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rdma_core_sys::*;
 
-use super::context::text;
 use crate::lock;
 
 /// How long the kernel may take from refusing a removed device's commands to reporting it fatal.
@@ -112,7 +112,8 @@ impl AsyncEvents {
                     }
                     IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => AsyncEvent::Port,
                     IBV_EVENT_CQ_ERR | IBV_EVENT_WQ_FATAL | IBV_EVENT_QP_FATAL => {
-                        AsyncEvent::QueueFailed(text(ibv_event_type_str(kind)))
+                        let words = CStr::from_ptr(ibv_event_type_str(kind));
+                        AsyncEvent::QueueFailed(words.to_string_lossy().into_owned())
                     }
                     // The rest concern only RDMA.
                     _ => continue,

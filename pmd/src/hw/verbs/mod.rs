@@ -1,25 +1,19 @@
-//! Owning wrappers round libibverbs and libmlx5.
+//! The card's objects, made through libibverbs and libmlx5.
 //!
-//! Each object holds what it depends on, so they may be dropped in any order. The libraries
-//! serve only to make and change queues: the data path works on the rings that they expose.
+//! The libraries serve only to make and change queues: the data path works on the rings that they
+//! expose. Verbs calls an RQ a work queue, and wraps an SQ or a TIR in a queue pair.
 
+mod caps;
 mod context;
-mod cq;
 mod events;
-mod flow;
-mod object;
-mod region;
-mod rq;
-mod sq;
-mod tir;
+mod flow_specs;
+mod objects;
 
-use crate::memory::{KeepAlive, page_size};
+pub(crate) use caps::query_caps;
 pub use context::Context;
-pub(crate) use cq::format_bit;
-pub use cq::{CompChannel, Cq, CqOptions};
+pub(super) use context::on_node;
 pub(crate) use events::AsyncEvent;
-pub(crate) use flow::{Flow, FlowCounter, FlowOptions};
-pub use region::MemoryRegion;
-pub use rq::{Rq, RqOptions};
-pub use sq::{Sq, SqOptions};
-pub(crate) use tir::{Hashing, Rqt, Tir};
+pub use objects::{CompChannel, MemoryRegion};
+pub(super) use objects::{Cq, Rq, Rqt, Sq, Tir};
+pub(crate) use objects::{Flow, FlowCounter};
+pub(crate) use rdma_core_sys::LIBRARY_VERSIONS;

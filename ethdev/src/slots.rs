@@ -26,7 +26,7 @@ impl<C> Claim<C> {
 
 /// The queues of one direction. Counters outlive their queues, so a port's totals never fall.
 #[derive(Debug)]
-pub(super) struct Slots<C> {
+pub(crate) struct Slots<C> {
     direction: &'static str,
     configured: u16,
     slots: Vec<(Arc<C>, Weak<()>)>,

@@ -1,0 +1,199 @@
+//! Holds what the user asks for against what the port can do, and fills in what was left open.
+
+use std::fmt;
+
+use crate::flow::{Action, Rule};
+use crate::{
+    Capabilities, Error, ErrorKind, Filters, MacAddress, PortConfig, Result, Rss, RxOffloads,
+};
+
+/// Checks a port's settings, and that its rules still fit them. Fills in the RSS key and table.
+pub(super) fn config<'a>(
+    config: &PortConfig,
+    limits: &Capabilities,
+    key_in_force: &[u8],
+    rules: impl Iterator<Item = &'a Rule>,
+) -> Result<PortConfig> {
+    check_range(
+        "the number of receive queues",
+        config.rx_queues,
+        0,
+        limits.max_rx_queues,
+    )?;
+    check_range(
+        "the number of transmit queues",
+        config.tx_queues,
+        0,
+        limits.max_tx_queues,
+    )?;
+    if let Some(mtu) = config.mtu {
+        check_range("the MTU", mtu, limits.min_mtu, limits.max_mtu)?;
+    }
+    let (rx, tx) = (
+        config.rx_offloads - limits.rx_offloads,
+        config.tx_offloads - limits.tx_offloads,
+    );
+    let missing: Vec<_> = (rx
+        .iter_names()
+        .map(|(name, _)| format!("receive offload {name}")))
+    .chain(
+        tx.iter_names()
+            .map(|(name, _)| format!("transmit offload {name}")),
+    )
+    .collect();
+    if !missing.is_empty() {
+        let missing = missing.join(" or ");
+        return Err(Error::unsupported(format!(
+            "this port has no {missing}; leave it out"
+        )));
+    }
+    let rss = rss(&config.rss, limits, key_in_force, config.rx_queues)?;
+    let config = config.clone().rss(rss);
+    for rule in rules {
+        _ = self::rule(rule, limits, &config).map_err(|error| {
+            error
+                .about("a flow rule no longer fits")
+                .with_remedy("remove it first")
+        })?;
+    }
+    Ok(config)
+}
+
+/// Checks RSS settings, and fills in the key and the table.
+pub(super) fn rss(
+    rss: &Rss,
+    limits: &Capabilities,
+    key_in_force: &[u8],
+    queues: u16,
+) -> Result<Rss> {
+    let missing = rss.types - limits.rss_types;
+    if !missing.is_empty() {
+        return Err(Error::unsupported(format!(
+            "the card cannot hash {missing:?}"
+        )));
+    }
+    if rss.inner && !limits.inner_rss {
+        return Err(Error::unsupported(
+            "the card cannot hash the inner headers of tunnels",
+        ));
+    }
+    let key = if rss.key.is_empty() {
+        key_in_force
+    } else {
+        &rss.key
+    };
+    let (given, needed) = (key.len(), limits.default_rss_key.len());
+    if given != needed {
+        return Err(Error::invalid(format!(
+            "the RSS key has {given} bytes; this card needs exactly {needed}"
+        )));
+    }
+    let (entries, most) = (rss.table.len(), limits.max_rss_table);
+    if entries > most {
+        return Err(Error::invalid(format!(
+            "the RSS table has {entries} entries; this card takes at most {most}"
+        )));
+    }
+    if let Some(queue) = rss.table.iter().find(|&&queue| queue >= queues) {
+        return Err(Error::invalid(format!(
+            "the RSS table names queue {queue}, but the port has {queues} receive queues"
+        )));
+    }
+    let mut table = if entries == 0 {
+        (0..queues).collect()
+    } else {
+        rss.table.clone()
+    };
+    if !table.len().is_power_of_two() {
+        // The largest table makes the shares most nearly equal.
+        table = table.iter().copied().cycle().take(most).collect();
+    }
+    Ok(rss.clone().key(key).table(table))
+}
+
+/// Checks a rule against a port's settings, and fills in its RSS key and table.
+pub(super) fn rule(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> Result<Rule> {
+    check_range(
+        "the rule's priority",
+        rule.priority,
+        0,
+        limits.flow_priorities.saturating_sub(1),
+    )?;
+    if let Some(mark) = rule.mark {
+        check_range("the rule's mark", mark, 0, limits.max_flow_mark)?;
+        if rule.action == Action::Drop {
+            return Err(Error::invalid(
+                "a dropped frame cannot be marked; leave the mark out",
+            ));
+        }
+        if !config.rx_offloads.contains(RxOffloads::FLOW_MARK) {
+            return Err(Error::invalid(
+                "the rule marks packets, so configure the port with the FLOW_MARK offload",
+            ));
+        }
+    }
+    let queues = config.rx_queues;
+    let action = match &rule.action {
+        Action::Queue(queue) if *queue >= queues => {
+            return Err(Error::invalid(format!(
+                "the rule names queue {queue}, but the port has {queues} receive queues"
+            )));
+        }
+        Action::Rss(_) if queues == 0 => {
+            return Err(Error::invalid(
+                "the rule spreads frames, but the port has no receive queue",
+            ));
+        }
+        Action::Rss(rss) => Action::Rss(self::rss(rss, limits, &config.rss.key, queues)?),
+        other => other.clone(),
+    };
+    Ok(Rule {
+        action,
+        ..rule.clone()
+    })
+}
+
+/// The address in force passes, whatever the kernel gave.
+pub(super) fn filters(
+    filters: &Filters,
+    limits: &Capabilities,
+    in_force: MacAddress,
+) -> Result<()> {
+    let own = filters.address;
+    if own != in_force && (own.is_multicast() || own == MacAddress::default()) {
+        return Err(Error::invalid(format!(
+            "{own} cannot be a port's own address; choose a unicast one"
+        )));
+    }
+    check_range(
+        "the VLAN id",
+        filters.vlans.last().copied().unwrap_or(0),
+        0,
+        4095,
+    )?;
+    for (what, count, most) in [
+        ("addresses", filters.addresses.len(), limits.max_addresses),
+        ("VLAN ids", filters.vlans.len(), limits.max_vlans),
+    ] {
+        if count > most {
+            let message =
+                format!("the filter holds at most {most} {what}; remove some, or be promiscuous");
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_range<T: PartialOrd + fmt::Display>(
+    setting: &str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<()> {
+    if least <= value && value <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{setting} is {value}; choose from {least} to {most}"
+    )))
+}
