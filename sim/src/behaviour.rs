@@ -1,5 +1,7 @@
 //! What a test may choose about a card: its freedoms and its faults.
 
+use crate::named::named_enum;
+
 /// How many completions the card compresses into one run, on queues that allow it. A run also
 /// ends with its step, at the ring's end, and where frames differ in kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,16 +20,17 @@ pub enum Runs {
     Of(u8),
 }
 
-/// Something that a card might do, and that a driver should survive. All are off at first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Quirk {
-    /// Compressed runs cross the end of the ring. DPDK's vector Rx crashes on this.
-    RunsCrossRingEnd,
-    /// Every run has garbage in its holes and unused mini entries, and every filler in its length.
-    Garbage,
-    /// A step's last run gets its title only in the next step.
-    PauseBeforeTitle,
+named_enum! {
+    /// Something that a card might do, and that a driver should survive. All are off at first.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    Quirk {
+        /// Compressed runs cross the end of the ring. DPDK's vector Rx crashes on this.
+        RunsCrossRingEnd = "runs_cross_ring_end",
+        /// Every run has garbage in its holes and unused mini entries, and every filler in its length.
+        Garbage = "garbage",
+        /// A step's last run gets its title only in the next step.
+        PauseBeforeTitle = "pause_before_title",
+    }
 }
 
 /// Something that goes wrong once.

@@ -1,60 +1,51 @@
 //! The full truth about a port's frames, which no real card would tell.
 
-macro_rules! losses {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// Why a frame went no further. Causes that a real card counts name their counter.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[non_exhaustive]
-        pub enum Loss {
-            $($(#[$doc])* $variant,)*
-        }
+use crate::named::{Named, named_enum};
 
-        impl Loss {
-            const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// A name for reports, such as `out_of_buffer`.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
+named_enum! {
+    /// Why a frame went no further. Causes that a real card counts name their counter.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+    Loss {
+        /// It arrived while the link was down or the card was gone.
+        RxLinkDown = "rx_link_down",
+        /// It was longer than the MTU allows (`rx_oversize_pkts_phy`).
+        RxOverMtu = "rx_over_mtu",
+        /// It was shorter than an Ethernet header.
+        RxRunt = "rx_runt",
+        /// It arrived while the card was stalled (`rx_discards_phy`).
+        RxCongestion = "rx_congestion",
+        /// Neither a steering rule nor the kernel's interface wanted it.
+        NoRule = "no_rule",
+        /// A steering rule dropped it.
+        DropRule = "drop_rule",
+        /// Its queue had no buffer (`out_of_buffer`).
+        OutOfBuffer = "out_of_buffer",
+        /// Its queue was in reset or in error.
+        RxQueueNotReady = "rx_queue_not_ready",
+        /// It did not fit its buffers. The driver got an error completion.
+        LongerThanBuffer = "longer_than_buffer",
+        /// It put its queue in error. The driver got an error completion.
+        RxFatalError = "rx_fatal_error",
+        /// Its completion queue had overrun.
+        RxCqOverrun = "rx_cq_overrun",
+        /// Its descriptor put the send queue in error. The driver got an error completion.
+        TxFatalError = "tx_fatal_error",
+        /// Its send queue was in error, or was reset or destroyed first.
+        TxFlushed = "tx_flushed",
+        /// It was sent while the link was down.
+        TxLinkDown = "tx_link_down",
+        /// It was longer than the MTU allows, or shorter than an Ethernet header.
+        TxBadLength = "tx_bad_length",
+        /// Its descriptor held less of its headers than the card needs.
+        TxTooLittleInline = "tx_too_little_inline",
+    }
 }
 
-losses! {
-    /// It arrived while the link was down or the card was gone.
-    RxLinkDown = "rx_link_down",
-    /// It was longer than the MTU allows (`rx_oversize_pkts_phy`).
-    RxOverMtu = "rx_over_mtu",
-    /// It was shorter than an Ethernet header.
-    RxRunt = "rx_runt",
-    /// It arrived while the card was stalled (`rx_discards_phy`).
-    RxCongestion = "rx_congestion",
-    /// Neither a steering rule nor the kernel's interface wanted it.
-    NoRule = "no_rule",
-    /// A steering rule dropped it.
-    DropRule = "drop_rule",
-    /// Its queue had no buffer (`out_of_buffer`).
-    OutOfBuffer = "out_of_buffer",
-    /// Its queue was in reset or in error.
-    RxQueueNotReady = "rx_queue_not_ready",
-    /// It did not fit its buffers. The driver got an error completion.
-    LongerThanBuffer = "longer_than_buffer",
-    /// It put its queue in error. The driver got an error completion.
-    RxFatalError = "rx_fatal_error",
-    /// Its completion queue had overrun.
-    RxCqOverrun = "rx_cq_overrun",
-    /// Its descriptor put the send queue in error. The driver got an error completion.
-    TxFatalError = "tx_fatal_error",
-    /// Its send queue was in error, or was reset or destroyed first.
-    TxFlushed = "tx_flushed",
-    /// It was sent while the link was down.
-    TxLinkDown = "tx_link_down",
-    /// It was longer than the MTU allows, or shorter than an Ethernet header.
-    TxBadLength = "tx_bad_length",
-    /// Its descriptor held less of its headers than the card needs.
-    TxTooLittleInline = "tx_too_little_inline",
+impl Loss {
+    /// A name for reports, such as `out_of_buffer`.
+    pub fn name(self) -> &'static str {
+        self.key()
+    }
 }
 
 /// What has happened on a port since it was made.
@@ -77,7 +68,7 @@ pub struct Counters {
     pub mismatched: u64,
     /// Faults that have struck.
     pub faults: u64,
-    lost: [u64; Loss::ALL.len()],
+    lost: [u64; Loss::VARIANTS.len()],
 }
 
 impl Counters {
@@ -88,7 +79,7 @@ impl Counters {
 
     /// Every cause with its count, zeros included.
     pub fn losses(&self) -> impl Iterator<Item = (Loss, u64)> + use<> {
-        Loss::ALL.iter().copied().zip(self.lost)
+        Loss::VARIANTS.iter().copied().zip(self.lost)
     }
 
     /// The frames lost for any cause.

@@ -3,20 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::SpecError;
 use crate::wire::WireError;
 
 /// Why a simulator could not start, or could not carry its frames: an invalid description, a
 /// capture or TAP interface that cannot be used, or a failed system call. The message names it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(Arc<dyn std::error::Error + Send + Sync>);
-
-impl From<SpecError> for Error {
-    fn from(error: SpecError) -> Self {
-        Self(Arc::new(error))
-    }
-}
+pub struct Error(pub(crate) Arc<dyn std::error::Error + Send + Sync>);
 
 impl From<WireError> for Error {
     fn from(error: WireError) -> Self {

@@ -21,31 +21,47 @@
 //! ```
 //!
 //! [`preload`] does the same for another program, and `include/pollux_sim.h` for C.
+//!
+//! # Layers
+//!
+//! Each uses only those below it, and none shares code or constants with Pollux's driver.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `simulator`, `port`, `c_api` | the test's side: stepping, cables, counters and faults |
+//! | `front` | the driver's side: it stands in for the kernel, behind the C library's functions |
+//! | `card` | CQs, RQs, SQs, TIRs, memory keys and steering; it knows memory and interrupts as two traits |
+//! | `wire` | the far end of a cable: captures, pipes, a generator, TAP interfaces |
+//! | `frame` | what a card computes from a frame's bytes: headers, checksums, hashes, segments |
+//!
+//! A driver's `ibv_create_cq` reaches `front` as an `ioctl`, and ends as an entry in one of the
+//! card's tables. Frames then move without `front`: in each step the card hears doorbells, executes
+//! WQEs, steers what has arrived to RQs, and writes CQEs.
 
 mod behaviour;
 mod c_api;
 mod card;
 mod counters;
-mod engine;
 mod error;
 mod frame;
-mod host;
+mod front;
+mod named;
 mod port;
 mod simulator;
-mod spec;
+
 mod standard_streams;
-mod uverbs;
 mod wire;
 
 pub use behaviour::{Fault, Quirk, Runs};
+pub use card::caps::Model;
 pub use counters::{Counters, Loss};
 pub use error::Error;
-pub use host::{Problem, preload};
+pub use front::{Problem, Spec, SpecError, preload};
 pub use port::Port;
 pub use simulator::Simulator;
-pub use spec::{Model, Spec, SpecError, Traffic};
 #[doc(hidden)]
 pub use standard_streams::StandardStreams;
+pub use wire::Traffic;
 
 /// Settings for a property test that repeats exactly, unless `PROPTEST_*` variables are set.
 #[cfg(test)]

@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::card::{PortState, Source};
-use crate::engine::Engine;
-use crate::host::Plugged;
+use crate::front::Engine;
 use crate::wire::Verifier;
 use crate::{Counters, Fault, Loss, Quirk, Runs, Spec, SpecError, Traffic};
 
@@ -20,18 +19,18 @@ pub struct Port {
 }
 
 impl Port {
-    pub(crate) fn new(engine: &Arc<Engine>, index: usize, device: &Plugged) -> Self {
-        let slot = &device.device().slot;
-        Self {
+    pub(crate) fn all(engine: &Arc<Engine>) -> Vec<Self> {
+        let port = |(index, [pci_address, verbs_name, interface]): (_, [String; 3])| Self {
             engine: Arc::clone(engine),
             index,
-            pci_address: slot.pci_address(),
-            verbs_name: slot.verbs_name(),
-            interface: engine.lock().ports[index].netdev.name().to_owned(),
-        }
+            pci_address,
+            verbs_name,
+            interface,
+        };
+        engine.names().into_iter().enumerate().map(port).collect()
     }
 
-    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut PortState) -> T) -> T {
+    fn with<T>(&self, action: impl FnOnce(&mut PortState) -> T) -> T {
         action(&mut self.engine.lock().ports[self.index])
     }
 
@@ -52,7 +51,7 @@ impl Port {
 
     /// The interface's present address.
     pub fn mac(&self) -> [u8; 6] {
-        self.with(|port| port.netdev.mac())
+        self.with(|port| port.vport.mac)
     }
 
     /// Makes a frame, without FCS, arrive in the next step. As on a cable, it is lost if the
@@ -99,13 +98,18 @@ impl Port {
         Ok(())
     }
 
+    /// Undoes [`verify`](Self::verify), so that sent frames are kept again.
+    pub fn stop_verifying(&self) {
+        self.with(|port| port.cable.verifier = None);
+    }
+
     /// Replaces whatever the port receives from with a new `gen=TRAFFIC,flows=FLOWS`.
     ///
     /// # Errors
     /// As for [`verify`](Self::verify).
     pub fn generate(&self, traffic: Traffic, flows: u32) -> Result<(), SpecError> {
         Spec::new().generate(traffic).flows(flows).validate()?;
-        self.with(|port| port.cable.source = Source::generator(traffic, flows, port.netdev.mac()));
+        self.with(|port| port.cable.source = Source::generator(traffic, flows, port.vport.mac));
         Ok(())
     }
 
@@ -122,20 +126,18 @@ impl Port {
 
     /// Sets the length of compressed runs on this port's device.
     pub fn set_runs(&self, runs: Runs) {
-        self.engine
-            .lock()
-            .change_habits(self.index, |habits| habits.runs = runs);
+        let mut card = self.engine.lock();
+        card.change_quirks(self.index, |quirks| quirks.runs = runs);
     }
 
     /// Switches a quirk of this port's device on or off.
     pub fn set_quirk(&self, quirk: Quirk, on: bool) {
-        self.engine
-            .lock()
-            .change_habits(self.index, |habits| match quirk {
-                Quirk::RunsCrossRingEnd => habits.cross_ring_end = on,
-                Quirk::Garbage => habits.garbage = on,
-                Quirk::PauseBeforeTitle => habits.pause_before_title = on,
-            });
+        let mut card = self.engine.lock();
+        card.change_quirks(self.index, |quirks| match quirk {
+            Quirk::RunsCrossRingEnd => quirks.cross_ring_end = on,
+            Quirk::Garbage => quirks.garbage = on,
+            Quirk::PauseBeforeTitle => quirks.pause_before_title = on,
+        });
     }
 
     /// Plugs the cable in, or pulls it.

@@ -1,16 +1,12 @@
 //! A set of simulated ports, and the thread or caller that drives them.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use crate::card::{Card, Start};
-use crate::engine::Engine;
-use crate::host::{self, Plugged, Slot};
-use crate::uverbs::Kernel;
-use crate::wire::{Backlog, Run, check_files, expand_dashes};
+use crate::card::Start;
+use crate::front::Engine;
+use crate::front::{check_files, expand_dashes};
+use crate::wire::Run;
 use crate::{Error, Port, Spec};
 
 /// Simulated ports, which this process sees in place of any real card until they are dropped.
@@ -20,8 +16,6 @@ use crate::{Error, Port, Spec};
 pub struct Simulator {
     engine: Arc<Engine>,
     ports: Vec<Port>,
-    thread: Option<JoinHandle<()>>,
-    _devices: Vec<Arc<Plugged>>,
 }
 
 impl Simulator {
@@ -30,8 +24,8 @@ impl Simulator {
     /// # Errors
     /// If a description is invalid, or its files or TAP interface cannot be used.
     pub fn start(specs: &[Spec]) -> Result<Self, Error> {
-        let mut simulator = Self::stepped(specs)?;
-        simulator.spawn()?;
+        let simulator = Self::stepped(specs)?;
+        simulator.engine.spawn()?;
         Ok(simulator)
     }
 
@@ -43,69 +37,9 @@ impl Simulator {
     pub fn stepped(specs: &[Spec]) -> Result<Self, Error> {
         let specs = expand_dashes(specs);
         check_files(&specs)?;
-        Self::with_unchecked_files(&specs, Start::Held, Run::default())
-    }
-
-    /// Starts the ports of a foreign program, whose files `pollux run` has checked already.
-    pub(crate) fn start_preloaded(specs: &[Spec], run: Run) -> Result<Self, Error> {
-        let mut simulator = Self::with_unchecked_files(specs, Start::After(Duration::ZERO), run)?;
-        simulator.engine.lock().journal.print = true;
-        simulator.spawn()?;
-        Ok(simulator)
-    }
-
-    /// Writes out the files as a foreign program exits. Its rings may be gone, so nothing more is
-    /// sent, and whether it was interrupted is unknown, so no old capture is emptied.
-    pub(crate) fn finish_preloaded(&self, cut_short: impl Fn() -> bool) -> Result<(), Error> {
-        let mut card = self.engine.lock();
-        card.halt();
-        let pipes = card.write_out(false);
-        drop(card);
-        self.wait_for(&pipes, cut_short)
-    }
-
-    fn wait_for(&self, pipes: &[Arc<Backlog>], cut_short: impl Fn() -> bool) -> Result<(), Error> {
-        for error in pipes.iter().filter_map(|pipe| pipe.wait(&cut_short).err()) {
-            self.engine.lock().journal.fail(error);
-        }
-        self.check()
-    }
-
-    fn with_unchecked_files(specs: &[Spec], start: Start, run: Run) -> Result<Self, Error> {
-        Spec::validate_all(specs)?;
-        let slots: Vec<_> = specs.iter().map(|_| Slot::reserve()).collect();
-        let (card, devices) = Card::new(specs, slots, start, run)?;
-        let engine = Arc::new(Engine::new(card));
-        let mut plugged = Vec::new();
-        for (function, device) in devices.into_iter().enumerate() {
-            let kernel = Kernel::new(Arc::clone(&engine), function);
-            plugged.push(Arc::new(host::plug(device, Arc::new(kernel))?));
-        }
-        engine
-            .devices
-            .get_or_init(|| plugged.iter().map(Arc::downgrade).collect());
-        let functions: Vec<_> = engine
-            .lock()
-            .ports
-            .iter()
-            .map(|port| port.function)
-            .collect();
-        let port =
-            |(index, function): (usize, usize)| Port::new(&engine, index, &plugged[function]);
-        let ports = functions.into_iter().enumerate().map(port).collect();
-        Ok(Self {
-            engine,
-            ports,
-            thread: None,
-            _devices: plugged,
-        })
-    }
-
-    fn spawn(&mut self) -> io::Result<()> {
-        let engine = Arc::clone(&self.engine);
-        let builder = thread::Builder::new().name("pollux-sim".into());
-        self.thread = Some(builder.spawn(move || engine.run())?);
-        Ok(())
+        let engine = Engine::new(&specs, Start::Held, Run::default())?;
+        let ports = Port::all(&engine);
+        Ok(Self { engine, ports })
     }
 
     /// The ports in the order of their descriptions, then any further ones of `ports=`.
@@ -124,7 +58,7 @@ impl Simulator {
     /// Hears the doorbells, sends what they announce, and then receives. Returns 0 if there was
     /// nothing to do.
     pub fn step(&self) -> usize {
-        self.engine.change(Card::step)
+        self.engine.change(|card| card.step())
     }
 
     /// Steps until there is nothing to do, or 10,000 times if a source never waits.
@@ -160,12 +94,7 @@ impl Simulator {
     /// # Errors
     /// The first failure of a capture file or TAP interface.
     pub fn check(&self) -> Result<(), Error> {
-        self.engine
-            .lock()
-            .journal
-            .failure
-            .clone()
-            .map_or(Ok(()), Err)
+        self.engine.wait_for(&[], || true)
     }
 
     /// Keeps the `tx=` and `report=` files from replacing `input`, a file that the program reads.
@@ -196,7 +125,7 @@ impl Simulator {
         let cut_short = || failed || cut_short();
         let went_well = !cut_short();
         let pipes = self.engine.lock().write_out(went_well);
-        self.wait_for(&pipes, cut_short)
+        self.engine.wait_for(&pipes, cut_short)
     }
 
     /// The first hundred ways in which a driver broke the card's rules, in words.
@@ -206,7 +135,7 @@ impl Simulator {
 
     /// How many device files are open, plus the verbs objects made through them.
     pub fn live_objects(&self) -> usize {
-        self.engine.lock().live_objects()
+        self.engine.lock().interrupts.live_objects()
     }
 
     /// Starts a new [`recording`](Self::recording).
@@ -224,22 +153,7 @@ impl Simulator {
 
 impl Drop for Simulator {
     fn drop(&mut self) {
-        // A forked child has neither the thread nor the right to the files.
-        if self.engine.is_inherited() {
-            std::mem::forget(self.thread.take());
-            return;
-        }
-        self.engine.lock().halt();
-        if let Some(thread) = self.thread.take() {
-            // A panic there has been printed already.
-            let _ = thread.join();
-        }
-        let pipes = self.engine.lock().capture_pipes();
-        // Whoever wants to know of a failure calls `finish`.
-        let _ = self.wait_for(&pipes, || true);
-        for port in &mut self.engine.lock().ports {
-            port.cable.capture = None;
-        }
+        self.engine.stop();
     }
 }
 

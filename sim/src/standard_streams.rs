@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+
+use nix::unistd::{dup2_stdin, dup2_stdout};
 
 use crate::Spec;
-use crate::wire::{expand_dashes, is_stdin, is_stdout};
+use crate::front::expand_dashes;
+use crate::wire::{is_stdin, is_stdout};
 
 /// The standard streams that carry captures.
 #[derive(Clone, Copy, Debug)]
@@ -20,13 +22,10 @@ impl StandardStreams {
     /// Those that these ports use.
     pub fn of(specs: &[Spec]) -> Self {
         let specs = expand_dashes(specs);
+        let any = |test: fn(&Spec) -> bool| specs.iter().any(test);
         Self {
-            input: specs
-                .iter()
-                .any(|it| it.rx.as_deref().is_some_and(is_stdin)),
-            output: specs
-                .iter()
-                .any(|it| it.tx.as_deref().is_some_and(is_stdout)),
+            input: any(|it| it.rx.as_deref().is_some_and(is_stdin)),
+            output: any(|it| it.tx.as_deref().is_some_and(is_stdout)),
         }
     }
 
@@ -37,19 +36,11 @@ impl StandardStreams {
     /// If a descriptor cannot be replaced.
     pub fn leave(self) -> io::Result<()> {
         if self.input {
-            replace(libc::STDIN_FILENO, &File::open("/dev/null")?)?;
+            dup2_stdin(File::open("/dev/null")?)?;
         }
         if self.output {
-            replace(libc::STDOUT_FILENO, &io::stderr())?;
+            dup2_stdout(io::stderr())?;
         }
         Ok(())
-    }
-}
-
-fn replace(standard: RawFd, with: &impl AsRawFd) -> io::Result<()> {
-    // SAFETY: the standard descriptor stays open throughout, and nothing owns it.
-    match unsafe { libc::dup2(with.as_raw_fd(), standard) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
     }
 }

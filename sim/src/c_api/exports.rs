@@ -2,12 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use super::{ERROR, Handle, Result, array, copy_out, guard, lines, string, traffic};
+use super::{CSimulator, ERROR, Result, array, copy_out, guard, lines, string, traffic};
+use crate::named::Named;
 use crate::{Fault, Quirk, Runs, Spec};
 
 const FAULTS: &str = "rx_length, rx_fatal, tx_fatal, cq_overrun, counter_wrap, removal, \
     stall=STEPS, slow=STEPS, link_flap=STEPS, command=SKIP and teardown=SKIP";
-const QUIRKS: &str = "runs_cross_ring_end, garbage and pause_before_title";
 
 #[unsafe(no_mangle)]
 extern "C" fn pollux_sim_error() -> *const c_char {
@@ -19,26 +19,26 @@ unsafe extern "C" fn pollux_sim_start(
     specs: *const *const c_char,
     count: usize,
     threaded: bool,
-) -> *const Handle {
+) -> *const CSimulator {
     guard(|| {
         // SAFETY: `specs` is `count` C strings.
         let texts = unsafe { array(specs, count)?.iter().map(|&text| string(text)) };
         let specs: Vec<Spec> = texts
             .map(|text| Ok(text?.parse()?))
             .collect::<Result<_>>()?;
-        Ok(Box::into_raw(Box::new(Handle::start(&specs, threaded)?)).cast_const())
+        Ok(Box::into_raw(Box::new(CSimulator::start(&specs, threaded)?)).cast_const())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pollux_sim_stop(sim: Option<Box<Handle>>) -> c_int {
+extern "C" fn pollux_sim_stop(sim: Option<Box<CSimulator>>) -> c_int {
     guard(|| sim.map_or(Ok(()), |sim| Ok(sim.simulator.finish()?)))
 }
 
 macro_rules! exports {
     ($(fn $name:ident($sim:ident $(, $argument:ident: $type:ty)*) -> $returned:ty $body:block)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($sim: Option<&Handle> $(, $argument: $type)*) -> $returned {
+        unsafe extern "C" fn $name($sim: Option<&CSimulator> $(, $argument: $type)*) -> $returned {
             guard(|| {
                 let $sim = $sim.ok_or("the simulator is NULL")?;
                 let value = $body;
@@ -121,36 +121,33 @@ fn runs(length: c_int) -> Result<Runs> {
 }
 
 fn fault(text: &str) -> Result<Fault> {
-    let counted = text
-        .split_once('=')
-        .and_then(|(name, count)| Some((name, Some(count.parse().ok()?))));
-    Ok(match counted.unwrap_or((text, None)) {
-        ("rx_length", None) => Fault::RxLength,
-        ("rx_fatal", None) => Fault::RxFatal,
-        ("tx_fatal", None) => Fault::TxFatal,
-        ("cq_overrun", None) => Fault::CqOverrun,
-        ("counter_wrap", None) => Fault::CounterWrap,
-        ("removal", None) => Fault::Removal,
-        ("stall", Some(steps)) => Fault::Stall { steps },
-        ("slow", Some(steps)) => Fault::Slow { steps },
-        ("link_flap", Some(steps)) => Fault::LinkFlap { steps },
-        ("command", Some(skip)) => Fault::Command {
-            skip,
-            errno: libc::ENOMEM,
+    let (name, count) = text.split_once('=').unzip();
+    let count = count.and_then(|count| count.parse().ok());
+    Ok(
+        match (name.filter(|_| count.is_some()).unwrap_or(text), count) {
+            ("rx_length", None) => Fault::RxLength,
+            ("rx_fatal", None) => Fault::RxFatal,
+            ("tx_fatal", None) => Fault::TxFatal,
+            ("cq_overrun", None) => Fault::CqOverrun,
+            ("counter_wrap", None) => Fault::CounterWrap,
+            ("removal", None) => Fault::Removal,
+            ("stall", Some(steps)) => Fault::Stall { steps },
+            ("slow", Some(steps)) => Fault::Slow { steps },
+            ("link_flap", Some(steps)) => Fault::LinkFlap { steps },
+            ("command", Some(skip)) => Fault::Command {
+                skip,
+                errno: libc::ENOMEM,
+            },
+            ("teardown", Some(skip)) => Fault::Teardown {
+                skip,
+                errno: libc::EBUSY,
+            },
+            _ => return Err(format!("there is no fault `{text}`; the faults are {FAULTS}").into()),
         },
-        ("teardown", Some(skip)) => Fault::Teardown {
-            skip,
-            errno: libc::EBUSY,
-        },
-        _ => return Err(format!("there is no fault `{text}`; the faults are {FAULTS}").into()),
-    })
+    )
 }
 
 fn quirk(name: &str) -> Result<Quirk> {
-    match name {
-        "runs_cross_ring_end" => Ok(Quirk::RunsCrossRingEnd),
-        "garbage" => Ok(Quirk::Garbage),
-        "pause_before_title" => Ok(Quirk::PauseBeforeTitle),
-        _ => Err(format!("there is no quirk `{name}`; the quirks are {QUIRKS}").into()),
-    }
+    let (found, all) = (Quirk::named(name), Quirk::NAMES.join(", "));
+    Ok(found.ok_or(format!("there is no quirk `{name}`; the quirks are {all}"))?)
 }

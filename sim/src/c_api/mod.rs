@@ -18,34 +18,34 @@ thread_local! {
 }
 
 /// `struct pollux_sim`.
-struct Handle {
+struct CSimulator {
     simulator: Simulator,
-    ports: Vec<PortHandle>,
+    ports: Vec<CPort>,
 }
 
-struct PortHandle {
+struct CPort {
     port: Port,
     pci_address: CString,
-    sent: Backlog,
-    kernel: Backlog,
+    sent: Taken,
+    kernel: Taken,
 }
 
 /// Frames taken from the port together, and given out one by one.
 #[derive(Default)]
-struct Backlog(Mutex<VecDeque<Vec<u8>>>);
+struct Taken(Mutex<VecDeque<Vec<u8>>>);
 
-impl Handle {
+impl CSimulator {
     fn start(specs: &[Spec], threaded: bool) -> Result<Self> {
         let simulator = if threaded {
             Simulator::start(specs)
         } else {
             Simulator::stepped(specs)
         }?;
-        let wrap = |port: &Port| PortHandle {
+        let wrap = |port: &Port| CPort {
             port: port.clone(),
             pci_address: CString::new(port.pci_address()).unwrap_or_default(),
-            sent: Backlog::default(),
-            kernel: Backlog::default(),
+            sent: Taken::default(),
+            kernel: Taken::default(),
         };
         Ok(Self {
             ports: simulator.ports().iter().map(wrap).collect(),
@@ -53,7 +53,7 @@ impl Handle {
         })
     }
 
-    fn at(&self, index: c_uint) -> Result<&PortHandle> {
+    fn at(&self, index: c_uint) -> Result<&CPort> {
         let missing = || format!("there is no port {index}; they are numbered from 0").into();
         self.ports.get(index as usize).ok_or_else(missing)
     }
@@ -63,7 +63,7 @@ impl Handle {
     }
 }
 
-impl Backlog {
+impl Taken {
     fn take(&self, size: usize, refill: impl FnOnce() -> Vec<Vec<u8>>) -> Result<Vec<u8>> {
         let mut frames = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if frames.is_empty() {
@@ -125,12 +125,8 @@ fn guard<T, R: Returned<T>>(work: impl FnOnce() -> Result<T>) -> R {
 }
 
 fn lines(lines: Vec<String>) -> Result<*const c_char> {
-    TEXT.set(CString::new(
-        lines
-            .into_iter()
-            .map(|line| line + "\n")
-            .collect::<String>(),
-    )?);
+    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    TEXT.set(CString::new(text)?);
     Ok(TEXT.with_borrow(|text| text.as_ptr()))
 }
 
@@ -147,7 +143,7 @@ unsafe fn string<'a>(text: *const c_char) -> Result<&'a str> {
     if text.is_null() {
         return Err("a string is NULL".into());
     }
-    // SAFETY: our caller's promise.
+    // SAFETY: `text` is not null, so it is a C string that outlives the result.
     Ok(unsafe { CStr::from_ptr(text) }.to_str()?)
 }
 
@@ -157,7 +153,7 @@ unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
     if start.is_null() {
         return Err("an array is NULL".into());
     }
-    // SAFETY: our caller's promise.
+    // SAFETY: `start` is not null, so it points to `count` items that outlive the result.
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
@@ -167,7 +163,7 @@ unsafe fn copy_out(frame: &[u8], buffer: *mut u8) -> Result<u64> {
     if buffer.is_null() {
         return Err("the buffer is NULL".into());
     }
-    // SAFETY: our caller's promise.
+    // SAFETY: `buffer` is not null, so it has room for `frame`, which is our own copy.
     unsafe { buffer.copy_from_nonoverlapping(frame.as_ptr(), frame.len()) };
     Ok(frame.len() as u64)
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::frames::{Frames, Kept};
+use crate::Traffic;
 use crate::wire::{
-    CaptureReader, CaptureStream, CaptureWriter, Generator, Run, Tap, Verifier, WireError,
+    CaptureReader, CaptureStream, CaptureWriter, Generator, Tap, Verifier, WireError,
 };
-use crate::{Spec, Traffic};
 
 /// What a frame will wait for, rather than be lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,18 +34,6 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub fn open(spec: &Spec, mac: [u8; 6], run: &Run) -> Result<Self, WireError> {
-        Ok(match (&spec.rx, spec.generate, &spec.tap) {
-            (Some(path), ..) => match CaptureStream::new(path, spec.mtu, run)? {
-                Some(stream) => Self::Stream(Box::new(stream)),
-                None => Self::Capture(Box::new(CaptureReader::open(path, spec.mtu)?)),
-            },
-            (_, Some(traffic), _) => Self::generator(traffic, spec.flows, mac),
-            (.., Some(name)) => Self::Tap(Tap::open(name, spec.mtu)?),
-            _ => Self::None,
-        })
-    }
-
     pub fn generator(traffic: Traffic, flows: u32, mac: [u8; 6]) -> Self {
         Self::Generator(Box::new(Generator::new(traffic, flows, mac)))
     }
@@ -93,8 +81,9 @@ impl Source {
 }
 
 /// When `rx=` and `gen=` flow.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Start {
+    #[default]
     Held,
     /// Once the port has a ready queue, and has had steering rules, unchanged, for this long.
     After(Duration),
@@ -117,16 +106,4 @@ pub(crate) struct Cable {
     pub outbound: Frames,
     pub verifier: Option<Verifier>,
     pub sent: Kept,
-}
-
-impl Cable {
-    pub fn open(spec: &Spec, mac: [u8; 6], run: &Run) -> Result<Self, WireError> {
-        let create = |path| CaptureWriter::create(path, run);
-        Ok(Self {
-            source: Source::open(spec, mac, run)?,
-            awaited_file: spec.release.clone(),
-            capture: spec.tx.as_deref().map(create).transpose()?,
-            ..Self::default()
-        })
-    }
 }

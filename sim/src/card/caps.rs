@@ -1,8 +1,9 @@
 //! What each generation of card can do.
 
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
-use crate::{Model, Spec};
+use crate::named::{Named, named_enum};
 
 /// The most packets in one compressed run.
 pub(crate) const LONGEST_RUN: u32 = 64;
@@ -13,6 +14,33 @@ pub(crate) const MAX_TSO_BYTES: u32 = 1 << 18;
 /// In kilobits a second.
 pub(crate) const RATE_LIMITS: RangeInclusive<u32> = 1..=100_000_000;
 pub(crate) const LOG_STRIDE_BYTES: RangeInclusive<u32> = 6..=13;
+
+named_enum! {
+    /// A generation of ConnectX.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    Model {
+        /// ConnectX-4.
+        Cx4 = "cx4",
+        /// ConnectX-4 Lx.
+        Cx4Lx = "cx4lx",
+        /// ConnectX-5.
+        #[default]
+        Cx5 = "cx5",
+        /// ConnectX-6 Dx.
+        Cx6Dx = "cx6dx",
+    }
+}
+
+impl Model {
+    /// Every model, oldest first.
+    pub const ALL: &[Self] = Self::VARIANTS;
+}
+
+impl Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.key())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MultiPacket {
@@ -41,33 +69,33 @@ pub(crate) struct Caps {
 }
 
 impl Caps {
-    pub fn of(spec: &Spec) -> Self {
-        let (pci_id, firmware, megabits, clock_khz) = match spec.model {
+    pub fn of(model: Model, vf: bool, min_inline: Option<u8>) -> Self {
+        let (pci_id, firmware, megabits, clock_khz) = match model {
             Model::Cx4 => (0x1013, [12, 28, 2006], 100_000, 156_250),
             Model::Cx4Lx => (0x1015, [14, 32, 1010], 25_000, 156_250),
             Model::Cx5 => (0x1017, [16, 35, 3006], 100_000, 156_250),
             Model::Cx6Dx => (0x101d, [22, 36, 1010], 100_000, 1_000_000),
         };
-        let (multi_packet, min_log_strides) = match spec.model {
+        let (multi_packet, min_log_strides) = match model {
             Model::Cx4 => (MultiPacket::None, None),
-            Model::Cx4Lx if spec.vf => (MultiPacket::None, Some(9)),
+            Model::Cx4Lx if vf => (MultiPacket::None, Some(9)),
             Model::Cx4Lx => (MultiPacket::Legacy, Some(9)),
             Model::Cx5 | Model::Cx6Dx => (MultiPacket::Enhanced, Some(3)),
         };
         let modern = multi_packet == MultiPacket::Enhanced;
         Self {
-            pci_id: pci_id + u16::from(spec.vf),
+            pci_id: pci_id + u16::from(vf),
             firmware,
             megabits,
             clock_khz,
-            virtual_function: spec.vf,
+            virtual_function: vf,
             multi_packet,
-            inline_l2: spec.min_inline.map_or(!modern, |bytes| bytes > 0),
+            inline_l2: min_inline.map_or(!modern, |bytes| bytes > 0),
             min_log_strides,
-            software_parser: spec.model != Model::Cx4,
+            software_parser: model != Model::Cx4,
             inserts_vlan: modern,
             wide_completions: modern,
-            rate_limit: !spec.vf,
+            rate_limit: !vf,
         }
     }
 }

@@ -1,31 +1,35 @@
-//! Completion queues: ownership, compressed runs, overrun and arming.
+//! CQs: ownership, compressed runs, overrun and arming.
 
+use std::mem;
+
+use super::bus::{Event, Interrupts, Memory};
 use super::caps::LONGEST_RUN;
-use super::cqe::{Common, Entry, MiniFormat, Received};
-use super::dma::Memory;
-use super::events::{Event, Subscription};
+use super::cqe::{Common, Cqe, MiniFormat, RxCqe};
 use super::journal::Journal;
 use super::random::Random;
 use crate::Runs;
 use crate::frame::raw_sum;
 
-/// How a program asked for its queue.
-pub(crate) struct CqShape {
+/// How a driver asked for its CQ.
+#[derive(Default)]
+pub(crate) struct CqContext<M> {
     pub number: u32,
-    pub device: usize,
-    pub ring: Memory,
-    pub record: Memory,
+    pub function: usize,
+    pub ring: M,
+    pub record: M,
     pub entries: u32,
     pub entry_bytes: usize,
     pub padded: bool,
     pub compression: Option<MiniFormat>,
     pub ignore_overrun: bool,
     pub uar: usize,
+    /// Whether it can be armed.
+    pub has_eq: bool,
 }
 
 /// The freedoms that a card has in writing completions.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Habits {
+pub(crate) struct CqQuirks {
     pub runs: Runs,
     pub cross_ring_end: bool,
     pub garbage: bool,
@@ -35,69 +39,54 @@ pub(crate) struct Habits {
 /// The queue cannot take completions any more.
 pub(crate) struct Broken;
 
-pub(crate) struct Cq {
-    pub shape: CqShape,
-    pub habits: Habits,
-    pub channel: Subscription,
-    pub errors: Subscription,
+#[derive(Default)]
+pub(crate) struct Cq<M> {
+    pub context: CqContext<M>,
+    pub quirks: CqQuirks,
     pub broken: bool,
     random: Random,
     /// Slots taken so far, the open run's included.
     produced: u32,
     /// The consumer index when its record was last read.
     consumed: u32,
-    run_first: Received,
+    run_first: RxCqe,
     run_key: (u64, u64),
     run: Vec<[u8; 8]>,
     run_limit: usize,
     /// A title and its slot, held back although its mini arrays are written.
-    withheld: Option<(u32, Entry)>,
+    withheld: Option<(u32, Cqe)>,
     /// The consumer index past which a completion raises an event.
     armed: Option<u32>,
     arm_sequence: u32,
     fired_sequence: Option<u32>,
     /// A breach that the next `finish_step` reports.
     complaint: Option<String>,
+    /// Whether the next `finish_step` raises an error event.
+    has_failed: bool,
 }
 
-impl Cq {
-    pub fn new(shape: CqShape, habits: Habits, seed: u64, events: [Subscription; 2]) -> Self {
-        let [channel, errors] = events;
+impl<M: Memory> Cq<M> {
+    pub fn new(context: CqContext<M>, quirks: CqQuirks, seed: u64) -> Self {
         Self {
-            shape,
-            habits,
-            channel,
-            errors,
-            broken: false,
+            context,
+            quirks,
             random: Random::new(seed),
-            produced: 0,
-            consumed: 0,
-            run_first: Received::default(),
-            run_key: (0, 0),
             run: Vec::with_capacity(LONGEST_RUN as usize),
-            run_limit: 0,
-            withheld: None,
-            armed: None,
-            arm_sequence: 0,
-            fired_sequence: None,
-            complaint: None,
+            ..Self::default()
         }
     }
 
     /// How far `index`, from a doorbell, is behind the card. The record has 24 bits, but DPDK
     /// sometimes fills only 16 and works on cards, so no more are compared than are needed.
     fn behind(&self, index: u32) -> u32 {
-        let mask = if self.shape.entries < 1 << 16 {
-            0xffff
-        } else {
-            0xff_ffff
-        };
+        let is_small = self.context.entries < 1 << 16;
+        let mask = if is_small { 0xffff } else { 0xff_ffff };
         self.produced.wrapping_sub(index) & mask
     }
 
     /// The slots that the program has not yet given back.
     pub fn backlog(&mut self) -> u32 {
-        let backlog = self.behind(self.shape.record.load_be32(0));
+        let backlog = self.behind(self.context.record.load_be32(0));
         self.consumed = self.produced.wrapping_sub(backlog);
         backlog
     }
@@ -113,7 +102,7 @@ impl Cq {
         if self.broken {
             return Err(Broken);
         }
-        if self.backlog_below(self.shape.entries) || self.shape.ignore_overrun {
+        if self.backlog_below(self.context.entries) || self.context.ignore_overrun {
             return Ok(());
         }
         self.overrun();
@@ -122,13 +111,8 @@ impl Cq {
 
     #[cold]
     fn overrun(&mut self) {
-        let CqShape {
-            number,
-            entries,
-            record,
-            ..
-        } = self.shape;
-        let (produced, consumed) = (self.produced & 0xff_ffff, record.load_be32(0));
+        let (number, entries) = (self.context.number, self.context.entries);
+        let (produced, consumed) = (self.produced & 0xff_ffff, self.context.record.load_be32(0));
         self.complaint = Some(format!(
             "completion queue {number:#x} overran its {entries} entries: the card is at index \
              {produced} and the doorbell record says {consumed}"
@@ -139,12 +123,11 @@ impl Cq {
     /// Makes the queue unusable, as an overrun does.
     pub fn fail(&mut self) {
         self.close_run();
-        self.broken = true;
-        self.errors.raise(Event::CqError);
+        (self.broken, self.has_failed) = (true, true);
     }
 
     #[inline(always)]
-    pub fn push(&mut self, entry: Entry) -> Result<(), Broken> {
+    pub fn push(&mut self, entry: Cqe) -> Result<(), Broken> {
         self.close_run();
         self.check_room()?;
         self.release_title();
@@ -155,12 +138,12 @@ impl Cq {
 
     /// The completion's checksum is the sum of `summed`, worked out only if it will be seen.
     #[inline(always)]
-    pub fn push_received(&mut self, mut completion: Received, summed: &[u8]) -> Result<(), Broken> {
+    pub fn push_received(&mut self, mut completion: RxCqe, summed: &[u8]) -> Result<(), Broken> {
         let joins = self.run.len() < self.run_limit && self.run_key == completion.common.key();
-        if !joins || !matches!(self.shape.compression, Some(MiniFormat::Hash)) {
+        if !joins || !matches!(self.context.compression, Some(MiniFormat::Hash)) {
             completion.checksum = raw_sum(summed);
         }
-        let Some(format) = self.shape.compression else {
+        let Some(format) = self.context.compression else {
             return self.push(completion.entry());
         };
         self.check_room()?;
@@ -196,7 +179,7 @@ impl Cq {
     #[inline(never)]
     fn open_run(&mut self) {
         self.close_run();
-        let wanted = match self.habits.runs {
+        let wanted = match self.quirks.runs {
             Runs::None => 1,
             Runs::Short => self.random.between(2, 8),
             Runs::Long => LONGEST_RUN,
@@ -206,13 +189,9 @@ impl Cq {
                 self.random.between(1, longest)
             }
         };
-        let to_end = self.shape.entries - (self.produced & (self.shape.entries - 1));
-        let limit = if self.habits.cross_ring_end {
-            wanted
-        } else {
-            wanted.min(to_end)
-        };
-        self.run_limit = limit as usize;
+        let to_end = self.context.entries - (self.produced & (self.context.entries - 1));
+        let crosses = self.quirks.cross_ring_end;
+        self.run_limit = if crosses { wanted } else { wanted.min(to_end) } as usize;
     }
 
     /// Writes out the open run: the mini arrays, then the title. The other slots are holes.
@@ -233,13 +212,11 @@ impl Cq {
             return self.publish(title_slot, self.run_first.entry());
         }
         let garbage =
-            self.habits.garbage || (self.habits.runs == Runs::Random && self.random.one_in(4));
+            self.quirks.garbage || (self.quirks.runs == Runs::Random && self.random.one_in(4));
         if garbage {
             for hole in 1..packets {
-                let noise = self.random.line();
-                self.shape
-                    .ring
-                    .write(self.offset(title_slot.wrapping_add(hole)), &noise);
+                let offset = self.offset(title_slot.wrapping_add(hole));
+                self.context.ring.write(offset, &self.random.line());
             }
         }
         // Last to first, so that the array beside the title is visible without it only briefly.
@@ -247,11 +224,11 @@ impl Cq {
             let mut array = if garbage { self.random.line() } else { [0; 64] };
             array[..minis.len() * 8].copy_from_slice(minis.as_flattened());
             let slot = title_slot.wrapping_add((number as u32 * 8).max(1));
-            self.shape.ring.write(self.offset(slot), &array);
+            self.context.ring.write(self.offset(slot), &array);
         }
         self.run.clear();
         self.withheld = Some((title_slot, self.run_first.title(packets)));
-        if !self.habits.pause_before_title {
+        if !self.quirks.pause_before_title {
             self.release_title();
         }
     }
@@ -270,37 +247,38 @@ impl Cq {
     /// In a 128-byte entry the completion is the second half.
     #[inline]
     fn offset(&self, slot: u32) -> usize {
-        ((slot & (self.shape.entries - 1)) as usize + 1) * self.shape.entry_bytes - 64
+        ((slot & (self.context.entries - 1)) as usize + 1) * self.context.entry_bytes - 64
     }
 
     #[inline(always)]
-    fn publish(&mut self, slot: u32, entry: Entry) {
-        let (ring, offset) = (self.shape.ring, self.offset(slot));
-        if self.shape.padded {
+    fn publish(&mut self, slot: u32, entry: Cqe) {
+        let offset = self.offset(slot);
+        if self.context.padded {
             self.pad(offset - 64);
         }
-        let owner = u8::from(slot & self.shape.entries != 0);
-        ring.publish_line(offset, entry.with_owner(owner));
+        let owner = u8::from(slot & self.context.entries != 0);
+        let line = entry.with_owner(owner);
+        self.context.ring.publish_line(offset, line);
     }
 
     #[inline(never)]
     fn pad(&mut self, offset: usize) {
-        self.shape.ring.write(offset, &self.random.line());
+        self.context.ring.write(offset, &self.random.line());
     }
 
     /// The arm register of this queue's page was written with `value`. An earlier write, for
     /// another queue, may lie beneath it, so each queue on the page looks at its own record.
     pub fn hear_arm(&mut self, value: u64, journal: &mut Journal) {
-        let record = self.shape.record.load_be32(4);
-        let named = value as u32 & 0xff_ffff == self.shape.number;
+        let record = self.context.record.load_be32(4);
+        let named = value as u32 & 0xff_ffff == self.context.number;
         if named && record == 0 && value >> 32 != 0 && self.fired_sequence.is_none() {
-            let number = self.shape.number;
+            let number = self.context.number;
             journal.breach(format!(
                 "completion queue {number:#x} was armed without its record"
             ));
         }
         let sequence = record >> 28 & 3;
-        if self.channel.is_connected() && self.fired_sequence != Some(sequence) {
+        if self.context.has_eq && self.fired_sequence != Some(sequence) {
             self.armed = Some(record & 0xff_ffff);
             self.arm_sequence = sequence;
         }
@@ -308,15 +286,18 @@ impl Cq {
 
     /// Makes everything so far visible, and raises the event if the queue is armed.
     #[inline]
-    pub fn finish_step(&mut self, journal: &mut Journal) {
+    pub fn finish_step(&mut self, cq: usize, journal: &mut Journal, host: &mut impl Interrupts) {
         self.close_run();
+        if mem::take(&mut self.has_failed) {
+            host.raise(Event::CqError { cq });
+        }
         if let Some(index) = self.armed
             && self.withheld.is_none()
             && self.behind(index) != 0
         {
             self.armed = None;
             self.fired_sequence = Some(self.arm_sequence);
-            self.channel.completion();
+            host.raise(Event::Completion { cq });
         }
         if self.complaint.is_some() {
             journal.breach(self.complaint.take().unwrap_or_default());

@@ -1,10 +1,10 @@
-//! The layout of completion entries.
+//! The layout of CQEs.
 
 /// 64 bytes as little-endian words, which can stay in registers until they are written.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Entry([u64; 8]);
+pub(crate) struct Cqe([u64; 8]);
 
-impl Entry {
+impl Cqe {
     #[inline(always)]
     pub fn with_owner(mut self, owner: u8) -> [u64; 8] {
         put(&mut self, 63, [owner]);
@@ -18,7 +18,7 @@ const SEND_ERROR: u8 = 0xd;
 const RECEIVE_ERROR: u8 = 0xe;
 const COMPRESSED: u8 = 3 << 2;
 
-/// Why a descriptor failed.
+/// Why a WQE failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syndrome {
     Length = 0x01,
@@ -40,7 +40,7 @@ impl Syndrome {
 
 /// What the parser and the steering rules say of a frame, as the completion reports it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Kind {
+pub(crate) struct PacketInfo {
     pub tag: u32,
     /// Header types and checksum results.
     pub headers: u16,
@@ -48,7 +48,7 @@ pub(crate) struct Kind {
     pub hash_type: u8,
 }
 
-impl Kind {
+impl PacketInfo {
     pub const VLAN_STRIPPED: u16 = 1 << 0;
     pub const IP_OPTIONS: u16 = 1 << 1;
     pub const IPV6: u16 = 1 << 2;
@@ -69,7 +69,7 @@ impl Kind {
 /// The part of a receive completion that all packets of a compressed run have in common.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Common {
-    pub kind: Kind,
+    pub kind: PacketInfo,
     pub queue: u32,
     pub user_index: u32,
     pub vlan: u16,
@@ -82,18 +82,13 @@ impl Common {
     /// Equal for completions that can share a title. The user index goes with the queue.
     #[inline(always)]
     pub fn key(&self) -> (u64, u64) {
-        let Kind {
-            tag,
-            headers,
-            tunnel,
-            hash_type,
-        } = self.kind;
+        let kind = self.kind;
         let error = self.error.map_or(0, |error| error as u64);
         (
-            u64::from(tag) << 32 | u64::from(self.queue) << 8 | error,
-            u64::from(headers)
-                | u64::from(tunnel) << 16
-                | u64::from(hash_type) << 24
+            u64::from(kind.tag) << 32 | u64::from(self.queue) << 8 | error,
+            u64::from(kind.headers)
+                | u64::from(kind.tunnel) << 16
+                | u64::from(kind.hash_type) << 24
                 | u64::from(self.vlan) << 32
                 | u64::from(self.wqe_id) << 48,
         )
@@ -101,7 +96,7 @@ impl Common {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Received {
+pub(crate) struct RxCqe {
     pub common: Common,
     pub hash: u32,
     pub byte_count: u32,
@@ -121,37 +116,30 @@ pub(crate) enum MiniFormat {
 
 /// Sets a field, which must be clear and lie within one word.
 #[inline(always)]
-fn put<const N: usize>(entry: &mut Entry, offset: usize, bytes: [u8; N]) {
+fn put<const N: usize>(entry: &mut Cqe, offset: usize, bytes: [u8; N]) {
     let mut word = [0; 8];
     word[..N].copy_from_slice(&bytes);
     entry.0[offset / 8] |= u64::from_le_bytes(word) << (offset % 8 * 8);
 }
 
 #[inline(always)]
-fn put_error(entry: &mut Entry, syndrome: Syndrome) {
+fn put_error(entry: &mut Cqe, syndrome: Syndrome) {
     put(entry, 52, [0, 0, syndrome.vendor_code(), syndrome as u8]);
 }
 
-impl Received {
+impl RxCqe {
     #[inline(always)]
-    pub fn entry(&self) -> Entry {
-        let Common {
-            kind,
-            queue,
-            user_index,
-            vlan,
-            wqe_id,
-            error,
-        } = self.common;
-        let mut entry = Entry::default();
-        put(&mut entry, 2, wqe_id.to_be_bytes());
-        put(&mut entry, 32, user_index.to_be_bytes());
+    pub fn entry(&self) -> Cqe {
+        let (common, kind) = (self.common, self.common.kind);
+        let mut entry = Cqe::default();
+        put(&mut entry, 2, common.wqe_id.to_be_bytes());
+        put(&mut entry, 32, common.user_index.to_be_bytes());
         put(&mut entry, 44, self.byte_count.to_be_bytes());
         put(&mut entry, 60, self.counter.to_be_bytes());
-        if let Some(syndrome) = error {
+        if let Some(syndrome) = common.error {
             put(&mut entry, 20, self.counter.to_be_bytes());
             put_error(&mut entry, syndrome);
-            put(&mut entry, 56, queue.to_be_bytes());
+            put(&mut entry, 56, common.queue.to_be_bytes());
             put(&mut entry, 63, [RECEIVE_ERROR << 4]);
             return entry;
         }
@@ -160,7 +148,7 @@ impl Received {
         put(&mut entry, 16, [kind.hash_type]);
         put(&mut entry, 20, self.checksum.to_be_bytes());
         put(&mut entry, 28, kind.headers.to_be_bytes());
-        put(&mut entry, 30, vlan.to_be_bytes());
+        put(&mut entry, 30, common.vlan.to_be_bytes());
         put(&mut entry, 48, self.timestamp.to_be_bytes());
         put(&mut entry, 56, kind.tag.to_be_bytes());
         put(&mut entry, 63, [RECEIVED << 4]);
@@ -169,12 +157,10 @@ impl Received {
 
     /// The title of a run of `packets` that begins with this one.
     #[inline(always)]
-    pub fn title(&self, packets: u32) -> Entry {
-        let mut entry = Self {
-            byte_count: packets,
-            ..*self
-        }
-        .entry();
+    pub fn title(&self, packets: u32) -> Cqe {
+        let mut title = *self;
+        title.byte_count = packets;
+        let mut entry = title.entry();
         put(&mut entry, 63, [COMPRESSED]);
         entry
     }
@@ -190,7 +176,7 @@ impl Received {
     }
 }
 
-pub(crate) struct Sent {
+pub(crate) struct TxCqe {
     pub queue: u32,
     pub user_index: u32,
     pub opcode: u8,
@@ -199,15 +185,12 @@ pub(crate) struct Sent {
     pub error: Option<Syndrome>,
 }
 
-impl Sent {
-    pub fn entry(&self) -> Entry {
-        let mut entry = Entry::default();
+impl TxCqe {
+    pub fn entry(&self) -> Cqe {
+        let mut entry = Cqe::default();
         put(&mut entry, 32, self.user_index.to_be_bytes());
-        put(
-            &mut entry,
-            56,
-            (u32::from(self.opcode) << 24 | self.queue).to_be_bytes(),
-        );
+        put(&mut entry, 56, self.queue.to_be_bytes());
+        put(&mut entry, 56, [self.opcode]);
         put(&mut entry, 60, self.counter.to_be_bytes());
         match self.error {
             None => {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::bus::{Interrupts, Memory};
 use super::{Card, Start};
 use crate::wire::{Backlog, CaptureWriter, WireError, check_apart, write_report};
 
@@ -13,21 +14,11 @@ const PORT_WAITS: usize = 8 << 20;
 /// While the sources are held, the program is ending, and its rings must be able to empty.
 const HELD_PORT_WAITS: usize = 128 << 20;
 
-impl Card {
-    fn each_capture(&mut self, action: impl Fn(&mut CaptureWriter) -> Result<(), WireError>) {
-        for capture in self
-            .ports
-            .iter_mut()
-            .filter_map(|port| port.cable.capture.as_mut())
-        {
-            if let Err(error) = action(capture) {
-                self.journal.fail(error);
-            }
-        }
-    }
-
+impl<M: Memory, I: Interrupts> Card<M, I> {
     pub fn flush_files(&mut self) {
-        self.each_capture(CaptureWriter::flush);
+        for capture in self.ports.iter_mut().flat_map(|it| &mut it.cable.capture) {
+            capture.flush().unwrap_or_else(|it| self.journal.fail(it));
+        }
     }
 
     /// Pauses the ports whose pipes are full, and says whether the `rx=` captures must wait.
@@ -52,14 +43,11 @@ impl Card {
     pub fn protect(&mut self, input: &Path) -> Result<(), WireError> {
         let mut outcome = Ok(());
         let mut clashes = |output: &Path| {
-            check_apart(output, input)
-                .map_err(|error| outcome = Err(error))
-                .is_err()
+            let checked = check_apart(output, input);
+            checked.map_err(|error| outcome = Err(error)).is_err()
         };
         for port in &mut self.ports {
-            port.cable
-                .capture
-                .take_if(|capture| clashes(capture.path()));
+            port.cable.capture.take_if(|it| clashes(it.path()));
             port.report.take_if(|report| clashes(report));
         }
         outcome
@@ -80,47 +68,23 @@ impl Card {
             }
         }
         let went_well = went_well && self.journal.failure.is_none();
-        // A process that only looks at the cards has no part in the captures.
-        let could_send = self.sqs.end() > 0;
-        let print = self.journal.print;
-        self.each_capture(|capture| {
+        // A process that never made an SQ has no part in the captures.
+        let could_send = self.sqs.capacity() > 0;
+        for capture in self.ports.iter_mut().flat_map(|it| &mut it.cable.capture) {
             if went_well || could_send && !capture.is_old() {
-                return capture.finish();
-            }
-            if could_send {
+                capture.finish().unwrap_or_else(|it| self.journal.fail(it));
+            } else if could_send {
                 let path = capture.path().display();
                 let notice = format!("nothing was sent, so {path} keeps its old contents");
-                match print {
-                    true => eprintln!("pollux-sim: {notice}"),
-                    false => log::warn!("{notice}"),
-                }
+                self.journal.warn(&notice);
             }
-            Ok(())
-        });
+        }
         pipes
     }
 
     pub fn capture_pipes(&self) -> Vec<Arc<Backlog>> {
-        let captures = self
-            .ports
-            .iter()
-            .filter_map(|port| port.cable.capture.as_ref());
-        captures
-            .filter_map(CaptureWriter::backlog)
-            .cloned()
-            .collect()
-    }
-
-    /// Ends the run of a process that exits with its simulator still there.
-    pub fn finish(&mut self) {
-        // A foreign program's own handler does this, and may run before or after.
-        if self.journal.print {
-            return;
-        }
-        for pipe in self.write_out(false) {
-            pipe.wait(|| true)
-                .unwrap_or_else(|error| self.journal.fail(error));
-        }
+        let captures = self.ports.iter().flat_map(|port| &port.cable.capture);
+        captures.filter_map(|it| it.backlog().cloned()).collect()
     }
 
     /// Stops the card for good. It touches the program's memory no more.

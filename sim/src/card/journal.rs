@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::shape::Shape;
+use super::wqe_form::WqeForm;
 use crate::Error;
 
 /// A driver that is wrong on every packet must not exhaust memory.
@@ -17,7 +17,7 @@ pub(crate) struct Journal {
     pub print: bool,
     pub recording: bool,
     pub commands: BTreeSet<String>,
-    pub shapes: BTreeSet<Shape>,
+    pub forms: BTreeSet<WqeForm>,
 }
 
 impl Journal {
@@ -34,6 +34,14 @@ impl Journal {
         self.breaches.push(words);
     }
 
+    /// Says something that is neither a breach nor a failure.
+    pub fn warn(&self, words: &str) {
+        match self.print {
+            true => eprintln!("pollux-sim: {words}"),
+            false => log::warn!("{words}"),
+        }
+    }
+
     #[cold]
     pub fn fail(&mut self, error: impl Into<Error>) {
         if self.failure.is_none() {
@@ -47,19 +55,12 @@ impl Journal {
     pub fn start_recording(&mut self) {
         self.recording = true;
         self.commands.clear();
-        self.shapes.clear();
+        self.forms.clear();
     }
 
     pub fn recording(&self) -> Vec<String> {
-        let commands = self
-            .commands
-            .iter()
-            .map(|command| format!("verb {command}"));
-        let shapes = self.shapes.iter().map(|shape| format!("wqe {shape}"));
-        commands
-            .chain(shapes)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        let commands = self.commands.iter().map(|it| format!("verb {it}"));
+        let wqes: BTreeSet<_> = self.forms.iter().map(|it| format!("wqe {it}")).collect();
+        commands.chain(wqes).collect()
     }
 }

@@ -1,31 +1,62 @@
 //! The state of one physical port.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::cable::{Cable, Start};
 use super::faults::Faults;
 use super::frames::Kept;
-use super::steering::{Groups, Level, Rule};
+use super::steering::Rule;
 use crate::frame::{FCS_LEN, longest_frame};
-use crate::host::{Counter, Netdev};
 use crate::{Counters, Loss};
 
+/// What the kernel has set: the NIC vport context, and the port's MTU and administrative state.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Vport {
+    pub enabled: bool,
+    pub mtu: u16,
+    pub mac: [u8; 6],
+    pub extra_macs: Vec<[u8; 6]>,
+    pub promiscuous: bool,
+    pub all_multicast: bool,
+}
+
+impl Vport {
+    /// Whether the address filter lets the frame in.
+    pub fn accepts(&self, frame: &[u8]) -> bool {
+        frame.first_chunk().is_some_and(|to| {
+            *to == self.mac
+                || *to == [0xff; 6]
+                || self.promiscuous
+                || (to[0] & 1 == 1 && self.all_multicast)
+                || self.extra_macs.contains(to)
+        })
+    }
+}
+
+/// The counters that a real card has. Bytes include the FCS.
+#[derive(Default)]
+pub(crate) struct PortCounters {
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub out_of_buffer: u32,
+    pub rx_discards: u64,
+    pub rx_oversize: u64,
+}
+
+#[derive(Default)]
 pub(crate) struct PortState {
     pub function: usize,
-    /// The port's number within its verbs device, from 1.
-    pub number: u8,
-    pub netdev: Arc<Netdev>,
-    /// The link's state when it was last reported.
+    pub vport: Vport,
+    /// Whether the cable is in.
+    pub carrier: bool,
     pub link_up: bool,
     pub cable: Cable,
     pub start: Start,
     pub batch: usize,
     /// In the order in which they are tried.
     pub rules: Vec<Rule>,
-    /// A function's ports share their tables, so only its first port has any.
-    pub tables: BTreeMap<Level, Groups>,
     /// In the card's nanoseconds.
     pub rules_changed: u64,
     pub faults: Faults,
@@ -33,7 +64,7 @@ pub(crate) struct PortState {
     pub rx_bytes: u64,
     pub tx_bytes: u64,
     /// Added to the card's `out_of_buffer`, to bring on its wrap.
-    pub out_of_buffer_bias: u64,
+    pub out_of_buffer_bias: u32,
     pub kernel: Kept,
     pub report: Option<PathBuf>,
     lost: Kept,
@@ -41,45 +72,23 @@ pub(crate) struct PortState {
 }
 
 impl PortState {
-    pub fn new(function: usize, number: u8, netdev: Arc<Netdev>) -> Self {
-        Self {
-            function,
-            number,
-            link_up: netdev.link_up(),
-            netdev,
-            cable: Cable::default(),
-            start: Start::Held,
-            batch: 64,
-            rules: Vec::new(),
-            tables: BTreeMap::new(),
-            rules_changed: 0,
-            faults: Faults::default(),
-            counters: Counters::default(),
-            rx_bytes: 0,
-            tx_bytes: 0,
-            out_of_buffer_bias: 0,
-            kernel: Kept::default(),
-            report: None,
-            lost: Kept::default(),
-            causes: Vec::new(),
-        }
+    /// A port whose cable is in, and that is still switched off.
+    pub fn new(function: usize, mac: [u8; 6]) -> Self {
+        let mut port = Self::default();
+        (port.function, port.vport.mac, port.carrier, port.batch) = (function, mac, true, 64);
+        port
+    }
+
+    /// Makes faults strike at random from now on.
+    pub fn draw_faults(&mut self, seed: u64) {
+        self.faults = Faults::at_random(seed);
+        // A jump in mid-run would look like four billion drops, so it starts near its wrap.
+        self.out_of_buffer_bias = u32::MAX - (seed % 8) as u32;
     }
 
     #[inline]
     pub fn longest_frame(&self) -> usize {
-        longest_frame(self.netdev.mtu() as u16)
-    }
-
-    /// Whether the interface's address filter lets the frame in.
-    pub fn is_addressed_by(&self, frame: &[u8]) -> bool {
-        let netdev = &self.netdev;
-        frame.first_chunk().is_some_and(|to| {
-            *to == netdev.mac()
-                || *to == [0xff; 6]
-                || netdev.promiscuous()
-                || (to[0] & 1 == 1 && netdev.all_multicast())
-                || netdev.extra_macs().contains(to)
-        })
+        longest_frame(self.vport.mtu)
     }
 
     #[cold]
@@ -100,20 +109,18 @@ impl PortState {
         }
     }
 
-    /// One of the counters that a real card has.
-    pub fn counter(&self, counter: Counter) -> u64 {
+    pub fn hardware_counters(&self) -> PortCounters {
         let counters = &self.counters;
-        let received = counters.arrived - counters.lost(Loss::RxLinkDown);
-        match counter {
-            Counter::RxPackets => received,
-            Counter::RxBytes => self.rx_bytes + received * FCS_LEN as u64,
-            Counter::TxPackets => counters.sent,
-            Counter::TxBytes => self.tx_bytes + counters.sent * FCS_LEN as u64,
-            Counter::OutOfBuffer => counters.lost(Loss::OutOfBuffer) + self.out_of_buffer_bias,
-            Counter::RxDiscards => counters.lost(Loss::RxCongestion),
-            Counter::RxOversize => counters.lost(Loss::RxOverMtu),
-            // The simulated cable damages nothing and carries no pause frames.
-            Counter::RxCrcErrors | Counter::RxPause | Counter::TxPause => 0,
+        let rx_packets = counters.arrived - counters.lost(Loss::RxLinkDown);
+        let out_of_buffer = counters.lost(Loss::OutOfBuffer) as u32;
+        PortCounters {
+            rx_packets,
+            rx_bytes: self.rx_bytes + rx_packets * FCS_LEN as u64,
+            tx_packets: counters.sent,
+            tx_bytes: self.tx_bytes + counters.sent * FCS_LEN as u64,
+            out_of_buffer: out_of_buffer.wrapping_add(self.out_of_buffer_bias),
+            rx_discards: counters.lost(Loss::RxCongestion),
+            rx_oversize: counters.lost(Loss::RxOverMtu),
         }
     }
 }

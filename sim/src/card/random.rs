@@ -1,6 +1,6 @@
 //! SplitMix64. It is spelled out so that a seed means the same run in every version.
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Random(u64);
 
 impl Random {

@@ -1,18 +1,19 @@
-//! Receive queues: taking descriptors and scattering frames into their buffers.
+//! RQs: taking WQEs and scattering frames into their buffers.
 
+use super::bus::Memory;
 use super::cq::Cq;
-use super::cqe::{Common, Received, Syndrome};
-use super::dma::Memory;
+use super::cqe::{RxCqe, Syndrome};
 use super::journal::Journal;
-use super::keys::{Keys, Pointer, Violation};
+use super::mkey::{DataSeg, Mkeys, Violation};
 use super::random::Random;
 use crate::Loss;
 
 const END_OF_LIST_KEY: u32 = 0x100;
 const FILLER: u32 = 1 << 31;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum QueueState {
+    #[default]
     Reset,
     Ready,
     Error,
@@ -21,39 +22,39 @@ pub(crate) enum QueueState {
 impl QueueState {
     /// The only way out of an error is through reset.
     pub fn may_become(self, next: Self) -> bool {
-        !matches!(
-            (self, next),
-            (Self::Error, Self::Ready) | (Self::Reset, Self::Error)
-        )
+        ![(Self::Error, Self::Ready), (Self::Reset, Self::Error)].contains(&(self, next))
     }
 }
 
+/// The layout of a striding RQ's buffers.
 #[derive(Clone, Copy)]
-pub(crate) struct Striding {
+pub(crate) struct Mprq {
     pub log_bytes: u32,
     pub strides: u32,
     /// Two bytes before each frame, to align its IP header, or none.
     pub shift: usize,
 }
 
-/// How a program asked for its queue.
-pub(crate) struct RqShape {
+/// How a driver asked for its RQ.
+#[derive(Default)]
+pub(crate) struct RqContext<M> {
     pub number: u32,
-    pub domain: u32,
+    pub pd: u32,
     pub user_index: u32,
     pub cq: usize,
-    pub ring: Memory,
-    pub record: Memory,
+    pub ring: M,
+    pub record: M,
     pub depth: u32,
     pub log_wqe_bytes: u32,
-    pub striding: Option<Striding>,
+    pub mprq: Option<Mprq>,
     pub strip_vlan: bool,
     pub keep_fcs: bool,
     pub pad_end: bool,
 }
 
-pub(crate) struct Rq {
-    pub shape: RqShape,
+#[derive(Default)]
+pub(crate) struct Rq<M> {
+    pub context: RqContext<M>,
     pub state: QueueState,
     consumed: u16,
     /// The producer index when its record was last read.
@@ -68,16 +69,12 @@ enum Refusal {
     Violation(Violation),
 }
 
-impl Rq {
-    pub fn new(shape: RqShape, seed: u64) -> Self {
-        let random = Random::new(seed);
+impl<M: Memory> Rq<M> {
+    pub fn new(context: RqContext<M>, seed: u64) -> Self {
         Self {
-            shape,
-            state: QueueState::Reset,
-            consumed: 0,
-            posted: 0,
-            stride: 0,
-            random,
+            context,
+            random: Random::new(seed),
+            ..Self::default()
         }
     }
 
@@ -89,13 +86,13 @@ impl Rq {
     }
 
     #[inline]
-    fn has_descriptor(&mut self, journal: &mut Journal) -> bool {
+    fn has_wqe(&mut self, journal: &mut Journal) -> bool {
         self.posted != self.consumed || self.read_record(journal)
     }
 
     fn read_record(&mut self, journal: &mut Journal) -> bool {
-        let posted = self.shape.record.load_be32(0) as u16;
-        let RqShape { number, depth, .. } = self.shape;
+        let posted = self.context.record.load_be32(0) as u16;
+        let RqContext { number, depth, .. } = self.context;
         if u32::from(posted.wrapping_sub(self.consumed)) <= depth {
             self.posted = posted;
         } else if self.state == QueueState::Ready {
@@ -114,7 +111,7 @@ impl Rq {
     pub fn prepare(
         &mut self,
         length: usize,
-        cq: &mut Cq,
+        cq: &mut Cq<M>,
         journal: &mut Journal,
     ) -> Result<(), Loss> {
         if self.state != QueueState::Ready {
@@ -123,26 +120,22 @@ impl Rq {
         if cq.broken {
             return Err(Loss::RxCqOverrun);
         }
-        if let Some(striding) = self.shape.striding
+        if let Some(mprq) = self.context.mprq
             && self.stride > 0
-            && self.stride + strides_for(striding, length) > striding.strides
+            && self.stride + strides_for(mprq, length) > mprq.strides
         {
-            self.close_descriptor(striding, cq)?;
+            self.close_wqe(mprq, cq)?;
         }
-        if self.has_descriptor(journal) {
-            Ok(())
-        } else {
-            Err(Loss::OutOfBuffer)
-        }
+        self.has_wqe(journal).then_some(()).ok_or(Loss::OutOfBuffer)
     }
 
     #[inline(never)]
-    fn close_descriptor(&mut self, striding: Striding, cq: &mut Cq) -> Result<(), Loss> {
-        let mut filler = Received::default();
-        self.advance(&mut filler, striding.strides - self.stride);
+    fn close_wqe(&mut self, mprq: Mprq, cq: &mut Cq<M>) -> Result<(), Loss> {
+        let mut filler = RxCqe::default();
+        self.advance(&mut filler, mprq.strides - self.stride);
         filler.byte_count |= FILLER;
         // DPDK's vector Rx knows a filler by its length of 0, so that is what cards must give.
-        if cq.habits.garbage {
+        if cq.quirks.garbage {
             filler.byte_count |= self.random.between(0, 0xffff);
         }
         // A filler can join the run before it, and then shares its title.
@@ -152,16 +145,16 @@ impl Rq {
 
     /// Names the current descriptor or strides in `completion`, and moves past them.
     #[inline(always)]
-    fn advance(&mut self, completion: &mut Received, strides: u32) {
-        completion.common.queue = self.shape.number;
-        completion.common.user_index = self.shape.user_index;
+    fn advance(&mut self, completion: &mut RxCqe, strides: u32) {
+        completion.common.queue = self.context.number;
+        completion.common.user_index = self.context.user_index;
         completion.counter = self.consumed;
-        if let Some(striding) = self.shape.striding {
+        if let Some(mprq) = self.context.mprq {
             completion.common.wqe_id = self.consumed;
             completion.counter = self.stride as u16;
             completion.byte_count |= (strides & 0x7fff) << 16;
             self.stride += strides;
-            if self.stride < striding.strides {
+            if self.stride < mprq.strides {
                 return;
             }
             self.stride = 0;
@@ -171,8 +164,8 @@ impl Rq {
 
     #[inline(always)]
     fn strides(&self, length: usize) -> u32 {
-        let needed = |striding| strides_for(striding, length).min(striding.strides - self.stride);
-        self.shape.striding.map_or(0, needed)
+        let needed = |mprq| strides_for(mprq, length).min(mprq.strides - self.stride);
+        self.context.mprq.map_or(0, needed)
     }
 
     /// Writes a frame, after `prepare`, and says where in its completion.
@@ -180,15 +173,15 @@ impl Rq {
     pub fn receive(
         &mut self,
         frame: &[u8],
-        completion: &mut Received,
-        keys: &Keys,
-        cq: &mut Cq,
+        completion: &mut RxCqe,
+        mkeys: &Mkeys<M>,
+        cq: &mut Cq<M>,
         journal: &mut Journal,
     ) -> Result<(), Loss> {
-        let written = match self.shape.striding {
-            None if self.shape.log_wqe_bytes == 4 => self.scatter(frame, 1, keys),
-            None => self.scatter(frame, 1 << (self.shape.log_wqe_bytes - 4), keys),
-            Some(striding) => self.fill_strides(frame, striding, keys),
+        let written = match self.context.mprq {
+            None if self.context.log_wqe_bytes == 4 => self.scatter(frame, 1, mkeys),
+            None => self.scatter(frame, 1 << (self.context.log_wqe_bytes - 4), mkeys),
+            Some(mprq) => self.fill_strides(frame, mprq, mkeys),
         };
         written.map_err(|refusal| self.refuse(refusal, frame.len(), cq, journal))?;
         completion.byte_count = frame.len() as u32;
@@ -201,14 +194,14 @@ impl Rq {
         &mut self,
         refusal: Refusal,
         length: usize,
-        cq: &mut Cq,
+        cq: &mut Cq<M>,
         journal: &mut Journal,
     ) -> Loss {
         let Refusal::Violation(violation) = refusal else {
             self.fail(length, Syndrome::Length, cq);
             return Loss::LongerThanBuffer;
         };
-        let (number, index) = (self.shape.number, self.consumed);
+        let (number, index) = (self.context.number, self.consumed);
         journal.breach(format!(
             "receive queue {number:#x}, descriptor {index}: {violation}"
         ));
@@ -218,15 +211,9 @@ impl Rq {
 
     /// Spends the current descriptor on an error. Only a wrong length leaves the queue ready.
     #[cold]
-    pub fn fail(&mut self, length: usize, syndrome: Syndrome, cq: &mut Cq) {
-        let common = Common {
-            error: Some(syndrome),
-            ..Common::default()
-        };
-        let mut completion = Received {
-            common,
-            ..Received::default()
-        };
+    pub fn fail(&mut self, length: usize, syndrome: Syndrome, cq: &mut Cq<M>) {
+        let mut completion = RxCqe::default();
+        completion.common.error = Some(syndrome);
         self.advance(&mut completion, self.strides(length));
         // An overrun is reported by the completion queue itself.
         let _ = cq.push_received(completion, &[]);
@@ -236,9 +223,9 @@ impl Rq {
     }
 
     /// Completes whatever is posted to a queue in error, and says how many that was.
-    pub fn flush(&mut self, cq: &mut Cq, journal: &mut Journal) -> usize {
+    pub fn flush(&mut self, cq: &mut Cq<M>, journal: &mut Journal) -> usize {
         let mut flushed = 0;
-        while !cq.broken && self.has_descriptor(journal) {
+        while !cq.broken && self.has_wqe(journal) {
             self.fail(u32::MAX as usize >> 1, Syndrome::Flushed, cq);
             flushed += 1;
         }
@@ -246,73 +233,67 @@ impl Rq {
     }
 
     #[inline(always)]
-    fn pointer(&self, segment: usize) -> Pointer {
-        let slot = (u32::from(self.consumed) & (self.shape.depth - 1)) as usize;
-        let mut pointer = Pointer::parse(
-            self.shape
-                .ring
-                .read((slot << self.shape.log_wqe_bytes) + segment * 16),
-        );
+    fn pointer(&self, segment: usize) -> DataSeg {
+        let slot = (u32::from(self.consumed) & (self.context.depth - 1)) as usize;
+        let offset = (slot << self.context.log_wqe_bytes) + segment * 16;
+        let mut pointer = DataSeg::parse(self.context.ring.read(offset));
         // The top bit asks for start padding, and a length of zero means 2 GiB.
         pointer.length = (pointer.length.wrapping_sub(1) & 0x7fff_ffff) + 1;
         pointer
     }
 
     #[inline(always)]
-    fn scatter(&mut self, frame: &[u8], segments: usize, keys: &Keys) -> Result<(), Refusal> {
+    fn scatter(&mut self, frame: &[u8], segments: usize, mkeys: &Mkeys<M>) -> Result<(), Refusal> {
         let mut rest = frame;
         for segment in 0..segments {
             let pointer = self.pointer(segment);
             if pointer.key == END_OF_LIST_KEY {
                 break;
             }
-            let buffer = keys
-                .resolve(self.shape.domain, pointer, true)
-                .map_err(Refusal::Violation)?;
-            if rest.len() <= buffer.len() {
-                self.finish_frame(buffer, rest);
+            let found = mkeys.resolve(self.context.pd, pointer, true);
+            let (memory, offset) = found.map_err(Refusal::Violation)?;
+            if rest.len() <= pointer.length as usize {
+                self.finish_frame(memory, offset, pointer, rest);
                 return Ok(());
             }
-            let (part, after) = rest.split_at(buffer.len());
-            buffer.write(0, part);
+            let (part, after) = rest.split_at(pointer.length as usize);
+            memory.write(offset, part);
             rest = after;
         }
         Err(Refusal::TooLong)
     }
 
-    fn fill_strides(
-        &mut self,
-        frame: &[u8],
-        striding: Striding,
-        keys: &Keys,
-    ) -> Result<(), Refusal> {
-        let whole = keys.resolve(self.shape.domain, self.pointer(1), true);
-        let start = ((self.stride as usize) << striding.log_bytes) + striding.shift;
-        let room = ((self.strides(frame.len()) as usize) << striding.log_bytes) - striding.shift;
-        let buffer = whole.map_err(Refusal::Violation)?.part(start, room);
-        let buffer = buffer
-            .filter(|_| frame.len() <= room)
-            .ok_or(Refusal::TooLong)?;
-        self.finish_frame(buffer, frame);
+    fn fill_strides(&mut self, frame: &[u8], mprq: Mprq, mkeys: &Mkeys<M>) -> Result<(), Refusal> {
+        let mut pointer = self.pointer(1);
+        let found = mkeys.resolve(self.context.pd, pointer, true);
+        let (memory, offset) = found.map_err(Refusal::Violation)?;
+        let start = ((self.stride as usize) << mprq.log_bytes) + mprq.shift;
+        let room = ((self.strides(frame.len()) as usize) << mprq.log_bytes) - mprq.shift;
+        if start + room > pointer.length as usize || frame.len() > room {
+            return Err(Refusal::TooLong);
+        }
+        (pointer.address, pointer.length) = (pointer.address + start as u64, room as u32);
+        self.finish_frame(memory, offset + start, pointer, frame);
         Ok(())
     }
 
+    /// Writes a frame's last bytes to `buffer`, which lies at `offset`.
     #[inline(always)]
-    fn finish_frame(&mut self, buffer: Memory, bytes: &[u8]) {
-        buffer.write(0, bytes);
-        if self.shape.pad_end {
-            self.pad(buffer, bytes);
+    fn finish_frame(&mut self, memory: &M, offset: usize, buffer: DataSeg, bytes: &[u8]) {
+        memory.write(offset, bytes);
+        if self.context.pad_end {
+            let to_line_end = (buffer.address as usize + bytes.len()).wrapping_neg() % 64;
+            let padding = to_line_end.min(buffer.length as usize - bytes.len());
+            self.pad(memory, offset + bytes.len(), padding);
         }
     }
 
     #[inline(never)]
-    fn pad(&mut self, buffer: Memory, bytes: &[u8]) {
-        let to_line_end = (buffer.address() + bytes.len()).wrapping_neg() % 64;
-        let padding = to_line_end.min(buffer.len() - bytes.len());
-        buffer.write(bytes.len(), &self.random.line()[..padding]);
+    fn pad(&mut self, memory: &M, offset: usize, length: usize) {
+        memory.write(offset, &self.random.line()[..length]);
     }
 }
 
-fn strides_for(striding: Striding, length: usize) -> u32 {
-    (length + striding.shift).div_ceil(1 << striding.log_bytes) as u32
+fn strides_for(mprq: Mprq, length: usize) -> u32 {
+    (length + mprq.shift).div_ceil(1 << mprq.log_bytes) as u32
 }

@@ -1,34 +1,34 @@
-//! Send queues: hearing doorbells and fetching descriptors.
+//! SQs: hearing doorbells and fetching WQEs.
 
-use super::dma::Memory;
+use super::bus::Memory;
 use super::journal::Journal;
 use super::rq::QueueState;
-use super::wqe::{Control, Malformed};
+use super::wqe::{CtrlSeg, WqeError};
 
 /// How much lateness a limited queue may make up for, in nanoseconds.
 const CATCH_UP: u64 = 2_000_000;
 
-/// How a program asked for its queue.
-pub(crate) struct SqShape {
+/// How a driver asked for its SQ.
+#[derive(Default)]
+pub(crate) struct SqContext<M> {
     pub number: u32,
-    pub device: usize,
-    pub context: usize,
-    pub domain: u32,
+    pub pd: u32,
     pub user_index: u32,
     pub cq: usize,
     pub uar: usize,
-    pub ring: Memory,
-    pub record: Memory,
-    pub blocks: u32,
+    pub ring: M,
+    pub record: M,
+    pub wqebbs: u32,
 }
 
-pub(crate) struct Sq {
-    pub shape: SqShape,
+#[derive(Default)]
+pub(crate) struct Sq<M> {
+    pub context: SqContext<M>,
     pub state: QueueState,
     pub port: usize,
     /// In kilobits a second, or 0 for none.
     pub rate_limit: u32,
-    /// When the rate limit lets the next descriptor go, in the card's nanoseconds.
+    /// When the rate limit lets the next WQE go, in the card's nanoseconds.
     pub not_before: u64,
     pub consumed: u16,
     /// The producer index at the last doorbell.
@@ -37,17 +37,12 @@ pub(crate) struct Sq {
     register: Option<usize>,
 }
 
-impl Sq {
-    pub fn new(shape: SqShape, port: usize) -> Self {
+impl<M: Memory> Sq<M> {
+    pub fn new(context: SqContext<M>, port: usize) -> Self {
         Self {
-            shape,
-            state: QueueState::Reset,
+            context,
             port,
-            rate_limit: 0,
-            not_before: 0,
-            consumed: 0,
-            announced: 0,
-            register: None,
+            ..Self::default()
         }
     }
 
@@ -58,7 +53,7 @@ impl Sq {
         }
     }
 
-    /// Blocks that were announced and are not yet done.
+    /// WQEBBs that were announced and are not yet done.
     #[inline]
     pub fn pending(&self) -> u16 {
         self.announced.wrapping_sub(self.consumed)
@@ -68,7 +63,7 @@ impl Sq {
         self.consumed = self.announced;
     }
 
-    /// Holds the next descriptor back for the time that `bytes` take at the limited rate.
+    /// Holds the next WQE back for the time that `bytes` take at the limited rate.
     #[inline]
     pub fn charge(&mut self, bytes: usize, now: u64) {
         if let Some(time) = (bytes as u64 * 8_000_000).checked_div(self.rate_limit.into()) {
@@ -77,28 +72,28 @@ impl Sq {
     }
 
     fn offset(&self, index: u16) -> usize {
-        (u32::from(index) & (self.shape.blocks - 1)) as usize * 64
+        (u32::from(index) & (self.context.wqebbs - 1)) as usize * 64
     }
 
     /// A register of this queue's page was written with `value`. A write for this queue may lie
     /// beneath one for another, so all that may share the register look at their records.
     pub fn hear(&mut self, register: usize, value: u64, journal: &mut Journal) {
-        let named = (value >> 8) as u32 & 0xff_ffff == self.shape.number;
+        let named = (value >> 8) as u32 & 0xff_ffff == self.context.number;
         if named {
             self.register = Some(register);
         } else if self.state == QueueState::Reset || self.register.is_some_and(|r| r != register) {
             return;
         }
-        let announced = self.shape.record.load_be32(4) as u16;
+        let announced = self.context.record.load_be32(4) as u16;
         if let Err(words) = self.check_doorbell(announced, named.then_some(value)) {
-            journal.breach(format!("send queue {:#x}: {words}", self.shape.number));
+            journal.breach(format!("send queue {:#x}: {words}", self.context.number));
         } else {
             self.announced = announced;
         }
     }
 
     fn check_doorbell(&self, announced: u16, value: Option<u64>) -> Result<(), String> {
-        let (consumed, blocks) = (self.consumed, self.shape.blocks);
+        let (consumed, blocks) = (self.consumed, self.context.wqebbs);
         let pending = announced.wrapping_sub(consumed);
         if self.state == QueueState::Reset {
             return Err("its doorbell was rung before it was ready to send".into());
@@ -112,7 +107,7 @@ impl Sq {
         let Some(value) = value else { return Ok(()) };
         let index = (value >> 40) as u16;
         if index.wrapping_sub(consumed) < pending {
-            let in_ring = u64::from_be_bytes(self.shape.ring.read(self.offset(index)));
+            let in_ring = u64::from_be_bytes(self.context.ring.read(self.offset(index)));
             if in_ring != value {
                 return Err(format!(
                     "the doorbell register got {value:#018x}, but descriptor {index} begins with \
@@ -128,35 +123,31 @@ impl Sq {
         Ok(())
     }
 
-    /// Copies the next descriptor, which may wrap round the ring's end, into `wqe`.
-    pub fn fetch(&self, wqe: &mut Vec<u8>) -> (Control, Result<(), Malformed>) {
-        let (ring, start) = (self.shape.ring, self.offset(self.consumed));
-        let control = Control::parse(ring.read(start));
+    /// Copies the next WQE, which may wrap round the ring's end, into `wqe`.
+    pub fn fetch(&self, wqe: &mut Vec<u8>) -> (CtrlSeg, Result<(), WqeError>) {
+        let (ring, start) = (&self.context.ring, self.offset(self.consumed));
+        let control = CtrlSeg::parse(ring.read(start));
         let checked = if control.index != self.consumed {
-            Err(Malformed::WrongIndex(control.index))
-        } else if control.queue != self.shape.number {
-            Err(Malformed::WrongQueue(control.queue))
-        } else if !(1..=63).contains(&control.units) {
-            Err(Malformed::Size(control.units, 1))
-        } else if control.blocks() > self.pending() {
-            Err(Malformed::Unannounced(control.blocks(), self.pending()))
+            Err(WqeError::WrongIndex(control.index))
+        } else if control.queue != self.context.number {
+            Err(WqeError::WrongQueue(control.queue))
+        } else if !(1..=63).contains(&control.ds) {
+            Err(WqeError::Size(control.ds, 1))
+        } else if control.wqebbs() > self.pending() {
+            Err(WqeError::Unannounced(control.wqebbs(), self.pending()))
         } else {
-            let length = usize::from(control.units) * 16;
+            let length = usize::from(control.ds) * 16;
             let before_end = length.min(ring.len() - start);
             wqe.clear();
-            let parts = [
-                ring.part(start, before_end),
-                ring.part(0, length - before_end),
-            ];
-            parts.iter().flatten().for_each(|part| part.append_to(wqe));
+            ring.append(start, before_end, wqe);
+            ring.append(0, length - before_end, wqe);
             Ok(())
         };
         (control, checked)
     }
 
-    pub fn advance(&mut self, control: Control) {
-        self.consumed = self
-            .consumed
-            .wrapping_add(control.blocks().min(self.pending()));
+    pub fn advance(&mut self, control: CtrlSeg) {
+        let wqebbs = control.wqebbs().min(self.pending());
+        self.consumed = self.consumed.wrapping_add(wqebbs);
     }
 }

@@ -1,12 +1,6 @@
 //! Steering rules: what they match, and in which order.
 
-mod groups;
-
-pub(crate) use groups::{Criteria, Groups};
-
-use crate::frame::{Headers, L3, Parsed, Tunnel, be16, be32};
-
-const CUSTOMER_TAG: u16 = 0x8100;
+use crate::frame::{CUSTOMER_TAG, Headers, L3, Parsed, Tunnel, be16, be32};
 
 /// A header field, as a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,10 +33,8 @@ impl Field {
             (Self::SourceMac, ..) if l2 != l3 => return mac(l2 + 6),
             (Self::Ethertype, ..) => headers.ethertype.into(),
             (Self::Vlan, ..) => {
-                let tci = headers.vlan_tci(frame)?;
-                (be16(frame, l2 + 12)? == CUSTOMER_TAG)
-                    .then_some(tci)?
-                    .into()
+                let is_customers = be16(frame, l2 + 12)? == CUSTOMER_TAG;
+                headers.vlan_tci(frame).filter(|_| is_customers)?.into()
             }
             (Self::IpVersion, L3::Ipv4, _) => 4,
             (Self::IpVersion, L3::Ipv6, _) => 6,
@@ -72,17 +64,18 @@ pub(crate) struct Test {
 
 /// The tables that a frame passes through, in order. The kernel's interface comes just before
 /// the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Level {
     Normal(u32),
     Multicast,
+    #[default]
     Leftovers,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Action {
     /// None drops the frame.
-    pub receiver: Option<usize>,
+    pub tir: Option<usize>,
     pub tag: u32,
     pub counter: Option<usize>,
     /// The frame goes on to later levels too.
@@ -118,6 +111,7 @@ impl Summary {
 }
 
 /// One match. The kernel joins rules with the same level and tests, so each gets the frame.
+#[derive(Default)]
 pub(crate) struct Rule {
     pub level: Level,
     /// Where its group starts in the level's table.
@@ -134,17 +128,11 @@ impl Rule {
     pub fn new(level: Level, tests: &[Test]) -> Self {
         let mut rule = Self {
             level,
-            group: 0,
-            actions: Vec::new(),
-            mask: 0,
-            value: 0,
-            others: Vec::new(),
+            ..Self::default()
         };
         for test in tests {
-            match Summary::FIELDS
-                .iter()
-                .find(|place| place.0 == test.field && !test.inner)
-            {
+            let mut places = Summary::FIELDS.iter();
+            match places.find(|place| place.0 == test.field && !test.inner) {
                 Some((_, shift, width)) => {
                     rule.mask |= u128::from(test.mask | 1 << width) << shift;
                     rule.value |= u128::from(test.value | 1 << width) << shift;
@@ -167,17 +155,15 @@ impl Rule {
 
     #[inline]
     pub fn matches(&self, summary: Summary, frame: &[u8], parsed: &Parsed) -> bool {
-        self.fits(summary)
-            && self.others.iter().all(|test| {
-                let headers = if test.inner {
-                    parsed.inner.as_ref()
-                } else {
-                    Some(&parsed.outer)
-                };
-                let value =
-                    headers.and_then(|headers| test.field.read(frame, headers, parsed.tunnel));
-                value.is_some_and(|value| value & test.mask == test.value)
-            })
+        let passes = |test: &Test| {
+            let headers = if test.inner {
+                parsed.inner?
+            } else {
+                parsed.outer
+            };
+            Some(test.field.read(frame, &headers, parsed.tunnel)? & test.mask == test.value)
+        };
+        self.fits(summary) && self.others.iter().all(|test| passes(test) == Some(true))
     }
 
     /// The action, if that is all that happens to any frame that fits.
@@ -192,24 +178,19 @@ impl Rule {
 
     /// Flows that are alike in every way give one copy of the frame.
     pub fn distinct_actions(&self) -> impl Iterator<Item = &Action> {
-        let target = |(_, action): &(u32, Action)| (action.receiver, action.counter);
-        let is_first = move |index, flow| {
-            !self.actions[..index]
-                .iter()
-                .any(|earlier| target(earlier) == target(flow))
+        let target = |(_, action): &(u32, Action)| (action.tir, action.counter);
+        let is_first = move |&(index, flow): &(usize, &_)| {
+            let mut earlier = self.actions[..index].iter();
+            earlier.all(|other| target(other) != target(flow))
         };
         let flows = self.actions.iter().enumerate();
-        flows
-            .filter(move |&(index, flow)| is_first(index, flow))
-            .map(|(_, flow)| &flow.1)
+        flows.filter(is_first).map(|(_, flow)| &flow.1)
     }
 }
 
 /// What a counting rule has matched. Bytes include the FCS.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct FlowCounter {
     pub packets: u64,
     pub bytes: u64,
-    /// For each place in the program's array, whether it takes bytes or packets.
-    pub layout: Vec<(usize, bool)>,
 }

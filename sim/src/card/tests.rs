@@ -1,22 +1,53 @@
-//! The descriptor parser, on descriptors that are nearly right.
+//! The WQE parser, on WQEs that are nearly right.
+
+use std::sync::atomic::AtomicU64;
 
 use pollux_fuzz::{Result, Unstructured, list};
 
+use super::bus::Memory;
 use super::caps::Caps;
-use super::dma::Memory;
 use super::frames::Frames;
-use super::keys::Keys;
-use super::offload::Workspace;
+use super::mkey::Mkeys;
+use super::tx::Workspace;
 use super::wqe::gather;
-use crate::{Model, Spec};
+use crate::Model;
 
 const DOMAIN: u32 = 1;
 const FIRST_KEY: u32 = 0x18_0001;
 const REGION_LEN: usize = 512;
 /// The address by which descriptors name the region.
 const START: u64 = 0x1000;
-/// Lies on both sides of the region. Sixteen in a row are nowhere else.
-const FORBIDDEN: u8 = 0xa5;
+
+/// Memory that a send may only gather from. A read outside it panics.
+impl Memory for Vec<u8> {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn append(&self, offset: usize, length: usize, bytes: &mut Vec<u8>) {
+        bytes.extend(&self[offset..offset + length]);
+    }
+
+    fn read<const N: usize>(&self, _: usize) -> [u8; N] {
+        panic!("a buffer was read as a ring")
+    }
+
+    fn load_be32(&self, _: usize) -> u32 {
+        panic!("a buffer was read as a doorbell record")
+    }
+
+    fn publish_line(&self, _: usize, _: [u64; 8]) {
+        panic!("a buffer was written as a CQ")
+    }
+
+    fn write(&self, _: usize, _: &[u8]) {
+        panic!("a send wrote to its buffer")
+    }
+
+    fn register(&self, _: usize) -> &AtomicU64 {
+        panic!("a buffer has no registers")
+    }
+}
 
 #[derive(Clone, Debug)]
 enum Segment {
@@ -103,31 +134,17 @@ fn fuzz_send_descriptors() {
         let data = list(input, 5, segment)?;
         let damage = list(input, 2, |input| input.arbitrary::<(u16, u8)>())?;
 
-        let fence = [FORBIDDEN; 1024];
-        let lent = [&fence, &packet()[..REGION_LEN], &fence].concat();
-        let address = lent[fence.len()..].as_ptr().expose_provenance() as u64;
-        // SAFETY: `lent` outlives `keys`, and a region that is not writable is only read.
-        let memory = unsafe { Memory::pin(address, REGION_LEN as u64) }.unwrap();
-        let mut keys = Keys::default();
-        assert_eq!(keys.register(DOMAIN, START, memory, false), FIRST_KEY);
+        let mut mkeys = Mkeys::default();
+        let region = packet()[..REGION_LEN].to_vec();
+        assert_eq!(mkeys.create(DOMAIN, START, region, false), FIRST_KEY);
 
         let mut wqe = descriptor(opcode, ethernet, header, &data);
         let length = wqe.len();
-        damage
-            .into_iter()
-            .for_each(|(at, byte)| wqe[usize::from(at) % length] = byte);
-        // A fuzzer soon learns to put the fence's own bytes in the descriptor.
-        wqe.iter_mut()
-            .for_each(|byte| *byte ^= u8::from(*byte == FORBIDDEN));
-        let (caps, mut packets) = (Caps::of(&Spec::new().model(model)), Frames::default());
-        let outcome = gather(&wqe, &caps, &keys, DOMAIN, &mut packets);
-        assert!(
-            !packets
-                .bytes
-                .windows(16)
-                .any(|bytes| bytes == [FORBIDDEN; 16])
-        );
-
+        for (at, byte) in damage {
+            wqe[usize::from(at) % length] = byte;
+        }
+        let (caps, mut packets) = (Caps::of(model, false, None), Frames::default());
+        let outcome = gather(&wqe, &caps, &mkeys, DOMAIN, &mut packets);
         if let Ok(request) = outcome {
             let (mut workspace, mut sent) = (Workspace::default(), 0);
             packets.for_each_mut(|packet| {

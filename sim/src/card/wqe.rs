@@ -1,9 +1,10 @@
-//! Parsing send descriptors, and gathering the packets that they describe.
+//! Parsing send WQEs, and gathering the packets that they describe.
 
+use super::bus::Memory;
 use super::caps::{Caps, MAX_TSO_BYTES, MultiPacket};
 use super::cqe::Syndrome;
 use super::frames::Frames;
-use super::keys::{Keys, Pointer, Violation};
+use super::mkey::{DataSeg, Mkeys, Violation};
 
 const INLINE: u32 = 1 << 31;
 const INSERT_VLAN: u16 = 1 << 15;
@@ -12,50 +13,50 @@ const INLINE_HEADER_AT: usize = 30;
 /// For one packet. DPDK and Linux put jumbo frames in one eMPW with no bound on their sum.
 const MOST_GATHERED: usize = MAX_TSO_BYTES as usize + 1024;
 
-/// The first segment of every descriptor.
+/// The first segment of every WQE.
 #[derive(Clone, Copy)]
-pub(crate) struct Control {
+pub(crate) struct CtrlSeg {
     pub modifier: u8,
     pub index: u16,
     pub opcode: u8,
     pub queue: u32,
-    /// The descriptor's size, in units of 16 bytes.
-    pub units: u8,
+    /// The WQE's size, in units of 16 bytes.
+    pub ds: u8,
     /// 0: report every error; 1: only the first; 2 and 3: always complete.
     pub completion: u8,
 }
 
-impl Control {
+impl CtrlSeg {
     pub fn parse(segment: [u8; 16]) -> Self {
         Self {
             modifier: segment[0],
             index: u16::from_be_bytes([segment[1], segment[2]]),
             opcode: segment[3],
             queue: u32::from_be_bytes([0, segment[4], segment[5], segment[6]]),
-            units: segment[7],
+            ds: segment[7],
             completion: segment[11] >> 2 & 3,
         }
     }
 
-    pub fn blocks(&self) -> u16 {
-        u16::from(self.units).div_ceil(4).max(1)
+    pub fn wqebbs(&self) -> u16 {
+        u16::from(self.ds).div_ceil(4).max(1)
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Operation {
+pub(crate) enum Opcode {
     #[default]
     Nop,
     Send,
     Tso,
-    LegacyMulti,
-    EnhancedMulti,
+    Mpw,
+    Empw,
 }
 
-/// What a descriptor asks for, besides its data.
+/// What a WQE asks for, besides its data.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Request {
-    pub operation: Operation,
+pub(crate) struct Wqe {
+    pub opcode: Opcode,
     /// In units of two bytes: outer L4, outer L3, inner L4, inner L3.
     pub parser_offsets: [u8; 4],
     pub parser_flags: u8,
@@ -69,7 +70,7 @@ pub(crate) struct Request {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Malformed {
+pub(crate) enum WqeError {
     #[error("it calls itself descriptor {0}")]
     WrongIndex(u16),
     #[error("it names queue {0:#x}")]
@@ -92,7 +93,7 @@ pub(crate) enum Malformed {
     Violation(Violation),
 }
 
-impl Malformed {
+impl WqeError {
     pub fn syndrome(&self) -> Syndrome {
         match self {
             Self::Violation(_) => Syndrome::Protection,
@@ -102,28 +103,26 @@ impl Malformed {
     }
 }
 
-fn operation(control: Control, caps: &Caps) -> Result<Operation, Malformed> {
+fn opcode(control: CtrlSeg, caps: &Caps) -> Result<Opcode, WqeError> {
     match (control.opcode, control.modifier, caps.multi_packet) {
-        (0x00, 0, _) => Ok(Operation::Nop),
-        (0x0a, 0, _) => Ok(Operation::Send),
-        (0x0e, 0, _) => Ok(Operation::Tso),
-        (0x0e, 1, MultiPacket::Legacy) => Ok(Operation::LegacyMulti),
-        (0x29, 0, MultiPacket::Enhanced) => Ok(Operation::EnhancedMulti),
-        (opcode, modifier, _) => Err(Malformed::Opcode(opcode, modifier)),
+        (0x00, 0, _) => Ok(Opcode::Nop),
+        (0x0a, 0, _) => Ok(Opcode::Send),
+        (0x0e, 0, _) => Ok(Opcode::Tso),
+        (0x0e, 1, MultiPacket::Legacy) => Ok(Opcode::Mpw),
+        (0x29, 0, MultiPacket::Enhanced) => Ok(Opcode::Empw),
+        (opcode, modifier, _) => Err(WqeError::Opcode(opcode, modifier)),
     }
 }
 
 fn array<const N: usize>(wqe: &[u8], offset: usize) -> [u8; N] {
-    wqe[offset..offset + N]
-        .try_into()
-        .expect("the range has N bytes")
+    *wqe[offset..].first_chunk().expect("the WQE has this field")
 }
 
-fn parse_ethernet(wqe: &[u8], operation: Operation, caps: &Caps) -> Result<Request, Malformed> {
+fn parse_ethernet(wqe: &[u8], opcode: Opcode, caps: &Caps) -> Result<Wqe, WqeError> {
     let header = u16::from_be_bytes(array(wqe, 28));
     let inserts = header & INSERT_VLAN != 0;
-    let request = Request {
-        operation,
+    let request = Wqe {
+        opcode,
         parser_offsets: array(wqe, 16),
         checksums: wqe[20],
         parser_flags: wqe[21],
@@ -131,10 +130,10 @@ fn parse_ethernet(wqe: &[u8], operation: Operation, caps: &Caps) -> Result<Reque
         metadata: u32::from_be_bytes(array(wqe, 24)),
         vlan: inserts.then(|| u16::from_be_bytes(array(wqe, 30))),
         inline_header: if inserts { 0 } else { usize::from(header) },
-        ..Request::default()
+        ..Wqe::default()
     };
-    let multi = matches!(operation, Operation::LegacyMulti | Operation::EnhancedMulti);
-    let needs_mss = matches!(operation, Operation::Tso | Operation::LegacyMulti);
+    let multi = matches!(opcode, Opcode::Mpw | Opcode::Empw);
+    let needs_mss = matches!(opcode, Opcode::Tso | Opcode::Mpw);
     let broken_rule = if multi && header != 0 {
         "a multi-packet send can have neither an inline header nor a VLAN tag to insert"
     } else if inserts && !caps.inserts_vlan {
@@ -143,36 +142,35 @@ fn parse_ethernet(wqe: &[u8], operation: Operation, caps: &Caps) -> Result<Reque
         "this card has no software parser"
     } else if needs_mss && request.mss == 0 {
         "its MSS is 0"
-    } else if operation == Operation::Tso && request.inline_header == 0 {
+    } else if opcode == Opcode::Tso && request.inline_header == 0 {
         "TSO needs the packet's headers inline"
     } else {
         return Ok(request);
     };
-    Err(Malformed::Rule(broken_rule))
+    Err(WqeError::Rule(broken_rule))
 }
 
 /// Gathers the packets of `wqe`, a whole number of 16-byte units, into the empty `packets`. After
-/// a bad key it goes on, so that even a failed descriptor's packets can be counted.
+/// a bad key it goes on, so that even a failed WQE's packets can be counted.
 pub(crate) fn gather(
     wqe: &[u8],
     caps: &Caps,
-    keys: &Keys,
-    domain: u32,
+    mkeys: &Mkeys<impl Memory>,
+    pd: u32,
     packets: &mut Frames,
-) -> Result<Request, Malformed> {
-    let control = Control::parse(array(wqe, 0));
-    let operation = operation(control, caps)?;
-    if operation == Operation::Nop {
-        return Ok(Request::default());
+) -> Result<Wqe, WqeError> {
+    let control = CtrlSeg::parse(array(wqe, 0));
+    let opcode = opcode(control, caps)?;
+    if opcode == Opcode::Nop {
+        return Ok(Wqe::default());
     }
     if wqe.len() < 48 {
-        return Err(Malformed::Size(control.units, 3));
+        return Err(WqeError::Size(control.ds, 3));
     }
-    let mut request = parse_ethernet(wqe, operation, caps)?;
+    let mut request = parse_ethernet(wqe, opcode, caps)?;
     let inline = |at: usize, length: usize| {
-        let bytes = wqe
-            .get(at..at + length)
-            .ok_or(Malformed::InlineOverrun(length))?;
+        let bytes = wqe.get(at..at + length);
+        let bytes = bytes.ok_or(WqeError::InlineOverrun(length))?;
         Ok((bytes, (at + length).next_multiple_of(16)))
     };
     let (header, mut at) = inline(INLINE_HEADER_AT, request.inline_header)?;
@@ -180,32 +178,31 @@ pub(crate) fn gather(
 
     let (mut failure, mut start) = (None, 0);
     while at < wqe.len() {
-        let pointer = Pointer::parse(array(wqe, at));
+        let pointer = DataSeg::parse(array(wqe, at));
         if pointer.length & INLINE != 0 {
             let (bytes, next) = inline(at + 4, (pointer.length & !INLINE) as usize)?;
             packets.bytes.extend_from_slice(bytes);
             request.inline_segments += 1;
             at = next;
         } else {
-            if let Err(error) = follow(pointer, keys, domain, &mut packets.bytes, start) {
+            if let Err(error) = follow(pointer, mkeys, pd, &mut packets.bytes, start) {
                 failure = failure.or(Some(error));
             }
             request.pointers += 1;
             at += 16;
         }
-        if operation == Operation::EnhancedMulti {
+        if opcode == Opcode::Empw {
             packets.end_frame();
             start = packets.bytes.len();
         }
     }
-    match operation {
-        Operation::EnhancedMulti => {}
-        Operation::LegacyMulti => {
+    match opcode {
+        Opcode::Empw => {}
+        Opcode::Mpw => {
             packets.cut_every(request.mss.into());
             if !packets.bytes.len().is_multiple_of(request.mss.into()) {
-                failure.get_or_insert(Malformed::Rule(
-                    "its packets differ from the length in its MSS",
-                ));
+                let rule = "its packets differ from the length in its MSS";
+                failure.get_or_insert(WqeError::Rule(rule));
             }
         }
         _ => packets.end_frame(),
@@ -215,21 +212,20 @@ pub(crate) fn gather(
 
 #[inline(always)]
 fn follow(
-    pointer: Pointer,
-    keys: &Keys,
-    domain: u32,
+    pointer: DataSeg,
+    mkeys: &Mkeys<impl Memory>,
+    pd: u32,
     bytes: &mut Vec<u8>,
     packet_start: usize,
-) -> Result<(), Malformed> {
+) -> Result<(), WqeError> {
     if pointer.length == 0 {
-        return Err(Malformed::EmptySegment);
+        return Err(WqeError::EmptySegment);
     }
-    let buffer = keys
-        .resolve(domain, pointer, false)
-        .map_err(Malformed::Violation)?;
-    if bytes.len() - packet_start + buffer.len() > MOST_GATHERED {
-        return Err(Malformed::TooLong);
+    let found = mkeys.resolve(pd, pointer, false);
+    let (memory, offset) = found.map_err(WqeError::Violation)?;
+    if bytes.len() - packet_start + pointer.length as usize > MOST_GATHERED {
+        return Err(WqeError::TooLong);
     }
-    buffer.append_to(bytes);
+    memory.append(offset, pointer.length as usize, bytes);
     Ok(())
 }

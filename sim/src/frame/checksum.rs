@@ -30,10 +30,7 @@ fn add(bytes: &[u8]) -> u64 {
     let (words, tail) = bytes.as_chunks::<8>();
     let last = match bytes.last_chunk() {
         Some(&last) => (u128::from(u64::from_le_bytes(last)) >> (64 - 8 * tail.len())) as u64,
-        None => tail
-            .iter()
-            .rev()
-            .fold(0, |all, &byte| all << 8 | u64::from(byte)),
+        None => tail.iter().rfold(0, |all, &it| all << 8 | u64::from(it)),
     };
     let word = |bytes: &[u8; 8]| u128::from(u64::from_ne_bytes(*bytes));
     let sum = words.iter().map(word).sum::<u128>() + word(&last.to_le_bytes());
@@ -81,11 +78,8 @@ impl Headers {
         if self.l3 == L3::Ipv4 {
             let field = usize::from(self.l3_at) + 10;
             put(frame, field, [0; 2]);
-            put(
-                frame,
-                field,
-                (!self.ipv4_sum(frame).unwrap_or(0xffff)).to_ne_bytes(),
-            );
+            let checksum = !self.ipv4_sum(frame).unwrap_or(0xffff);
+            put(frame, field, checksum.to_ne_bytes());
         }
     }
 

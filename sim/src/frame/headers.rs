@@ -132,12 +132,7 @@ impl Headers {
             (L3::None, _) => {
                 usize::from(self.l2) + ETHERNET_LEN + VLAN_LEN * usize::from(self.vlans)
             }
-            (_, L4::Tcp) => {
-                l4_at
-                    + frame
-                        .get(l4_at + 12)
-                        .map_or(0, |&at| usize::from(at >> 4) * 4)
-            }
+            (_, L4::Tcp) => l4_at + frame.get(l4_at + 12).map_or(0, |&at| at as usize >> 4) * 4,
             (_, L4::Udp) => l4_at + UDP_LEN,
             _ => l4_at,
         }

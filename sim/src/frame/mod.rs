@@ -14,11 +14,15 @@ pub(crate) use parser::{parse, parse_to_send};
 pub(crate) use segmentation::segment;
 pub(crate) use toeplitz::Toeplitz;
 
+pub(crate) const CUSTOMER_TAG: u16 = 0x8100;
+pub(crate) const MACS_LEN: usize = 12;
 pub(crate) const ETHERNET_LEN: usize = 14;
 pub(crate) const VLAN_LEN: usize = 4;
 pub(crate) const FCS_LEN: usize = 4;
 /// The least that Ethernet sends, FCS aside.
 pub(crate) const SHORTEST: usize = 60;
+/// The MTUs that a port can have.
+pub(crate) const MTU_RANGE: std::ops::RangeInclusive<u16> = 68..=9978;
 const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
 const TCP_LEN: usize = 20;

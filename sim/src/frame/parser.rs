@@ -2,13 +2,13 @@
 //! frame that awaits segmentation need not have true ones.
 
 use super::{
-    ETHERNET_LEN, Headers, IPV4_LEN, IPV6_LEN, L3, L4, Parsed, TCP_LEN, Tunnel, UDP_LEN, VLAN_LEN,
-    array, be16, be32,
+    CUSTOMER_TAG, ETHERNET_LEN, Headers, IPV4_LEN, IPV6_LEN, L3, L4, Parsed, TCP_LEN, Tunnel,
+    UDP_LEN, VLAN_LEN, array, be16, be32,
 };
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
-const CUSTOMER_TAG: u16 = 0x8100;
+
 const SERVICE_TAG: u16 = 0x88a8;
 const MPLS: [u16; 2] = [0x8847, 0x8848];
 const BRIDGED_ETHERNET: u16 = 0x6558;
@@ -84,12 +84,8 @@ fn beneath_labels(frame: &[u8], mut at: usize) -> Option<Headers> {
     while be32(frame, at)? & BOTTOM_OF_STACK == 0 {
         at += 4;
     }
-    let version = frame.get(at + 4)? >> 4;
-    Some(network(
-        frame,
-        at + 4,
-        if version == 6 { IPV6 } else { IPV4 },
-    ))
+    let is_ipv6 = frame.get(at + 4)? >> 4 == 6;
+    Some(network(frame, at + 4, if is_ipv6 { IPV6 } else { IPV4 }))
 }
 
 #[inline(always)]
@@ -122,26 +118,16 @@ fn network(frame: &[u8], at: usize, ethertype: u16) -> Headers {
         IPV6 => (L3::Ipv6, ipv6(frame, at)),
         _ => return bare,
     };
-    let Some(IpPayload {
-        at,
-        protocol,
-        fragment,
-    }) = payload
-    else {
+    let Some(IpPayload(at, protocol, fragment)) = payload else {
         return bare;
     };
-    let holds = |l4, length| {
-        if at + length <= frame.len() {
-            l4
-        } else {
-            L4::None
-        }
-    };
+    let room = frame.len() - at;
     let l4 = match protocol {
         _ if fragment => L4::None,
-        6 => holds(L4::Tcp, TCP_LEN),
-        17 => holds(L4::Udp, UDP_LEN),
-        50 => holds(L4::Esp, 8),
+        6 if room >= TCP_LEN => L4::Tcp,
+        17 if room >= UDP_LEN => L4::Udp,
+        50 if room >= 8 => L4::Esp,
+        6 | 17 | 50 => L4::None,
         _ => L4::Other,
     };
     Headers {
@@ -154,22 +140,16 @@ fn network(frame: &[u8], at: usize, ethertype: u16) -> Headers {
     }
 }
 
-struct IpPayload {
-    at: usize,
-    protocol: u8,
-    fragment: bool,
-}
+/// Its offset, its protocol, and whether it is a fragment.
+struct IpPayload(usize, u8, bool);
 
 #[inline(always)]
 fn ipv4(frame: &[u8], at: usize) -> Option<IpPayload> {
     let header = array::<IPV4_LEN>(frame, at)?;
     let end = at + usize::from(header[0] & 0xf) * 4;
     let fragment = u16::from_be_bytes([header[6], header[7]]) & 0x3fff != 0;
-    ((0x45..=0x4f).contains(&header[0]) && end <= frame.len()).then_some(IpPayload {
-        at: end,
-        protocol: header[9],
-        fragment,
-    })
+    let is_whole = (0x45..=0x4f).contains(&header[0]) && end <= frame.len();
+    is_whole.then_some(IpPayload(end, header[9], fragment))
 }
 
 fn ipv6(frame: &[u8], at: usize) -> Option<IpPayload> {
@@ -179,35 +159,18 @@ fn ipv6(frame: &[u8], at: usize) -> Option<IpPayload> {
     const DESTINATION: u8 = 60;
 
     let header = array::<IPV6_LEN>(frame, at).filter(|header| header[0] >> 4 == 6)?;
-    let mut payload = IpPayload {
-        at: at + IPV6_LEN,
-        protocol: header[6],
-        fragment: false,
-    };
-    while !payload.fragment
-        && matches!(
-            payload.protocol,
-            HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION
-        )
-        && let Some(&[protocol, units]) = array(frame, payload.at)
+    let (mut at, mut protocol) = (at + IPV6_LEN, header[6]);
+    while matches!(protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION)
+        && let Some(&[next, units, ..]) = array::<8>(frame, at)
     {
-        let fragment = payload.protocol == FRAGMENT;
-        let at = payload.at
-            + if fragment {
-                8
-            } else {
-                8 + usize::from(units) * 8
-            };
-        if at > frame.len() {
-            break;
+        let end = at + 8 + usize::from(units) * 8;
+        match protocol {
+            FRAGMENT => return Some(IpPayload(at + 8, next, true)),
+            _ if end > frame.len() => break,
+            _ => (at, protocol) = (end, next),
         }
-        payload = IpPayload {
-            at,
-            protocol,
-            fragment,
-        };
     }
-    Some(payload)
+    Some(IpPayload(at, protocol, false))
 }
 
 #[inline(never)]

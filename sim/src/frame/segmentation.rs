@@ -32,12 +32,8 @@ pub(crate) fn segment(
         if layer.l4 == L4::Tcp {
             let first_only = if index == 0 { 0 } else { CWR };
             let last_only = if index + 1 == count { 0 } else { FIN | PSH };
-            correct_tcp(
-                scratch,
-                layer.l4_at.into(),
-                sent as u32,
-                first_only | last_only,
-            );
+            let cleared = first_only | last_only;
+            correct_tcp(scratch, layer.l4_at.into(), sent as u32, cleared);
         }
         parsed.fill_checksums(scratch, fill);
         emit(scratch);
@@ -45,11 +41,8 @@ pub(crate) fn segment(
 }
 
 fn correct_lengths(layer: &Headers, segment: &mut [u8], index: u16) {
-    let (l3_at, l4_at, end) = (
-        usize::from(layer.l3_at),
-        usize::from(layer.l4_at),
-        segment.len(),
-    );
+    let (l3_at, l4_at) = (usize::from(layer.l3_at), usize::from(layer.l4_at));
+    let end = segment.len();
     let length_from = |at: usize| (end.saturating_sub(at) as u16).to_be_bytes();
     match layer.l3 {
         L3::Ipv4 => {

@@ -45,6 +45,13 @@ fn in_vxlan(v6: bool, inner: &[u8]) -> Vec<u8> {
     udp(v6, 4789, &[&[8, 0, 0, 0, 0, 1, 2, 0], inner].concat())
 }
 
+fn segments(frame: &[u8], header_len: usize, mss: usize) -> Vec<Vec<u8>> {
+    let (parsed, mut scratch, mut all) = (parse(frame), Vec::new(), Vec::new());
+    let keep = |segment: &[u8]| all.push(segment.to_vec());
+    segment(frame, &parsed, header_len, mss, ALL, &mut scratch, keep);
+    all
+}
+
 #[test]
 fn finds_headers_behind_two_tags_and_ip_options() {
     let plain = udp(false, 9, b"abc");
@@ -130,19 +137,8 @@ fn segments_equal_frames_built_one_by_one() {
             }
         };
         let frame = wrap(tcp(true, u32::MAX, true, &payload));
-        let (parsed, mut segments) = (parse(&frame), Vec::new());
-        let header_len = parsed.innermost().headers_end(&frame);
-        segment(
-            &frame,
-            &parsed,
-            header_len,
-            1000,
-            ALL,
-            &mut Vec::new(),
-            |segment| {
-                segments.push(segment.to_vec());
-            },
-        );
+        let header_len = parse(&frame).innermost().headers_end(&frame);
+        let segments = segments(&frame, header_len, 1000);
         let pieces = [u32::MAX, 999, 1999].into_iter().zip(payload.chunks(1000));
         let expected = pieces.map(|(at, piece)| wrap(tcp(true, at, at == 1999, piece)));
         assert_eq!(segments, expected.collect::<Vec<_>>());
@@ -151,19 +147,9 @@ fn segments_equal_frames_built_one_by_one() {
 
 #[test]
 fn each_ipv4_segment_takes_the_next_id() {
-    let (frame, mut ids) = (tcp(false, 0, false, &[0; 30]), Vec::new());
-    segment(
-        &frame,
-        &parse(&frame),
-        54,
-        10,
-        ALL,
-        &mut Vec::new(),
-        |segment| {
-            assert!(parse(segment).outer.l3_ok(segment));
-            ids.push(be16(segment, 18).unwrap());
-        },
-    );
+    let segments = segments(&tcp(false, 0, false, &[0; 30]), 54, 10);
+    assert!(segments.iter().all(|it| parse(it).outer.l3_ok(it)));
+    let ids: Vec<_> = segments.iter().flat_map(|it| be16(it, 18)).collect();
     assert_eq!(ids, [0, 1, 2]);
 }
 
@@ -217,6 +203,6 @@ proptest! {
         let layer = parsed.innermost();
         prop_assert!(usize::from(layer.l4_at) <= frame.len());
         prop_assert!(layer.l4 != L4::Tcp || !layer.l4_ok(&frame));
-        segment(&frame, &parsed, header_len, 16, ALL, &mut Vec::new(), |_| {});
+        segments(&frame, header_len, 16);
     }
 }

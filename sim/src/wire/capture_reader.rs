@@ -9,11 +9,11 @@ use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 use super::names::is_stream;
 use super::pcapng::PcapNg;
+use crate::frame::MTU_RANGE;
 use crate::frame::{ETHERNET_LEN, longest_frame};
-use crate::spec::MTU_RANGE;
 
 /// Holds the largest record; libpcap writes none over 256 KiB.
 const BUFFER_LEN: usize = 1 << 20;
@@ -40,7 +40,7 @@ pub(crate) struct CaptureReader {
 
 impl CaptureReader {
     pub fn open(path: &Path, mtu: u16) -> Result<Self, WireError> {
-        let file = File::open(path).map_err(|error| Problem::Read(error).with(path))?;
+        let file = File::open(path).map_err(|error| Flaw::Read(error).with(path))?;
         Self::new(Box::new(file), path, mtu)
     }
 
@@ -74,17 +74,17 @@ impl CaptureReader {
         self.holding = false;
     }
 
-    fn read_checked(&mut self) -> Result<bool, Problem> {
+    fn read_checked(&mut self) -> Result<bool, Flaw> {
         if !self.format.read(&mut self.frame, self.frames_read)? {
             return Ok(false);
         }
         self.frames_read += 1;
         let (number, length, mtu) = (self.frames_read, self.frame.len(), self.mtu);
         if length < ETHERNET_LEN {
-            return Err(Problem::Runt { number, length });
+            return Err(Flaw::Runt { number, length });
         }
         if length > longest_frame(mtu) {
-            return Err(Problem::OverMtu {
+            return Err(Flaw::OverMtu {
                 number,
                 length,
                 mtu,
@@ -111,13 +111,13 @@ impl CaptureReader {
 }
 
 impl Format {
-    fn open(stream: Stream) -> Result<Self, Problem> {
+    fn open(stream: Stream) -> Result<Self, Flaw> {
         let (mut magic, mut stream) = sniff(stream)?;
         if magic.starts_with(&[0x1f, 0x8b]) {
             (magic, stream) = sniff(Box::new(MultiGzDecoder::new(stream)))?;
         }
         match magic[..] {
-            [] => Err(Problem::Empty),
+            [] => Err(Flaw::Empty),
             [0x0a, 0x0d, 0x0d, 0x0a] => Ok(Self::PcapNg(PcapNg::new(stream))),
             [0xa1, 0xb2, 0xc3, 0xd4]
             | [0xd4, 0xc3, 0xb2, 0xa1]
@@ -135,15 +135,15 @@ impl Format {
                 require_ethernet(DataLink::from(link & 0xffff))?;
                 Ok(Self::Pcap { reader, fcs_len })
             }
-            _ => Err(Problem::NotACapture),
+            _ => Err(Flaw::NotACapture),
         }
     }
 
     /// Reads the next frame into `frame`, without any FCS, and says whether there was one.
-    fn read(&mut self, frame: &mut Vec<u8>, frames: u64) -> Result<bool, Problem> {
+    fn read(&mut self, frame: &mut Vec<u8>, frames: u64) -> Result<bool, Flaw> {
         let mut take = |data: &[u8], original: u32, fcs_len: usize| {
             if data.len() < original as usize {
-                return Err(Problem::Clipped {
+                return Err(Flaw::Clipped {
                     number: frames + 1,
                     original,
                     kept: data.len(),
@@ -174,20 +174,20 @@ impl Format {
 }
 
 /// Returns the first four bytes, and a stream that still begins with them.
-fn sniff(mut stream: Stream) -> Result<(Vec<u8>, Stream), Problem> {
+fn sniff(mut stream: Stream) -> Result<(Vec<u8>, Stream), Flaw> {
     let mut magic = Vec::new();
     stream
         .by_ref()
         .take(4)
         .read_to_end(&mut magic)
         .map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Problem::CutOff(0),
-            _ => Problem::Read(error),
+            io::ErrorKind::UnexpectedEof => Flaw::CutOff(0),
+            _ => Flaw::Read(error),
         })?;
     Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
 }
 
-fn require_ethernet(link: DataLink) -> Result<(), Problem> {
+fn require_ethernet(link: DataLink) -> Result<(), Flaw> {
     let name = match (link, u32::from(link)) {
         (DataLink::ETHERNET, _) => return Ok(()),
         (_, 113) => "LINUX_SLL, a Linux cooked capture".to_owned(),
@@ -195,19 +195,19 @@ fn require_ethernet(link: DataLink) -> Result<(), Problem> {
         (DataLink::Unknown(_), _) => "unknown".to_owned(),
         _ => format!("{link:?}"),
     };
-    Err(Problem::LinkType {
+    Err(Flaw::LinkType {
         name,
         number: link.into(),
     })
 }
 
-fn explain(mut error: &(dyn Error + 'static), frames: u64) -> Problem {
+fn explain(mut error: &(dyn Error + 'static), frames: u64) -> Flaw {
     while let Some(source) = error.source() {
         error = source;
     }
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::UnexpectedEof) => Problem::CutOff(frames),
-        _ => Problem::Damaged {
+        Some(io::ErrorKind::UnexpectedEof) => Flaw::CutOff(frames),
+        _ => Flaw::Damaged {
             frames,
             cause: error.to_string(),
         },

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 use std::thread;
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 use super::names::{is_stdin, is_stream};
 use super::pipe::{Blocking, Opener};
 use super::{CaptureReader, Run};
@@ -64,7 +64,7 @@ impl CaptureStream {
             let reader = thread::Builder::new().name("pollux-sim-rx".into());
             reader
                 .spawn(read)
-                .map_err(|it| Problem::Read(it).with(&self.path))?;
+                .map_err(|it| Flaw::Read(it).with(&self.path))?;
         }
         if self.held.is_none() {
             match self.frames.try_recv() {
@@ -86,7 +86,7 @@ fn read_all(
     mtu: u16,
     frames: &SyncSender<Item>,
 ) -> Result<(), WireError> {
-    let stream = open().map_err(|error| Problem::Read(error).with(path))?;
+    let stream = open().map_err(|error| Flaw::Read(error).with(path))?;
     let mut reader = CaptureReader::new(Box::new(Blocking(stream)), path, mtu)?;
     while let Some(frame) = reader.peek()?
         && frames.send(Ok(frame.to_vec())).is_ok()

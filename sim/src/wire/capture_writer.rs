@@ -8,7 +8,7 @@ use std::time::Duration;
 use byteorder_slice::LittleEndian;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution};
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 use super::output::Output;
 use super::{Backlog, Run};
 
@@ -79,7 +79,7 @@ impl CaptureWriter {
 
     pub fn write(&mut self, frame: &[u8], since_epoch: Duration) -> Result<(), WireError> {
         let packet = PcapPacket::new(since_epoch, frame.len() as u32, frame)
-            .map_err(|error| Problem::Write(io::Error::other(error)).with(self.path()))?;
+            .map_err(|error| Flaw::Write(io::Error::other(error)).with(self.path()))?;
         let record = packet.as_raw_packet(RESOLUTION);
         let written = record.write_to::<_, LittleEndian>(&mut self.records);
         written.expect("a vector takes any write");

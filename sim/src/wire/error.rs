@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 #[error("{}: {problem}", name.display())]
 pub(crate) struct WireError {
     name: PathBuf,
-    problem: Problem,
+    problem: Flaw,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Problem {
+pub(crate) enum Flaw {
     #[error("cannot read the capture: {0}")]
     Read(io::Error),
     #[error("cannot write: {0}")]
@@ -70,8 +70,8 @@ pub(super) enum Problem {
     Tap(io::Error),
 }
 
-impl Problem {
-    pub(super) fn with(self, name: impl AsRef<Path>) -> WireError {
+impl Flaw {
+    pub(crate) fn with(self, name: impl AsRef<Path>) -> WireError {
         WireError {
             name: name.as_ref().to_owned(),
             problem: self,

@@ -1,8 +1,9 @@
 //! Endless numbered UDP frames, and a check that they came back whole and in order.
 
+use std::fmt::{self, Display};
+
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder};
 
-use crate::Traffic;
 use crate::frame::{FCS_LEN, SHORTEST};
 
 /// Frames are made this far ahead, in slots that each keep one length. Reading a frame straight
@@ -16,6 +17,25 @@ const NUMBER_AT: usize = 42;
 /// The eight-byte words that cover a frame from its MAC addresses to its filler.
 const WORDS_AT: [usize; 6] = [12, 20, 26, 34, NUMBER_AT, NUMBER_AT + 8];
 const FILLER_AT: usize = NUMBER_AT + 16;
+
+/// What `gen=` receives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Traffic {
+    /// Frames of one length, counting the 4-byte FCS.
+    Fixed(u16),
+    /// Frames of 64, 594 and 1518 bytes in the ratio 7:4:1.
+    Imix,
+}
+
+impl Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(length) => length.fmt(f),
+            Self::Imix => f.pad("imix"),
+        }
+    }
+}
 
 struct Template {
     frame: Vec<u8>,
@@ -116,16 +136,9 @@ impl Generator {
     pub fn advance(&mut self) {
         self.templates[self.slot].stamp(self.next_number, self.next_flow);
         self.next_number += 1;
-        self.next_flow = if self.next_flow + 1 >= self.flows {
-            0
-        } else {
-            self.next_flow + 1
-        };
-        self.slot = if self.slot + 1 == SLOTS {
-            0
-        } else {
-            self.slot + 1
-        };
+        let following = |at: usize, count: usize| if at + 1 >= count { 0 } else { at + 1 };
+        self.next_flow = following(self.next_flow as usize, self.flows as usize) as u32;
+        self.slot = following(self.slot, SLOTS);
     }
 }
 

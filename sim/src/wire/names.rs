@@ -4,16 +4,16 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::Spec;
+use super::error::{Flaw, WireError};
 
-pub(super) const STDIN: &str = "/dev/stdin";
-pub(super) const STDOUT: &str = "/dev/stdout";
+pub(crate) const STDIN: &str = "/dev/stdin";
+pub(crate) const STDOUT: &str = "/dev/stdout";
 /// The kernel's own limit on a chain of links.
 const MOST_LINKS: usize = 40;
 
 /// What stays the same under every name and link of a file.
 #[derive(PartialEq)]
-pub(super) enum Identity {
+pub(crate) enum Identity {
     Existing { device: u64, inode: u64 },
     Planned(PathBuf),
 }
@@ -52,20 +52,15 @@ pub(crate) fn is_stdout(path: &Path) -> bool {
 }
 
 /// Whether it can be read only once, and may keep a reader or writer waiting.
-pub(super) fn is_stream(path: &Path) -> bool {
+pub(crate) fn is_stream(path: &Path) -> bool {
     let is_stream = |file: Metadata| !file.is_file() && !file.is_dir();
     fs::metadata(path).is_ok_and(is_stream)
 }
 
-/// The descriptions, with the standard streams' paths in place of `-`.
-pub(crate) fn expand_dashes(specs: &[Spec]) -> Vec<Spec> {
-    let mut specs = specs.to_vec();
-    for Spec { rx, tx, report, .. } in &mut specs {
-        for (path, stream) in [(rx, STDIN), (tx, STDOUT), (report, STDOUT)] {
-            if path.as_deref() == Some("-".as_ref()) {
-                *path = Some(stream.into());
-            }
-        }
+/// Refuses `output` if it is `input`, a file that the program itself reads.
+pub(crate) fn check_apart(output: &Path, input: &Path) -> Result<(), WireError> {
+    match is_same_file(output, input) {
+        true => Err(Flaw::SameFile("an input of the program").with(output)),
+        false => Ok(()),
     }
-    specs
 }

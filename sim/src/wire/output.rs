@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 use super::names::{is_stdout, is_stream};
 use super::pipe::{Backlog, Pipe, Turn};
 use super::run::{Run, stamp};
@@ -29,7 +29,7 @@ pub(super) struct Output {
 
 impl Output {
     pub fn open(path: &Path, run: &Run) -> Result<Self, WireError> {
-        let (sink, begun) = Sink::open(path, run).map_err(|it| Problem::Write(it).with(path))?;
+        let (sink, begun) = Sink::open(path, run).map_err(|it| Flaw::Write(it).with(path))?;
         let path = path.to_owned();
         Ok(Self { path, sink, begun })
     }
@@ -93,7 +93,7 @@ impl Output {
         };
         let outcome = action(self);
         self.begun = true;
-        outcome.map_err(|error| Problem::Write(error).with(&self.path))
+        outcome.map_err(|error| Flaw::Write(error).with(&self.path))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(1);
 /// A run that was cut short waits no longer than this for a reader that takes nothing.
@@ -59,7 +59,7 @@ impl Backlog {
     /// The bytes that wait, unless the pipe has failed.
     pub fn len(&self) -> Result<usize, WireError> {
         match self.failure.get() {
-            Some(cause) => Err(Problem::Write(io::Error::other(cause.clone())).with(&self.path)),
+            Some(cause) => Err(Flaw::Write(io::Error::other(cause.clone())).with(&self.path)),
             None => Ok(self.bytes.load(SeqCst)),
         }
     }

@@ -5,9 +5,11 @@
 use std::fmt::Write as _;
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use nix::fcntl::{FcntlArg, fcntl};
 
 use super::pipe::Opener;
 
@@ -43,13 +45,8 @@ impl Run {
 
     /// Copies a standard stream to a descriptor that the program inherits, and returns its path.
     pub fn lend(&mut self, stream: BorrowedFd) -> io::Result<PathBuf> {
-        // SAFETY: this command touches no memory.
-        let copy =
-            |lowest: RawFd| unsafe { libc::fcntl(stream.as_raw_fd(), libc::F_DUPFD, lowest) };
-        let mut copies = [FIRST_LENT, libc::STDERR_FILENO + 1].into_iter().map(copy);
-        let copy = copies
-            .find(|&fd| fd >= 0)
-            .ok_or_else(io::Error::last_os_error)?;
+        let copy = |lowest| fcntl(stream, FcntlArg::F_DUPFD(lowest));
+        let copy = copy(FIRST_LENT).or_else(|_| copy(libc::STDERR_FILENO + 1))?;
         let path = format!("/proc/{}/fd/{copy}", std::process::id());
         _ = writeln!(self.0, "{LENT} {} {path}", identity(&fs::metadata(&path)?));
         Ok(path.into())

@@ -1,11 +1,10 @@
 //! A TAP interface as the far end of the cable.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
 
 use tun_rs::{DeviceBuilder, Layer, SyncDevice};
 
-use super::error::{Problem, WireError};
+use super::error::{Flaw, WireError};
 
 /// Holds a frame of the largest MTU that a TAP interface can have.
 const BUFFER_LEN: usize = 1 << 16;
@@ -21,7 +20,7 @@ impl Tap {
     /// Makes the interface and brings it up, or attaches to an existing one as it is.
     pub fn open(name: &str, mtu: u16) -> Result<Self, WireError> {
         let builder = DeviceBuilder::new().name(name).layer(Layer::L2);
-        let builder = if exists(name) {
+        let builder = if nix::net::if_::if_nametoindex(name).is_ok() {
             builder.inherit_enable_state()
         } else {
             builder.mtu(mtu)
@@ -29,7 +28,7 @@ impl Tap {
         let device = builder
             .build_sync()
             .and_then(|device| device.set_nonblocking(true).map(|()| device))
-            .map_err(|error| Problem::TapOpen(error).with(name))?;
+            .map_err(|error| Flaw::TapOpen(error).with(name))?;
         Ok(Self {
             name: name.to_owned(),
             device,
@@ -44,7 +43,7 @@ impl Tap {
             match self.device.recv(&mut self.buffer) {
                 Ok(length) => self.held = Some(length.min(BUFFER_LEN)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Err(Problem::Tap(error).with(&self.name)),
+                Err(error) => return Err(Flaw::Tap(error).with(&self.name)),
             }
         }
         Ok(self.held.map(|length| &self.buffer[..length]))
@@ -58,16 +57,4 @@ impl Tap {
     pub fn send(&self, frame: &[u8]) -> bool {
         self.device.send(frame).is_ok()
     }
-}
-
-impl AsRawFd for Tap {
-    fn as_raw_fd(&self) -> RawFd {
-        self.device.as_raw_fd()
-    }
-}
-
-fn exists(name: &str) -> bool {
-    // SAFETY: the pointer is to a terminated string that outlives the call.
-    std::ffi::CString::new(name)
-        .is_ok_and(|name| unsafe { libc::if_nametoindex(name.as_ptr()) } != 0)
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use flate2::{Compression, write::GzEncoder};
 
 use super::*;
-use crate::Spec;
 
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
 const NANOSECONDS: u32 = 0xa1b2_3c4d;
@@ -156,31 +155,4 @@ fn an_existing_output_stands_until_there_is_something_to_write() {
         .finish()
         .unwrap();
     assert!(read_path(file.path()).unwrap().is_empty());
-}
-
-#[test]
-fn an_output_may_not_be_a_file_in_use_under_any_name() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = |name| directory.path().join(name);
-    fs::write(path("in"), pcapng(u32::to_le_bytes, 1, &frames())).unwrap();
-    fs::hard_link(path("in"), path("link")).unwrap();
-    let check = |first, second| {
-        let specs = [
-            Spec::new().rx(path("in")).tx(path(first)),
-            Spec::new().tx(path(second)),
-        ];
-        check_files(&specs).map_err(|error| error.to_string())
-    };
-    assert_eq!(check("a", "b"), Ok(()));
-    assert!(
-        check("a", "link")
-            .unwrap_err()
-            .contains("same file as an `rx=`")
-    );
-    assert!(
-        check("a", "./a")
-            .unwrap_err()
-            .contains("same file as another `tx=`")
-    );
-    assert!(check_files(&[Spec::new().rx(path("in")).report(path("link"))]).is_err());
 }

@@ -1,0 +1,155 @@
+//! Sending: a WQE's way from its SQ through `offload` and the port's `outlet`, and its CQE.
+
+mod offload;
+mod outlet;
+
+use std::mem;
+
+use super::Card;
+use super::bus::{Interrupts, Memory};
+use super::cqe::{Syndrome, TxCqe};
+use super::frames::Frames;
+use super::rq::QueueState;
+use super::wqe::{self, CtrlSeg, Wqe};
+use super::wqe_form::WqeForm;
+use crate::Loss;
+pub(super) use offload::Workspace;
+use outlet::Outlet;
+
+/// The preamble, FCS and gap that a rate limit counts beside each frame.
+const WIRE_OVERHEAD: usize = 24;
+
+impl<M: Memory, I: Interrupts> Card<M, I> {
+    /// Works through what the doorbells have announced, and says how many WQEs that was.
+    pub fn send_all(&mut self) -> usize {
+        self.hear_doorbells();
+        let mut done = 0;
+        for index in 0..self.sqs.capacity() {
+            let Some(sq) = self.sqs.get(index).filter(|sq| sq.pending() > 0) else {
+                continue;
+            };
+            for _ in 0..self.ports[sq.port].faults.ration(usize::MAX) {
+                let sq = &self.sqs[index];
+                if sq.pending() == 0 || sq.not_before > self.clock.nanoseconds {
+                    break;
+                }
+                self.execute(index, true);
+                done += 1;
+            }
+        }
+        done
+    }
+
+    /// Counts the frames that a queue will now never send.
+    pub fn abandon_sends(&mut self, index: usize) {
+        self.sqs[index].state = QueueState::Error;
+        while self.sqs[index].pending() > 0 {
+            self.execute(index, false);
+        }
+    }
+
+    pub fn destroy_sq(&mut self, index: usize) {
+        self.abandon_sends(index);
+        self.sqs.remove(index);
+    }
+
+    fn execute(&mut self, index: usize, completes: bool) {
+        let mut packets = mem::take(&mut self.packets);
+        let sq = &mut self.sqs[index];
+        let (number, counter, port_index) = (sq.context.number, sq.consumed, sq.port);
+        let port = &mut self.ports[port_index];
+        let (caps, pd) = (&self.functions[port.function].caps, sq.context.pd);
+        let (control, fetched) = sq.fetch(&mut self.scratch);
+        let gather = |()| wqe::gather(&self.scratch, caps, &self.mkeys, pd, &mut packets);
+        let gathered = fetched.and_then(gather);
+        sq.advance(control);
+
+        let outcome = match gathered {
+            _ if sq.state == QueueState::Error => Err(Syndrome::Flushed),
+            Err(malformed) => {
+                self.journal.breach(format!(
+                    "send queue {number:#x}, descriptor {counter}: {malformed}"
+                ));
+                Err(malformed.syndrome())
+            }
+            Ok(_) if port.faults.for_wqe() => {
+                port.counters.faults += 1;
+                Err(Syndrome::Protection)
+            }
+            Ok(request) => Ok(request),
+        };
+        match outcome {
+            Ok(request) => {
+                if self.journal.recording {
+                    self.journal.forms.insert(WqeForm::of(control, &request));
+                }
+                let bytes = packets.bytes.len() + packets.len() * WIRE_OVERHEAD;
+                sq.charge(bytes, self.clock.nanoseconds);
+                self.transmit(port_index, &request, &mut packets);
+            }
+            Err(syndrome) => {
+                sq.state = QueueState::Error;
+                let cause = match syndrome {
+                    Syndrome::Flushed => Loss::TxFlushed,
+                    _ => Loss::TxFatalError,
+                };
+                packets.iter().for_each(|packet| port.lose(cause, packet));
+            }
+        }
+        if completes {
+            self.complete(index, control, counter, outcome.err());
+        }
+        packets.clear();
+        self.packets = packets;
+    }
+
+    fn complete(&mut self, index: usize, control: CtrlSeg, counter: u16, error: Option<Syndrome>) {
+        let wanted = match error {
+            None => control.completion >= 2,
+            Some(Syndrome::Flushed) => control.completion != 1,
+            Some(_) => true,
+        };
+        if !wanted {
+            return;
+        }
+        let sq = &mut self.sqs[index];
+        let sent = TxCqe {
+            queue: sq.context.number,
+            user_index: sq.context.user_index,
+            opcode: control.opcode,
+            counter,
+            timestamp: self.clock.cycles(self.ports[sq.port].function),
+            error,
+        };
+        if self.cqs[sq.context.cq].push(sent.entry()).is_err() {
+            sq.state = QueueState::Error;
+        }
+    }
+
+    fn transmit(&mut self, index: usize, request: &Wqe, packets: &mut Frames) {
+        let port = &mut self.ports[index];
+        let function = &self.functions[port.function];
+        let mut outlet = Outlet {
+            longest: port.longest_frame(),
+            own_mac: (function.loopback_users > 0).then_some(port.vport.mac),
+            port,
+            journal: &mut self.journal,
+            clock: &self.clock,
+        };
+        let (needs_l2, is_plain) = (function.caps.inline_l2, request.is_plain());
+        packets.for_each_mut(|packet| {
+            if needs_l2 && request.inline_header < Wqe::l2_length(packet) {
+                outlet.drop_in_silence(packet, request.inline_header);
+            } else if is_plain {
+                outlet.emit(packet);
+            } else {
+                request.apply(packet, &mut self.workspace, |frame| outlet.emit(frame));
+            }
+        });
+        if let Some(peer) = self.ports[index].cable.peer {
+            let mut outbound = mem::take(&mut self.ports[index].cable.outbound);
+            self.ports[peer].cable.arrivals.append(&mut outbound);
+            self.ports[index].cable.outbound = outbound;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! An open device file: its context, its mapped pages and its event files.
+
+use std::fs::File;
+use std::io;
+
+use libc::{EINVAL, ENOMEM, EOPNOTSUPP};
+use zerocopy::FromZeros;
+
+use super::abi::{CORE_OUT, ContextReply, ContextRequest, DRIVER_IN, DRIVER_OUT};
+use super::call::Call;
+use super::kernel::{Card, Context, Object};
+use super::objects::destroy_all;
+use super::pinned::{Bar, page_size};
+use crate::card::bus::Memory;
+use crate::card::caps::MAX_QUEUE_DEPTH;
+use crate::card::uar::SEND_REGISTER_BYTES;
+use crate::front::host::{Outcome, require};
+
+/// Pages of the device file. The high byte of each number is an `mmap` command of libmlx5.
+const CLOCK_PAGE: usize = 5 << 8;
+const FIRST_UAR_PAGE: usize = 9 << 8;
+const MOST_UARS: usize = 1024;
+
+/// Returns the new context. The program maps its pages from `memory`.
+pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Result<usize> {
+    let bar = Bar::map(memory, FIRST_UAR_PAGE + MOST_UARS)?;
+    // SAFETY: `close` takes the page from the card before it drops the mapping.
+    let timer = card
+        .timers
+        .insert((function, unsafe { bar.page(CLOCK_PAGE) }));
+    Ok(card.interrupts.contexts.insert(Context {
+        function,
+        is_ready: false,
+        objects: Default::default(),
+        async_files: Default::default(),
+        channels: Default::default(),
+        timer,
+        bar,
+    }))
+}
+
+pub(crate) fn close(card: &mut Card, context: usize) {
+    destroy_all(card, context);
+    card.timers.remove(card.interrupts.contexts[context].timer);
+    card.interrupts.contexts.remove(context);
+}
+
+impl Call<'_> {
+    pub fn get_context(&mut self) -> Outcome {
+        const DYNAMIC_UARS: u64 = 1 << 1;
+        let wish: ContextRequest = self.request.input(DRIVER_IN)?;
+        // The only flag asks for DevX, which this firmware lacks.
+        require(wish.flags == 0 && !self.context().is_ready, EINVAL)?;
+        let is_modern = wish.library & DYNAMIC_UARS != 0;
+        require(wish.mask == 0 && is_modern, EOPNOTSUPP)?;
+        self.context().is_ready = true;
+        self.describe_context(DRIVER_OUT)
+    }
+
+    pub fn describe_context(&mut self, output: u16) -> Outcome {
+        const COMPLETION_VECTORS: u16 = 0;
+        const CORE_SUPPORT: u16 = 1;
+        let reply = ContextReply {
+            qp_table_size: 1 << 18,
+            register_bytes: SEND_REGISTER_BYTES,
+            cache_line: 64,
+            max_send_wqe: 1024,
+            max_receive_wqe: 512,
+            max_send_blocks: MAX_QUEUE_DEPTH,
+            max_receives: MAX_QUEUE_DEPTH,
+            ports: self.device().ports.len() as u16,
+            mask: 1, // The clock's offset is valid.
+            length: size_of::<ContextReply>().min(self.request.room(output)) as u32,
+            cqe_version: 1,
+            driver_commands: 1, // `query_device` has a part for the driver.
+            min_inline: if self.caps().inline_l2 { 2 } else { 1 },
+            log_uar_bytes: page_size().ilog2(),
+            uars_per_page: 1,
+            ..ContextReply::new_zeroed()
+        };
+        self.request.reply(output, &reply);
+        self.request.reply(COMPLETION_VECTORS, &super::cq::VECTORS);
+        self.request.reply(CORE_SUPPORT, &1u64);
+        Ok(())
+    }
+
+    pub fn create_async_file(&mut self) -> Outcome {
+        let descriptor = self.context().async_files.open()?;
+        self.request.set_handle(0, descriptor);
+        Ok(())
+    }
+
+    pub fn create_channel(&mut self) -> Outcome {
+        let descriptor = self.context().channels.open()?;
+        self.request.reply(CORE_OUT, &descriptor);
+        Ok(())
+    }
+
+    pub fn create_uar(&mut self) -> Outcome {
+        let [kind, offset, length, page_id] = [1, 2, 3, 4].map(|id| 0x1000 + id);
+        require(self.request.input::<u64>(kind)? <= 1, EOPNOTSUPP)?;
+        require(self.card.uars.vacant_key() < MOST_UARS, ENOMEM)?;
+        let number = FIRST_UAR_PAGE + self.card.uars.vacant_key();
+        // SAFETY: the card keeps the page for a UAR object, and those go before their context.
+        let page = unsafe { self.context().bar.page(number) };
+        page.write(0, &vec![0; page.len()]);
+        let uar = self.card.uars.insert(page);
+        self.request.reply(offset, &((number * page_size()) as u64));
+        self.request.reply(length, &(page_size() as u32));
+        self.request.reply(page_id, &(uar as u32));
+        self.add_by_method(Object::Uar(uar))
+    }
+}

@@ -1,0 +1,29 @@
+//! The kernel's verbs layer and its mlx5 driver, behind the device file's `ioctl`.
+//!
+//! `request` reads a command, `dispatch` finds its handler, and each handler is a method of
+//! `call::Call`. The card reaches the program through `pinned` memory and the `kernel`'s files.
+
+mod abi;
+mod call;
+mod context;
+mod cq;
+mod dispatch;
+mod events;
+mod flow;
+mod flow_groups;
+mod flow_specs;
+mod kernel;
+mod mr;
+mod objects;
+mod pinned;
+mod qp;
+mod qp_state;
+mod query;
+mod request;
+mod wq;
+
+pub(super) use context::{close, open};
+pub(super) use dispatch::run;
+pub(super) use kernel::Card;
+pub(super) use objects::destroy_removed;
+pub(super) use request::Request;
