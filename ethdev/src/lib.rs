@@ -62,8 +62,8 @@ pub use info::{Capabilities, PortInfo, QueueInfo};
 pub use link::{Event, Link, Module, Pause};
 pub use mac::{Filters, MacAddress};
 pub use pollux_mempool::{
-    Burst, Checksum, Drain, Error as PoolError, L3, L4, Packet, Pages, Pool, PoolBuilder, RxInfo,
-    TxFlags, TxOffload,
+    Burst, Checksum, Cursor, Drain, Error as PoolError, L3, L4, Packet, Pages, Pool, PoolBuilder,
+    RxInfo, TxFlags, TxOffload,
 };
 pub use port::Port;
 pub use queue::{RxQueue, TxQueue};

@@ -42,6 +42,16 @@ pub enum Error {
     },
 }
 
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::OutOfRange { .. } | Error::NoRoom { .. } => io::ErrorKind::InvalidInput,
+            Error::NoMemory { .. } | Error::Exhausted => io::ErrorKind::OutOfMemory,
+        };
+        Self::new(kind, error)
+    }
+}
+
 impl Error {
     pub(crate) fn check_range(
         setting: &'static str,

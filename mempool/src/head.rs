@@ -43,16 +43,16 @@ pub(crate) fn encode(request: TxOffload) -> u32 {
     if !more.is_empty() || request.segment_size | request.vlan_tci != 0 || request.metadata != 0 {
         return checksums | IN_HEADER | ODD;
     }
-    let bits = checksums
-        | u32::from(request.l2_len.saturating_sub(10) / 4 % 4) << L2_SHIFT
-        | u32::from(request.l3_len / 20 % 4) << L3_SHIFT
-        | u32::from(request.l4_len / 4 % 16) << L4_SHIFT
-        | (IPV6 * u32::from(request.flags.contains(TxFlags::IPV6)));
-    if decode(bits) == request {
-        bits
-    } else {
-        checksums | IN_HEADER
+    let [l2, l3, l4] = [request.l2_len, request.l3_len, request.l4_len].map(u32::from);
+    let is_usual = matches!(l2, 0 | 14 | 18 | 22) && matches!(l3, 0 | 20 | 40 | 60);
+    if !is_usual || l4 & !60 != 0 || request.outer_l2_len | request.outer_l3_len != 0 {
+        return checksums | IN_HEADER;
     }
+    checksums
+        | (l2.saturating_sub(10) / 4) << L2_SHIFT
+        | (l3 / 20) << L3_SHIFT
+        | (l4 / 4) << L4_SHIFT
+        | (IPV6 * u32::from(request.flags.contains(TxFlags::IPV6)))
 }
 
 /// The request of a head that lacks `IN_HEADER`.

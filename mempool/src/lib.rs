@@ -44,6 +44,7 @@ mod cache;
 mod copy;
 mod error;
 mod head;
+mod hint;
 mod memory;
 #[cfg(doctest)]
 mod misuse;
@@ -60,7 +61,7 @@ pub use error::Error;
 #[doc(hidden)]
 pub use memory::DmaMemory;
 pub use memory::Pages;
-pub use packet::Packet;
+pub use packet::{Cursor, Packet};
 pub use pool::{Pool, PoolBuilder};
 pub use rx_info::{Checksum, L3, L4, RxInfo};
 pub use tx_offload::{TxFlags, TxOffload};

@@ -2,9 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
-use std::{iter, thread};
+use std::{io, iter, thread};
 
-use pollux_mempool::{Burst, Error, Packet, Pool, TxOffload};
+use pollux_mempool::driver::head;
+use pollux_mempool::{Burst, Error, Packet, Pool, TxFlags, TxOffload};
 use procfs::process::{Process, VmFlags};
 
 fn pool(buffers: usize) -> Pool {
@@ -174,4 +175,105 @@ fn a_panic_in_a_callback_loses_no_buffer() {
     assert_eq!(burst.lengths(), [80]);
     drop(burst);
     assert_eq!(pool.available(), 64);
+}
+
+fn odd_rows(burst: &mut Burst) -> Vec<usize> {
+    // SAFETY: the columns are only read.
+    let (rows, heads) = (0..burst.len(), &unsafe { burst.columns() }.heads);
+    rows.filter(|&row| heads[row] & head::ODD != 0).collect()
+}
+
+#[test]
+fn only_the_odd_packet_is_odd() {
+    let (usual, other) = (pool(64), pool(64));
+    for stranger in 0..8 {
+        let mut burst = Burst::new(8);
+        let pools = (0..8).map(|row| if row == stranger { &other } else { &usual });
+        burst.extend(pools.map(|pool| pool.packet(&[0; 60]).unwrap()));
+        assert_eq!(odd_rows(&mut burst), [stranger]);
+    }
+    let checksums = TxOffload::new().with(TxFlags::IP_CHECKSUM | TxFlags::TCP_CHECKSUM);
+    let requests = [
+        checksums,
+        checksums.headers(14, 20, 32),
+        checksums.vlan(1),
+        checksums.with(TxFlags::IPV6).headers(26, 48, 20),
+    ];
+    let (mut burst, mut requests) = (Burst::new(4), requests.into_iter());
+    let ask = |packet: &mut Packet| packet.set_tx_offload(requests.next().unwrap());
+    burst.fill_from(&usual, &[0; 60], ask).unwrap();
+    assert_eq!(odd_rows(&mut burst), [2]);
+    burst.edit(2, |packet| packet.set_tx_offload(checksums));
+    assert_eq!(odd_rows(&mut burst), []);
+}
+
+#[test]
+fn a_clone_takes_no_buffer_and_can_be_written_while_the_pool_is_empty() {
+    let pool = pool(1);
+    let mut packet = pool.packet(&[7; 100]).unwrap();
+    let clones = iter::repeat_with(|| packet.share().unwrap());
+    let mut clones: Vec<_> = clones.take(10_000).collect();
+    for (number, clone) in clones.iter_mut().enumerate() {
+        clone.push_header(&number.to_ne_bytes()).unwrap();
+    }
+    drop(pool);
+    for (number, clone) in clones.iter().enumerate() {
+        assert_eq!(
+            clone.data(),
+            [&number.to_ne_bytes()[..], &[7; 100]].concat()
+        );
+    }
+    let place = packet.data().as_ptr();
+    assert_eq!(
+        packet.data_mut().as_ptr(),
+        place,
+        "its only owner needs no copy"
+    );
+}
+
+#[test]
+fn clones_are_written_and_freed_on_several_threads() {
+    let pool = pool(512);
+    thread::scope(|threads| {
+        let consumer = |writes: bool| {
+            let (sender, receiver) = mpsc::sync_channel::<Packet>(64);
+            let pool = &pool;
+            threads.spawn(move || {
+                for (n, mut packet) in receiver.into_iter().enumerate() {
+                    assert_eq!(packet.data(), n.to_ne_bytes());
+                    if writes {
+                        packet.data_mut().fill(0xff);
+                    }
+                }
+                pool.flush_cache();
+            });
+            sender
+        };
+        let consumers = [false, true].map(consumer);
+        for n in 0..20_000_usize {
+            let mut packet = pool.packet(&n.to_ne_bytes()).unwrap();
+            consumers
+                .iter()
+                .for_each(|it| it.send(packet.share().unwrap()).unwrap());
+        }
+    });
+    assert_eq!(pool.available(), 512);
+}
+
+#[test]
+#[should_panic = "a burst of 1 is full"]
+fn extending_a_burst_too_far_is_not_silent() {
+    let pool = pool(4);
+    Burst::new(1).extend([pool.alloc().unwrap(), pool.alloc().unwrap()]);
+}
+
+#[test]
+fn an_error_becomes_an_io_error_of_its_kind() {
+    let pool = pool(1);
+    let mut packet = pool.alloc().unwrap();
+    let errors = [pool.alloc().unwrap_err(), packet.trim_front(1).unwrap_err()];
+    let [empty, short] = errors.map(io::Error::from);
+    assert_eq!(empty.kind(), io::ErrorKind::OutOfMemory);
+    assert_eq!(short.kind(), io::ErrorKind::InvalidInput);
+    assert!(empty.to_string().starts_with("the pool is empty"));
 }

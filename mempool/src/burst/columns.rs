@@ -1,13 +1,13 @@
 //! A burst's arrays, and the moves between a row and a packet. None touches an ordinary packet's
 //! buffer.
 
-use std::marker::PhantomData;
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::buffer::Buffer;
 use crate::head::{IN_HEADER, ODD, SHARED};
+use crate::hint::rare;
 use crate::packet::{Frame, Packet};
 use crate::pool_inner::PoolInner;
 use crate::rx_info::{RxInfo, status};
@@ -85,24 +85,27 @@ impl Columns {
         }
     }
 
-    /// Prepares for one more packet, of this pool. The first three packets choose the burst's pool
-    /// by majority, so that a stranger at the front does not make all the others odd.
+    /// Lets the first three packets choose the burst's pool by majority, so that a stranger at the
+    /// front does not make all the others odd. It calls nothing, for its caller's registers' sake.
     #[inline(always)]
-    pub(super) fn admit_one(&mut self, pool: NonNull<PoolInner>) {
+    fn vote(&mut self, pool: NonNull<PoolInner>) {
+        if self.count == 0 {
+            self.pool = Some(pool);
         // SAFETY: with a count of two, the second row holds a packet.
-        let outvoted = |this: &Self| this.count == 2 && unsafe { this.frame(1) }.pool == pool;
-        if self.pool != Some(pool) && (self.count == 0 || outvoted(self)) {
-            self.change_pool(pool);
+        } else if self.count == 2 && unsafe { self.frame(1) }.pool == pool {
+            self.pool = Some(pool);
+            self.heads[0] |= ODD;
+            self.heads[1] = self.classify(pool, self.heads[1]);
         }
     }
 
     /// The head with which a packet enters a row.
     #[inline(always)]
-    fn classify(&mut self, pool: NonNull<PoolInner>, head: u32) -> u32 {
+    pub(super) fn classify(&mut self, pool: NonNull<PoolInner>, head: u32) -> u32 {
         if self.pool != Some(pool) {
             return head | ODD;
         }
-        if head & (ODD | SHARED) == 0 || head & (ODD | IN_HEADER) == ODD | IN_HEADER {
+        if head & (ODD | IN_HEADER) == ODD | IN_HEADER {
             return head;
         }
         self.shared |= head & SHARED != 0;
@@ -238,7 +241,10 @@ impl Columns {
                 buffer,
                 pool: match head & ODD {
                     0 => self.pool.unwrap_unchecked(),
-                    _ => buffer.header().pool,
+                    _ => {
+                        rare();
+                        buffer.header().pool
+                    }
                 },
                 head,
                 len: self.lengths[row],
@@ -259,112 +265,87 @@ impl Columns {
         Packet { frame, rx }
     }
 
-    /// Overwrites a row. The caller keeps `count`.
+    /// Adds a row.
+    ///
+    /// # Safety
+    /// The count is under the capacity.
     #[inline(always)]
-    pub(super) fn put_row(&mut self, row: usize, packet: Packet) {
-        let (frame, rx) = (ManuallyDrop::new(packet.frame), packet.rx);
-        if rx.status & (status::MARK | status::TIMESTAMP) != 0 {
-            (self.marks[row], self.timestamps[row]) = (rx.mark, rx.timestamp);
+    pub(super) unsafe fn push(&mut self, packet: Packet) {
+        let (frame, row) = (ManuallyDrop::new(packet.frame), self.count);
+        // SAFETY: the capacity is at most that.
+        unsafe { std::hint::assert_unchecked(row < MAX_CAPACITY) };
+        let mut head = frame.head;
+        if self.pool != Some(frame.pool) || head & (ODD | SHARED) != 0 {
+            rare();
+            if self.pool != Some(frame.pool) {
+                self.vote(frame.pool);
+            }
+            head = self.classify(frame.pool, head);
         }
-        self.heads[row] = self.classify(frame.pool, frame.head);
+        self.heads[row] = head;
         self.buffers[row] = frame.buffer;
         self.lengths[row] = frame.len;
-        self.status[row] = rx.status;
-        self.hashes[row] = rx.hash;
+        self.set_rx_info(row, packet.rx);
+        self.count = row + 1;
     }
 
-    /// Lends a row as a packet. Once `change` is inlined, only what it used is loaded or stored.
-    ///
-    /// # Safety
-    /// The row holds a packet.
     #[inline(always)]
-    pub(super) unsafe fn lend<T, F>(&mut self, row: usize, change: F) -> T
-    where
-        F: FnOnce(&mut Packet) -> T,
-    {
-        // SAFETY: the loan overwrites the row, even in a panic.
-        let packet = ManuallyDrop::new(unsafe { self.take_row(row) });
-        let mut loan = Loan::<F> {
-            lent: Identity::of(&packet),
-            packet,
-            columns: self,
-            row,
-            borrower: PhantomData,
-        };
-        let result = change(&mut loan.packet);
-        // SAFETY: the loan is forgotten at once.
-        unsafe { loan.end() };
-        mem::forget(loan);
-        result
+    pub(super) fn set_rx_info(&mut self, row: usize, rx: RxInfo) {
+        (self.status[row], self.hashes[row]) = (rx.status, rx.hash);
+        if rx.status & (status::MARK | status::TIMESTAMP) != 0 {
+            rare();
+            (self.marks[row], self.timestamps[row]) = (rx.mark, rx.timestamp);
+        }
     }
 
-    /// Frees some rows' packets.
+    /// Adds clones of the first `count` rows to `other`, column by column. Returns false, having
+    /// done nothing, if one of them uses its header or is odd.
     ///
     /// # Safety
-    /// The rows hold packets, and are overwritten or forgotten afterwards.
-    #[inline]
-    pub(super) unsafe fn free_rows(&self, rows: Range<usize>) {
+    /// `count` is from 1 to the rows held, and `other` has room for that many.
+    pub(super) unsafe fn share_plain(&mut self, count: usize, other: &mut Self) -> bool {
+        let all = self.heads[..count].iter().fold(0, |all, head| all | head);
+        let Some(pool) = self.pool.filter(|_| all & (ODD | IN_HEADER) == 0) else {
+            return false;
+        };
+        for (buffer, &head) in self.buffers.iter().zip(&self.heads[..count]) {
+            // SAFETY: the row owns its buffer.
+            unsafe { buffer.header() }.add_owner(head & SHARED == 0);
+        }
+        self.heads[..count]
+            .iter_mut()
+            .for_each(|head| *head |= SHARED);
+        other.admit(pool);
+        let to = other.count..other.count + count;
+        other.buffers[to.clone()].copy_from_slice(&self.buffers[..count]);
+        other.timestamps[to.clone()].copy_from_slice(&self.timestamps[..count]);
+        for (into, from) in other.words().into_iter().zip(self.words()) {
+            into[to.clone()].copy_from_slice(&from[..count]);
+        }
+        (self.shared, other.shared, other.count) = (true, true, to.end);
+        true
+    }
+
+    /// Frees the rows that a drain has left. Out of line, it lets the drain stay in registers.
+    ///
+    /// # Safety
+    /// The rows hold packets, and lie past the count.
+    #[inline(never)]
+    pub(super) unsafe fn end_drain(&mut self, rows: Range<usize>) {
+        let shared = self.shared;
+        self.shared &= self.count > 0;
+        if rows.is_empty() {
+            return;
+        }
         let heads = self.heads[rows.clone()].iter();
         let odd = heads.fold(0, |all, head| all | head) & ODD != 0;
         // SAFETY: rows that are not odd are single buffers of `pool`, and unshared unless it says so.
         unsafe {
             match self.pool {
-                Some(_) if self.shared && !odd => Buffer::free_segments(&self.buffers[rows]),
-                Some(pool) if !rows.is_empty() && !odd => {
-                    PoolInner::give(pool, &self.buffers[rows])
-                }
+                Some(_) if shared && !odd => Buffer::free_segments(&self.buffers[rows]),
+                Some(pool) if !odd => PoolInner::give(pool, &self.buffers[rows]),
                 _ => rows.for_each(|row| drop(self.take_row(row))),
             }
         }
-    }
-}
-
-/// What an ordinary change leaves as it was.
-#[derive(PartialEq)]
-struct Identity(Buffer, NonNull<PoolInner>, u32, (u32, u32, u32, u64));
-
-impl Identity {
-    #[inline(always)]
-    fn of(Packet { frame, rx }: &Packet) -> Self {
-        let rx = (rx.status, rx.hash, rx.mark, rx.timestamp);
-        Self(frame.buffer, frame.pool, frame.head & (ODD | SHARED), rx)
-    }
-}
-
-/// Puts a lent packet back in its row.
-struct Loan<'a, F> {
-    columns: &'a mut Columns,
-    row: usize,
-    lent: Identity,
-    packet: ManuallyDrop<Packet>,
-    /// Gives each borrower its own `drop`. That has one caller, so it is inlined, and the loan need
-    /// not be in memory.
-    borrower: PhantomData<F>,
-}
-
-impl<F> Loan<'_, F> {
-    /// # Safety
-    /// This is the loan's last use.
-    #[inline(always)]
-    unsafe fn end(&mut self) {
-        // SAFETY: `lend` took a packet from that row, and this is the packet's only move.
-        unsafe {
-            std::hint::assert_unchecked(self.row < MAX_CAPACITY);
-            if Identity::of(&self.packet) == self.lent {
-                self.columns.heads[self.row] = self.packet.frame.head;
-                self.columns.lengths[self.row] = self.packet.frame.len;
-            } else {
-                let packet = ManuallyDrop::take(&mut self.packet);
-                self.columns.put_row(self.row, packet);
-            }
-        }
-    }
-}
-
-impl<F> Drop for Loan<'_, F> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: nothing follows a drop.
-        unsafe { self.end() }
     }
 }

@@ -10,6 +10,7 @@ use std::ptr::{self, NonNull};
 use crate::buffer::Buffer;
 use crate::error::Error;
 use crate::head::{self, IN_HEADER, ODD, OFFSET, REQUEST, SHARED};
+use crate::hint::rare;
 use crate::pool_inner::{PoolInner, PoolRef};
 use crate::segment::Header;
 use crate::tx_offload::TxOffload;
@@ -100,6 +101,10 @@ impl Frame {
         let bits = head::encode(request);
         if (self.head | bits) & IN_HEADER == 0 {
             self.head = self.head & !REQUEST | bits;
+        } else if self.head & (IN_HEADER | SHARED) == 0 {
+            self.header().describe(self.head as u16, self.len as u16);
+            self.header().tx.set(request);
+            self.head = self.head & !REQUEST | bits;
         } else {
             self.in_headers(move |frame| frame.header().tx.set(request));
         }
@@ -175,6 +180,15 @@ impl Frame {
         }
         self.len -= count as u32;
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn pull_header<const N: usize>(&mut self) -> Result<&[u8; N], Error> {
+        let first = self.first_raw();
+        Error::check_room("first segment", N, first.len())?;
+        self.trim_front(N)?;
+        // SAFETY: a cut within the first segment, or at its end, neither frees it nor moves its bytes.
+        Ok(unsafe { &*first.cast() })
     }
 
     fn trim_headers(&mut self, mut count: usize) {
@@ -345,7 +359,11 @@ impl Frame {
 
     #[inline(always)]
     pub(crate) fn own_header(&self) -> Option<&Header> {
-        (self.head & IN_HEADER != 0).then(|| self.header())
+        if self.head & IN_HEADER == 0 {
+            return None;
+        }
+        rare();
+        Some(self.header())
     }
 
     /// Each segment's header, or none if the fields describe the frame.

@@ -1,9 +1,11 @@
 //! One owned packet.
 
+mod cursor;
 mod frame;
 
 use std::fmt;
 
+pub use cursor::Cursor;
 pub(crate) use frame::Frame;
 
 use crate::error::Error;
@@ -12,6 +14,9 @@ use crate::rx_info::RxInfo;
 use crate::tx_offload::TxOffload;
 
 /// A frame in one buffer, or in a chain of them. Dropping it frees them, on any thread.
+///
+/// With the `bytes` feature it is a `bytes::Buf`, whose `advance` is [`trim_front`](Self::trim_front).
+/// Where that trait is in scope its `chain` hides this one's: write `Packet::chain(&mut head, tail)`.
 pub struct Packet {
     pub(crate) frame: Frame,
     pub(crate) rx: RxInfo,
@@ -79,6 +84,54 @@ impl Packet {
         self.frame.segments_mut()
     }
 
+    /// Whether the packet has more than one segment.
+    #[inline(always)]
+    pub fn is_chained(&self) -> bool {
+        self.frame.is_chained()
+    }
+
+    /// Fills `into` with the bytes at `offset`, across segments.
+    ///
+    /// # Errors
+    /// [`Error::NoRoom`] if the frame ends before those bytes do.
+    #[inline]
+    pub fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
+        let end = offset.saturating_add(into.len());
+        Error::check_room("frame", end, self.len())?;
+        match self.data().get(offset..end) {
+            Some(bytes) => into.copy_from_slice(bytes),
+            None => {
+                let mut cursor = self.cursor();
+                cursor.skip(offset);
+                cursor.copy_to(into);
+            }
+        }
+        Ok(())
+    }
+
+    /// A cursor over all segments, which leaves the packet as it is.
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor::new(&self.frame)
+    }
+
+    /// Copies a chained packet into one buffer of `pool`, which may have larger buffers than its
+    /// own. It keeps its requests and its [`RxInfo`]. An unchained packet is left alone.
+    ///
+    /// # Errors
+    /// [`Error::NoRoom`] if the frame is longer than the pool's data room, and
+    /// [`Error::Exhausted`] if the pool is empty. The packet is then unchanged.
+    pub fn linearize(&mut self, pool: &Pool) -> Result<(), Error> {
+        if self.is_chained() {
+            Error::check_room("buffer", self.len(), pool.data_room())?;
+            let mut whole = Frame::alloc(pool.inner())?;
+            self.cursor().copy_to(whole.append(self.len())?);
+            whole.set_tx_offload(self.tx_offload());
+            self.frame = whole;
+        }
+        Ok(())
+    }
+
     /// A copy of the whole frame.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.len());
@@ -123,6 +176,27 @@ impl Packet {
     #[inline(always)]
     pub fn prepend(&mut self, count: usize) -> Result<&mut [u8], Error> {
         self.frame.prepend(count)
+    }
+
+    /// Puts a copy of `header` before the frame, and returns it there, for its fields to be set.
+    ///
+    /// # Errors
+    /// [`Error::NoRoom`] if it is longer than the [`headroom`](Self::headroom).
+    #[inline(always)]
+    pub fn push_header(&mut self, header: &[u8]) -> Result<&mut [u8], Error> {
+        let room = self.prepend(header.len())?;
+        room.copy_from_slice(header);
+        Ok(room)
+    }
+
+    /// Takes the first `N` bytes off the frame, and returns them where they lie, in its headroom.
+    ///
+    /// # Errors
+    /// [`Error::NoRoom`] if the first segment is shorter. For a header that spans segments, use
+    /// [`read_at`](Self::read_at) and [`trim_front`](Self::trim_front).
+    #[inline(always)]
+    pub fn pull_header<const N: usize>(&mut self) -> Result<&[u8; N], Error> {
+        self.frame.pull_header()
     }
 
     /// Grows the last segment, and returns the new bytes, which hold old data.
@@ -187,6 +261,16 @@ impl Packet {
     /// One that is then asked for bytes to change first copies that segment, so no owner, and no
     /// card, ever sees another's change. If the pool is empty, the copy goes to memory mapped for it.
     ///
+    /// ```
+    /// # let pool = pollux_mempool::Pool::builder().buffers(8).build()?;
+    /// let mut packet = pool.packet(&[1; 1514])?;
+    /// let mut clone = packet.share()?;
+    /// assert_eq!(clone.data().as_ptr(), packet.data().as_ptr());
+    /// clone.data_mut()[0] = 2;
+    /// assert_eq!((packet.data()[0], clone.data()[0]), (1, 2));
+    /// # Ok::<(), pollux_mempool::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// [`Error::Exhausted`] if the pool is empty, and the packet is chained or has more than a
     /// usual request for checksums. Only then does the clone take buffers, one for each segment.
@@ -196,6 +280,46 @@ impl Packet {
             frame: self.frame.share()?,
             rx: self.rx,
         })
+    }
+}
+
+impl AsRef<[u8]> for Packet {
+    /// The first segment, as [`data`](Self::data) gives it.
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        self.data()
+    }
+}
+
+impl AsMut<[u8]> for Packet {
+    /// The first segment, as [`data_mut`](Self::data_mut) gives it.
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.data_mut()
+    }
+}
+
+#[cfg(feature = "bytes")]
+impl bytes::Buf for Packet {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn chunk(&self) -> &[u8] {
+        self.segments().find(|it| !it.is_empty()).unwrap_or(&[])
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [std::io::IoSlice<'a>]) -> usize {
+        self.cursor().vectored(slices)
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        if let Err(error) = self.trim_front(count) {
+            panic!("cannot advance: {error}");
+        }
     }
 }
 
