@@ -1,6 +1,10 @@
 //! Receive-side scaling: spreading flows over queues by a Toeplitz hash.
 
+mod toeplitz;
+
 use std::net::{IpAddr, SocketAddr};
+
+use toeplitz::{Key, LazyTable};
 
 bitflags::bitflags! {
     /// The kinds of packet that are hashed. Others go to the queue in the table's first entry.
@@ -38,15 +42,18 @@ bitflags::bitflags! {
 #[doc(hidden)]
 impl RssTypes {
     /// Whether the source address and the destination address are hashed.
+    #[inline]
     pub fn addresses(self) -> [bool; 2] {
         self.sides(Self::SOURCE_ADDRESS_ONLY, Self::DESTINATION_ADDRESS_ONLY)
     }
 
     /// Whether the source port and the destination port are hashed.
+    #[inline]
     pub fn ports(self) -> [bool; 2] {
         self.sides(Self::SOURCE_PORT_ONLY, Self::DESTINATION_PORT_ONLY)
     }
 
+    #[inline]
     fn sides(self, source_only: Self, destination_only: Self) -> [bool; 2] {
         match [self.contains(source_only), self.contains(destination_only)] {
             [false, false] => [true, true],
@@ -69,6 +76,7 @@ pub struct Rss {
     pub table: Vec<u16>,
     /// Whether tunnelled frames are hashed by their inner headers.
     pub inner: bool,
+    terms: LazyTable,
 }
 
 impl Rss {
@@ -79,6 +87,7 @@ impl Rss {
             key: Vec::new(),
             table: Vec::new(),
             inner: false,
+            terms: LazyTable::default(),
         }
     }
 
@@ -96,6 +105,7 @@ impl Rss {
     pub fn key(self, key: impl Into<Vec<u8>>) -> Self {
         Self {
             key: key.into(),
+            terms: LazyTable::default(),
             ..self
         }
     }
@@ -116,6 +126,7 @@ impl Rss {
     /// The hash that the card gives this flow, if it hashes it.
     ///
     /// Call it on the settings in force, from [`Port::rss`](crate::Port::rss).
+    #[inline]
     pub fn hash(&self, flow: &FlowTuple) -> Option<u32> {
         let family = match flow.source.ip() {
             IpAddr::V4(_) => RssTypes::IPV4 | RssTypes::IPV4_TCP | RssTypes::IPV4_UDP,
@@ -126,31 +137,30 @@ impl Rss {
         if self.key.is_empty() || !(with_ports || enabled.intersects(RssTypes::IP)) {
             return None;
         }
-        let ends = |chosen: [bool; 2]| {
-            let both = [flow.source, flow.destination].into_iter();
-            both.zip(chosen)
-                .filter_map(|(end, chosen)| chosen.then_some(end))
-        };
-        let mut input = Vec::with_capacity(36);
-        for end in ends(self.types.addresses()) {
-            match end.ip() {
-                IpAddr::V4(address) => input.extend(address.octets()),
-                IpAddr::V6(address) => input.extend(address.octets()),
-            }
-        }
-        if with_ports {
-            input.extend(ends(self.types.ports()).flat_map(|end| end.port().to_be_bytes()));
-        }
-        Some(toeplitz(&self.key, &input))
+        let ports = self.types.ports().map(|chosen| chosen && with_ports);
+        Some(match self.terms.of(&self.key) {
+            Some(table) => flow.toeplitz(self.types.addresses(), ports, table),
+            None => self.hash_bitwise(flow, ports),
+        })
+    }
+
+    #[cold]
+    fn hash_bitwise(&self, flow: &FlowTuple, ports: [bool; 2]) -> u32 {
+        flow.toeplitz(self.types.addresses(), ports, &self.key[..])
     }
 
     /// The queue that receives this flow, or `None` if the table is empty.
     ///
     /// Call it on the settings in force, from [`Port::rss`](crate::Port::rss).
+    #[inline]
     pub fn queue(&self, flow: &FlowTuple) -> Option<u16> {
         let hash = self.hash(flow).unwrap_or(0) as usize;
-        hash.checked_rem(self.table.len())
-            .map(|entry| self.table[entry])
+        let entry = match self.table.len() {
+            // As a port's is. A division would cost as much as the hash.
+            entries if entries.is_power_of_two() => hash & (entries - 1),
+            entries => hash.checked_rem(entries)?,
+        };
+        self.table.get(entry).copied()
     }
 }
 
@@ -161,7 +171,7 @@ impl Default for Rss {
 }
 
 /// The fields of a packet that RSS hashes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FlowTuple {
     source: SocketAddr,
     destination: SocketAddr,
@@ -170,6 +180,7 @@ pub struct FlowTuple {
 
 impl FlowTuple {
     /// A TCP flow.
+    #[inline]
     pub fn tcp(source: SocketAddr, destination: SocketAddr) -> Self {
         Self {
             source,
@@ -179,6 +190,7 @@ impl FlowTuple {
     }
 
     /// A UDP flow.
+    #[inline]
     pub fn udp(source: SocketAddr, destination: SocketAddr) -> Self {
         Self {
             source,
@@ -188,6 +200,7 @@ impl FlowTuple {
     }
 
     /// Any other IP flow, or a fragment.
+    #[inline]
     pub fn ip(source: IpAddr, destination: IpAddr) -> Self {
         Self {
             source: (source, 0).into(),
@@ -195,16 +208,35 @@ impl FlowTuple {
             transport: RssTypes::empty(),
         }
     }
-}
 
-fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
-    let key_byte = |index: usize| u64::from(key.get(index).copied().unwrap_or(0));
-    let mut hash = 0;
-    for (index, byte) in input.iter().enumerate() {
-        let window = (index..index + 5).fold(0, |window, at| window << 8 | key_byte(at));
-        for bit in (0..8).filter(|bit| byte & (0x80 >> bit) != 0) {
-            hash ^= (window >> (8 - bit)) as u32;
+    /// Hashes the chosen addresses and then the chosen ports, each source first.
+    #[inline(always)]
+    fn toeplitz(&self, addresses: [bool; 2], ports: [bool; 2], key: &(impl Key + ?Sized)) -> u32 {
+        let at = &mut 0;
+        let (source, destination) = (&self.source, &self.destination);
+        // The usual case, apart, so that its offsets are constants.
+        if let (SocketAddr::V4(source), SocketAddr::V4(destination)) = (source, destination)
+            && addresses == [true; 2]
+            && ports == [true; 2]
+        {
+            return key.hash(at, source.ip().octets())
+                ^ key.hash(at, destination.ip().octets())
+                ^ key.hash(at, source.port().to_be_bytes())
+                ^ key.hash(at, destination.port().to_be_bytes());
         }
+        let mut hash = 0;
+        for (end, chosen) in [(source, addresses[0]), (destination, addresses[1])] {
+            hash ^= match end {
+                SocketAddr::V4(end) if chosen => key.hash(at, end.ip().octets()),
+                SocketAddr::V6(end) if chosen => key.hash(at, end.ip().octets()),
+                _ => 0,
+            };
+        }
+        for (end, chosen) in [(source, ports[0]), (destination, ports[1])] {
+            if chosen {
+                hash ^= key.hash(at, end.port().to_be_bytes());
+            }
+        }
+        hash
     }
-    hash
 }
