@@ -1,86 +1,47 @@
 //! `pollux bench`: what the driver costs through the safe API, on a simulated card.
 
+#[path = "../../../examples/generator.rs"]
+#[expect(dead_code, reason = "the example has a main of its own")]
+mod generator;
+mod options;
+mod rig;
+#[path = "../../../examples/router.rs"]
+#[expect(dead_code, reason = "the example has a main of its own")]
+mod router;
 mod stopwatch;
 mod work;
 
 use std::process::ExitCode;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum, value_parser};
-use pollux_ethdev::{Pool, Port, PortConfig, RxConfig, Simd, TxConfig};
-use pollux_sim::{Runs, Simulator, Spec, Traffic};
-use serde_json::json;
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use pollux_sim::Traffic;
+use serde_json::{Value, json};
 
 use crate::cores;
 use crate::output::say;
-use work::{Forwarder, Work};
+pub use options::Options;
+use rig::{Rig, Slice};
+use work::Work;
 
-/// Enough to spread evenly over the queues.
-const FLOWS: u32 = 1024;
-
-#[derive(Args)]
-pub struct Options {
-    /// What to time
-    #[arg(long, value_enum, default_value = "io")]
-    work: Work,
-    /// The frames' length with their FCS, or imix
-    #[arg(long, default_value = "64", value_parser = traffic)]
-    frame: Traffic,
-    /// The most packets in a burst
-    #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=64))]
-    burst: u16,
-    /// The size of each ring
-    #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(256..=8192))]
-    descriptors: u32,
-    /// The queues that the one core serves
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=16))]
-    queues: u16,
-    /// The runs in which the card compresses completions
-    #[arg(long, value_enum, default_value = "long")]
-    runs: Compression,
-    /// Run the card on another core, instead of stepping it between bursts
-    #[arg(long)]
-    free_running: bool,
-    /// Cap the instruction set: scalar, sse, avx2 or avx512
-    #[arg(long)]
-    simd: Option<Simd>,
-    /// Device arguments, such as txq_mpw_en=0
-    #[arg(long, default_value = "")]
-    devargs: String,
-    /// How many times to measure
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(1..))]
-    slices: u16,
-    /// The packets in each measurement
-    #[arg(long, default_value_t = 200_000, value_parser = value_parser!(u32).range(1..))]
-    packets: u32,
-    /// Print every measurement as one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Compression {
-    Off,
-    Short,
-    Long,
-}
-
-fn traffic(text: &str) -> Result<Traffic> {
-    if text.eq_ignore_ascii_case("imix") {
-        return Ok(Traffic::Imix);
-    }
-    let length = text.parse().ok().filter(|n| (64..=1518).contains(n));
-    Ok(Traffic::Fixed(
-        length.context("expected imix, or a length from 64 to 1518")?,
-    ))
-}
-
-struct Slice {
-    cycles: f64,
-    mpps: f64,
-    burst: f64,
-}
+/// The rows of `--table`, with their frames' length. The first is what the others are compared with.
+const TABLE: [(Work, u16); 15] = [
+    (Work::Io, 64),
+    (Work::Macswap, 64),
+    (Work::Rotate, 64),
+    (Work::Edit, 64),
+    (Work::Checksum, 64),
+    (Work::OneChecksum, 64),
+    (Work::Drain, 64),
+    (Work::RouterDrainSoftware, 64),
+    (Work::RouterDrain, 64),
+    (Work::RouterSoftware, 64),
+    (Work::Router, 64),
+    (Work::Copy, 1518),
+    (Work::Share, 1518),
+    (Work::Generator, 64),
+    (Work::Rss, 64),
+];
 
 pub fn run(options: Options) -> Result<ExitCode> {
     ensure!(
@@ -92,121 +53,98 @@ pub fn run(options: Options) -> Result<ExitCode> {
         processors.len() > 1 || !options.free_running,
         "--free-running needs a second core; leave it out"
     );
+    ensure!(
+        options.work != Work::Generator || options.frame == Traffic::Fixed(64),
+        "the generator makes frames of 64 bytes; leave --frame out"
+    );
+    let rows = match options.table {
+        true => TABLE
+            .map(|(work, length)| (work, Traffic::Fixed(length)))
+            .to_vec(),
+        false => vec![(options.work, options.frame)],
+    };
     // The card's thread stays where it is started.
     cores::pin(processors[0])?;
-    let card = match options.free_running {
-        true => Simulator::start(&[Spec::new()])?,
-        false => Simulator::stepped(&[Spec::new()])?,
-    };
-    let (_port, pool, mut forwarder) = set_up(&options, &card)?;
+    let works: Vec<_> = rows.iter().map(|row| row.0).collect();
+    let mut rig = Rig::new(&options, &works)?;
     cores::pin(processors[processors.len() - 1])?;
-    let measure = |_| measure(&options, &card, &mut forwarder);
-    let mut slices = (0..options.slices)
-        .map(measure)
-        .collect::<Result<Vec<_>>>()?;
-
-    let (path, pages) = (forwarder.path(), pool.pages().to_string());
-    if options.json {
-        let each = |it: &Slice| json!({"cycles": it.cycles, "mpps": it.mpps, "burst": it.burst});
-        let slices: Vec<_> = slices.iter().map(each).collect();
-        say!(
-            "{}",
-            json!({"simulated": true, "path": path, "pages": pages, "slices": slices})
-        );
-        return Ok(ExitCode::SUCCESS);
+    // The rows take turns, so that a drift of the machine touches them all alike.
+    let mut slices: Vec<Vec<Slice>> = rows.iter().map(|_| Vec::new()).collect();
+    for _ in 0..options.slices {
+        for (&(work, traffic), slices) in rows.iter().zip(&mut slices) {
+            slices.push(rig.measure(work, traffic)?);
+        }
     }
-    slices.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
-    let [low, median, high] = [1, 2, 3].map(|quarter| &slices[slices.len() * quarter / 4]);
-    say!("On the simulator, with {path} and {pages}:");
-    let unit = if options.work == Work::Empty {
-        "poll"
+
+    let (path, pages) = (rig.path(), rig.pages.to_string());
+    if options.json {
+        let mut report = json!({"simulated": true, "path": path, "pages": pages});
+        match options.table {
+            true => report["rows"] = table_as_json(&slices),
+            false => report["slices"] = slices_as_json(&slices[0]),
+        }
+        say!("{report}");
     } else {
-        "packet"
-    };
-    say!(
-        "{:.1} cycles a {unit} in the driver (quartiles {:.1} and {:.1})",
-        median.cycles,
-        low.cycles,
-        high.cycles
-    );
-    if options.work != Work::Empty {
-        say!(
-            "{:.1} Mpps with the simulator's own time, in bursts of {:.1}",
-            median.mpps,
-            median.burst
-        );
+        say!("On the simulator, with {path} and {pages}:");
+        match options.table {
+            true => print_table(&slices),
+            false => print_one(options.work, &slices[0]),
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn set_up(options: &Options, card: &Simulator) -> Result<(Port, Pool, Forwarder)> {
-    let (cable, queues) = (card.port(0), options.queues);
-    let compression = if options.runs == Compression::Off {
-        "rxq_cqe_comp_en=0"
-    } else {
-        ""
-    };
-    let mut port = pollux_pmd::open(&format!(
-        "{},{compression},{}",
-        cable.pci_address(),
-        options.devargs
-    ))?;
-    port.configure(
-        &PortConfig::new()
-            .rx_queues(queues)
-            .tx_queues(queues)
-            .simd(options.simd),
-    )?;
-    let size = options.descriptors;
-    let pool = crate::ports::pool_for(&port, queues, size, 256).build()?;
-    let mut pair = |index| -> Result<_> {
-        let rx = port.rx_queue(index, &pool, &RxConfig::new().descriptors(size))?;
-        Ok((
-            rx,
-            port.tx_queue(index, &TxConfig::new().descriptors(size))?,
-        ))
-    };
-    let pairs = (0..queues).map(&mut pair).collect::<Result<_>>()?;
-    port.start()?;
-    cable.set_runs(if options.runs == Compression::Short {
-        Runs::Short
-    } else {
-        Runs::Long
-    });
-    if options.work != Work::Empty {
-        cable.generate(options.frame, FLOWS)?;
-        cable.verify(options.frame, FLOWS)?;
-    }
-    Ok((
-        port,
-        pool,
-        Forwarder::new(pairs, options.burst.into(), options.free_running),
-    ))
+fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut all: Vec<_> = values.collect();
+    all.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| all[all.len() * quarter / 4])
 }
 
-/// Warms the caches, times one slice, and checks every frame of both.
-fn measure(options: &Options, card: &Simulator, forwarder: &mut Forwarder) -> Result<Slice> {
-    let (cable, packets) = (card.port(0), u64::from(options.packets));
-    let before = cable.counters().verified;
-    cable.set_batch(usize::from(options.burst * options.queues));
-    card.release();
-    let rings = 2 * u64::from(options.descriptors) * u64::from(options.queues);
-    let warming = forwarder.run(card, options.work, rings.max(packets / 4))?;
-    let start = Instant::now();
-    let tally = forwarder.run(card, options.work, packets)?;
-    let seconds = start.elapsed().as_secs_f64();
-    card.hold();
-    let frames = warming.frames + tally.frames + forwarder.drain(card);
-    let (counters, breaches) = (cable.counters(), card.breaches());
-    ensure!(
-        counters.verified - before == frames && counters.mismatched == 0 && breaches.is_empty(),
-        "only {} of {frames} frames came out right; please report this. {}",
-        counters.verified - before,
-        breaches.join("; ")
-    );
-    Ok(Slice {
-        cycles: tally.watch.cycles() / tally.units as f64,
-        mpps: tally.units as f64 / seconds / 1e6,
-        burst: tally.units as f64 / tally.bursts.max(1) as f64,
-    })
+/// The median of each slice's cycles over those of the plain slice of its round.
+fn times_plain(slices: &[Slice], plain: &[Slice]) -> f64 {
+    let pairs = slices.iter().zip(plain);
+    quartiles(pairs.map(|(it, plain)| it.cycles / plain.cycles))[1]
+}
+
+fn name(work: Work) -> String {
+    let value = work.to_possible_value();
+    value.map(|it| it.get_name().into()).unwrap_or_default()
+}
+
+fn slices_as_json(slices: &[Slice]) -> Value {
+    let each = |it: &Slice| json!({"cycles": it.cycles, "mpps": it.mpps, "burst": it.burst});
+    slices.iter().map(each).collect()
+}
+
+fn table_as_json(rows: &[Vec<Slice>]) -> Value {
+    let each = |(&(work, frame), slices): (&(Work, u16), &Vec<Slice>)| {
+        json!({
+            "work": name(work),
+            "frame": frame,
+            "times_plain": times_plain(slices, &rows[0]),
+            "slices": slices_as_json(slices),
+        })
+    };
+    TABLE.iter().zip(rows).map(each).collect()
+}
+
+fn print_table(rows: &[Vec<Slice>]) {
+    say!("\n| Work                  | Frame | Cycles | Spread | Times plain |");
+    say!("|-----------------------|------:|-------:|-------:|------------:|");
+    for (&(work, frame), slices) in TABLE.iter().zip(rows) {
+        let [low, cycles, high] = quartiles(slices.iter().map(|it| it.cycles));
+        let (spread, times) = ((high - low) / 2.0, times_plain(slices, &rows[0]));
+        let work = name(work);
+        say!("| {work:21} | {frame:5} | {cycles:6.1} | {spread:6.1} | {times:11.2} |");
+    }
+}
+
+fn print_one(work: Work, slices: &[Slice]) {
+    let of = |figure: fn(&Slice) -> f64| quartiles(slices.iter().map(figure));
+    let ([low, median, high], unit) = (of(|it| it.cycles), work.unit());
+    say!("{median:.1} cycles a {unit} (quartiles {low:.1} and {high:.1})");
+    if work.frames() > 0 {
+        let (mpps, burst) = (of(|it| it.mpps)[1], of(|it| it.burst)[1]);
+        say!("{mpps:.1} Mpps with the simulator's own time, in bursts of {burst:.1}");
+    }
 }

@@ -38,3 +38,17 @@ fn pollux_bench_says_where_its_figures_come_from() {
         .printed("cycles a packet");
     run(&mut pollux("bench --frame 9000")).failed_with("from 64 to 1518");
 }
+
+#[test]
+fn the_table_of_applications_checks_the_frames_of_every_loop() {
+    let mut table = pollux("bench --table --slices 2 --packets 500");
+    run(&mut table).succeeded().printed("| router-software ");
+    let output = run(table.args(["--json", "--queues", "2"]))
+        .succeeded()
+        .stdout;
+    let json: serde_json::Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(json["rows"][0]["times_plain"], 1.0);
+    assert_eq!(json["rows"][12]["work"], "share");
+    assert_eq!(json["rows"][12]["slices"][1]["burst"], 32.0);
+    run(&mut pollux("bench --work generator --frame 512")).failed_with("leave --frame out");
+}
