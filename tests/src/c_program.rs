@@ -48,7 +48,7 @@ pub fn routines_under(cap: &str) -> String {
 }
 
 /// Compiles all the C files of a directory into one program, once in each run of the tests.
-fn compile(directory: &Path, options: &[String]) -> PathBuf {
+fn compile(directory: &Path, options: &[&str]) -> PathBuf {
     static COMPILED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
     let programs = build("--lib").join("c");
@@ -74,14 +74,17 @@ fn compile(directory: &Path, options: &[String]) -> PathBuf {
 
 /// The program in a directory of the checkout, which drives the simulator itself.
 pub fn with_simulator(directory: &str) -> PathBuf {
-    let library = simulator_library();
-    let options = [
-        "-O1".into(),
-        "-Wall".into(),
-        "-Werror".into(),
-        format!("-I{}/sim/include", workspace().display()),
-        library.display().to_string(),
-    ];
+    ours(directory, &[&simulator_library().to_string_lossy()])
+}
+
+/// The library in a directory of the checkout, to preload behind the simulator.
+pub fn to_preload(directory: &str) -> PathBuf {
+    ours(directory, &["-shared", "-fPIC"])
+}
+
+fn ours(directory: &str, linking: &[&str]) -> PathBuf {
+    let include = format!("-I{}/sim/include", workspace().display());
+    let options = [&["-O1", "-Wall", "-Werror", &include], linking].concat();
     compile(&workspace().join(directory), &options)
 }
 
@@ -91,7 +94,7 @@ pub fn dpdk_example(name: &str) -> PathBuf {
     let examples = format!("{prefix}/share/dpdk/examples");
     compile(
         &Path::new(&examples).join(name),
-        &[format!("-I{examples}/common")],
+        &[&format!("-I{examples}/common")],
     )
 }
 

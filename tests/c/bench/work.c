@@ -1,41 +1,8 @@
 /* The timed loops. Every contender runs the same machine code here. */
-#include <x86intrin.h>
-
-#include <rte_ip.h>
-#include <rte_tcp.h>
-
 #include "bench.h"
 
-#define TSO_SEGMENT 1400
-#define TSO_SEGMENTS 4
 /* A contender that moves nothing in this many turns cannot do the row. */
 #define PATIENCE 100000000
-
-/* The fences keep the driver's loads and stores inside its span. */
-static inline uint64_t stamp(void)
-{
-	_mm_mfence();
-	_mm_lfence();
-	uint64_t now = __rdtsc();
-	_mm_lfence();
-	return now;
-}
-
-double span_overhead(void)
-{
-	uint64_t least = UINT64_MAX;
-
-	for (int trial = 0; trial < 20; trial++) {
-		uint64_t sum = 0;
-
-		for (int i = 0; i < 1000; i++) {
-			uint64_t start = stamp();
-			sum += stamp() - start;
-		}
-		least = RTE_MIN(least, sum);
-	}
-	return least / 1000.0;
-}
 
 static inline void swap_addresses(struct rte_mbuf **packets, uint16_t count)
 {
@@ -51,21 +18,36 @@ static inline void swap_addresses(struct rte_mbuf **packets, uint16_t count)
 static inline void ask_for_checksums(struct rte_mbuf **packets, uint16_t count)
 {
 	for (uint16_t i = 0; i < count; i++)
-		packets[i]->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
+		packets[i]->ol_flags = ASK_UDP;
 }
 
-/* No packet is dropped: a full ring waits for the card. */
-static inline void send_all(uint16_t port, uint16_t queue, struct rte_mbuf **packets, uint16_t count)
+static inline void ask_for_tags(struct rte_mbuf **packets, uint16_t count)
 {
-	for (uint16_t sent = 0; sent < count;) {
-		sent += rte_eth_tx_burst(port, queue, packets + sent, count - sent);
-		CHECK(sent == count || row.free_running);
+	for (uint16_t i = 0; i < count; i++) {
+		packets[i]->ol_flags = RTE_MBUF_F_TX_VLAN;
+		packets[i]->vlan_tci = VLAN_TCI;
+	}
+}
+
+/* Of ten packets, six ask for TCP's checksums, three for UDP's and one for none. No pattern repeats. */
+static void draw_requests(uint64_t *requests)
+{
+	static unsigned seed = 1;
+
+	for (unsigned i = 0; i < row.burst; i++) {
+		int tenth = rand_r(&seed) % 10;
+
+		requests[i] = tenth < 6 ? ASK_TCP : tenth < 9 ? ASK_UDP : 0;
 	}
 }
 
 static __rte_always_inline void forward(uint16_t port, enum work work, struct tally *tally)
 {
 	struct rte_mbuf *packets[MAX_BURST];
+	uint64_t requests[MAX_BURST];
+
+	if (work == MIXED)
+		draw_requests(requests);
 	uint64_t start = stamp(), end = 0, received = 0, bursts = 0;
 
 	for (uint16_t queue = 0; queue < row.queues; queue++) {
@@ -79,6 +61,10 @@ static __rte_always_inline void forward(uint16_t port, enum work work, struct ta
 			swap_addresses(packets, count);
 		if (work == CHECKSUM)
 			ask_for_checksums(packets, count);
+		if (work == VLAN)
+			ask_for_tags(packets, count);
+		for (uint16_t i = 0; work == MIXED && i < count; i++)
+			packets[i]->ol_flags = requests[i];
 		send_all(port, queue, packets, count);
 		received += count;
 		bursts += count > 0;
@@ -125,19 +111,36 @@ static void segment(uint16_t port, struct tally *tally)
 	CHECK(rte_pktmbuf_alloc_bulk(pool, packets, row.burst) == 0);
 	for (unsigned i = 0; i < row.burst; i++) {
 		memcpy(rte_pktmbuf_append(packets[i], sizeof(headers) + payload), &headers, sizeof(headers));
-		packets[i]->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG;
+		packets[i]->ol_flags = ASK_IP | RTE_MBUF_F_TX_TCP_SEG;
 		packets[i]->tx_offload = rte_mbuf_tx_offload(14, 20, 20, TSO_SEGMENT, 0, 0, 0);
 	}
 	uint64_t start = stamp();
 	send_all(port, 0, packets, row.burst);
-	tally->cycles += stamp() - start;
-	tally->spans++;
-	tally->bursts++;
-	tally->packets += row.burst;
-	tally->frames += row.burst * TSO_SEGMENTS;
+	add_span(tally, start, row.burst);
+	tally->frames += row.burst * (TSO_SEGMENTS - 1);
 }
 
-struct tally run_slice(uint16_t port, uint64_t packets)
+static void turn(const struct contender *contender, struct tally *tally)
+{
+	const uint16_t port = contender->ports[0];
+
+	switch (row.work) {
+	case IO: forward(port, IO, tally); break;
+	case RX: forward(port, RX, tally); break;
+	case TX: forward(port, TX, tally); break;
+	case MACSWAP: forward(port, MACSWAP, tally); break;
+	case CHECKSUM: forward(port, CHECKSUM, tally); break;
+	case MIXED: forward(port, MIXED, tally); break;
+	case VLAN: forward(port, VLAN, tally); break;
+	case EMPTY: poll_empty(port, tally); break;
+	case TSO: segment(port, tally); break;
+	case ROUTER:
+	case ROUTER_SOFTWARE: route(contender->ports, tally); break;
+	case GENERATOR: generate(port, tally); break;
+	}
+}
+
+struct tally run_slice(const struct contender *contender, uint64_t packets)
 {
 	struct tally tally = {0};
 
@@ -145,20 +148,12 @@ struct tally run_slice(uint16_t port, uint64_t packets)
 		CHECK(tally.packets > 0 || turns < (row.free_running ? PATIENCE : 1000));
 		if (!row.free_running)
 			pollux_sim_step(sim);
-		switch (row.work) {
-		case IO: forward(port, IO, &tally); break;
-		case RX: forward(port, RX, &tally); break;
-		case TX: forward(port, TX, &tally); break;
-		case MACSWAP: forward(port, MACSWAP, &tally); break;
-		case CHECKSUM: forward(port, CHECKSUM, &tally); break;
-		case EMPTY: poll_empty(port, &tally); break;
-		case TSO: segment(port, &tally); break;
-		}
+		turn(contender, &tally);
 	}
 	return tally;
 }
 
-uint64_t drain(uint16_t port)
+uint64_t drain(const struct contender *contender)
 {
 	struct tally tally = {0};
 
@@ -166,7 +161,8 @@ uint64_t drain(uint16_t port)
 		uint64_t before = tally.frames;
 
 		CHECK(pollux_sim_settle(sim) == 0);
-		forward(port, IO, &tally);
+		if (row.work != TSO && row.work != GENERATOR)
+			turn(contender, &tally);
 		idle = tally.frames == before ? idle : 0;
 	}
 	return tally.frames;

@@ -29,6 +29,23 @@ fn the_benchmark_gives_a_table_json_and_a_chart() {
 }
 
 #[test]
+fn the_rows_that_alter_frames_run_on_both_drivers() {
+    c_program::with_simulator("tests/c/bench");
+    c_program::to_preload("tests/c/l3fwd_stopwatch");
+    c_program::dpdk_example("l3fwd");
+    let mut compare = Command::new(env!("CARGO_BIN_EXE_compare"));
+    compare.args(["--check", "VLAN", "differ", "l3fwd", "router", "generator"]);
+    let output = run(&mut compare).succeeded().stdout;
+    let json: serde_json::Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+    let rows = json["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 6);
+    for row in rows {
+        assert_eq!(row["stock"]["burst"], 32.0);
+        assert_eq!(row["plugin"]["burst"], 32.0);
+    }
+}
+
+#[test]
 fn pollux_bench_says_where_its_figures_come_from() {
     let mut bench =
         pollux("bench --work macswap --queues 3 --frame IMIX --slices 2 --packets 3000");

@@ -2,7 +2,7 @@
 
 use crate::measure::Outcome;
 
-const LEFT: f64 = 190.0;
+const LEFT: f64 = 250.0;
 const WIDTH: f64 = 560.0;
 const TOP: f64 = 70.0;
 const ROW: f64 = 24.0;
@@ -26,7 +26,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
         .ceil();
     let (scale, bottom) = (WIDTH / most, TOP + ROW * outcomes.len() as f64);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{:.0}' font-family='sans-serif' \
+        "<svg xmlns='http://www.w3.org/2000/svg' width='860' height='{:.0}' font-family='sans-serif' \
          font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n",
         bottom + 30.0
     );

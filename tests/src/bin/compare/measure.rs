@@ -1,36 +1,8 @@
-//! Runs the contenders of one row in turn.
-
-use std::env;
-use std::path::PathBuf;
-use std::process::Command;
-
-use serde_json::Value;
+//! From a row's rounds to its figures, and from several runs to their medians.
 
 use crate::Result;
+use crate::programs::{self, Effort, Slices};
 use crate::rows::Row;
-
-pub struct Effort {
-    /// Processes, each of which has other memory.
-    rounds: usize,
-    slices: usize,
-    packets: u32,
-    memory: &'static str,
-}
-
-impl Effort {
-    pub const FULL: Self = Self {
-        rounds: 15,
-        slices: 5,
-        packets: 64_000,
-        memory: "--in-memory",
-    };
-    pub const CHECK: Self = Self {
-        rounds: 1,
-        slices: 1,
-        packets: 2000,
-        memory: "--no-huge --no-shconf -m 256",
-    };
-}
 
 /// A contender's medians over every slice.
 #[derive(Clone, Copy)]
@@ -45,7 +17,7 @@ pub struct Figures {
 }
 
 /// A contender's slices, by round.
-type Rounds = Vec<Vec<Value>>;
+type Rounds = Vec<Slices>;
 
 fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut all: Vec<_> = values.collect();
@@ -53,7 +25,7 @@ fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
     [1, 2, 3].map(|quarter| all[all.len() * quarter / 4])
 }
 
-fn quartiles_of(rounds: &[Vec<Value>], key: &str) -> [f64; 3] {
+fn quartiles_of(rounds: &[Slices], key: &str) -> [f64; 3] {
     quartiles(rounds.iter().flatten().filter_map(|it| it[key].as_f64()))
 }
 
@@ -82,120 +54,43 @@ pub struct Outcome {
     pub native: Option<Figures>,
 }
 
-fn built(name: &str) -> Result<PathBuf> {
-    Ok(env::current_exe()?.with_file_name(name))
-}
-
-fn listed(parts: &[&str]) -> String {
-    let parts = parts.iter().copied().filter(|part| !part.is_empty());
-    parts.collect::<Vec<_>>().join(",")
-}
-
-/// The settings that both programs take.
-fn settings(row: &Row, effort: &Effort) -> [String; 7] {
-    let packets = effort.packets / (1 + row.frame / 2048);
-    [
-        format!("work={}", row.work),
-        format!("burst={}", row.burst),
-        format!("descriptors={}", row.descriptors),
-        format!("queues={}", row.queues),
-        format!("runs={}", row.runs),
-        format!("slices={}", effort.slices),
-        format!("packets={packets}"),
-    ]
-}
-
-fn dpdk_program(row: &Row, effort: &Effort) -> Result<Command> {
-    let compression = if row.runs == "off" {
-        "rxq_cqe_comp_en=0"
-    } else {
-        ""
-    };
-    let doorbell = if row.non_cached_doorbell {
-        "sq_db_nc=1"
-    } else {
-        ""
-    };
-    let mut command = Command::new(built("c/bench")?);
-    command
-        .args(settings(row, effort))
-        .env("LD_LIBRARY_PATH", built("")?);
-    command.arg(format!("frame={}", row.frame));
-    command.arg(format!("fast-free={}", row.fast_free));
-    command.arg(format!("free-running={}", row.free_running));
-    command.arg(listed(&[
-        "pollux",
-        compression,
-        row.devargs,
-        &format!("simd={}", row.simd),
-    ]));
-    for choice in row.stock_choices.iter().chain(&row.stock_choices[..1]) {
-        command.arg(listed(&[
-            "stock",
-            compression,
-            doorbell,
-            row.devargs,
-            choice,
-        ]));
+impl Outcome {
+    /// Each figure's median over several runs of one row.
+    pub fn median(runs: &[Self]) -> Self {
+        let of = |contender: fn(&Self) -> Option<Figures>| {
+            let all: Vec<_> = runs.iter().map(contender).collect::<Option<_>>()?;
+            let median = |figure: fn(&Figures) -> f64| quartiles(all.iter().map(figure))[1];
+            Some(Figures {
+                cycles: median(|it| it.cycles),
+                spread: median(|it| it.spread),
+                mpps: median(|it| it.mpps),
+                burst: median(|it| it.burst),
+                ratio: median(|it| it.ratio),
+            })
+        };
+        let always = "every run has stock and the plugin";
+        let plugin = of(|it| Some(it.plugin)).expect(always);
+        let middle = runs.iter().find(|it| it.plugin.ratio == plugin.ratio);
+        Self {
+            stock: of(|it| Some(it.stock)).expect(always),
+            stock_against_itself: quartiles(runs.iter().map(|it| it.stock_against_itself))[1],
+            plugin,
+            native: of(|it| it.native),
+            ..*middle.unwrap_or(&runs[0])
+        }
     }
-    let eal = "-- --no-telemetry -d librte_net_mlx5.so -d librte_net_pollux.so";
-    command.args(eal.split(' ')).args(effort.memory.split(' '));
-    Ok(command)
-}
-
-fn native_program(row: &Row, effort: &Effort) -> Result<Command> {
-    let frame = if row.frame == 0 {
-        "imix".into()
-    } else {
-        row.frame.to_string()
-    };
-    let mut command = Command::new(built("pollux")?);
-    command.args([
-        "bench",
-        "--json",
-        "--frame",
-        &frame,
-        "--simd",
-        row.simd,
-        "--devargs",
-        row.devargs,
-    ]);
-    command.args(settings(row, effort).map(|setting| format!("--{setting}")));
-    command.args(row.free_running.then_some("--free-running"));
-    Ok(command)
-}
-
-fn slices(mut command: Command, row: &Row) -> Result<Vec<Value>> {
-    command.envs(row.non_cached_doorbell.then_some(("MLX5_SHUT_UP_BF", "1")));
-    let output = command.output()?;
-    let (stdout, stderr) = (
-        String::from_utf8(output.stdout)?,
-        String::from_utf8(output.stderr)?,
-    );
-    let last_line = stdout.lines().last().filter(|_| output.status.success());
-    let last_line = last_line.ok_or_else(|| format!("{command:?} failed:\n{stderr}"))?;
-    let mut report: Value = serde_json::from_str(last_line)?;
-    Ok(serde_json::from_value(report["slices"].take())?)
 }
 
 pub fn row(row: &'static Row, effort: &Effort) -> Result<Outcome> {
-    let (mut through_dpdk, mut native) = (Rounds::new(), Rounds::new());
+    let (mut through_dpdk, mut native) = (Vec::new(), Rounds::new());
     for _ in 0..effort.rounds {
-        through_dpdk.push(slices(dpdk_program(row, effort)?, row)?);
+        through_dpdk.push(programs::through_dpdk(row, effort)?);
         if row.native {
-            native.push(slices(native_program(row, effort)?, row)?);
+            native.push(programs::native(row, effort)?);
         }
     }
-    let contender = |number: usize| -> Rounds {
-        let own = |round: &Vec<Value>| {
-            round
-                .iter()
-                .filter(|it| it["contender"] == number)
-                .cloned()
-                .collect()
-        };
-        through_dpdk.iter().map(own).collect()
-    };
+    let contender =
+        |number: usize| -> Rounds { through_dpdk.iter().map(|it| it[number].clone()).collect() };
     let against_first = |number| Figures::of(&contender(number), &contender(1)).ratio;
     let choices = (1..).zip(row.stock_choices);
     let best = choices.max_by(|a, b| against_first(a.0).total_cmp(&against_first(b.0)));
@@ -209,4 +104,31 @@ pub fn row(row: &'static Row, effort: &Effort) -> Result<Outcome> {
         plugin: Figures::of(&contender(0), &stock),
         native: row.native.then(|| Figures::of(&native, &stock)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_ratio_is_the_median_of_its_own_runs() {
+        let figures = |ratio| Figures {
+            cycles: 60.0 / ratio,
+            spread: 0.0,
+            mpps: 0.0,
+            burst: 0.0,
+            ratio,
+        };
+        let run = |(plugin, native)| Outcome {
+            row: &crate::rows::ALL[0],
+            stock: figures(1.0),
+            stock_devargs: "",
+            stock_against_itself: 1.0,
+            plugin: figures(plugin),
+            native: Some(figures(native)),
+        };
+        let median = Outcome::median(&[(1.2, 3.0), (2.0, 2.0), (1.5, 4.0)].map(run));
+        assert_eq!((median.plugin.ratio, median.plugin.cycles), (1.5, 40.0));
+        assert_eq!(median.native.unwrap().ratio, 3.0);
+    }
 }

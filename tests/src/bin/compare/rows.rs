@@ -3,6 +3,7 @@
 #[derive(Clone, Copy)]
 pub struct Row {
     pub name: &'static str,
+    /// A work of `tests/c/bench`, or [`L3FWD`].
     pub work: &'static str,
     /// With the FCS; 0 is IMIX.
     pub frame: u32,
@@ -10,6 +11,8 @@ pub struct Row {
     pub descriptors: u32,
     pub queues: u32,
     pub runs: &'static str,
+    /// RSS hashes and checksum status.
+    pub rx_offloads: bool,
     pub fast_free: bool,
     pub free_running: bool,
     pub non_cached_doorbell: bool,
@@ -31,6 +34,7 @@ const FIRST: Row = Row {
     descriptors: 256,
     queues: 1,
     runs: "long",
+    rx_offloads: true,
     fast_free: true,
     free_running: false,
     non_cached_doorbell: false,
@@ -40,6 +44,25 @@ const FIRST: Row = Row {
     native: true,
 };
 
+pub const L3FWD: &str = "l3fwd";
+
+/// As DPDK's l2fwd runs.
+const BARE: Row = Row {
+    rx_offloads: false,
+    native: false,
+    ..FIRST
+};
+
+/// Stock's striding queue attaches long frames to their mbufs, which rules fast free out.
+const STRIDING: Row = Row {
+    devargs: "mprq_en=1,rxqs_min_mprq=1",
+    descriptors: 2048,
+    fast_free: false,
+    stock_choices: VECTOR_OR_NOT,
+    ..FIRST
+};
+
+const EMPW_OR_NOT: &[&str] = &["", "txq_mpw_en=0"];
 const VECTOR_OR_NOT: &[&str] = &["", "rx_vec_en=0"];
 /// From eight queues up, both drivers copy short packets into descriptors, to spare a real card.
 const NO_INLINING: &str = "txqs_min_inline=255";
@@ -51,6 +74,10 @@ pub const ALL: &[Row] = &[
     Row { name: "no compression", runs: "off", ..FIRST },
     Row { name: "no fast free", fast_free: false, ..FIRST },
     Row { name: "no compression or fast free", runs: "off", fast_free: false, ..FIRST },
+    Row { name: "no Rx offloads", ..BARE },
+    Row { name: "no Rx offloads or compression", runs: "off", ..BARE },
+    Row { name: "no Rx offloads or fast free", fast_free: false, ..BARE },
+    Row { name: "no Rx offloads, compression or fast free", runs: "off", fast_free: false, ..BARE },
     Row { name: "capped at AVX2", simd: "avx2", ..FIRST },
     Row { name: "capped at SSE", simd: "sse", ..FIRST },
     Row { name: "free-running", free_running: true, ..FIRST },
@@ -71,7 +98,14 @@ pub const ALL: &[Row] = &[
     Row { name: "16 queues, rings of 4096", queues: 16, descriptors: 4096, devargs: NO_INLINING, ..FIRST },
     Row { name: "an empty poll", work: "empty", stock_choices: VECTOR_OR_NOT, ..FIRST },
     Row { name: "scatter, 9018 bytes", frame: 9018, descriptors: 1024, fast_free: false, native: false, ..FIRST },
-    Row { name: "striding queue", devargs: "mprq_en=1,rxqs_min_mprq=1", descriptors: 2048, fast_free: false, stock_choices: VECTOR_OR_NOT, ..FIRST },
-    Row { name: "checksum offload", work: "checksum", native: false, ..FIRST },
+    Row { name: "striding queue", ..STRIDING },
+    Row { name: "striding queue, 1518 bytes", frame: 1518, ..STRIDING },
+    Row { name: "checksum offload", work: "checksum", ..FIRST },
+    Row { name: "offloads that differ", work: "mixed", stock_choices: EMPW_OR_NOT, native: false, ..FIRST },
+    Row { name: "VLAN insertion", work: "vlan", stock_choices: EMPW_OR_NOT, native: false, ..FIRST },
     Row { name: "TSO, 4 segments", work: "tso", native: false, ..FIRST },
+    Row { name: "DPDK's l3fwd", work: L3FWD, native: false, ..FIRST },
+    Row { name: "router", work: "router", ..FIRST },
+    Row { name: "router, software checksums", work: "router-software", ..FIRST },
+    Row { name: "generator", work: "generator", ..FIRST },
 ];
