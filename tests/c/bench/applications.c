@@ -1,10 +1,12 @@
-/* The loops of examples/router.rs and examples/generator.rs, as a DPDK application has them. */
+/*
+ * The loops of examples/router.rs and examples/generator.rs, as a DPDK application has them. This
+ * card finds the headers itself, so they set no l2_len or l3_len, and spare each mbuf's second line.
+ */
 #include <rte_prefetch.h>
 
 #include "bench.h"
 
 #define PREFETCH_AHEAD 3
-#define HEADER_LENGTHS rte_mbuf_tx_offload(sizeof(struct rte_ether_hdr), sizeof(struct rte_ipv4_hdr), 0, 0, 0, 0, 0)
 
 struct udp_frame {
 	struct rte_ether_hdr ethernet;
@@ -93,7 +95,6 @@ static __rte_always_inline int route_one(struct rte_mbuf *packet, bool in_softwa
 	} else {
 		packet->ol_flags = ip->next_proto_id == IPPROTO_TCP ? ASK_TCP :
 				   ip->next_proto_id == IPPROTO_UDP ? ASK_UDP : ASK_IP;
-		packet->tx_offload = HEADER_LENGTHS;
 	}
 	return port;
 }
@@ -143,7 +144,6 @@ void generate(uint16_t port, struct tally *tally)
 		memcpy(frame->payload, &number, sizeof(number));
 		packet->pkt_len = packet->data_len = sizeof(*frame);
 		packet->ol_flags = ASK_UDP;
-		packet->tx_offload = HEADER_LENGTHS;
 	}
 	send_all(port, 0, packets, count);
 	add_span(tally, start, count);

@@ -24,7 +24,7 @@ pub struct Effort {
 
 impl Effort {
     pub const FULL: Self = Self {
-        rounds: 15,
+        rounds: 11,
         slices: 5,
         packets: 64_000,
         memory: "--in-memory",
