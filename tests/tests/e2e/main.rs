@@ -21,6 +21,7 @@ mod resources;
 mod rss;
 mod run;
 mod selftest;
+mod sharing;
 mod steering_model;
 mod stock_features;
 mod stock_software;
