@@ -1,6 +1,6 @@
 //! A poll-mode Ethernet driver for NVIDIA ConnectX (mlx5) cards.
 //!
-//! This is the one crate that a program needs, and it needs no `unsafe`.
+//! This is the one crate that a program needs, and all of it is safe to call.
 //!
 //! ```no_run
 //! use pollux_pmd::{Burst, Pool, PortConfig, RxConfig, TxConfig};
@@ -27,6 +27,22 @@
 //! - A [`Burst`] carries packets between queues, and a [`Packet`] is one taken out of it. Both
 //!   return their buffers to the [`Pool`] when dropped.
 //! - [`diagnosis`] says why a card will not work or will be slow.
+//!
+//! # Layers
+//!
+//! From the bottom up, with each using only those before it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `prm` | the card's formats: WQEs and CQEs |
+//! | `memory` | where rings and queue state live, bounded views of them, and the barriers |
+//! | `datapath` | the bursts, written once for every kind of buffer and width of vector |
+//! | `hw` | CQs, RQs, SQs, RQTs and TIRs, and every call into rdma-core |
+//! | `steering` | filters and flow rules, as the card's flows |
+//! | `device` | what a port shares with its queues |
+//! | `queue` | one life cycle for both directions: create, start, recover, stop, destroy |
+//! | `native` | the bursts for this crate's own pools; DPDK's mbufs are the other kind |
+//! | `port` | probing, the link and the counters, with `netdev` and `diagnosis` beside it |
 //!
 //! With no card, the `pollux-sim` crate puts a simulated one beneath the same calls.
 

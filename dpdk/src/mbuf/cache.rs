@@ -2,7 +2,7 @@
 
 use dpdk_sys::*;
 use pollux_mempool::driver::copy_handles;
-use pollux_pmd::datapath::BufferPtr;
+use pollux_pmd::datapath::{BufferPtr, prefetch_to_write};
 
 use crate::release::cache_capacity;
 
@@ -16,6 +16,15 @@ unsafe fn own_cache<'a>(pool: *mut rte_mempool) -> Option<&'a mut rte_mempool_ca
     unsafe {
         let cached = (*pool).cache_size != 0 && lcore < RTE_MAX_LCORE;
         cached.then(|| &mut *(*pool).local_cache.add(lcore as usize))
+    }
+}
+
+/// Starts to fetch this thread's cache.
+#[inline(always)]
+pub unsafe fn prefetch(pool: *mut rte_mempool) {
+    // SAFETY: the pool is live.
+    if let Some(cache) = unsafe { own_cache(pool) } {
+        prefetch_to_write(std::ptr::from_mut(cache).cast());
     }
 }
 

@@ -18,30 +18,17 @@ pub(super) const CHECKSUMS: u64 =
 /// What the `CHECKSUMS` among an mbuf's flags ask for.
 #[inline(always)]
 pub(super) fn checksums(asked: u64) -> TxFlags {
-    const SHIFT: u32 = CHECKSUMS.trailing_zeros();
-    const SIZE: usize = (CHECKSUMS >> SHIFT) as usize + 1;
-    static TABLE: [TxFlags; SIZE] = {
-        let (mut table, mut index) = ([TxFlags::empty(); SIZE], 0);
-        while index < SIZE {
-            let asked = (index as u64) << SHIFT;
-            let mut flags = match asked & RTE_MBUF_F_TX_L4_MASK {
-                0 => TxFlags::empty(),
-                RTE_MBUF_F_TX_TCP_CKSUM => TxFlags::TCP_CHECKSUM,
-                RTE_MBUF_F_TX_UDP_CKSUM => TxFlags::UDP_CHECKSUM,
-                _ => REFUSED,
-            };
-            if asked & RTE_MBUF_F_TX_IP_CKSUM != 0 {
-                flags = flags.union(TxFlags::IP_CHECKSUM);
-            }
-            if asked & RTE_MBUF_F_TX_OUTER_IP_CKSUM != 0 {
-                flags = flags.union(TxFlags::OUTER_IP_CHECKSUM);
-            }
-            table[index] = flags;
-            index += 1;
-        }
-        table
-    };
-    TABLE[((asked & CHECKSUMS) >> SHIFT) as usize]
+    // By the value of DPDK's field: none, TCP, SCTP and UDP.
+    const TRANSPORTS: u64 = (TxFlags::TCP_CHECKSUM.bits() as u64) << 16
+        | (REFUSED.bits() as u64) << 32
+        | (TxFlags::UDP_CHECKSUM.bits() as u64) << 48;
+    let transport = (asked & RTE_MBUF_F_TX_L4_MASK) / RTE_MBUF_F_TX_TCP_CKSUM;
+    let flag = |bit: u64, flag: TxFlags| u16::from(asked & bit != 0) * flag.bits();
+    TxFlags::from_bits_retain(
+        (TRANSPORTS >> (16 * transport)) as u16
+            | flag(RTE_MBUF_F_TX_IP_CKSUM, TxFlags::IP_CHECKSUM)
+            | flag(RTE_MBUF_F_TX_OUTER_IP_CKSUM, TxFlags::OUTER_IP_CHECKSUM),
+    )
 }
 
 /// The flags that a port heeds. As with other drivers, one for an offload that is off is ignored,

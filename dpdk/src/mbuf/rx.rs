@@ -147,6 +147,12 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
+    fn prepare_take(&self) {
+        // SAFETY: the pool outlives the queue.
+        unsafe { cache::prefetch(self.pool) }
+    }
+
+    #[inline(always)]
     fn take(&mut self, into: &mut [BufferPtr]) -> bool {
         // SAFETY: the pool outlives the queue.
         unsafe { cache::get(self.pool, into) }

@@ -71,9 +71,14 @@ impl TxMbufs {
         }
     }
 
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.generation == GENERATION.load(Ordering::Acquire)
+    }
+
     /// Makes the pattern that of this packet's pool, if it is a direct mbuf.
     #[inline(never)]
-    unsafe fn learn(&mut self, mbuf: *mut rte_mbuf) -> bool {
+    unsafe fn learn_from(&mut self, mbuf: *mut rte_mbuf) -> bool {
         let generation = GENERATION.load(Ordering::Acquire);
         // SAFETY: the caller owns the packet, so its pool is live.
         unsafe {
@@ -133,6 +138,13 @@ unsafe fn counts(mbuf: *mut rte_mbuf) -> u64 {
     unsafe { (&raw const (*mbuf).data_off).cast::<u64>().read_volatile() & COUNTS }
 }
 
+/// UDP's flag is TCP's and one more bit. This is that bit, where it makes no other difference.
+#[inline(always)]
+fn udp_bit(flags: u64) -> u64 {
+    const { assert!(RTE_MBUF_F_TX_UDP_CKSUM == 3 * RTE_MBUF_F_TX_TCP_CKSUM) };
+    (flags & RTE_MBUF_F_TX_TCP_CKSUM) << 1
+}
+
 #[cold]
 fn warn_of_unknown(reporter: &mut Reporter, data: *const u8) {
     reporter.warn(format_args!(
@@ -179,16 +191,8 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn origin(&mut self, burst: Self::Burst, rows: Range<usize>) -> Option<Origin<Pattern>> {
-        let current = self.generation == GENERATION.load(Ordering::Acquire);
-        // SAFETY: both rows hold packets. Either may be the odd one out.
-        let known = unsafe {
-            let (first, last) = (*burst.add(rows.start), *burst.add(rows.end - 1));
-            (current && (self.pattern.covers(first) || self.pattern.covers(last)))
-                || self.learn(last)
-                || self.learn(first)
-        };
-        (known || current).then_some(Origin {
+    unsafe fn origin(&mut self, _: Self::Burst, _: Range<usize>) -> Option<Origin<Pattern>> {
+        self.is_current().then_some(Origin {
             pool: self.pattern.pool.cast(),
             lkey: self.lkey,
             recyclable: true,
@@ -197,36 +201,51 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn plain(
-        pattern: &Pattern,
-        burst: Self::Burst,
-        row: usize,
-    ) -> Option<(Segment, TxFlags)> {
-        // SAFETY: the row holds a packet.
+    unsafe fn learn(&mut self, burst: Self::Burst, rows: Range<usize>) {
+        // SAFETY: both rows hold packets. Either may be the odd one out.
         unsafe {
-            let mbuf = *burst.add(row);
-            let asked = (*mbuf).ol_flags & pattern.mask;
-            let unlike = counts(mbuf) ^ BOTH_ONE | asked & !CHECKSUMS;
-            (unlike == 0 && pattern.covers(mbuf)).then(|| (segment(mbuf), checksums(asked)))
+            let (first, last) = (*burst.add(rows.start), *burst.add(rows.end - 1));
+            let known =
+                self.is_current() && (self.pattern.covers(first) || self.pattern.covers(last));
+            _ = known || self.learn_from(last) || self.learn_from(first);
         }
     }
 
     #[inline(always)]
-    unsafe fn narrow(pattern: &Pattern, burst: Self::Burst, row: usize) -> Pattern {
+    unsafe fn asked(pattern: &Pattern, burst: Self::Burst, row: usize) -> u64 {
         // SAFETY: the row holds a packet.
-        let asked = unsafe { (**burst.add(row)).ol_flags };
-        // UDP's flag is TCP's and one more bit.
-        const { assert!(RTE_MBUF_F_TX_UDP_CKSUM == 3 * RTE_MBUF_F_TX_TCP_CKSUM) };
-        let mask = pattern.mask & !((asked & RTE_MBUF_F_TX_TCP_CKSUM) << 1);
+        let asked = unsafe { (**burst.add(row)).ol_flags } & pattern.mask & !ATTACHED;
+        asked & !udp_bit(asked)
+    }
+
+    #[inline(always)]
+    fn checksums(asked: u64) -> Option<TxFlags> {
+        (asked & !CHECKSUMS == 0).then(|| checksums(asked))
+    }
+
+    #[inline(always)]
+    fn narrow(pattern: &Pattern, flags: u64) -> Pattern {
+        let mask = pattern.mask & !udp_bit(flags);
         Pattern {
             mask,
-            flags: asked & mask,
+            flags,
             ..*pattern
         }
     }
 
     #[inline(always)]
-    unsafe fn plain_lanes<V: Lanes>(pattern: &Pattern, burst: Self::Burst, row: usize) -> Spans<V> {
+    unsafe fn alike(pattern: &Pattern, burst: Self::Burst, row: usize) -> Option<Segment> {
+        // SAFETY: the row holds a packet.
+        unsafe {
+            let mbuf = *burst.add(row);
+            let alike =
+                counts(mbuf) == BOTH_ONE && (*mbuf).ol_flags & pattern.mask == pattern.flags;
+            (alike && pattern.covers(mbuf)).then(|| segment(mbuf))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn alike_lanes<V: Lanes>(pattern: &Pattern, burst: Self::Burst, row: usize) -> Spans<V> {
         let halves = |low: u64, high: u64| V::repeat(u128::from(high) << 64 | u128::from(low));
         // SAFETY: the rows hold packets, and an mbuf starts a cache line.
         let [address, state, lengths, pool] =
@@ -254,17 +273,6 @@ unsafe impl TxBuffers for TxMbufs {
             } else {
                 self.free(buffers)
             }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn is_recyclable(&self, pool: *mut u8, buffer: BufferPtr) -> bool {
-        let mbuf = buffer.cast::<rte_mbuf>();
-        // SAFETY: our reference keeps the mbuf live.
-        unsafe {
-            counts(mbuf) == BOTH_ONE
-                && (*mbuf).ol_flags & ATTACHED == 0
-                && (*mbuf).pool == pool.cast()
         }
     }
 

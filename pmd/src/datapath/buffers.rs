@@ -156,6 +156,9 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// Keeps the pool's memory registered.
     fn keep_alive(&self) -> KeepAlive;
 
+    /// Starts to fetch what `take` will need.
+    #[inline(always)]
+    fn prepare_take(&self) {}
     /// Fills `into` with buffers, or takes none.
     fn take(&mut self, into: &mut [BufferPtr]) -> bool;
     /// Gives back buffers that never became packets.
@@ -276,8 +279,8 @@ impl Outgoing {
     }
 }
 
-/// Where a burst's plain packets come from. A plain packet is one buffer of that pool, under that
-/// key, and asks for checksums at most.
+/// Where most of a burst's packets come from: those that are one buffer of that pool, under that key.
+/// One that also asks for checksums at most is plain.
 #[derive(Debug, Clone, Copy)]
 pub struct Origin<Pattern> {
     /// Their pool.
@@ -317,34 +320,32 @@ pub unsafe trait TxBuffers: Send + 'static {
 
     /// Each row's first buffer.
     unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr;
-    /// Where the plain packets among these rows come from. There is at least one row.
+    /// Where plain packets come from, as far as is known. There is at least one row.
     unsafe fn origin(
         &mut self,
         burst: Self::Burst,
         rows: Range<usize>,
     ) -> Option<Origin<Self::Pattern>>;
-    /// The data of `row` and the checksums that it asks for, if it is plain.
-    unsafe fn plain(
-        pattern: &Self::Pattern,
-        burst: Self::Burst,
-        row: usize,
-    ) -> Option<(Segment, TxFlags)>;
-    /// The pattern of plain packets that ask for the same checksums as the plain one in `row`. The
-    /// card makes no difference between TCP's and UDP's, so neither should this.
-    unsafe fn narrow(pattern: &Self::Pattern, burst: Self::Burst, row: usize) -> Self::Pattern;
+    /// Has `origin` suit these rows, which it may not have done.
+    #[inline(always)]
+    unsafe fn learn(&mut self, _burst: Self::Burst, _rows: Range<usize>) {}
+    /// What `row` asks for, in a form that is quick to read and is zero for nothing. The card makes
+    /// no difference between TCP's checksum and UDP's, so neither should this.
+    unsafe fn asked(pattern: &Self::Pattern, burst: Self::Burst, row: usize) -> u64;
+    /// The checksums that that stands for, unless it has more than checksums.
+    fn checksums(asked: u64) -> Option<TxFlags>;
+    /// The pattern of the origin's packets that ask for that.
+    fn narrow(pattern: &Self::Pattern, asked: u64) -> Self::Pattern;
+    /// The data of `row`, if it is like a narrowed pattern.
+    unsafe fn alike(pattern: &Self::Pattern, burst: Self::Burst, row: usize) -> Option<Segment>;
     /// Holds `V::LANES` rows against a narrowed pattern.
-    unsafe fn plain_lanes<V: Lanes>(
+    unsafe fn alike_lanes<V: Lanes>(
         pattern: &Self::Pattern,
         burst: Self::Burst,
         row: usize,
     ) -> Spans<V>;
     /// Frees one or more packets of a pool that were recyclable when they were sent.
     unsafe fn recycle(&mut self, pool: *mut u8, buffers: &[BufferPtr]);
-    /// Whether `recycle` could free this unchained packet, whatever it asks of the card.
-    #[inline(always)]
-    unsafe fn is_recyclable(&self, _pool: *mut u8, _buffer: BufferPtr) -> bool {
-        false
-    }
 
     /// Describes any packet, and what it asks of the card.
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Self::Request);

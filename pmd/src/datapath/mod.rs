@@ -22,4 +22,5 @@ pub(crate) use simd::Isa;
 pub use simd::{Lanes, ZERO};
 pub use tx::MAX_SEGMENTS;
 
+pub use crate::memory::barrier::prefetch_to_write;
 pub use crate::memory::{KeepAlive, Word};

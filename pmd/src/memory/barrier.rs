@@ -46,7 +46,7 @@ barrier! {
 
 /// Starts to fetch a cache line that will be written. The address may be anything.
 #[inline(always)]
-pub(crate) fn prefetch_to_write(address: *const u8) {
+pub fn prefetch_to_write(address: *const u8) {
     // SAFETY: a prefetch never faults, and CPUs without `prefetchw` ignore it.
     unsafe {
         #[cfg(target_arch = "x86_64")]

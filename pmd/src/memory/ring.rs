@@ -71,6 +71,7 @@ const REACH: usize = RING_SLACK / 2;
 
 /// A stretch of a ring, which runs straight on past its end.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub(crate) struct Window(*mut u8);
 
 impl Window {

@@ -84,6 +84,11 @@ macro_rules! cell {
 }
 
 #[inline(always)]
+fn distinct(head: u32) -> u32 {
+    (head | head >> 1 & TCP) & DISTINCT
+}
+
+#[inline(always)]
 fn segment(it: pollux_mempool::driver::Segment) -> Segment {
     Segment {
         buffer: it.buffer.at(0),
@@ -126,7 +131,7 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn plain(_: &u32, burst: Self::Burst, row: usize) -> Option<(Segment, TxFlags)> {
+    unsafe fn alike(&pattern: &u32, burst: Self::Burst, row: usize) -> Option<Segment> {
         // SAFETY: the row holds a packet.
         let (buffer, head, len) = unsafe {
             (
@@ -135,26 +140,31 @@ unsafe impl TxBuffers for Packets {
                 *cell!(burst, lengths, row),
             )
         };
-        let (data, checksums) = (
-            buffer.at((head & head::OFFSET) as usize),
-            (head & head::CHECKSUMS) >> head::CHECKSUM_SHIFT,
-        );
-        let buffer = buffer.at(0);
-        (head & head::ODD == 0).then_some((
-            Segment { buffer, data, len },
-            TxFlags::from_bits_retain(checksums as u16),
+        let (data, buffer) = (buffer.at((head & head::OFFSET) as usize), buffer.at(0));
+        (distinct(head) == pattern).then_some(Segment { buffer, data, len })
+    }
+
+    #[inline(always)]
+    unsafe fn asked(_: &u32, burst: Self::Burst, row: usize) -> u64 {
+        // SAFETY: the row holds a packet.
+        let head = unsafe { *cell!(burst, heads, row) };
+        (distinct(head) & !head::ODD).into()
+    }
+
+    #[inline(always)]
+    fn checksums(asked: u64) -> Option<TxFlags> {
+        Some(TxFlags::from_bits_retain(
+            (asked >> head::CHECKSUM_SHIFT) as u16,
         ))
     }
 
     #[inline(always)]
-    unsafe fn narrow(_: &u32, burst: Self::Burst, row: usize) -> u32 {
-        // SAFETY: the row holds a packet.
-        let head = unsafe { *cell!(burst, heads, row) };
-        (head | head >> 1 & TCP) & DISTINCT
+    fn narrow(_: &u32, asked: u64) -> u32 {
+        asked as u32
     }
 
     #[inline(always)]
-    unsafe fn plain_lanes<V: Lanes>(&pattern: &u32, burst: Self::Burst, row: usize) -> Spans<V> {
+    unsafe fn alike_lanes<V: Lanes>(&pattern: &u32, burst: Self::Burst, row: usize) -> Spans<V> {
         // SAFETY: the rows hold packets, and a `Buffer` is a pointer.
         let (buffers, heads, len) = unsafe {
             (

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::{Error, QueueInfo, Result};
 
-use crate::datapath::{CorruptCq, Datapath, Fault, Quiet, Watcher};
+use crate::datapath::{CorruptCq, Datapath, Fault, Quiet, Rows, Watcher};
 use crate::device::{Device, Signal};
 use crate::hw::{Cq, Rq, Sq};
 use crate::lock;
@@ -275,14 +275,33 @@ impl<D: Direction> Queue<D> {
         self.resident.datapath.fault().is_some() || self.objects.cq.is_broken()
     }
 
-    /// Runs a burst, which returns false if it has found a fault and done nothing. A fault from
-    /// earlier packets need not cost this burst, so it is tried again after a recovery.
+    /// Runs a burst, which returns false if it has found a fault and done nothing. Returns how many
+    /// rows it has dealt with.
     #[inline(always)]
-    pub(super) fn burst(&mut self, mut burst: impl FnMut(&mut D::Datapath) -> bool) {
-        let mut recovered = self.signal.load() != 0;
-        while (!recovered || self.recover()) && !burst(&mut self.resident.datapath) && !recovered {
-            recovered = true;
+    pub(super) fn burst<T: Copy>(
+        &mut self,
+        mut rows: Rows<T>,
+        burst: impl Fn(&mut D::Datapath, &mut Rows<T>) -> bool,
+    ) -> usize {
+        let offered = rows.left();
+        if self.signal.load() == 0 && burst(&mut self.resident.datapath, &mut rows) {
+            return offered - rows.left();
         }
+        self.burst_after_recovery(rows, burst)
+    }
+
+    /// A fault from earlier packets need not cost this burst.
+    #[cold]
+    fn burst_after_recovery<T: Copy>(
+        &mut self,
+        mut rows: Rows<T>,
+        burst: impl Fn(&mut D::Datapath, &mut Rows<T>) -> bool,
+    ) -> usize {
+        let offered = rows.left();
+        if self.recover() {
+            burst(&mut self.resident.datapath, &mut rows);
+        }
+        offered - rows.left()
     }
 
     /// Mends what it can, and says whether the queue can run.
@@ -336,7 +355,11 @@ impl<D: Direction> Queue<D> {
     /// Takes the buffers from the card, and empties the CQ.
     fn quiesce(&mut self) -> Result<Quiet> {
         if self.live {
-            self.objects.reset()?;
+            let fault = *self.resident.datapath.fault();
+            self.objects.reset().map_err(|error| match fault {
+                Some(Fault::Stopped(cause)) => error.with_syndrome(cause.syndrome.into()),
+                _ => error,
+            })?;
         }
         // SAFETY: the WQ is in its reset state.
         let quiet = unsafe { Quiet::new() };

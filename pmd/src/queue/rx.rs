@@ -159,13 +159,12 @@ impl<B: RxBuffers> Rx<B> {
 
     /// Fills rows from the first, and returns how many.
     #[inline(always)]
-    pub fn receive(&mut self, mut rows: Rows<B::Burst>) -> usize {
-        let room = rows.left();
+    pub fn receive(&mut self, rows: Rows<B::Burst>) -> usize {
         self.burst(
+            rows,
             #[inline(always)]
-            |receiver| receiver.receive(&mut rows),
-        );
-        room - rows.left()
+            |receiver, rows| receiver.receive(rows),
+        )
     }
 
     /// Counts the completions that wait.

@@ -119,13 +119,12 @@ impl<B: TxBuffers> Tx<B> {
 
     /// Takes rows from the first, and returns how many.
     #[inline(always)]
-    pub fn send(&mut self, mut rows: Rows<B::Burst>) -> usize {
-        let offered = rows.left();
+    pub fn send(&mut self, rows: Rows<B::Burst>) -> usize {
         self.burst(
+            rows,
             #[inline(always)]
-            |sender| sender.send(&mut rows),
-        );
-        offered - rows.left()
+            |sender, rows| sender.send(rows),
+        )
     }
 
     /// Frees what has been sent, and asks the card to report the rest. Returns by how much

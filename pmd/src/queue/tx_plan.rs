@@ -164,7 +164,7 @@ impl TxPlan {
                 rules,
                 descriptors,
                 policy: config.completions,
-                batch: batch as u16,
+                batch,
                 isa: match rules.multi {
                     MultiPacket::Enhanced => Isa::widest(setup.simd),
                     _ => Isa::SCALAR,

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pollux_ethdev::driver::RxCounters;
 
@@ -14,6 +13,7 @@ use crate::datapath::buffers::{Rows, RxBuffers};
 use crate::datapath::recovery::Fault;
 use crate::datapath::report::Reporter;
 use crate::datapath::simd::{Isa, Level, Routine};
+use crate::memory::barrier;
 
 /// What a queue's state is without its work queue.
 #[repr(C)]
@@ -39,13 +39,6 @@ pub(super) struct RxLocal<B> {
 }
 
 impl<B> RxLocal<B> {
-    /// Tells watchers the CQ's index, and what is left there of a compressed run.
-    #[inline(always)]
-    pub(super) fn show_position(&self, reader: &Reader) {
-        let position = (reader.run.left as u64) << 32 | u64::from(reader.cq.index);
-        self.counters.position.store(position, Relaxed);
-    }
-
     fn count_error(&mut self, index: u32, cause: impl Display) {
         self.counters.errors.add(1);
         self.reporter.warn(format_args!(
@@ -69,6 +62,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
 
     #[inline(always)]
     fn run<L: Level>(state: &mut RxState<W>, local: &mut RxLocal<B>, rows: &mut Rows<B::Burst>) {
+        barrier::prefetch_to_write(Arc::as_ptr(&local.counters).cast());
         let (first, mut bytes) = (rows.next, 0);
         while rows.left() > 0 {
             if L::VECTOR {
@@ -83,16 +77,9 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
                         break;
                     }
                 }
-                let (buffers, bytes) = (&mut local.buffers, &mut bytes);
-                let batch = Batch::<B, W, GENERAL> {
-                    reader,
-                    wq,
-                    buffers,
-                    rows,
-                    bytes,
-                    done: 0,
-                };
-                if batch.take::<L>() > 0 {
+                let batch = Batch::take::<B, L, GENERAL>(reader, wq, &mut local.buffers, rows);
+                bytes += batch.bytes;
+                if batch.frames > 0 {
                     continue;
                 }
             }
@@ -100,9 +87,10 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
                 break;
             }
         }
-        local.counters.packets.add((rows.next - first) as u64);
-        local.counters.bytes.add(bytes);
-        local.show_position(&state.inbox.reader);
+        let counters = &*local.counters;
+        counters.packets.add((rows.next - first) as u64);
+        counters.bytes.add(bytes);
+        state.inbox.reader.show_position(counters);
         // First the CQEs, so that there is one free for each WQE posted.
         state.inbox.reader.cq.publish();
         if !state.wq.refill::<L, GENERAL>(&mut local.buffers) {

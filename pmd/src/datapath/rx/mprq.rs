@@ -10,7 +10,7 @@ use pollux_mempool::DmaMemory;
 use pollux_mempool::driver::copy_frame;
 
 use super::reader::Completion;
-use super::wq::{Frames, Miss, Upkeep, WorkQueue};
+use super::wq::{Frames, LaneSink, Miss, Upkeep, WorkQueue};
 use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers, RxMeta};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level};
@@ -35,57 +35,21 @@ struct Place {
     stride: u32,
 }
 
+/// Our place in the slab.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Mprq {
+struct SlabCursor {
     next: Place,
-    /// `next.wqe` when the card was last told.
-    published: u32,
-    /// The longest frame that can be delivered.
-    room: u32,
-    ring: CardRing,
-    slab: *mut u8,
-    lkey: u32,
+    start: *mut u8,
     striding: Striding,
-    shape: PoolShape,
-    /// It owns the buffers from `first` to `end`.
-    stash: Array<BufferPtr>,
-    first: usize,
-    end: usize,
-    /// The buffers that the next frame lacks, after the pool has failed to give them.
-    lacking: usize,
+    last_wqe: u32,
 }
 
-impl Mprq {
-    /// Nothing is posted until `restart`. A frame may take `segments` buffers, at most 32.
-    pub(super) fn new(
-        site: &mut Site,
-        ring: CardRing,
-        shape: PoolShape,
-        slab: &Slab,
-        segments: u32,
-    ) -> Result<Self> {
-        assert!(slab.memory.size() >= ring.entries as usize * slab.striding.buffer_size() as usize);
-        site.keep(slab.memory.clone());
-        Ok(Self {
-            next: Place::default(),
-            published: 0,
-            room: shape.room(segments.min(STASH as u32)),
-            ring,
-            slab: slab.memory.start().as_ptr(),
-            lkey: slab.lkey,
-            striding: slab.striding,
-            shape,
-            stash: site.array(2 * STASH)?,
-            first: 0,
-            end: 0,
-            lacking: 0,
-        })
-    }
-
+impl SlabCursor {
     #[inline(always)]
     fn address(&self, Place { wqe, stride }: Place) -> *const u8 {
-        let strides = ((wqe & (self.ring.entries - 1)) << self.striding.log_strides) + stride;
-        self.slab
+        let strides = ((wqe & self.last_wqe) << self.striding.log_strides) + stride;
+        self.start
             .wrapping_add((strides as usize) << self.striding.log_stride_size)
     }
 
@@ -126,6 +90,55 @@ impl Mprq {
         }
         Ok((data, len, after))
     }
+}
+
+#[repr(C)]
+pub(super) struct Mprq {
+    slab: SlabCursor,
+    /// The next WQE when the card was last told.
+    published: u32,
+    /// The longest frame that can be delivered.
+    room: u32,
+    ring: CardRing,
+    lkey: u32,
+    shape: PoolShape,
+    /// It owns the buffers from `first` to `end`.
+    stash: Array<BufferPtr>,
+    first: usize,
+    end: usize,
+    /// The buffers that the next frame lacks, after the pool has failed to give them.
+    lacking: usize,
+}
+
+impl Mprq {
+    /// Nothing is posted until `restart`. A frame may take `segments` buffers, at most 32.
+    pub(super) fn new(
+        site: &mut Site,
+        ring: CardRing,
+        shape: PoolShape,
+        slab: &Slab,
+        segments: u32,
+    ) -> Result<Self> {
+        assert!(slab.memory.size() >= ring.entries as usize * slab.striding.buffer_size() as usize);
+        site.keep(slab.memory.clone());
+        Ok(Self {
+            slab: SlabCursor {
+                next: Place::default(),
+                start: slab.memory.start().as_ptr(),
+                striding: slab.striding,
+                last_wqe: ring.entries - 1,
+            },
+            published: 0,
+            room: shape.room(segments.min(STASH as u32)),
+            ring,
+            lkey: slab.lkey,
+            shape,
+            stash: site.array(2 * STASH)?,
+            first: 0,
+            end: 0,
+            lacking: 0,
+        })
+    }
 
     /// Adds so many buffers to the stash, which has under `STASH`, or none.
     fn restock(&mut self, buffers: &mut impl RxBuffers, count: usize) -> bool {
@@ -145,10 +158,10 @@ impl Mprq {
 
     /// WQEs never change, so a buffer that has been copied out is posted again as it is.
     fn ring_doorbell(&mut self) {
-        self.published = self.next.wqe;
+        self.published = self.slab.next.wqe;
         self.ring
             .record
-            .publish(self.next.wqe.wrapping_add(self.ring.entries) & 0xffff);
+            .publish(self.slab.next.wqe.wrapping_add(self.ring.entries) & 0xffff);
     }
 }
 
@@ -166,7 +179,9 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         completion: &Completion,
         trim: u32,
     ) -> Result<u32, Miss> {
-        let (data, len, after) = self.frame(completion.frame.len, completion.stride, trim)?;
+        let (data, len, after) = self
+            .slab
+            .frame(completion.frame.len, completion.stride, trim)?;
         if len > self.room {
             return Err(Miss::Oversize);
         }
@@ -203,59 +218,22 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
                 buffers.chain(rows.burst, rows.next, tails);
             }
         }
-        (self.next, self.first, rows.next) = (after, self.first + needed, rows.next + 1);
+        (self.slab.next, self.first, rows.next) = (after, self.first + needed, rows.next + 1);
         Ok(len)
     }
 
     #[inline(always)]
-    fn take_lanes<V: Lanes, const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize {
-        let Frames {
-            meta,
-            count,
-            trim,
-            strides,
-        } = frames;
-        if self.end - self.first < V::WORDS || rows.left() < count {
-            return 0;
-        }
-        let (counts, mut taken) = (meta.len.to_array(), 0);
-        while taken < count
-            && let Ok((data, len, after)) = self.frame(counts[taken], strides(taken), trim)
-            && len <= self.shape.data_room
-        {
-            // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
-            unsafe {
-                copy_frame(
-                    data,
-                    buffers.locate(self.stash[self.first + taken]).0,
-                    len as usize,
-                )
-            };
-            (self.next, taken) = (after, taken + 1);
-        }
-        let len = meta
-            .len
-            .mask(mprq_count::LEN)
-            .add32(V::splat(trim.wrapping_neg()))
-            .first_words(taken);
-        let heads = &self.stash[self.first..][..V::WORDS];
-        // SAFETY: the rows are free, and the buffers that are filled leave the stash below.
-        unsafe {
-            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken)
-        };
-        (self.first, rows.next) = (self.first + taken, rows.next + taken);
-        *bytes = bytes.add32(len);
-        taken
+    fn lanes<'a, const GENERAL: bool>(
+        &'a mut self,
+        buffers: &'a mut B,
+        rows: &'a mut Rows<B::Burst>,
+    ) -> impl LaneSink {
+        (self, buffers, rows)
     }
 
     fn skip(&mut self, _: &mut B, completion: &Completion) -> Result<(), CorruptCq> {
-        (_, self.next) = self
+        (_, self.slab.next) = self
+            .slab
             .locate(completion.frame.len, None)
             .ok_or(CorruptCq::Strides)?;
         Ok(())
@@ -263,7 +241,7 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
 
     #[inline(always)]
     fn refill<L: Level, const GENERAL: bool>(&mut self, buffers: &mut B) -> bool {
-        if self.next.wqe != self.published {
+        if self.slab.next.wqe != self.published {
             self.ring_doorbell();
         }
         // Vectors take only what is in the stash. No frame waits for this, so it may fail.
@@ -272,6 +250,50 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
             self.restock(buffers, STASH - stashed);
         }
         true
+    }
+}
+
+impl<B: RxBuffers> LaneSink for (&mut Mprq, &mut B, &mut Rows<B::Burst>) {
+    #[inline(always)]
+    fn take<V: Lanes>(
+        &mut self,
+        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
+        bytes: &mut V,
+    ) -> usize {
+        let (
+            (mprq, buffers, rows),
+            Frames {
+                meta,
+                count,
+                trim,
+                strides,
+            },
+        ) = (self, frames);
+        let Some(heads) = mprq.stash[mprq.first..mprq.end].get(..V::WORDS) else {
+            return 0;
+        };
+        let (counts, mut slab, mut taken) = (meta.len.to_array(), mprq.slab, 0);
+        while taken < count.min(rows.left()).min(V::WORDS)
+            && let Ok((data, len, after)) = slab.frame(counts[taken], strides(taken), trim)
+            && len <= mprq.shape.data_room
+        {
+            // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
+            unsafe { copy_frame(data, buffers.locate(heads[taken]).0, len as usize) };
+            (slab.next, taken) = (after, taken + 1);
+        }
+        let len = meta
+            .len
+            .mask(mprq_count::LEN)
+            .add32(V::splat(trim.wrapping_neg()))
+            .first_words(taken);
+        // SAFETY: the rows are free, and the buffers that are filled leave the stash below.
+        unsafe {
+            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken)
+        };
+        (mprq.slab.next, mprq.first, rows.next) =
+            (slab.next, mprq.first + taken, rows.next + taken);
+        *bytes = bytes.add32(len);
+        taken
     }
 }
 
@@ -289,15 +311,15 @@ impl<B: RxBuffers> Upkeep<B> for Mprq {
     }
 
     fn restart(&mut self, _: &mut B, _: Quiet) {
-        (self.next, self.lacking) = (Place::default(), 0);
+        (self.slab.next, self.lacking) = (Place::default(), 0);
         for wqe in 0..self.ring.entries {
-            let buffer = self.address(Place { wqe, stride: 0 });
+            let buffer = self.slab.address(Place { wqe, stride: 0 });
             let segments = self.ring.at((wqe * self.ring.entry_size) as usize);
             // The first segment links a list, and a cyclic ring has none.
             segments.write(0, [0u8; DS_SIZE]);
             segments.write(
                 DS_SIZE,
-                DataSeg::new(buffer, self.striding.buffer_size(), self.lkey),
+                DataSeg::new(buffer, self.slab.striding.buffer_size(), self.lkey),
             );
         }
         self.ring_doorbell();

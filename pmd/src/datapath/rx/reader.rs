@@ -3,6 +3,9 @@
 //! A run of N packets takes N slots, and each slot is invalidated and passed as its packet is. So
 //! the CQ's index always counts packets, and no state but the title and one mini array is kept.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use pollux_ethdev::driver::RxCounters;
 use pollux_mempool::driver::status::HASH;
 
 use super::status::{self, StatusRule};
@@ -21,6 +24,14 @@ pub(crate) struct Reading {
     pub(crate) trim: u32,
     pub(crate) format: MiniFormat,
     pub(crate) timestamps: bool,
+}
+
+impl Reading {
+    /// The stride index in a mini CQE whose first word is this.
+    #[inline(always)]
+    pub(super) fn mini_stride(&self, word: &Word) -> Option<u16> {
+        (self.format == MiniFormat::StrideIndex).then(|| u32::from_be(word.get()) as u16)
+    }
 }
 
 /// One packet's completion.
@@ -86,6 +97,13 @@ impl Reader {
         self.run.left != 0 || self.cq.poll(0).is_some()
     }
 
+    /// Tells watchers the CQ's index, and what is left there of a compressed run.
+    #[inline(always)]
+    pub(super) fn show_position(&self, counters: &RxCounters) {
+        let position = (self.run.left as u64) << 32 | u64::from(self.cq.index);
+        counters.position.store(position, Relaxed);
+    }
+
     /// Starts on the run whose title is next. It may have `most` packets.
     #[inline(always)]
     pub(super) fn open_run(&mut self, most: u32) -> Result<(), CorruptCq> {
@@ -101,20 +119,6 @@ impl Reader {
         run.extras = status::extras(&title, self.reading.timestamps);
         (run.left, run.position) = (count as usize, 0);
         Ok(())
-    }
-
-    /// The mini array that starts with the packet `ahead` places on. The first follows the title,
-    /// and each later one is in its first packet's slot.
-    #[inline(always)]
-    pub(super) fn mini_array(&self, ahead: usize) -> Window {
-        self.cq
-            .slot(ahead + usize::from(self.run.position + ahead == 0))
-    }
-
-    /// The stride index in a mini CQE whose first word is this.
-    #[inline(always)]
-    pub(super) fn mini_stride(&self, word: &Word) -> Option<u16> {
-        (self.reading.format == MiniFormat::StrideIndex).then(|| u32::from_be(word.get()) as u16)
     }
 
     /// The next completion, without passing it. The card can have completed `most` packets.
@@ -148,7 +152,7 @@ impl Reader {
     #[inline(always)]
     fn peek_in_run(&mut self) -> Completion {
         if self.run.position.is_multiple_of(MINI_CQES) {
-            self.run.hold(self.mini_array(0));
+            self.run.hold(mini_array(&self.cq, self.run.position, 0));
         }
         let [hash, len, ..] = self.run.minis(self.run.position);
         Completion {
@@ -158,7 +162,7 @@ impl Reader {
                 hash: u32::from_be(hash.get()),
             },
             extras: self.run.extras,
-            stride: self.mini_stride(hash),
+            stride: self.reading.mini_stride(hash),
             error: self.run.error,
         }
     }
@@ -186,6 +190,13 @@ impl Reader {
         }
         Err(CorruptCq::Endless)
     }
+}
+
+/// The mini array that starts at this position of a run, whose packet is `ahead` places on. The
+/// first follows the title, and each later one is in its first packet's slot.
+#[inline(always)]
+pub(super) fn mini_array(cq: &Cq, position: usize, ahead: usize) -> Window {
+    cq.slot(ahead + usize::from(position == 0))
 }
 
 #[inline(always)]

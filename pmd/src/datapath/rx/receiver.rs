@@ -84,7 +84,7 @@ impl<B: RxBuffers> Receiver<B> {
             counters,
             reporter,
         };
-        local.show_position(&inbox.reader);
+        inbox.reader.show_position(&local.counters);
         let shape = local.buffers.shape();
         let state = match slab {
             Some(slab) => {
@@ -169,7 +169,7 @@ impl<B: RxBuffers> Receiver<B> {
         let (inbox, _, local) = self.parts();
         inbox.reader.cq.index = index;
         inbox.reader.cq.publish();
-        local.show_position(&inbox.reader);
+        inbox.reader.show_position(&local.counters);
     }
 }
 
@@ -212,7 +212,7 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
             _ => {}
         });
         inbox.fault = drained.err().map(Fault::Corrupt).or(inbox.fault);
-        local.show_position(&inbox.reader);
+        inbox.reader.show_position(&local.counters);
         wq.ring().record.publish(0);
     }
 
@@ -224,7 +224,7 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
         );
         *wq.ring() = rings.wq;
         inbox.reader = Reader::new(Cq::new(rings.cq), inbox.reader.reading);
-        local.show_position(&inbox.reader);
+        inbox.reader.show_position(&local.counters);
         self.rings = rings;
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use pollux_ethdev::Result;
 
 use super::reader::Completion;
-use super::wq::{Frames, Miss, Upkeep, WorkQueue};
+use super::wq::{Frames, LaneSink, Miss, Upkeep, WorkQueue};
 use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers, RxMeta};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level, Scalar, data_segs};
@@ -60,13 +60,9 @@ impl Rq {
         self.posted.wrapping_sub(self.consumed) as usize
     }
 
-    /// The next `count` heads, if they are ours and in a row.
     #[inline(always)]
-    fn next_heads(&self, count: usize) -> Option<&[BufferPtr]> {
-        let first = self.heads.slot(self.consumed as usize);
-        self.heads
-            .get(first..first + count)
-            .filter(|_| count <= self.owned())
+    fn next_head(&self) -> Option<BufferPtr> {
+        (self.owned() > 0).then(|| self.heads[self.heads.slot(self.consumed as usize)])
     }
 
     /// Gives up the next heads, which have become packets in the next rows.
@@ -209,7 +205,7 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
         completion: &Completion,
         trim: u32,
     ) -> Result<u32, Miss> {
-        let head = self.next_heads(1).ok_or(Miss::Corrupt(CorruptCq::NoWqe))?[0];
+        let head = self.next_head().ok_or(Miss::Corrupt(CorruptCq::NoWqe))?;
         let len = completion.frame.len.wrapping_sub(trim);
         if len > self.room {
             return Err(Miss::ImpossibleLength);
@@ -235,43 +231,26 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
     }
 
     #[inline(always)]
-    fn take_lanes<V: Lanes, const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize {
-        let Frames {
-            meta, count, trim, ..
-        } = frames;
-        let len = meta
-            .len
-            .add32(V::splat(trim.wrapping_neg()))
-            .first_words(count);
-        let Some(heads) = self.next_heads(V::WORDS).filter(|_| count <= rows.left()) else {
-            return 0;
-        };
-        let chained = len.exceeds(self.shape.data_room);
-        if chained && (!GENERAL || len.exceeds(self.room)) {
-            return 0;
+    fn lanes<'a, const GENERAL: bool>(
+        &'a mut self,
+        buffers: &'a mut B,
+        rows: &'a mut Rows<B::Burst>,
+    ) -> impl LaneSink {
+        let first = self.heads.slot(self.consumed as usize);
+        RqLanes::<B, GENERAL> {
+            heads: self.heads.as_ptr().wrapping_add(first),
+            in_a_row: self.owned().min(self.heads.len() - first),
+            data_room: self.shape.data_room,
+            free: Rows { ..*rows },
+            done: 0,
+            rq: self,
+            buffers,
+            rows,
         }
-        // SAFETY: the rows are free, the lengths fit, and the heads are consumed below.
-        unsafe {
-            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, count);
-            if GENERAL && chained {
-                for (ahead, &len) in len.to_array()[..count].iter().enumerate() {
-                    self.chain(buffers, rows, ahead, len);
-                }
-            }
-        }
-        self.consume(rows, count);
-        *bytes = bytes.add32(len);
-        count
     }
 
     fn skip(&mut self, buffers: &mut B, _: &Completion) -> Result<(), CorruptCq> {
-        let head = self.next_heads(1).ok_or(CorruptCq::NoWqe)?[0];
+        let head = self.next_head().ok_or(CorruptCq::NoWqe)?;
         self.consumed = self.consumed.wrapping_add(1);
         // SAFETY: the card has completed the head's WQE, and it is now past `consumed`.
         unsafe { buffers.give(&[head]) };
@@ -300,6 +279,72 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
         let complete = self.fill::<B, L, GENERAL>(buffers);
         self.ring_doorbell();
         complete
+    }
+}
+
+struct RqLanes<'a, B: RxBuffers, const GENERAL: bool> {
+    /// The next heads, and how many are ours before the ring ends.
+    heads: *const BufferPtr,
+    in_a_row: usize,
+    data_room: u32,
+    /// `rows` as they were at the start.
+    free: Rows<B::Burst>,
+    done: usize,
+    rq: &'a mut Rq,
+    buffers: &'a mut B,
+    rows: &'a mut Rows<B::Burst>,
+}
+
+impl<B: RxBuffers, const GENERAL: bool> LaneSink for RqLanes<'_, B, GENERAL> {
+    #[inline(always)]
+    fn take<V: Lanes>(
+        &mut self,
+        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
+        bytes: &mut V,
+    ) -> usize {
+        let (
+            Frames {
+                meta, count, trim, ..
+            },
+            done,
+        ) = (frames, self.done);
+        let len = meta
+            .len
+            .add32(V::splat(trim.wrapping_neg()))
+            .first_words(count);
+        let chained = len.exceeds(self.data_room);
+        if done + V::WORDS > self.in_a_row
+            || done + count > self.free.left()
+            || (chained && (!GENERAL || len.exceeds(self.rq.room)))
+        {
+            return 0;
+        }
+        // SAFETY: the rows are free, the lengths fit, and the heads are ours until `drop`.
+        unsafe {
+            let heads = std::slice::from_raw_parts(self.heads.add(done), V::WORDS);
+            self.buffers.deliver_lanes(
+                self.free.burst,
+                self.free.next + done,
+                heads,
+                RxMeta { len, ..meta },
+                count,
+            );
+            if GENERAL && chained {
+                for (ahead, &len) in (done..).zip(&len.to_array()[..count]) {
+                    self.rq.chain(self.buffers, self.rows, ahead, len);
+                }
+            }
+        }
+        self.done += count;
+        *bytes = bytes.add32(len);
+        count
+    }
+}
+
+impl<B: RxBuffers, const GENERAL: bool> Drop for RqLanes<'_, B, GENERAL> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.rq.consume(self.rows, self.done);
     }
 }
 
@@ -332,8 +377,8 @@ impl<B: RxBuffers> Upkeep<B> for Rq {
 
     fn release(&mut self, buffers: &mut B, _: Quiet) {
         let mut ours = Vec::new();
-        while let Some(head) = self.next_heads(1) {
-            ours.extend(head);
+        while let Some(head) = self.next_head() {
+            ours.push(head);
             self.consumed = self.consumed.wrapping_add(1);
         }
         for (slot, missing) in self.missing.iter_mut().enumerate() {

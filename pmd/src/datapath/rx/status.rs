@@ -21,6 +21,16 @@ const TRANSPORT: [u8; 16] = {
     table
 };
 
+/// The same in two bits each, which a scalar reads without a cache miss.
+const PACKED_TRANSPORT: u32 = {
+    let (mut packed, mut kind) = (0, 0);
+    while kind < TRANSPORT.len() {
+        packed |= (TRANSPORT[kind] as u32) << (2 * kind);
+        kind += 1;
+    }
+    packed
+};
+
 /// Which status bits a queue reports.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
@@ -40,7 +50,7 @@ impl StatusRule {
     #[inline(always)]
     pub(super) fn status(self, cqe: &Cqe) -> u32 {
         let headers = u32::from(cqe.headers.get());
-        let found = u32::from(TRANSPORT[headers as usize >> 4 & 0xf])
+        let found = PACKED_TRANSPORT >> (headers >> 3 & 0x1e) & L4
             | headers & (IPV4 | IPV6)
             | headers << 4 & VLAN_STRIPPED
             | headers >> 4 & (L3_GOOD | L4_GOOD)

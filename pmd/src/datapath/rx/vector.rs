@@ -3,13 +3,13 @@
 
 use std::mem::offset_of;
 
-use super::reader::Reader;
+use super::reader::{Reader, Reading, mini_array};
 use super::status::{self, mini_frames};
-use super::wq::{Frames, WorkQueue};
+use super::wq::{Frames, LaneSink, WorkQueue};
 use crate::datapath::buffers::{Rows, RxBuffers};
-use crate::datapath::cq;
+use crate::datapath::cq::{self, Cq};
 use crate::datapath::simd::{Lanes, Level};
-use crate::memory::barrier;
+use crate::memory::{Word, barrier};
 use crate::prm::{CQE_SIZE, Cqe, CqeTail, MINI_CQES};
 
 /// The CQEs whose owners are checked at once.
@@ -17,175 +17,207 @@ const BLOCK: usize = 4;
 /// So many frames repay fetching ahead.
 const LONG: usize = 16;
 
-/// Frames that lie in a row in the CQ. Without `GENERAL`, CQEs have 64 bytes and nothing is trimmed.
-pub(super) struct Batch<'a, B: RxBuffers, W, const GENERAL: bool> {
-    pub(super) reader: &'a mut Reader,
-    pub(super) wq: &'a mut W,
-    pub(super) buffers: &'a mut B,
-    pub(super) rows: &'a mut Rows<B::Burst>,
-    pub(super) bytes: &'a mut u64,
-    pub(super) done: usize,
+/// Frames that lie in a row in the CQ. It works on copies, which stay in registers.
+pub(super) struct Batch {
+    cq: Cq,
+    reading: Reading,
+    pub(super) frames: usize,
+    pub(super) bytes: u64,
 }
 
-impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Batch<'_, B, W, GENERAL> {
-    /// Delivers what it can, and returns how many frames.
+impl Batch {
+    /// Delivers what it can. Without `GENERAL`, CQEs have 64 bytes and no timestamps are read.
     #[inline(always)]
-    pub(super) fn take<L: Level>(mut self) -> usize {
-        let most = self.rows.left().min(self.reader.cq.to_end());
-        if self.reader.run.left == 0 {
-            self.plain::<L>(most);
-        } else if self.reader.run.error.is_none() {
-            self.compressed::<L>(most.min(self.reader.run.left));
+    pub(super) fn take<B: RxBuffers, L: Level, const GENERAL: bool>(
+        reader: &mut Reader,
+        wq: &mut impl WorkQueue<B>,
+        buffers: &mut B,
+        rows: &mut Rows<B::Burst>,
+    ) -> Self {
+        let (mut cq, mut reading) = (reader.cq, reader.reading);
+        if !GENERAL {
+            (cq.ring.entry_size, reading.trim, reading.timestamps) = (CQE_SIZE as u32, 0, false);
         }
-        self.reader.cq.advance(self.done);
-        self.done
+        let mut batch = Self {
+            cq,
+            reading,
+            frames: 0,
+            bytes: 0,
+        };
+        let most = rows.left().min(cq.to_end());
+        if reader.run.left == 0 {
+            let (ready, tagged) = batch.count_plain(most);
+            batch.prepare_refill(wq, buffers, ready);
+            let mut sink = wq.lanes::<GENERAL>(buffers, rows);
+            batch.plain::<L::Wide>(&mut sink, ready);
+            if L::Wide::LANES > 1 {
+                batch.plain::<L::Narrow>(&mut sink, ready);
+            }
+            drop(sink);
+            for i in (0..batch.frames).take_while(|_| tagged || reading.timestamps) {
+                if let Some(extras) = status::extras(&cq.read(i), reading.timestamps) {
+                    rows.annotate(buffers, batch.frames - i, extras);
+                }
+            }
+        } else if reader.run.error.is_none() {
+            let count = most.min(reader.run.left);
+            batch.prepare_to_invalidate(count);
+            batch.prepare_refill(wq, buffers, count);
+            batch.compressed::<L>(reader, &mut wq.lanes::<GENERAL>(buffers, rows), count);
+            let run = &mut reader.run;
+            (run.left, run.position) = (run.left - batch.frames, run.position + batch.frames);
+            if let Some(extras) = run.extras {
+                (0..batch.frames).for_each(|i| rows.annotate(buffers, i + 1, extras));
+            }
+        }
+        reader.cq.advance(batch.frames);
+        batch
     }
 
     #[inline(always)]
     fn cqe_size(&self) -> usize {
-        if GENERAL {
-            self.reader.cq.ring.entry_size as usize
-        } else {
-            CQE_SIZE
-        }
-    }
-
-    #[inline(always)]
-    fn trim(&self) -> u32 {
-        if GENERAL { self.reader.reading.trim } else { 0 }
+        self.cq.ring.entry_size as usize
     }
 
     /// Starts to fetch what the burst's end will write. The card has read those lines since, and
     /// stores would wait for them one at a time.
     #[inline(always)]
-    fn prepare_refill(&self) {
-        self.wq.prepare_refill();
-        self.reader.cq.ring.record.prefetch_to_write();
+    fn prepare_refill<B: RxBuffers>(&self, wq: &impl WorkQueue<B>, buffers: &B, count: usize) {
+        if count >= LONG {
+            buffers.prepare_take();
+            wq.prepare_refill();
+            self.cq.ring.record.prefetch_to_write();
+        }
     }
 
     #[inline(always)]
-    fn plain<L: Level>(&mut self, most: usize) {
-        let (cq, size, timestamps) = (
-            self.reader.cq,
-            self.cqe_size(),
-            self.reader.reading.timestamps,
-        );
-        let (expected, mut ready, mut seen) = (CqeTail::of_frame(cq.is_odd_lap(0)), 0, 0);
+    fn prepare_to_invalidate(&self, count: usize) {
+        for array in (0..count / MINI_CQES).take_while(|_| count >= LONG) {
+            let slots = self.cq.slot(array * MINI_CQES);
+            (0..MINI_CQES).for_each(|i| slots.prefetch_to_write(i * self.cqe_size()));
+        }
+    }
+
+    /// The ordinary CQEs that wait, in whole blocks, and whether any has a flow tag.
+    #[inline(always)]
+    fn count_plain(&self, most: usize) -> (usize, bool) {
+        let (expected, mut ready, mut seen) = (CqeTail::of_frame(self.cq.is_odd_lap(0)), 0, 0);
         while ready + BLOCK <= most {
-            let cqes = cq.slot(ready);
-            let differences = (0..BLOCK).fold(0, |all, i| {
-                all | cqes.poll(i * size + CqeTail::OFFSET) ^ expected
-            });
+            let cqes = self.cq.slot(ready);
+            let tail = |i| cqes.poll(i * self.cqe_size() + CqeTail::OFFSET);
+            let differences = (0..BLOCK).fold(0, |all, i| all | tail(i) ^ expected);
             if differences & CqeTail::OP_OWN != 0 {
                 break;
             }
             (ready, seen) = (ready + BLOCK, seen | differences);
         }
         barrier::after_owner();
-        if ready >= LONG {
-            self.prepare_refill();
-        }
-        self.plain_lanes::<L::Wide>(ready);
-        if L::Wide::LANES > 1 {
-            self.plain_lanes::<L::Narrow>(ready);
-        }
-        if seen & CqeTail::FLOW_TAG != 0 || (GENERAL && timestamps) {
-            for i in 0..self.done {
-                if let Some(extras) = status::extras(&cq.read(i), timestamps) {
-                    self.rows.annotate(self.buffers, self.done - i, extras);
-                }
-            }
-        }
+        (ready, seen & CqeTail::FLOW_TAG != 0)
     }
 
     #[inline(always)]
-    fn plain_lanes<V: Lanes>(&mut self, ready: usize) {
-        if self.done + V::WORDS > ready {
+    fn plain<V: Lanes>(&mut self, sink: &mut impl LaneSink, ready: usize) {
+        if self.frames + V::WORDS > ready {
             return;
         }
-        let (rule, size, mut bytes) = (self.reader.reading.rule, self.cqe_size(), V::splat(0));
-        while self.done + V::WORDS <= ready {
-            let cqes = self.reader.cq.slot(self.done);
+        let (size, mut bytes, mut taken) = (self.cqe_size(), V::splat(0), V::WORDS);
+        while taken == V::WORDS && self.frames + V::WORDS <= ready {
+            let cqes = self.cq.slot(self.frames);
             let frames = Frames {
-                meta: rule.frames::<V>(cqes, size),
+                meta: self.reading.rule.frames::<V>(cqes, size),
                 count: V::WORDS,
-                trim: self.trim(),
+                trim: self.reading.trim,
                 strides: |i| {
                     Some(u16::from_be(
                         cqes.read(i * size + offset_of!(Cqe, wqe_counter)),
                     ))
                 },
             };
-            let taken =
-                self.wq
-                    .take_lanes::<V, GENERAL>(self.buffers, self.rows, frames, &mut bytes);
-            self.done += taken;
-            if taken < V::WORDS {
-                break;
-            }
+            taken = sink.take(frames, &mut bytes);
+            self.frames += taken;
         }
-        *self.bytes += u64::from(bytes.sum_words());
+        self.bytes += u64::from(bytes.sum_words());
     }
 
+    /// Takes up to `count` frames of the run: whole mini arrays, and parts of one before and after.
     #[inline(always)]
-    fn compressed<L: Level>(&mut self, count: usize) {
-        if count >= LONG {
-            for first in (0..count / MINI_CQES).map(|array| array * MINI_CQES) {
-                let slots = self.reader.cq.slot(first);
-                (0..MINI_CQES).for_each(|i| slots.prefetch_to_write(i * self.cqe_size()));
-            }
-            self.prepare_refill();
-        }
-        let (mut whole, mut partial) = (L::Medium::splat(0), L::Narrow::splat(0));
-        'run: while self.done < count {
-            let (entry, left) = (
-                (self.reader.run.position + self.done) % MINI_CQES,
-                count - self.done,
-            );
-            if entry == 0 {
-                self.reader.run.hold(self.reader.mini_array(self.done));
-            }
-            if entry == 0 && left >= MINI_CQES {
-                for entry in (0..MINI_CQES).step_by(L::Medium::WORDS) {
-                    if !self.minis(entry, L::Medium::WORDS, &mut whole) {
+    fn compressed<L: Level>(
+        &mut self,
+        reader: &mut Reader,
+        sink: &mut impl LaneSink,
+        count: usize,
+    ) {
+        let (run, mut whole, mut parts) =
+            (&mut reader.run, L::Medium::splat(0), L::Narrow::splat(0));
+        let (start, status) = (run.position, run.status);
+        'run: while self.frames < count {
+            while (start + self.frames).is_multiple_of(MINI_CQES)
+                && self.frames + MINI_CQES <= count
+            {
+                let (array, first) = (
+                    mini_array(&self.cq, start + self.frames, self.frames),
+                    self.frames,
+                );
+                for part in 0..MINI_CQES / L::Medium::WORDS {
+                    let minis = |i| array.words(8 * (part * L::Medium::WORDS + i));
+                    if !self.minis(sink, minis, status, L::Medium::WORDS, &mut whole) {
+                        run.hold(array);
+                        self.invalidate(first, self.frames - first);
                         break 'run;
                     }
                 }
-            } else if !self.minis(
-                entry,
-                left.min(MINI_CQES - entry).min(L::Narrow::WORDS),
-                &mut partial,
-            ) {
+                self.invalidate(first, MINI_CQES);
+            }
+            let (entry, first) = ((start + self.frames) % MINI_CQES, self.frames);
+            let part = (count - first).min(MINI_CQES - entry).min(L::Narrow::WORDS);
+            if part == 0 {
+                break;
+            }
+            let array = mini_array(&self.cq, start + first, first);
+            if entry == 0 {
+                run.hold(array);
+            }
+            // The copy is not read so soon after its store, as that would stall.
+            let minis = |i| {
+                if entry == 0 {
+                    array.words(8 * i)
+                } else {
+                    run.minis(entry + i)
+                }
+            };
+            let complete = self.minis(sink, minis, status, part, &mut parts);
+            self.invalidate(first, self.frames - first);
+            if !complete {
                 break;
             }
         }
-        *self.bytes += u64::from(whole.sum_words() + partial.sum_words());
-        let run = &mut self.reader.run;
-        (run.left, run.position) = (run.left - self.done, run.position + self.done);
-        if let Some(extras) = run.extras {
-            (1..=self.done).for_each(|back| self.rows.annotate(self.buffers, back, extras));
-        }
+        self.bytes += u64::from(whole.sum_words() + parts.sum_words());
     }
 
-    /// Delivers mini CQEs of the held array. Returns false if it left any.
+    /// Delivers mini CQEs, which `from` gives from each one on. Returns false if it left any.
     #[inline(always)]
-    fn minis<V: Lanes>(&mut self, entry: usize, count: usize, bytes: &mut V) -> bool {
-        let (reader, size) = (&*self.reader, self.cqe_size());
-        let slots = reader.cq.slot(self.done);
+    fn minis<'a, V: Lanes>(
+        &mut self,
+        sink: &mut impl LaneSink,
+        from: impl Fn(usize) -> &'a [Word; 16],
+        status: u32,
+        count: usize,
+        bytes: &mut V,
+    ) -> bool {
         let frames = Frames {
-            meta: mini_frames(
-                |lane| reader.run.minis(entry + 4 * lane),
-                V::splat(reader.run.status),
-            ),
+            meta: mini_frames(|lane| from(4 * lane), V::splat(status)),
             count,
-            trim: self.trim(),
-            strides: |i| reader.mini_stride(&reader.run.minis(entry + i)[0]),
+            trim: self.reading.trim,
+            strides: |i| self.reading.mini_stride(&from(i)[0]),
         };
-        let taken = self
-            .wq
-            .take_lanes::<V, GENERAL>(self.buffers, self.rows, frames, bytes);
-        (0..V::WORDS.min(taken)).for_each(|i| cq::invalidate(slots, i * size));
-        self.done += taken;
+        let taken = sink.take(frames, bytes);
+        self.frames += taken;
         taken == count
+    }
+
+    #[inline(always)]
+    fn invalidate(&self, first: usize, count: usize) {
+        let slots = self.cq.slot(first);
+        (0..count.min(MINI_CQES)).for_each(|i| cq::invalidate(slots, i * self.cqe_size()));
     }
 }

@@ -28,6 +28,17 @@ pub(super) struct Frames<V, Strides> {
     pub(super) strides: Strides,
 }
 
+/// Takes frames in vectors. They count once it is dropped, so that its state stays in registers.
+pub(super) trait LaneSink {
+    /// Makes packets of as many of the first frames as are ordinary. Returns how many, and adds
+    /// their lengths to `bytes`.
+    fn take<V: Lanes>(
+        &mut self,
+        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
+        bytes: &mut V,
+    ) -> usize;
+}
+
 /// Turns completions into packets, and keeps the card supplied. Without `GENERAL`, the queue has no
 /// scatter.
 pub(super) trait WorkQueue<B: RxBuffers> {
@@ -41,15 +52,12 @@ pub(super) trait WorkQueue<B: RxBuffers> {
         completion: &Completion,
         trim: u32,
     ) -> Result<u32, Miss>;
-    /// As `take`, for as many of the first frames as are ordinary. Returns how many, and adds their
-    /// lengths to `bytes`.
-    fn take_lanes<V: Lanes, const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize;
+    /// Starts to take frames in vectors.
+    fn lanes<'a, const GENERAL: bool>(
+        &'a mut self,
+        buffers: &'a mut B,
+        rows: &'a mut Rows<B::Burst>,
+    ) -> impl LaneSink;
     /// Passes a completion that makes no packet.
     fn skip(&mut self, buffers: &mut B, completion: &Completion) -> Result<(), CorruptCq>;
     /// Starts to fetch the lines that `refill` will write.

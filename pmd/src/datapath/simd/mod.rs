@@ -50,8 +50,8 @@ pub trait Lanes:
     fn zip32(self, other: Self) -> [Self; 2];
     /// As `zip32`, for 64-bit halves.
     fn zip64(self, other: Self) -> [Self; 2];
-    /// Whether any bit of `mask` is set.
-    fn any(self, mask: Self) -> bool;
+    /// Whether any pair of words differs.
+    fn differs(self, other: Self) -> bool;
     /// The sum of each lane's first word.
     fn sum_lanes(self) -> u32;
 
@@ -116,11 +116,16 @@ pub trait Lanes:
         self.arrange([3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12])
     }
 
+    /// Whether any bit of `mask` is set.
+    #[inline(always)]
+    fn any(self, mask: Self) -> bool {
+        (self & mask).differs(Self::splat(0))
+    }
+
     /// Whether any word is over `limit`.
     #[inline(always)]
     fn exceeds(self, limit: u32) -> bool {
-        let excess = self.min(Self::splat(limit)) ^ self;
-        excess.any(excess)
+        self.min(Self::splat(limit)).differs(self)
     }
 
     /// The sum of all words.
@@ -207,16 +212,16 @@ impl Isa {
         local: &mut R::Local,
         rows: &mut R::Rows,
     ) {
-        #[inline(never)]
-        fn scalar<R: Routine>(state: &mut R::State, local: &mut R::Local, rows: &mut R::Rows) {
-            R::run::<Scalar>(state, local, rows);
-        }
         #[cfg(target_arch = "x86_64")]
-        if self != Self::SCALAR {
-            return x86::run::<R>(self, state, local, rows);
-        }
-        scalar::<R>(state, local, rows);
+        x86::run::<R>(self, state, local, rows);
+        #[cfg(not(target_arch = "x86_64"))]
+        run_scalar::<R>(state, local, rows);
     }
+}
+
+#[inline(never)]
+fn run_scalar<R: Routine>(state: &mut R::State, local: &mut R::Local, rows: &mut R::Rows) {
+    R::run::<Scalar>(state, local, rows);
 }
 
 /// A data segment in each lane, from an address in its low half and a length in its first word.

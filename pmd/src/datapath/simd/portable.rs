@@ -109,8 +109,8 @@ impl<const N: usize> Lanes for Portable<N> {
         self.zip(other, 2)
     }
 
-    fn any(self, mask: Self) -> bool {
-        (self & mask).0 != [0; N]
+    fn differs(self, other: Self) -> bool {
+        self != other
     }
 
     fn sum_lanes(self) -> u32 {

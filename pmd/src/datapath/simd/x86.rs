@@ -9,7 +9,7 @@ use std::ops::{BitAnd, BitOr, BitXor};
 
 use pollux_ethdev::Simd;
 
-use super::{Isa, Lanes, Level, Routine};
+use super::{Isa, Lanes, Level, Routine, run_scalar};
 use crate::memory::Word;
 
 pub(super) fn is_supported(level: Simd) -> bool {
@@ -34,10 +34,10 @@ pub(super) fn run<R: Routine>(
     // SAFETY: an `Isa` is made only of what `is_supported` has found.
     unsafe {
         match isa.simd() {
-            Simd::Avx512 => with_avx512::<R>(state, local, rows),
-            Simd::Avx2 => with_avx2::<R>(state, local, rows),
-            Simd::Sse => with_sse::<R>(state, local, rows),
-            _ => unreachable!("no other set is supported here"),
+            level if level >= Simd::Avx512 => with_avx512::<R>(state, local, rows),
+            level if level >= Simd::Avx2 => with_avx2::<R>(state, local, rows),
+            level if level >= Simd::Sse => with_sse::<R>(state, local, rows),
+            _ => run_scalar::<R>(state, local, rows),
         }
     }
 }
@@ -126,7 +126,7 @@ vector! {
      _mm_unpacklo_epi32 _mm_unpackhi_epi32 _mm_unpacklo_epi64 _mm_unpackhi_epi64],
 
     fn repeat(lane: u128) -> Self { Self(transmute::<u128, __m128i>(lane)) }
-    fn any(self, mask: Self) -> bool { _mm_testz_si128(self.0, mask.0) == 0 }
+    fn differs(self, other: Self) -> bool { _mm_movemask_ps(_mm_castsi128_ps(_mm_cmpeq_epi32(self.0, other.0))) != 0xf }
     fn sum_lanes(self) -> u32 { _mm_cvtsi128_si32(self.0) as u32 }
     fn spread64(from: &[*mut u8]) -> Self { Self(_mm_cvtsi64_si128(from[0].expose_provenance() as i64)) }
     fn spread32(from: &[u32]) -> Self { Self(_mm_cvtsi32_si128(from[0] as i32)) }
@@ -155,7 +155,7 @@ vector! {
      _mm256_unpacklo_epi32 _mm256_unpackhi_epi32 _mm256_unpacklo_epi64 _mm256_unpackhi_epi64],
 
     fn repeat(lane: u128) -> Self { Self(_mm256_broadcastsi128_si256(Sse::repeat(lane).0)) }
-    fn any(self, mask: Self) -> bool { _mm256_testz_si256(self.0, mask.0) == 0 }
+    fn differs(self, other: Self) -> bool { _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpeq_epi32(self.0, other.0))) != 0xff }
     fn sum_lanes(self) -> u32 {
         let high = Sse(_mm256_extracti128_si256::<1>(self.0));
         Sse(_mm256_castsi256_si128(self.0)).add32(high).sum_lanes()
@@ -194,7 +194,7 @@ vector! {
      _mm512_unpacklo_epi32 _mm512_unpackhi_epi32 _mm512_unpacklo_epi64 _mm512_unpackhi_epi64],
 
     fn repeat(lane: u128) -> Self { Self(_mm512_broadcast_i32x4(Sse::repeat(lane).0)) }
-    fn any(self, mask: Self) -> bool { _mm512_test_epi32_mask(self.0, mask.0) != 0 }
+    fn differs(self, other: Self) -> bool { _mm512_cmpneq_epi32_mask(self.0, other.0) != 0 }
     fn sum_lanes(self) -> u32 {
         let high = Avx2(_mm512_extracti64x4_epi64::<1>(self.0));
         Avx2(_mm512_castsi512_si256(self.0)).add32(high).sum_lanes()

@@ -5,32 +5,36 @@ use std::sync::{Arc, Mutex};
 use pollux_ethdev::{Error, Result};
 
 use crate::datapath::cq::Cq;
-use crate::datapath::recovery::{CorruptCq, Fault};
 use crate::lock;
 use crate::memory::CardRing;
-use crate::prm::{CqeTail, cqe_opcode};
+use crate::prm::{CQE_SIZE, CqError, CqeTail, cqe_opcode};
 
 /// What a queue's CQEs have said, with the indices of WQEs.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct TxCompletions {
     /// The last that was sent.
     pub(super) sent: Option<u16>,
-    /// The first that was not.
-    pub(super) failed: Option<(u16, Fault)>,
+    pub(super) stop: Option<Stop>,
+}
+
+/// The first CQE that is not for a sent WQE.
+#[derive(Clone, Copy)]
+pub(super) struct Stop {
+    pub(super) wqe: u16,
+    pub(super) opcode: u8,
+    /// Meaningful if it is an error.
+    pub(super) error: CqError,
 }
 
 impl TxCompletions {
     #[inline(always)]
     fn add(&mut self, cq: &Cq, tail: CqeTail) {
-        if self.failed.is_none() {
-            let index = tail.wqe_counter();
-            match tail.opcode() {
-                cqe_opcode::SENT => self.sent = Some(index),
-                cqe_opcode::SEND_ERROR => {
-                    self.failed = Some((index, Fault::Stopped(cq.read(0).error())))
-                }
-                _ => self.failed = Some((index, Fault::Corrupt(CorruptCq::Opcode))),
-            }
+        let (wqe, opcode) = (tail.wqe_counter(), tail.opcode());
+        if self.stop.is_none() && opcode == cqe_opcode::SENT {
+            self.sent = Some(wqe);
+        } else {
+            let error = cq.read(0).error();
+            self.stop.get_or_insert(Stop { wqe, opcode, error });
         }
     }
 }
@@ -38,12 +42,15 @@ impl TxCompletions {
 /// Shows `each` the CQEs that wait, and releases them.
 #[inline(always)]
 fn read_all(cq: &mut Cq, mut each: impl FnMut(&Cq, CqeTail)) {
-    let start = cq.index;
-    while let Some(tail) = cq.poll(0) {
-        each(cq, tail);
-        cq.advance(1);
+    let mut next = *cq;
+    // A send queue's CQEs are never wide.
+    next.ring.entry_size = CQE_SIZE as u32;
+    while let Some(tail) = next.poll(0) {
+        each(&next, tail);
+        next.advance(1);
     }
-    if cq.index != start {
+    if next.index != cq.index {
+        cq.index = next.index;
         cq.publish();
     }
 }
@@ -133,7 +140,6 @@ pub(crate) struct Membership {
 
 impl Membership {
     /// While another thread reads the CQ, there is nothing.
-    #[inline(never)]
     pub(super) fn poll(&self) -> TxCompletions {
         let members = self.group.0.try_lock();
         members

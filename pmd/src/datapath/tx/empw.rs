@@ -1,26 +1,26 @@
 //! Multi-packet WQEs, which take unchained packets that have one Ethernet segment.
 
-use zerocopy::transmute;
-
+use super::in_flight::InFlight;
 use super::rules::MIN_FRAME;
-use super::state::TxState;
-use super::wqe::WqeBuilder;
+use super::sq::Sq;
+use super::wqe::{EthWords, WqeBuilder};
 use crate::datapath::buffers::Spans;
 use crate::datapath::simd::Lanes;
-use crate::prm::{self, EthSeg, HEADER_DS, MultiPacket, Opcode};
+use crate::prm::{HEADER_DS, Opcode};
 
 // These trade the card's time against the CPU's, which no simulator can judge. Both are DPDK's.
 pub(super) const MAX_PACKETS: usize = 32;
-const MAX_LEGACY_PACKETS: usize = 6;
+pub(super) const MAX_LEGACY_PACKETS: usize = 6;
 
 /// The packets that vectors take or leave together.
-pub(super) const GROUP: usize = 4;
+const GROUP: usize = 4;
 
-/// The Ethernet segment, in a form that is quick to compare.
-type EmpwKey = [u64; 2];
+/// What the packets of one WQE share. In an MPW, their one length takes the place of the MSS.
+type EmpwKey = EthWords;
 
 /// The multi-packet WQE that is open, if it has any packets.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Empw {
     wqe: WqeBuilder,
     key: EmpwKey,
@@ -31,10 +31,10 @@ pub(super) struct Empw {
 
 impl Empw {
     #[inline(always)]
-    pub(super) fn closed(state: &TxState) -> Self {
+    pub(super) fn closed(sq: &Sq) -> Self {
         Self {
-            wqe: state.sq.begin(),
-            key: [0; 2],
+            wqe: sq.begin(),
+            key: EmpwKey::default(),
             packets: 0,
             room: 0,
         }
@@ -45,35 +45,43 @@ impl Empw {
         self.packets > 0
     }
 
-    /// Has a WQE open that takes a packet of this length. Returns false if the SQ is full.
+    /// How many more packets it takes, if each takes one DS.
+    #[inline(always)]
+    pub(super) fn vacancies(&self) -> usize {
+        (MAX_PACKETS - self.packets).min(self.room - self.wqe.ds)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self, ds: usize) -> bool {
+        self.wqe.ds + ds <= self.room
+    }
+
+    /// Has the next packets go in a WQE with this key.
+    #[inline(always)]
+    pub(super) fn set_key(&mut self, sq: &mut Sq, in_flight: &InFlight, key: EmpwKey) {
+        if self.key != key {
+            self.close(sq, in_flight);
+            self.key = key;
+        }
+    }
+
+    /// Has a WQE open that takes a packet of so many DSes, and has at most `most` packets with it.
+    /// Returns false if the SQ is full.
     #[inline(always)]
     pub(super) fn admit(
         &mut self,
-        state: &mut TxState,
-        kind: MultiPacket,
-        mut eth: EthSeg,
-        len: u32,
-        inline: bool,
+        sq: &mut Sq,
+        in_flight: &InFlight,
+        ds: usize,
+        most: usize,
     ) -> bool {
-        let mut most = MAX_PACKETS;
-        if kind == MultiPacket::Legacy {
-            (most, eth.mss) = (MAX_LEGACY_PACKETS, (len as u16).to_be());
-        }
-        let (key, ds): (EmpwKey, _) = (
-            transmute!(eth),
-            if inline {
-                prm::inline_packet_ds(len)
-            } else {
-                1
-            },
-        );
-        if self.wqe.ds + ds > self.room || self.packets == most || self.key != key {
-            self.close(state);
-            let room = state.sq.room();
+        if !self.has_room(ds) || self.packets == most {
+            self.close(sq, in_flight);
+            let room = sq.room();
             if HEADER_DS + ds > room {
                 return false;
             }
-            (self.wqe, self.key, self.room) = (state.sq.begin(), key, room);
+            (self.wqe, self.room) = (sq.begin(), room);
         }
         true
     }
@@ -88,7 +96,7 @@ impl Empw {
         self.packets += 1;
     }
 
-    /// Points to whole groups of at most `most` packets, up to the first group with one that is
+    /// Points to whole groups of at most `most` packets, for which there are vacancies, up to the first group with one that is
     /// unlike the rest, too short or too long. Returns how many packets, and their bytes.
     #[inline(always)]
     pub(super) fn push_lanes<V: Lanes>(
@@ -98,9 +106,9 @@ impl Empw {
         lkey: u32,
         spans: impl Fn(usize) -> Spans<V>,
     ) -> (usize, u32) {
-        let most = most
-            .min(MAX_PACKETS - self.packets)
-            .min(self.room - self.wqe.ds);
+        if most < GROUP {
+            return (0, 0);
+        }
         // With the bias, the longest frame is `u32::MAX`. One that is longer wraps round, so one
         // minimum finds both those and the short. A lane's other words are held to zero.
         let bias = V::repeat((!longest).into());
@@ -127,19 +135,16 @@ impl Empw {
 
     /// Commits the WQE, if it has any packets.
     #[inline(always)]
-    pub(super) fn close(&mut self, state: &mut TxState) {
+    pub(super) fn close(&mut self, sq: &mut Sq, in_flight: &InFlight) {
         if self.is_open() {
-            let eth: EthSeg = transmute!(self.key);
             // No packet is short enough to be inlined in one DS, so that is a lone pointer.
-            let (opcode, mss) = match self.wqe.ds {
-                3 => (Opcode::Send, 0),
-                _ if eth.mss != 0 => (Opcode::Mpw, eth.mss),
-                _ => (Opcode::Empw, 0),
+            let (opcode, eth) = match self.wqe.ds - HEADER_DS {
+                1 => (Opcode::Send, self.key.with_mss(0)),
+                _ if self.key.has_mss() => (Opcode::Mpw, self.key),
+                _ => (Opcode::Empw, self.key),
             };
-            self.wqe.set_eth(EthSeg { mss, ..eth });
-            state
-                .sq
-                .commit(self.wqe, opcode, self.packets as u16, state.in_flight.end());
+            self.wqe.set_eth(eth, 0);
+            sq.commit(self.wqe, opcode, self.packets as u16, in_flight.end());
         }
         (self.packets, self.room) = (0, 0);
     }

@@ -15,8 +15,8 @@ use crate::memory::{Array, Site};
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Mark {
-    pub(super) accepted: u16,
-    pub(super) held: u16,
+    pub(super) accepted: u32,
+    pub(super) held: u32,
 }
 
 /// A ring of single segments, oldest first. It owns those from `start.held` to `end.held`.
@@ -24,15 +24,15 @@ pub(super) struct Mark {
 pub(super) struct InFlight {
     ring: Array<BufferPtr>,
     /// The pool of those that are recyclable.
-    pub(super) pool: *mut u8,
+    pool: *mut u8,
     start: Mark,
     end: Mark,
     /// How many of the oldest are not known to be recyclable.
-    mixed: u16,
+    mixed: u32,
 }
 
 impl InFlight {
-    /// `size` is a power of two, at most 2^15.
+    /// `size` is a power of two.
     pub(super) fn new(site: &mut Site, size: u32) -> Result<Self> {
         Ok(Self {
             ring: site.array(size as usize)?,
@@ -55,11 +55,11 @@ impl InFlight {
 
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        self.end.accepted.wrapping_sub(self.start.accepted).into()
+        self.end.accepted.wrapping_sub(self.start.accepted) as usize
     }
 
     #[inline(always)]
-    pub(super) fn held(&self) -> u16 {
+    pub(super) fn held(&self) -> u32 {
         self.end.held.wrapping_sub(self.start.held)
     }
 
@@ -88,7 +88,7 @@ impl InFlight {
     /// `ahead` is under `room`.
     #[inline(always)]
     pub(super) unsafe fn stage(&mut self, ahead: usize, buffer: BufferPtr) {
-        let slot = self.ring.slot(usize::from(self.end.held) + ahead);
+        let slot = self.ring.slot(self.end.held as usize + ahead);
         // SAFETY: the ring's size is a power of two, so the slot is under it.
         unsafe { *self.ring.get_unchecked_mut(slot) = buffer };
     }
@@ -99,17 +99,20 @@ impl InFlight {
     /// They are the caller's to give. Unless they are recyclable, `mark_mixed` follows.
     #[inline(always)]
     pub(super) unsafe fn hold_staged(&mut self, count: usize) {
-        self.end.held = self.end.held.wrapping_add(count as u16);
+        self.end.held = self.end.held.wrapping_add(count as u32);
         self.accept(count);
     }
 
-    /// Takes an array of segments.
+    /// As `stage`, for an array of segments from the last on.
     ///
     /// # Safety
-    /// As for `hold_staged`, and there is room.
+    /// The array has so many, and they are at most `room`.
     #[inline(always)]
-    pub(super) unsafe fn hold(&mut self, buffers: *const BufferPtr, count: usize) {
-        let (slot, ring) = (self.ring.slot(self.end.held.into()), self.ring.as_mut_ptr());
+    pub(super) unsafe fn stage_all(&mut self, buffers: *const BufferPtr, count: usize) {
+        let (slot, ring) = (
+            self.ring.slot(self.end.held as usize),
+            self.ring.as_mut_ptr(),
+        );
         let before_end = count.min(self.ring.len() - slot);
         // SAFETY: the slots are vacant, and the copy is split at the ring's end.
         unsafe {
@@ -117,14 +120,13 @@ impl InFlight {
             if before_end < count {
                 ring.copy_from_nonoverlapping(buffers.add(before_end), count - before_end);
             }
-            self.hold_staged(count);
         }
     }
 
     /// Counts segments that have been copied, for which there is room.
     #[inline(always)]
     pub(super) fn accept(&mut self, count: usize) {
-        self.end.accepted = self.end.accepted.wrapping_add(count as u16);
+        self.end.accepted = self.end.accepted.wrapping_add(count as u32);
     }
 
     /// Frees the buffers before a mark that the card has reported. Returns false if that is not in
@@ -132,24 +134,24 @@ impl InFlight {
     #[inline(always)]
     pub(super) fn free_until(&mut self, buffers: &mut impl TxBuffers, mark: Mark) -> bool {
         let accepted = self.end.accepted.wrapping_sub(mark.accepted);
-        if usize::from(accepted) > self.len()
+        if accepted as usize > self.len()
             || self.end.held.wrapping_sub(mark.held) > accepted.min(self.held())
         {
             return false;
         }
         self.start.accepted = mark.accepted;
         while self.start.held != mark.held {
-            let slot = self.ring.slot(self.start.held.into());
+            let slot = self.ring.slot(self.start.held as usize);
             let count =
-                usize::from(mark.held.wrapping_sub(self.start.held)).min(self.ring.len() - slot);
-            self.start.held = self.start.held.wrapping_add(count as u16);
+                (mark.held.wrapping_sub(self.start.held) as usize).min(self.ring.len() - slot);
+            self.start.held = self.start.held.wrapping_add(count as u32);
             // SAFETY: they lie in the ring, were ours, and are now before its start.
             unsafe {
                 let batch = self.ring.get_unchecked(slot..slot + count);
                 if self.mixed == 0 {
                     buffers.recycle(self.pool, batch);
                 } else {
-                    self.mixed = self.mixed.saturating_sub(count as u16);
+                    self.mixed = self.mixed.saturating_sub(count as u32);
                     buffers.free(batch);
                 }
             }

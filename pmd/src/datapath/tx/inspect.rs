@@ -21,9 +21,8 @@ pub(super) fn eth_seg(
     rules: &Rules,
     frame: &[u8],
     asked: &TxOffload,
-    mut fields: EthSeg,
 ) -> Result<EthSeg, &'static str> {
-    let flags = asked.flags;
+    let (flags, mut fields) = (asked.flags, offload::eth_seg(asked));
     let parsed = match Network::after_ethernet(frame, 0, offload::inserted(flags)) {
         Some(Network::Ip(ip)) => Some(ip),
         _ => None,

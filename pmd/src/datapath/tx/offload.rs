@@ -5,6 +5,7 @@ use pollux_mempool::{TxFlags, TxOffload};
 use super::rules::{
     ANY_L4, ANY_TUNNEL, INSIDE, MAX_TSO_HEADER, Refusal, Rules, TAGGED_HEADER, VLAN_TAG,
 };
+use super::wqe::EthWords;
 use crate::prm::cs_flags::{INNER_L3, INNER_L4, L3, L4};
 use crate::prm::{EthSeg, MultiPacket};
 
@@ -14,8 +15,7 @@ pub(super) const BAD_TSO_HEADER: Refusal =
 /// What a request for offloads means for a WQE. Packets in a row that make one request share it.
 #[derive(Clone, Copy)]
 pub(super) struct OffloadPlan {
-    /// All but the software parser's fields.
-    pub(super) eth: EthSeg,
+    pub(super) eth: EthWords,
     /// Whether it asks for work on a tunnel.
     pub(super) in_tunnel: bool,
     /// Whether a packet needs a WQE of its own.
@@ -47,12 +47,7 @@ impl OffloadPlan {
             }
         }
         Ok(Self {
-            eth: EthSeg {
-                cs_flags: cs_flags(flags),
-                mss: mss.to_be(),
-                metadata: asked.metadata.to_be(),
-                ..EthSeg::default()
-            },
+            eth: EthWords::new(eth_seg(asked)),
             in_tunnel: flags.intersects(ANY_TUNNEL)
                 && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM),
             alone: rules.multi == MultiPacket::None
@@ -66,31 +61,35 @@ impl OffloadPlan {
 }
 
 #[inline(always)]
-const fn cs_flags(flags: TxFlags) -> u8 {
+fn cs_flags(flags: TxFlags) -> u8 {
     let (l3, l4) = if flags.intersects(ANY_TUNNEL) {
         (INNER_L3, INNER_L4)
     } else {
         (L3, L4)
     };
     // Each segment has its own IP length, so no checksum of the application's could be right.
-    let outer = flags.intersects(TxFlags::OUTER_IP_CHECKSUM.union(TxFlags::SEGMENT));
-    let network = flags.intersects(TxFlags::IP_CHECKSUM.union(TxFlags::SEGMENT));
-    (outer as u8 * L3) | (network as u8 * l3) | (flags.intersects(ANY_L4) as u8 * l4)
+    let bit = |any: TxFlags, value: u8| u8::from(flags.intersects(any)) * value;
+    bit(TxFlags::OUTER_IP_CHECKSUM | TxFlags::SEGMENT, L3)
+        | bit(TxFlags::IP_CHECKSUM | TxFlags::SEGMENT, l3)
+        | bit(ANY_L4, l4)
 }
 
-/// The Ethernet segment of a plain packet, which asks only for what the lowest four flags name.
+/// The Ethernet segment of a plain packet.
 #[inline(always)]
-pub(super) fn checksums_only(flags: TxFlags) -> EthSeg {
-    const TABLE: [u8; 16] = {
-        let (mut table, mut bits) = ([0; 16], 0);
-        while bits < table.len() {
-            table[bits] = cs_flags(TxFlags::from_bits_retain(bits as u16));
-            bits += 1;
-        }
-        table
-    };
+pub(super) fn checksums_only(flags: TxFlags) -> EthWords {
+    EthWords::new(EthSeg {
+        cs_flags: cs_flags(flags - ANY_TUNNEL - TxFlags::SEGMENT),
+        ..EthSeg::default()
+    })
+}
+
+/// All of the Ethernet segment but the software parser's fields.
+#[inline(always)]
+pub(super) fn eth_seg(asked: &TxOffload) -> EthSeg {
     EthSeg {
-        cs_flags: TABLE[usize::from(flags.bits()) % TABLE.len()],
+        cs_flags: cs_flags(asked.flags),
+        mss: u16::from(asked.flags.contains(TxFlags::SEGMENT)) * asked.segment_size.to_be(),
+        metadata: asked.metadata.to_be(),
         ..EthSeg::default()
     }
 }

@@ -9,6 +9,7 @@ use pollux_ethdev::{Completions, Result};
 use super::burst::Transmit;
 use super::completions::{self, Membership};
 use super::dump::Dump;
+use super::empw::Empw;
 use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
@@ -30,7 +31,7 @@ pub(crate) struct TxSettings {
     pub(crate) descriptors: u32,
     pub(crate) policy: Completions,
     /// With batched completions, the buffers to each.
-    pub(crate) batch: u16,
+    pub(crate) batch: u32,
     pub(crate) isa: Isa,
 }
 
@@ -50,13 +51,15 @@ impl<B: TxBuffers> Sender<B> {
         counters: Arc<TxCounters>,
         reporter: Reporter,
     ) -> Result<Self> {
+        let sq = Sq::new(site, &rings, settings.policy, settings.batch)?;
         let state = TxState {
             fault: None,
             isa: settings.isa,
             failed_wqe: 0,
             cq: Cq::new(rings.cq),
             in_flight: InFlight::new(site, settings.descriptors)?,
-            sq: Sq::new(site, &rings, settings.policy, settings.batch)?,
+            empw: Empw::closed(&sq),
+            sq,
             rules: settings.rules,
         };
         state.show_position(&counters);
@@ -85,16 +88,22 @@ impl<B: TxBuffers> Sender<B> {
         if state.fault.is_some() {
             return false;
         }
-        if rows.left() == 1 {
+        if state.rules.inline_multi > 0 {
+            state
+                .isa
+                .run::<Transmit<B, true>>(state, &mut self.local, rows);
+        } else if rows.left() == 1 {
             // With its count a constant, the routine has no loops.
             let mut one = Rows {
                 end: first + 1,
                 ..*rows
             };
-            Transmit::run::<Scalar>(state, &mut self.local, &mut one);
+            Transmit::<B, false>::run::<Scalar>(state, &mut self.local, &mut one);
             rows.next = one.next;
         } else {
-            state.isa.run::<Transmit<B>>(state, &mut self.local, rows);
+            state
+                .isa
+                .run::<Transmit<B, false>>(state, &mut self.local, rows);
         }
         rows.next > first || state.fault.is_none()
     }
@@ -176,13 +185,11 @@ impl<B: TxBuffers> Datapath for Sender<B> {
                 .or_else(|| group.as_ref()?.last_sorted(sqn))
                 .map(|wqe| infos.get(wqe.into()).accepted.load(Ordering::Relaxed));
             let position = counters.position.load(Ordering::Relaxed);
-            let (accepted, in_flight) = (position as u16, (position >> 16) as u16);
+            let (accepted, in_flight) = (position as u32, (position >> 32) as u32);
             fence(Ordering::Acquire);
             // Once a CQE is reaped, it and its WQE's information may be written again.
             let reported = reported.filter(|_| ring.record.read() == index);
-            reported
-                .map_or(in_flight, |it| in_flight.min(accepted.wrapping_sub(it)))
-                .into()
+            reported.map_or(in_flight, |it| in_flight.min(accepted.wrapping_sub(it))) as usize
         })
     }
 

@@ -5,9 +5,9 @@ use super::inspect;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
 use super::rules::{MAX_SEGMENTS, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
 use super::state::TxState;
-use super::wqe::WqeBuilder;
-use crate::datapath::buffers::{Outgoing, Rows, TxBuffers};
-use crate::prm::{self, EthSeg, MAX_DS, Opcode};
+use super::wqe::{EthWords, WqeBuilder};
+use crate::datapath::buffers::{Origin, Outgoing, Rows, TxBuffers};
+use crate::prm::{self, MAX_DS, Opcode};
 
 /// The longest header that is gathered from a chain, to inline or to inspect.
 const GATHERED: usize = prm::inline_header_room(0);
@@ -21,19 +21,22 @@ pub(super) struct Series<B: TxBuffers> {
 impl<B: TxBuffers> Series<B> {
     /// Posts the next row, and those after it that need the same. A refusal is for the row that is
     /// then next. No multi-packet WQE may be open.
+    ///
+    /// The origin's pattern is narrowed to the first row. Packets like that need no look-up of a key.
     #[inline(always)]
     pub(super) fn post(
         &self,
         state: &mut TxState,
         buffers: &mut B,
         rows: &mut Rows<B::Burst>,
+        origin: Option<Origin<B::Pattern>>,
         bytes: &mut u64,
     ) -> Result<(), Refusal> {
         match (self.plan.tso_header > 0, self.plan.tagged) {
-            (false, false) => self.post_as::<false, false>(state, buffers, rows, bytes),
-            (false, true) => self.post_as::<false, true>(state, buffers, rows, bytes),
-            (true, false) => self.post_as::<true, false>(state, buffers, rows, bytes),
-            (true, true) => self.post_as::<true, true>(state, buffers, rows, bytes),
+            (false, false) => self.post_as::<false, false>(state, buffers, rows, origin, bytes),
+            (false, true) => self.post_as::<false, true>(state, buffers, rows, origin, bytes),
+            (true, false) => self.post_as::<true, false>(state, buffers, rows, origin, bytes),
+            (true, true) => self.post_as::<true, true>(state, buffers, rows, origin, bytes),
         }
     }
 
@@ -43,23 +46,79 @@ impl<B: TxBuffers> Series<B> {
         state: &mut TxState,
         buffers: &mut B,
         rows: &mut Rows<B::Burst>,
+        origin: Option<Origin<B::Pattern>>,
         bytes: &mut u64,
     ) -> Result<(), Refusal> {
-        let (first, mut last_cut) = (rows.next, None);
-        while rows.left() > 0 {
-            // SAFETY: the row holds a packet, which is passed once it has been taken.
-            unsafe {
-                let (packet, request) = buffers.describe(rows.burst, rows.next);
-                let needs_own = TSO || TAGGED || packet.chained || self.plan.alone;
-                if (request != self.request || !needs_own) && rows.next > first {
+        // Copies, which the stores into the ring cannot be thought to change.
+        let (
+            series,
+            Rows {
+                burst,
+                next: mut row,
+                end,
+            },
+        ) = (Self { ..*self }, Rows { ..*rows });
+        // A packet that could share a WQE is here only because it is the last.
+        let unchained_too = TSO || TAGGED || series.plan.alone || row + 1 == end;
+        let (mut sent, mut last_cut, mut outcome) = (0, (usize::MAX, 0), Ok(()));
+        // SAFETY: the rows hold packets, and each is passed once it has been taken.
+        unsafe {
+            while row < end {
+                if let Some(origin) = origin.filter(|_| unchained_too) {
+                    while row < end
+                        && let Some(first) = B::alike(&origin.pattern, burst, row)
+                        && let (Outgoing { vlan_tci, .. }, request) = buffers.describe(burst, row)
+                        && request == series.request
+                        && let packet = (Outgoing {
+                            first,
+                            chained: false,
+                            vlan_tci,
+                        })
+                        && let Ok(len) = series.post_one::<TSO, TAGGED>(
+                            state,
+                            buffers,
+                            packet,
+                            Some(origin.lkey),
+                            &mut last_cut,
+                        )
+                    {
+                        (row, sent) = (row + 1, sent + len);
+                    }
+                    if !origin.recyclable {
+                        state.in_flight.mark_mixed();
+                    }
+                    if row == end {
+                        break;
+                    }
+                }
+                let (packet, request) = buffers.describe(burst, row);
+                if request != series.request || !(unchained_too || packet.chained) {
                     break;
                 }
-                *bytes +=
-                    self.post_one::<TSO, TAGGED>(state, buffers, packet, &mut last_cut)? as u64;
+                match self.post_any::<TSO, TAGGED>(state, buffers, packet) {
+                    Ok(len) => (row, sent) = (row + 1, sent + len),
+                    Err(refusal) => {
+                        outcome = Err(refusal);
+                        break;
+                    }
+                }
             }
-            rows.next += 1;
         }
-        Ok(())
+        (rows.next, *bytes) = (row, *bytes + sent as u64);
+        outcome
+    }
+
+    /// # Safety
+    /// The packet is the caller's to give.
+    #[inline(never)]
+    unsafe fn post_any<const TSO: bool, const TAGGED: bool>(
+        &self,
+        state: &mut TxState,
+        buffers: &mut B,
+        packet: Outgoing,
+    ) -> Result<usize, Refusal> {
+        // SAFETY: with no key given, the packet may be of any origin.
+        unsafe { self.post_one::<TSO, TAGGED>(state, buffers, packet, None, &mut (usize::MAX, 0)) }
     }
 
     /// The packet's Ethernet segment, once its headers have been held against the request.
@@ -68,14 +127,16 @@ impl<B: TxBuffers> Series<B> {
     /// The packet is the caller's.
     #[inline(never)]
     pub(super) unsafe fn inspect(
-        &self,
         rules: &Rules,
         buffers: &B,
+        request: B::Request,
         packet: Outgoing,
-    ) -> Result<EthSeg, Refusal> {
-        let asked = buffers.offload(&self.request);
+    ) -> Result<EthWords, Refusal> {
+        let asked = buffers.offload(&request);
         let judge = |frame: &[u8]| {
-            inspect::eth_seg(rules, frame, &asked, self.plan.eth).map_err(Refusal::Never)
+            inspect::eth_seg(rules, frame, &asked)
+                .map(EthWords::new)
+                .map_err(Refusal::Never)
         };
         // SAFETY: no segment is freed meanwhile.
         unsafe {
@@ -89,17 +150,20 @@ impl<B: TxBuffers> Series<B> {
     /// Returns the bytes that will go on the wire. A refusal on the way costs nothing, since neither
     /// the WQE nor the buffers count until the end.
     ///
+    /// With `lkey` it is the short course, which refuses whatever is unusual.
     /// `last_cut` is the last payload and its frames, which spares most packets a division.
     ///
     /// # Safety
-    /// The packet is the caller's to give.
+    /// The packet is the caller's to give. With a key, it is of that key's origin, and unless that is
+    /// recyclable the caller marks it mixed.
     #[inline(always)]
     unsafe fn post_one<const TSO: bool, const TAGGED: bool>(
         &self,
         state: &mut TxState,
         buffers: &mut B,
         packet: Outgoing,
-        last_cut: &mut Option<(usize, u16)>,
+        lkey: Option<u32>,
+        last_cut: &mut (usize, u16),
     ) -> Result<usize, Refusal> {
         let TxState {
             sq,
@@ -115,7 +179,8 @@ impl<B: TxBuffers> Series<B> {
             let eth = match plan.in_tunnel
                 || (TSO && !first.get(..plan.tso_header).is_some_and(is_usual_tcp))
             {
-                true => self.inspect(rules, buffers, packet)?,
+                true if lkey.is_some() => return Err(Refusal::Full),
+                true => Self::inspect(rules, buffers, self.request, packet)?,
                 false => plan.eth,
             };
             let inline = if TSO {
@@ -129,6 +194,7 @@ impl<B: TxBuffers> Series<B> {
             let (mut wqe, vlan_tci) = (sq.begin(), TAGGED.then_some(packet.vlan_tci));
             match first.get(..inline) {
                 Some(header) => wqe.inline_header(eth, header, vlan_tci),
+                None if lkey.is_some() => return Err(Refusal::Full),
                 None => wqe = gather::<B>(wqe, eth, packet, inline, vlan_tci),
             }
             let (mut count, mut len, room) = (0, 0, in_flight.room().min(MAX_SEGMENTS));
@@ -145,7 +211,7 @@ impl<B: TxBuffers> Series<B> {
                 in_flight.stage(count, segment.buffer);
                 // A length of zero would mean 2 GiB to the card.
                 if let Some(rest @ [_, ..]) = segment.bytes().get(inline.saturating_sub(len)..) {
-                    wqe.point_to(rest, buffers.lkey(segment).ok_or(NO_KEY)?);
+                    wqe.point_to(rest, lkey.or_else(|| buffers.lkey(segment)).ok_or(NO_KEY)?);
                 }
                 (count, len) = (count + 1, len + segment.len as usize);
                 match packet.chained.then(|| B::next(segment.buffer)).flatten() {
@@ -155,15 +221,10 @@ impl<B: TxBuffers> Series<B> {
             }
             let (opcode, frames) = if TSO {
                 let payload = len.checked_sub(inline).ok_or(BAD_TSO_HEADER)?;
-                let frames = match *last_cut {
-                    Some((last, frames)) if last == payload => frames,
-                    _ => {
-                        last_cut
-                            .insert((payload, cut(rules, plan, inline + tag, payload)?))
-                            .1
-                    }
-                };
-                (Opcode::Lso, frames)
+                if last_cut.0 != payload {
+                    *last_cut = (payload, cut(rules, plan, inline + tag, payload)?);
+                }
+                (Opcode::Lso, last_cut.1)
             } else {
                 rules.check_len(len, tag)?;
                 (Opcode::Send, 1)
@@ -173,7 +234,7 @@ impl<B: TxBuffers> Series<B> {
                 in_flight.accept(count);
             } else {
                 in_flight.hold_staged(count);
-                if packet.chained || !buffers.is_recyclable(in_flight.pool, packet.first.buffer) {
+                if lkey.is_none() {
                     in_flight.mark_mixed();
                 }
             }
@@ -190,7 +251,7 @@ impl<B: TxBuffers> Series<B> {
 #[cold]
 unsafe fn gather<B: TxBuffers>(
     mut wqe: WqeBuilder,
-    eth: EthSeg,
+    eth: EthWords,
     packet: Outgoing,
     len: usize,
     vlan_tci: Option<u16>,

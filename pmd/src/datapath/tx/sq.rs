@@ -4,7 +4,7 @@
 //! excess is then copied to the start. So nothing that writes one knows of the wrap.
 
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pollux_ethdev::{Completions, Result};
 use zerocopy::FromZeros;
@@ -21,14 +21,11 @@ pub(crate) const REQUESTS_PER_LAP: u32 = 8;
 #[derive(FromZeros)]
 #[repr(C)]
 pub(super) struct WqeInfo {
-    /// Wider than the card's, so that what an earlier lap left cannot pass for new.
-    index: AtomicU32,
-    /// The counts of frames, and those of `Mark`, after its last.
-    frames_end: AtomicU32,
-    pub(super) accepted: AtomicU16,
-    held: AtomicU16,
-    frames: AtomicU16,
-    wqebbs: AtomicU16,
+    /// The counts of WQEBBs, of frames, and those of `Mark`, at its end.
+    produced: AtomicU32,
+    frames: AtomicU32,
+    pub(super) accepted: AtomicU32,
+    held: AtomicU32,
 }
 
 /// Counts since the last reset.
@@ -46,7 +43,7 @@ struct Progress {
     confirmed: u32,
     /// `produced`, and the buffers accepted, at the last request for a CQE.
     requested_wqebb: u32,
-    requested_buffer: u16,
+    requested_buffer: u32,
 }
 
 #[repr(C)]
@@ -54,10 +51,12 @@ pub(super) struct Sq {
     at: Progress,
     ring: CardRing,
     pub(super) infos: SharedArray<WqeInfo>,
+    /// The number, as a control segment has it.
+    sqn_field: u64,
     pub(super) sqn: u32,
     /// So many more WQEBBs or buffers call for another CQE.
     wqebb_interval: u32,
-    buffer_interval: u16,
+    buffer_interval: u32,
     last_of_burst: bool,
 }
 
@@ -66,17 +65,18 @@ impl Sq {
         site: &mut Site,
         rings: &Rings,
         policy: Completions,
-        batch: u16,
+        batch: u32,
     ) -> Result<Self> {
         let (wqebb_interval, buffer_interval) = match policy {
             Completions::EveryDescriptor => (0, 0),
-            Completions::LastOfBurst => (u32::MAX, u16::MAX),
+            Completions::LastOfBurst => (u32::MAX, u32::MAX),
             _ => (rings.wq.entries / REQUESTS_PER_LAP, batch),
         };
         Ok(Self {
             at: Progress::default(),
             ring: rings.wq,
             infos: site.array(rings.wq.entries as usize)?.share(),
+            sqn_field: u64::from(rings.number << 8).to_be(),
             sqn: rings.number,
             wqebb_interval,
             buffer_interval,
@@ -87,6 +87,7 @@ impl Sq {
     pub(super) fn replace_ring(&mut self, rings: &Rings) {
         assert_eq!(self.ring.entries, rings.wq.entries);
         (self.ring, self.sqn) = (rings.wq, rings.number);
+        self.sqn_field = u64::from(rings.number << 8).to_be();
     }
 
     /// The most DSes that the next WQE may have.
@@ -129,8 +130,11 @@ impl Sq {
     pub(super) fn commit(&mut self, wqe: WqeBuilder, opcode: Opcode, frames: u16, mark: Mark) {
         let (at, wqebbs) = (&mut self.at, prm::wqebbs(wqe.ds));
         let index = at.produced;
-        (at.last, at.produced) = (index, index.wrapping_add(wqebbs));
-        at.frames = at.frames.wrapping_add(frames.into());
+        let (produced, frames) = (
+            index.wrapping_add(wqebbs),
+            at.frames.wrapping_add(frames.into()),
+        );
+        (at.last, at.produced, at.frames) = (index, produced, frames);
         let mut flags = CtrlSeg::CQE_ON_FIRST_ERROR;
         if opcode == Opcode::Nop
             || mark.accepted.wrapping_sub(at.requested_buffer) >= self.buffer_interval
@@ -139,23 +143,23 @@ impl Sq {
             (at.requested_wqebb, at.requested_buffer) = (at.produced, mark.accepted);
             flags = CtrlSeg::CQE_ALWAYS;
         }
-        let doorbell = u64::from(opcode as u32 | (index & 0xffff) << 8) << 32
-            | u64::from(self.sqn << 8)
-            | wqe.ds as u64;
+        // Each part is swapped alone, so that the constant ones cost nothing.
+        let doorbell = u64::from((opcode as u32).to_be())
+            | u64::from((index as u16).to_be()) << 8
+            | self.sqn_field
+            | (wqe.ds as u64) << 56;
         let control = CtrlSeg {
-            doorbell: doorbell.to_be(),
+            doorbell,
             flags: flags.to_be(),
             immediate: 0,
         };
         wqe.start.write(0, control);
         let info = self.infos.get(index as usize);
-        info.index.store(index, Relaxed);
-        info.frames_end.store(at.frames, Relaxed);
+        info.produced.store(produced, Relaxed);
+        info.frames.store(frames, Relaxed);
         info.accepted.store(mark.accepted, Relaxed);
         info.held.store(mark.held, Relaxed);
-        info.frames.store(frames, Relaxed);
-        info.wqebbs.store(wqebbs as u16, Relaxed);
-        if (index & (self.ring.entries - 1)) + wqebbs > self.ring.entries {
+        if wqebbs > 1 && (index & (self.ring.entries - 1)) + wqebbs > self.ring.entries {
             Self::wrap(self.ring, index, wqebbs);
         }
     }
@@ -191,46 +195,37 @@ impl Sq {
         self.at.requested_buffer != reported.accepted
     }
 
-    /// The WQE in flight that starts at this index, if one does, and where it ends.
+    /// The WQE in flight that starts at this index, if one does. What an earlier lap left in a
+    /// WQEBB ends before `completed`.
     #[inline(always)]
-    fn in_flight(&self, index: u16) -> Option<(&WqeInfo, u32)> {
-        let (
-            info,
-            Progress {
-                produced,
-                completed,
-                ..
-            },
-        ) = (self.infos.get(index.into()), self.at);
-        let distance = u32::from(index.wrapping_sub(completed as u16));
-        let end = distance + u32::from(info.wqebbs.load(Relaxed));
-        let is_current = info.index.load(Relaxed) == completed.wrapping_add(distance);
-        (is_current && distance < end && end <= produced.wrapping_sub(completed))
-            .then_some((info, completed.wrapping_add(end)))
+    fn in_flight(&self, index: u16) -> Option<&WqeInfo> {
+        let (info, completed) = (self.infos.get(index.into()), self.at.completed);
+        let start = u32::from(index.wrapping_sub(completed as u16));
+        let end = info.produced.load(Relaxed).wrapping_sub(completed);
+        (start < end && end <= self.at.produced.wrapping_sub(completed)).then_some(info)
     }
 
     /// Frees the WQEBBs up to the end of a WQE that has been sent, and says where its buffers end.
     #[inline(always)]
     pub(super) fn complete(&mut self, index: u16) -> Option<Mark> {
-        let (info, end) = self.in_flight(index)?;
+        let info = self.in_flight(index)?;
         let mark = Mark {
             accepted: info.accepted.load(Relaxed),
             held: info.held.load(Relaxed),
         };
-        (self.at.confirmed, self.at.completed) = (info.frames_end.load(Relaxed), end);
+        (self.at.confirmed, self.at.completed) =
+            (info.frames.load(Relaxed), info.produced.load(Relaxed));
         Some(mark)
     }
 
     /// Notes that all WQEs before this one have been sent. Returns false if it is not in flight.
     pub(super) fn fail(&mut self, index: u16) -> bool {
-        let Some((info, _)) = self.in_flight(index) else {
-            return false;
-        };
-        self.at.confirmed = info
-            .frames_end
-            .load(Relaxed)
-            .wrapping_sub(info.frames.load(Relaxed).into());
-        true
+        let found = self.in_flight(index).is_some();
+        while found
+            && self.at.completed as u16 != index
+            && self.complete(self.at.completed as u16).is_some()
+        {}
+        found
     }
 
     /// A WQE as it was written, in one piece, and whatever follows it.
@@ -241,7 +236,7 @@ impl Sq {
     /// Forgets every WQE, and returns the frames that the card has not reported as sent.
     pub(super) fn abandon(&mut self) -> u32 {
         for index in 0..self.ring.entries as usize {
-            self.infos.get(index).wqebbs.store(0, Relaxed);
+            self.infos.get(index).produced.store(0, Relaxed);
         }
         let Progress {
             frames, confirmed, ..

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pollux_ethdev::driver::TxCounters;
 
-use super::completions::{self, Membership, TxCompletions};
+use super::completions::{self, Membership, Stop, TxCompletions};
+use super::empw::Empw;
 use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
@@ -15,6 +16,7 @@ use crate::datapath::recovery::{CorruptCq, Fault};
 use crate::datapath::report::Reporter;
 use crate::datapath::simd::Isa;
 use crate::memory::Register;
+use crate::prm::cqe_opcode;
 
 #[repr(C)]
 pub(super) struct TxState {
@@ -26,6 +28,8 @@ pub(super) struct TxState {
     pub(super) in_flight: InFlight,
     pub(super) sq: Sq,
     pub(super) rules: Rules,
+    /// Closed between bursts.
+    pub(super) empw: Empw,
 }
 
 /// What differs by process.
@@ -44,18 +48,24 @@ impl TxState {
     #[inline(always)]
     pub(super) fn show_position(&self, counters: &TxCounters) {
         let position =
-            u64::from(self.in_flight.end().accepted) | (self.in_flight.len() as u64) << 16;
+            u64::from(self.in_flight.end().accepted) | (self.in_flight.len() as u64) << 32;
         counters.position.store(position, Relaxed);
     }
 
     /// Frees what the card has sent. Returns false on finding a fault.
     #[inline(always)]
     pub(super) fn reap<B: TxBuffers>(&mut self, local: &mut TxLocal<B>) -> bool {
-        let completions = match &local.group {
-            None => completions::poll(&mut self.cq),
-            Some(member) => member.poll(),
-        };
+        if local.group.is_some() {
+            return self.reap_shared(local);
+        }
+        let completions = completions::poll(&mut self.cq);
         self.heed(local, completions)
+    }
+
+    #[inline(never)]
+    fn reap_shared<B: TxBuffers>(&mut self, local: &mut TxLocal<B>) -> bool {
+        let completions = local.group.as_ref().map(Membership::poll);
+        self.heed(local, completions.unwrap_or_default())
     }
 
     #[inline(always)]
@@ -64,27 +74,34 @@ impl TxState {
         local: &mut TxLocal<B>,
         completions: TxCompletions,
     ) -> bool {
-        let TxCompletions { sent, mut failed } = completions;
-        if let Some(index) = sent
-            && !self
-                .sq
-                .complete(index)
-                .is_some_and(|mark| self.in_flight.free_until(&mut local.buffers, mark))
-        {
-            failed = Some((index, Fault::Corrupt(CorruptCq::NoWqe)));
+        let TxCompletions { sent, stop } = completions;
+        if let Some(index) = sent {
+            let mark = self.sq.complete(index);
+            if mark.is_none()
+                || !self
+                    .in_flight
+                    .free_until(&mut local.buffers, mark.unwrap_or_default())
+            {
+                return self.stop(None, &local.counters);
+            }
         }
-        failed
-            .map(|(index, fault)| self.stop_at(index, fault, &local.counters))
-            .is_none()
+        stop.is_none() || self.stop(stop, &local.counters)
     }
 
+    /// Notes the fault of a CQE that is not for a sent WQE, or else of one for no WQE at all.
     #[cold]
-    fn stop_at(&mut self, index: u16, fault: Fault, counters: &TxCounters) {
+    fn stop(&mut self, stop: Option<Stop>, counters: &TxCounters) -> bool {
         self.show_position(counters);
-        self.failed_wqe = index;
-        self.fault = Some(match fault {
-            Fault::Stopped(_) if !self.sq.fail(index) => Fault::Corrupt(CorruptCq::NoWqe),
-            _ => fault,
+        self.fault = Some(match stop {
+            Some(stop) if stop.opcode != cqe_opcode::SEND_ERROR => {
+                Fault::Corrupt(CorruptCq::Opcode)
+            }
+            Some(Stop { wqe, error, .. }) if self.sq.fail(wqe) => {
+                self.failed_wqe = wqe;
+                Fault::Stopped(error)
+            }
+            _ => Fault::Corrupt(CorruptCq::NoWqe),
         });
+        false
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use pollux_ethdev::Completions;
 use pollux_fuzz::{Result, Unstructured, list};
@@ -14,6 +14,7 @@ use crate::datapath::*;
 use crate::memory::{Rings, Site};
 use crate::prm::{MultiPacket, WQEBB_SIZE};
 
+const MOST_STEPS: usize = 120;
 const SIZE: u32 = 64;
 static FRAME: [u8; 400] = [0; 400];
 
@@ -41,7 +42,8 @@ unsafe impl TxBuffers for Numbers {
     type Request = ();
 
     unsafe fn buffers((): ()) -> *const BufferPtr {
-        unreachable!("the scalar routine takes packets singly")
+        static NUMBERS: LazyLock<Vec<usize>> = LazyLock::new(|| (1..=MOST_STEPS * 40).collect());
+        NUMBERS.as_ptr().cast()
     }
 
     unsafe fn origin(&mut self, (): (), rows: Range<usize>) -> Option<Origin<()>> {
@@ -53,13 +55,21 @@ unsafe impl TxBuffers for Numbers {
         })
     }
 
-    unsafe fn plain((): &(), (): (), row: usize) -> Option<(Segment, TxFlags)> {
-        is_plain(row).then(|| (packet(row), TxFlags::empty()))
+    unsafe fn asked((): &(), (): (), row: usize) -> u64 {
+        u64::from(row % 11 == 3)
     }
 
-    unsafe fn narrow((): &(), (): (), _: usize) {}
+    fn checksums(asked: u64) -> Option<TxFlags> {
+        TxFlags::from_bits(asked as u16)
+    }
 
-    unsafe fn plain_lanes<V: Lanes>((): &(), (): (), _: usize) -> Spans<V> {
+    fn narrow((): &(), _: u64) {}
+
+    unsafe fn alike((): &(), (): (), row: usize) -> Option<Segment> {
+        is_plain(row).then(|| packet(row))
+    }
+
+    unsafe fn alike_lanes<V: Lanes>((): &(), (): (), _: usize) -> Spans<V> {
         unreachable!("the scalar routine takes packets singly")
     }
 
@@ -132,7 +142,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
     let rules = Rules {
         longest: 1518,
         inline_multi: inline,
-        allowed: TxFlags::empty(),
+        allowed: TxFlags::IP_CHECKSUM,
         multi: MultiPacket::Enhanced,
         looks_ahead: false,
         max_tso: 0,
@@ -204,7 +214,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         }
         let freed = &sender.local.buffers.freed;
         assert_eq!(
-            freed.len() + usize::from(sender.state.in_flight.held()),
+            freed.len() + sender.state.in_flight.held() as usize,
             accepted
         );
         // All that are no longer in flight are free.
@@ -220,7 +230,7 @@ fn fuzz_send_completions() {
     pollux_fuzz::run(1000, |input| {
         let policy = *input.choose(&[Batched, EveryDescriptor, LastOfBurst])?;
         let inline = input.int_in_range(0..=399)? * u32::from(input.arbitrary::<bool>()?);
-        play(&list(input, 120, step)?, policy, inline);
+        play(&list(input, MOST_STEPS, step)?, policy, inline);
         Ok(())
     });
 }

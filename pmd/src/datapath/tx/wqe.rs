@@ -1,5 +1,7 @@
 //! The writing of one send WQE.
 
+use std::mem::offset_of;
+
 use super::rules::VLAN_TAG;
 use crate::datapath::simd::{Lanes, data_segs};
 use crate::memory::Window;
@@ -8,8 +10,39 @@ use crate::prm::{self, DS_SIZE, DataSeg, EthSeg, HEADER_DS, INLINE_HEADER};
 /// The two MAC addresses, which a tag follows.
 const ADDRESSES: usize = 12;
 
+/// An Ethernet segment's first eight bytes and its metadata. As whole words they stay in registers:
+/// written in fields and read in words, they would stall the processor.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(C)]
+pub(super) struct EthWords(u64, u32);
+
+impl EthWords {
+    const MSS_SHIFT: usize = 8 * offset_of!(EthSeg, mss);
+
+    #[inline(always)]
+    pub(super) fn new(eth: EthSeg) -> Self {
+        let flags = u64::from(eth.cs_flags) << (8 * offset_of!(EthSeg, cs_flags))
+            | u64::from(eth.swp_flags) << (8 * offset_of!(EthSeg, swp_flags));
+        Self(u64::from(eth.swp_offsets) | flags, eth.metadata).with_mss(u16::from_be(eth.mss))
+    }
+
+    #[inline(always)]
+    pub(super) fn has_mss(self) -> bool {
+        self.0 >> Self::MSS_SHIFT != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn with_mss(self, mss: u16) -> Self {
+        Self(
+            self.0 & !(u64::MAX << Self::MSS_SHIFT) | u64::from(mss.to_be()) << Self::MSS_SHIFT,
+            self.1,
+        )
+    }
+}
+
 /// A WQE being written. It means nothing until the SQ commits it.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct WqeBuilder {
     pub(super) start: Window,
     pub(super) ds: usize,
@@ -25,16 +58,17 @@ impl WqeBuilder {
     }
 
     #[inline(always)]
-    pub(super) fn set_eth(&self, eth: EthSeg) {
-        self.start.write(DS_SIZE, eth);
+    pub(super) fn set_eth(&self, EthWords(offloads, metadata): EthWords, inline_len: usize) {
+        let inline_len = u64::from((inline_len as u16).to_be());
+        self.start
+            .write(DS_SIZE, [offloads, u64::from(metadata) | inline_len << 32]);
     }
 
     /// Writes the Ethernet segment with a packet's first bytes, and a tag among them.
     #[inline(always)]
-    pub(super) fn inline_header(&mut self, eth: EthSeg, header: &[u8], vlan_tci: Option<u16>) {
+    pub(super) fn inline_header(&mut self, eth: EthWords, header: &[u8], vlan_tci: Option<u16>) {
         let len = header.len() + vlan_tci.map_or(0, |_| VLAN_TAG);
-        let inline_len = (len as u16).to_be();
-        self.set_eth(EthSeg { inline_len, ..eth });
+        self.set_eth(eth, len);
         self.ds = prm::inline_header_ds(len);
         if let Some([high, low]) = vlan_tci.map(u16::to_be_bytes)
             && let Some((addresses, rest)) = header.split_first_chunk::<ADDRESSES>()
