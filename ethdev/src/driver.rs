@@ -115,16 +115,19 @@ pub trait PortDriver: Send + Sync {
     fn reset_counters(&self);
 }
 
-/// One receive queue. See [`RxQueue`](crate::RxQueue) for the meaning of each call.
-pub trait RxDriver: Send {
-    /// Appends packets.
-    fn receive(&mut self, burst: &mut Burst) -> usize;
+/// What every queue does. [`RxQueue`](crate::RxQueue) and [`TxQueue`](crate::TxQueue) give the
+/// meaning of each call, here and below.
+pub trait QueueDriver: Send {
     /// Stops the queue.
     fn stop(&mut self) -> Result<()>;
     /// Starts it again.
     fn start(&mut self) -> Result<()>;
     /// Describes it.
     fn info(&self) -> QueueInfo;
+}
+
+/// What a receive queue does, whatever its buffers are.
+pub trait RxControl: QueueDriver {
     /// Counts the packets that wait.
     fn pending(&mut self) -> usize;
     /// Asks for an interrupt, unless packets wait.
@@ -135,18 +138,22 @@ pub trait RxDriver: Send {
     fn interrupt_fd(&self) -> Option<BorrowedFd<'_>>;
 }
 
-/// One transmit queue. See [`TxQueue`](crate::TxQueue) for the meaning of each call.
-pub trait TxDriver: Send {
-    /// Takes packets from the front.
-    fn send(&mut self, burst: &mut Burst) -> usize;
-    /// Stops the queue.
-    fn stop(&mut self) -> Result<()>;
-    /// Starts it again.
-    fn start(&mut self) -> Result<()>;
-    /// Describes it.
-    fn info(&self) -> QueueInfo;
+/// What a transmit queue does, whatever its buffers are.
+pub trait TxControl: QueueDriver {
     /// Frees sent buffers.
     fn reclaim(&mut self) -> usize;
     /// Counts the buffers that the queue holds.
     fn in_flight(&self) -> usize;
+}
+
+/// A receive queue that fills bursts.
+pub trait RxDriver: RxControl {
+    /// Appends packets.
+    fn receive(&mut self, burst: &mut Burst) -> usize;
+}
+
+/// A transmit queue that empties bursts.
+pub trait TxDriver: TxControl {
+    /// Takes packets from the front.
+    fn send(&mut self, burst: &mut Burst) -> usize;
 }

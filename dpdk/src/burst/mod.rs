@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use dpdk_sys::*;
+use pollux_ethdev::driver::{RxControl, TxControl};
 use pollux_ethdev::{Error, ErrorKind, Result};
 use pollux_pmd::adapter::{Gauge, Rx, Tx};
 use pollux_pmd::datapath::Rows;
@@ -62,7 +63,7 @@ pub unsafe extern "C" fn receive(slot: *mut c_void, packets: *mut *mut rte_mbuf,
             slot,
             (0, 0),
             #[inline(always)]
-            |rx: &mut RxQueue| rx.receive(Rows::new(packets, 0..room.into())) as u16,
+            |rx: &mut RxQueue| rx.burst(Rows::new(packets, 0..room.into())) as u16,
         )
     }
 }
@@ -75,7 +76,7 @@ pub unsafe extern "C" fn send(slot: *mut c_void, packets: *mut *mut rte_mbuf, co
             slot,
             (0, count),
             #[inline(always)]
-            |tx: &mut TxQueue| tx.send(Rows::new(packets, 0..count.into())) as u16,
+            |tx: &mut TxQueue| tx.burst(Rows::new(packets, 0..count.into())) as u16,
         )
     }
 }

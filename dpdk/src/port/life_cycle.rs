@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 
 use dpdk_sys::*;
+use pollux_ethdev::driver::RxControl;
 use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
 
 use super::{Adapter, Receive, Transmit, interrupts};

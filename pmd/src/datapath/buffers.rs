@@ -58,6 +58,13 @@ impl<Burst: Copy> Rows<Burst> {
         self.end - self.next
     }
 
+    /// A copy that ends after `count` rows, whose progress the caller takes back.
+    #[inline(always)]
+    pub(super) fn first(&self, count: usize) -> Self {
+        let end = self.next + count;
+        Self { end, ..*self }
+    }
+
     /// Adds to the packet that was delivered `back` rows ago, counting from 1.
     #[inline(always)]
     pub(super) fn annotate<B: RxBuffers<Burst = Burst>>(
@@ -309,7 +316,6 @@ pub struct Spans<V> {
 /// # Safety
 /// Segments are readable until they are freed, and keys cover them. Every method asks that the rows
 /// it is given hold packets, and that its caller owns the buffers.
-#[expect(clippy::missing_safety_doc, reason = "the trait says it once for all")]
 pub unsafe trait TxBuffers: Send + 'static {
     /// The rows that a burst sends.
     type Burst: Copy;

@@ -8,16 +8,17 @@
 mod buffers;
 mod cq;
 
+mod local;
 mod recovery;
-mod report;
 pub(crate) mod rx;
 mod simd;
 pub(crate) mod tx;
 
 pub use buffers::*;
+pub(crate) use local::Local;
+pub use local::Reporter;
 pub use recovery::Datapath;
 pub(crate) use recovery::{CorruptCq, Fault, Watcher};
-pub use report::Reporter;
 pub(crate) use simd::Isa;
 pub use simd::{Lanes, ZERO};
 pub use tx::MAX_SEGMENTS;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use pollux_ethdev::driver::Counter;
 
-use super::buffers::Quiet;
-use super::report::Reporter;
+use super::buffers::{Quiet, Rows};
+use super::local::Reporter;
 use crate::memory::Rings;
 use crate::prm::CqError;
 
@@ -54,6 +54,11 @@ pub type Watcher = Box<dyn Fn() -> usize + Send>;
 
 /// A burst routine with its state, as the life cycle drives it.
 pub trait Datapath: Send + 'static {
+    /// The rows of a burst.
+    type Burst: Copy;
+
+    /// Deals with rows from the first. Returns false if it has found a fault and done nothing.
+    fn burst(&mut self, rows: &mut Rows<Self::Burst>) -> bool;
     /// Set by a burst, which then ends. No burst may run until it is cleared.
     fn fault(&mut self) -> &mut Option<Fault>;
     /// The fault in words. Ask before the queue is reset.

@@ -18,7 +18,7 @@ use signal::Signals;
 
 use crate::caps::Caps;
 use crate::devargs::Devargs;
-use crate::hw::{Context, Rq};
+use crate::hw::{Context, Wq};
 use crate::lock;
 use crate::netdev::Interface;
 use crate::shared::find_or_make;
@@ -122,21 +122,6 @@ impl Device {
         Ok(())
     }
 
-    /// Makes a ready RQ the port's receive queue `index`, for an MTU of at most `mtu`.
-    pub(crate) fn attach_rx(
-        self: &Arc<Self>,
-        index: u16,
-        rq: &Arc<Rq>,
-        mtu: u32,
-    ) -> Result<RxAttachment> {
-        self.place_rx(index, rq)?;
-        lock(&self.rx_mtus).insert(index, mtu);
-        Ok(RxAttachment {
-            device: Arc::clone(self),
-            index,
-        })
-    }
-
     /// The `T` with this key that some queue of the port still holds, or else a new one.
     /// Queues share completion queues and memory regions this way. `make` must not call this.
     pub(crate) fn shared<T: Any + Send + Sync>(
@@ -194,24 +179,11 @@ impl Device {
         self.signal(Signal::CHECK, true);
         Ok(())
     }
-
-    fn place_rx(&self, index: u16, rq: &Arc<Rq>) -> Result<()> {
-        let mut steering = self.steering();
-        rq.set_vlan_strip(self.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
-        steering.attach(index, rq)
-    }
-
-    fn detach_rx(&self, index: u16) {
-        if !self.context.is_inherited() {
-            lock(&self.rx_mtus).remove(&index);
-            self.steering().detach(index);
-        }
-    }
 }
 
 /// A receive queue's place in the port's steering.
 ///
-/// A started port holds the [`Rq`] until it is replaced or the port stops, so reset the queue
+/// A started port holds the [`Wq`] until it is replaced or the port stops, so reset the queue
 /// before dropping this.
 #[derive(Debug)]
 pub(crate) struct RxAttachment {
@@ -220,14 +192,27 @@ pub(crate) struct RxAttachment {
 }
 
 impl RxAttachment {
-    /// Steers the queue's traffic to a new RQ, which is ready. On failure the old one stays.
-    pub fn replace(&self, rq: &Arc<Rq>) -> Result<()> {
-        self.device.place_rx(self.index, rq)
+    pub fn new(device: Arc<Device>, index: u16) -> Self {
+        Self { device, index }
+    }
+
+    /// Steers the queue's traffic to an RQ that is ready, and holds frames for an MTU of at most
+    /// `mtu`. On failure the last one stays.
+    pub fn steer_to(&self, rq: &Arc<Wq>, mtu: u32) -> Result<()> {
+        let mut steering = self.device.steering();
+        rq.set_vlan_strip(self.device.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
+        steering.attach(self.index, rq)?;
+        drop(steering);
+        lock(&self.device.rx_mtus).insert(self.index, mtu);
+        Ok(())
     }
 }
 
 impl Drop for RxAttachment {
     fn drop(&mut self) {
-        self.device.detach_rx(self.index);
+        let Self { device, index } = self;
+        if !device.context.is_inherited() && lock(&device.rx_mtus).remove(index).is_some() {
+            device.steering().detach(*index);
+        }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pollux_ethdev::Result;
 
-use super::CqRing;
 use super::verbs::{self, CompChannel, Context};
 use crate::prm::MiniFormat;
 
@@ -42,10 +41,6 @@ impl Cq {
         let create = || verbs::Cq::new(context, size, compression, pad, channel, &broken);
         let object = verbs::on_node(options.numa_node, create)?;
         Ok(Arc::new(Self { object, broken }))
-    }
-
-    pub(crate) fn ring(&self) -> CqRing {
-        self.object.ring()
     }
 
     /// Whether the queue has overrun. It then stays unusable, and must be replaced.

@@ -5,7 +5,7 @@
 //! | [`Context`] | a PCI function | the open device, with its clock and its events |
 //! | [`MemoryRegion`] | a context | memory that WQEs may name |
 //! | [`Cq`] | a context | a ring of CQEs, which may interrupt through a [`CompChannel`] |
-//! | [`Rq`], [`Sq`] | a CQ | a ring of WQEs, which moves between the states RST and RDY |
+//! | [`Wq`] | a CQ | an RQ or an SQ: a ring of WQEs, which moves between the states RST and RDY |
 //! | [`Rqt`] | RQs | an indirection table |
 //! | [`Tir`] | an RQT | a hash that picks one of its RQs |
 //! | [`Flow`] | a TIR | a rule that leads frames to it, perhaps with a [`FlowCounter`] |
@@ -17,18 +17,14 @@
 
 mod cq;
 mod options;
-mod rings;
-mod rq;
-mod sq;
 mod tir;
 mod verbs;
+mod wq;
 
 pub use cq::{Cq, CqOptions};
 pub(crate) use options::{FlowOptions, HashFields, TirOptions};
 pub use options::{RqOptions, SqOptions};
-pub use rings::{CqRing, RqRing, SqRing};
-pub use rq::Rq;
-pub use sq::Sq;
 pub(crate) use tir::{Rqt, Tir};
 pub(crate) use verbs::{AsyncEvent, Flow, FlowCounter, LIBRARY_VERSIONS, query_caps};
 pub use verbs::{CompChannel, Context, MemoryRegion};
+pub use wq::Wq;

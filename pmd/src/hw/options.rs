@@ -25,17 +25,13 @@ pub struct RqOptions {
     pub numa_node: Option<u32>,
 }
 
-/// How to make an SQ. The ring holds `entries` of the largest WQE.
+/// How to make an SQ.
 #[derive(Debug, Clone, Default)]
 pub struct SqOptions {
     /// The port's number on its device.
     pub port: u8,
-    /// The WQEs.
+    /// The WQEBBs, at least.
     pub entries: u32,
-    /// The most inline bytes in one.
-    pub max_inline: u32,
-    /// The longest TSO header, or zero.
-    pub max_tso_header: u16,
     /// Has the card pace the queue.
     pub rate_limit_kbps: Option<u32>,
     /// Where the ring goes.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use pollux_ethdev::Result;
 
 use super::verbs::{self, Context, Flow, FlowCounter};
-use super::{Cq, CqOptions, FlowOptions, Rq, RqOptions, TirOptions};
+use super::wq::Object;
+use super::{Cq, CqOptions, FlowOptions, RqOptions, TirOptions, Wq};
 
 /// An indirection table. It cannot be edited.
 #[derive(Debug)]
@@ -13,20 +14,21 @@ pub(crate) struct Rqt(Arc<verbs::Rqt>);
 
 impl Rqt {
     /// The number of RQs is a power of two, or zero for flows that drop.
-    pub fn new(context: &Arc<Context>, mut rqs: Vec<Arc<Rq>>) -> Result<Arc<Self>> {
+    pub fn new(context: &Arc<Context>, mut rqs: Vec<Arc<Wq>>) -> Result<Arc<Self>> {
         if rqs.is_empty() {
             // Even a flow that drops must name a TIR. This one leads to an RQ that is never ready.
             let smallest = RqOptions {
                 entries: 1,
                 ..RqOptions::default()
             };
-            rqs.push(Rq::new(
-                &Cq::new(context, &CqOptions::default())?,
-                &smallest,
-            )?);
+            let cq = Cq::new(context, &CqOptions::default())?;
+            rqs.push(Wq::rq(cq, &smallest)?);
         }
-        let rqs = rqs.iter().map(|rq| rq.object.clone()).collect();
-        Ok(Arc::new(Self(verbs::Rqt::new(context, rqs)?)))
+        let rqs = rqs.iter().map(|wq| match &wq.object {
+            Object::Rq(rq) => rq.clone(),
+            Object::Sq(..) => unreachable!("frames are steered only to RQs"),
+        });
+        Ok(Arc::new(Self(verbs::Rqt::new(context, rqs.collect())?)))
     }
 }
 

@@ -56,8 +56,8 @@ impl Chunk {
         }
     }
 
-    fn offset_of(&self, block: *mut u8) -> usize {
-        block.addr().wrapping_sub(self.memory.start().addr().get())
+    fn offset_of(&self, block: usize) -> usize {
+        block.wrapping_sub(self.memory.start().addr().get())
     }
 }
 
@@ -68,9 +68,9 @@ impl Arena {
     }
 
     /// Whether `size` bytes at `ring`, and the slack after them, are one block of ours.
-    pub(crate) fn holds(&self, ring: NonNull<u8>, size: usize) -> bool {
+    pub(crate) fn holds(&self, ring: usize, size: usize) -> bool {
         lock(&self.0).iter().any(|chunk| {
-            let block = chunk.blocks.get(&chunk.offset_of(ring.as_ptr()));
+            let block = chunk.blocks.get(&chunk.offset_of(ring));
             block.is_some_and(|&length| length >= size + RING_SLACK)
         })
     }
@@ -94,7 +94,7 @@ impl Arena {
     /// The block is not used again.
     pub(crate) unsafe fn free(&self, block: *mut u8) {
         lock(&self.0).retain_mut(|chunk| {
-            chunk.blocks.remove(&chunk.offset_of(block));
+            chunk.blocks.remove(&chunk.offset_of(block.addr()));
             !chunk.blocks.is_empty()
         });
     }
@@ -256,7 +256,9 @@ mod tests {
         let ring = |size| arena.allocate_ring(size, None).unwrap();
         let [first, second, large] = [8192, 64, 3 << 20].map(ring);
         assert!(second.addr().get() >= first.addr().get() + 8192 + RING_SLACK);
-        assert!(arena.holds(large, 3 << 20) && !arena.holds(second, 1 << 20));
+        assert!(
+            arena.holds(large.addr().get(), 3 << 20) && !arena.holds(second.addr().get(), 1 << 20)
+        );
         // SAFETY: each block is used only while it is allocated.
         unsafe {
             first.write(7);

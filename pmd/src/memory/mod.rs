@@ -9,5 +9,5 @@ mod ring;
 
 pub use arena::KeepAlive;
 pub(crate) use arena::{Arena, Array, Placed, SharedArray, Site, page_size};
-pub(crate) use ring::{CardRing, Record, Register, Window};
+pub(crate) use ring::{CardRing, RingLayout, Window};
 pub use ring::{Rings, Word};

@@ -1,7 +1,7 @@
 //! Views of the memory that the driver shares with the card: rings, doorbell records and registers.
 
 use std::cell::Cell;
-use std::ptr::NonNull;
+use std::ptr::with_exposed_provenance_mut;
 
 use pollux_mempool::driver::copy_frame;
 use zerocopy::{FromBytes, IntoBytes};
@@ -13,6 +13,23 @@ use crate::prm::DS_SIZE;
 /// Four bytes that someone else may write too, as vectors load and store them.
 pub type Word = Cell<u32>;
 
+/// The addresses of a queue's memory, as `hw` has found and checked them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RingLayout {
+    /// The first entry, aligned to a DS. [`RING_SLACK`] follows the last.
+    pub(crate) start: usize,
+    /// Both are powers of two.
+    pub(crate) entries: u32,
+    pub(crate) entry_size: u32,
+    /// The doorbell record. A CQ's has a second word, for arming.
+    pub(crate) record: usize,
+    /// An SQ's doorbell, which other queues may share. Otherwise the register that arms the CQ.
+    pub(crate) register: usize,
+    pub(crate) write_combining: bool,
+    /// The number of the SQ, or otherwise of the CQ.
+    pub(crate) number: u32,
+}
+
 /// All that a queue shares with the card.
 #[derive(Clone, Copy)]
 pub struct Rings {
@@ -21,17 +38,39 @@ pub struct Rings {
     pub(crate) wq: CardRing,
     /// What the CQ was last armed with.
     pub(crate) arm_record: Record,
-    /// For an RQ, the register that arms its CQ. For an SQ, its doorbell.
     pub(crate) register: Register,
-    /// The number of the object that the register is told about.
     pub(crate) number: u32,
+}
+
+impl Rings {
+    /// # Safety
+    /// The layouts are true, and their memory outlives every use of these views and their copies.
+    pub(crate) unsafe fn new([cq, wq]: [RingLayout; 2]) -> Self {
+        let view = |layout: RingLayout| CardRing {
+            start: with_exposed_provenance_mut(layout.start),
+            mask: layout.entries as usize * layout.entry_size as usize - DS_SIZE,
+            record: Record(with_exposed_provenance_mut(layout.record)),
+            entries: layout.entries,
+            entry_size: layout.entry_size,
+        };
+        Self {
+            cq: view(cq),
+            wq: view(wq),
+            arm_record: Record(view(cq).record.0.wrapping_add(1)),
+            register: Register {
+                address: with_exposed_provenance_mut(wq.register),
+                write_combining: wq.write_combining,
+            },
+            number: wq.number,
+        }
+    }
 }
 
 /// A ring of CQEs or WQEs. Every offset is masked, so none that the card gives can leave it.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct CardRing {
-    start: NonNull<u8>,
+    start: *mut u8,
     mask: usize,
     pub(crate) record: Record,
     pub(crate) entries: u32,
@@ -46,23 +85,14 @@ unsafe impl Send for Record {}
 unsafe impl Send for Register {}
 
 impl CardRing {
-    /// # Safety
-    /// The ring is aligned to a DS, its size is a power of two, and [`RING_SLACK`] follows it.
-    /// It outlives every use of this view, its copies and its windows.
-    pub(crate) unsafe fn new(start: NonNull<u8>, entries: u32, size: u32, record: Record) -> Self {
-        Self {
-            start,
-            mask: entries as usize * size as usize - DS_SIZE,
-            record,
-            entries,
-            entry_size: size,
-        }
+    pub(crate) fn size(&self) -> usize {
+        self.mask + DS_SIZE
     }
 
     /// The memory from a DS on, as far as the slack. The offset counts round and round the ring.
     #[inline(always)]
     pub(crate) fn at(&self, offset: usize) -> Window {
-        Window(self.start.as_ptr().wrapping_add(offset & self.mask))
+        Window(self.start.wrapping_add(offset & self.mask))
     }
 }
 
@@ -123,15 +153,9 @@ impl Window {
 /// One word of a doorbell record, which tells the card how far we have come in a ring.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Record(NonNull<u32>);
+pub(crate) struct Record(*mut u32);
 
 impl Record {
-    /// # Safety
-    /// The word outlives every use of this view and its copies.
-    pub(crate) unsafe fn new(word: NonNull<u32>) -> Self {
-        Self(word)
-    }
-
     /// Hands the card all that was read from the ring, or written to it, before.
     #[inline(always)]
     pub(crate) fn publish(self, value: u32) {
@@ -147,27 +171,18 @@ impl Record {
 
     #[inline(always)]
     pub(crate) fn prefetch_to_write(self) {
-        barrier::prefetch_to_write(self.0.as_ptr().cast());
+        barrier::prefetch_to_write(self.0.cast());
     }
 }
 
 /// A register in a UAR. Each process maps that at an address of its own.
 #[derive(Clone, Copy)]
 pub(crate) struct Register {
-    address: NonNull<u64>,
+    address: *mut u64,
     pub(crate) write_combining: bool,
 }
 
 impl Register {
-    /// # Safety
-    /// The register stays mapped for every use of this view and its copies.
-    pub(crate) unsafe fn new(address: NonNull<u64>, write_combining: bool) -> Self {
-        Self {
-            address,
-            write_combining,
-        }
-    }
-
     /// Writes bytes that are in the card's order, after the doorbell record.
     #[inline(always)]
     pub(crate) fn write(self, value: u64) {
@@ -184,22 +199,21 @@ impl Register {
 impl Rings {
     /// Rings of these entries and sizes that no card knows, with an empty CQ.
     pub(crate) fn in_memory(site: &mut super::Site, cq: (u32, u32), wq: (u32, u32)) -> Self {
-        let mut block = |size| NonNull::from(&mut site.array::<u8>(size).unwrap()[..]).cast::<u8>();
+        let mut block = |size: usize, fill: u8| {
+            let mut block = site.array(size).unwrap();
+            block.fill(fill);
+            block.as_mut_ptr().expose_provenance()
+        };
+        let layouts = [(cq, 0xf0), (wq, 0)].map(|((entries, entry_size), fill)| RingLayout {
+            start: block((entries * entry_size) as usize + RING_SLACK, fill),
+            entries,
+            entry_size,
+            record: block(8, 0),
+            register: block(8, 0),
+            write_combining: false,
+            number: 5,
+        });
         // SAFETY: the site's blocks are aligned, have these sizes, and outlive what is made of them.
-        unsafe {
-            let [cq, wq] = [(cq, 0xf0), (wq, 0)].map(|((entries, size), fill)| {
-                let len = (entries * size) as usize;
-                let start = block(len + RING_SLACK);
-                start.write_bytes(fill, len);
-                CardRing::new(start, entries, size, Record::new(block(4).cast()))
-            });
-            Self {
-                cq,
-                wq,
-                arm_record: Record::new(block(4).cast()),
-                register: Register::new(block(8).cast(), false),
-                number: 5,
-            }
-        }
+        unsafe { Self::new(layouts) }
     }
 }

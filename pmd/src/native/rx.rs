@@ -1,10 +1,9 @@
 //! Receives into a burst's arrays, touching no buffer's header.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{RxCounters, RxDriver};
-use pollux_ethdev::{QueueInfo, Result, RxConfig};
+use pollux_ethdev::{Result, RxConfig};
 use pollux_mempool::driver::{Buffer, Columns, PoolInner, status};
 use pollux_mempool::{Burst, Pool};
 
@@ -31,10 +30,7 @@ pub(crate) fn rx_queue(
         region,
         uniform,
     };
-    Ok(Box::new(NativeRx {
-        rx: Rx::new(setup, buffers, config)?,
-        pool: pool.clone(),
-    }))
+    Ok(Box::new(Rx::new(setup, buffers, config)?))
 }
 
 struct PoolBuffers {
@@ -118,16 +114,11 @@ unsafe impl RxBuffers for PoolBuffers {
         unsafe {
             cell!(columns, buffers, row)
                 .copy_from_nonoverlapping(buffers[..V::WORDS].as_ptr().cast(), V::WORDS);
-            V::splat(self.uniform.offset).store(words::<16>(cell!(columns, heads, row).cast()));
-            frames
-                .len
-                .store(words::<16>(cell!(columns, lengths, row).cast()));
-            frames
-                .status
-                .store(words::<16>(cell!(columns, status, row).cast()));
-            frames
-                .hash
-                .store(words::<16>(cell!(columns, hashes, row).cast()));
+            let to = |cell: *mut u32| words::<16>(cell.cast());
+            V::splat(self.uniform.offset).store(to(cell!(columns, heads, row)));
+            frames.len.store(to(cell!(columns, lengths, row)));
+            frames.status.store(to(cell!(columns, status, row)));
+            frames.hash.store(to(cell!(columns, hashes, row)));
         }
     }
 
@@ -152,50 +143,16 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 }
 
-struct NativeRx {
-    rx: Rx<PoolBuffers>,
-    pool: Pool,
-}
-
-impl RxDriver for NativeRx {
+impl RxDriver for Rx<PoolBuffers> {
     fn receive(&mut self, burst: &mut Burst) -> usize {
         // SAFETY: the rows past the count are free, and those filled are counted and of this pool.
         unsafe {
             let columns = burst.columns();
-            let first = columns.count;
-            columns.admit(self.pool.inner().as_ptr());
-            let free = first..columns.capacity;
-            let received = self.rx.receive(Rows::new(columns, free));
-            columns.count = first + received;
+            let free = columns.count..columns.capacity;
+            columns.admit(self.buffers().pool.inner().as_ptr());
+            let received = self.burst(Rows::new(columns, free));
+            columns.count += received;
             received
         }
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        self.rx.stop()
-    }
-
-    fn start(&mut self) -> Result<()> {
-        self.rx.start()
-    }
-
-    fn info(&self) -> QueueInfo {
-        self.rx.info()
-    }
-
-    fn pending(&mut self) -> usize {
-        self.rx.pending()
-    }
-
-    fn arm(&mut self) -> Result<bool> {
-        self.rx.arm()
-    }
-
-    fn acknowledge(&mut self) {
-        self.rx.acknowledge();
-    }
-
-    fn interrupt_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.rx.interrupt_fd()
     }
 }

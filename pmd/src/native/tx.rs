@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
-use pollux_ethdev::{QueueInfo, Result, TxConfig};
+use pollux_ethdev::{Result, TxConfig};
 use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
@@ -251,30 +251,10 @@ impl TxDriver for Tx<Packets> {
             let columns = burst.columns();
             // The burst owns nothing meanwhile, so that a panic can only leak.
             let count = std::mem::take(&mut columns.count);
-            let taken = Tx::send(self, Rows::new(columns, 0..count));
+            let taken = self.burst(Rows::new(columns, 0..count));
             columns.count = count;
             columns.forget_front(taken);
             taken
         }
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        Tx::stop(self)
-    }
-
-    fn start(&mut self) -> Result<()> {
-        Tx::start(self)
-    }
-
-    fn info(&self) -> QueueInfo {
-        Tx::info(self)
-    }
-
-    fn reclaim(&mut self) -> usize {
-        Tx::reclaim(self)
-    }
-
-    fn in_flight(&self) -> usize {
-        Tx::in_flight(self)
     }
 }

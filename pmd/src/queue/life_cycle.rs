@@ -7,14 +7,14 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 
+use pollux_ethdev::driver::QueueDriver;
 use pollux_ethdev::{Error, QueueInfo, Result};
 
-use crate::datapath::{CorruptCq, Datapath, Fault, Quiet, Rows, Watcher};
-use crate::device::{Device, Signal};
-use crate::hw::{Cq, Rq, Sq};
+use crate::datapath::{CorruptCq, Datapath, Fault, Local, Quiet, Reporter, Rows, Watcher};
+use crate::device::{Device, QueueSetup, Signal};
+use crate::hw::Wq;
 use crate::lock;
-use crate::memory::{CardRing, KeepAlive, Record, Register, Rings, Site};
-use crate::prm::{CQ_ARM_REGISTER, WQEBB_SIZE};
+use crate::memory::{Rings, Site};
 
 /// A queue's own bit of its `Signal`: it has been stopped.
 const STOPPED: u32 = 1 << 16;
@@ -24,106 +24,27 @@ const LONGEST_WAIT: u32 = 1 << 16;
 
 /// What differs between receiving and sending.
 pub trait Direction: Send + 'static {
-    /// The burst.
+    /// The adapter for its kind of buffer.
+    type Buffers;
+    /// What its burst counts.
+    type Counters;
+    /// Its burst.
     type Datapath: Datapath;
 
     /// Makes a CQ and a WQ, in its reset state.
-    #[doc(hidden)]
-    fn create(&mut self, device: &Device) -> Result<Objects>;
-    /// Has the port use new objects, which are ready. On failure the last ones stay in use.
-    #[doc(hidden)]
-    fn adopt(
-        &mut self,
-        device: &Arc<Device>,
-        objects: &Objects,
-        rings: Rings,
-        datapath: &mut Self::Datapath,
-    ) -> Result<()>;
-    /// The name of the burst routine, such as "avx2, compressed".
-    #[doc(hidden)]
-    fn path(&self, datapath: &Self::Datapath) -> String;
+    fn create(&mut self, device: &Device) -> Result<Arc<Wq>>;
+    /// Makes the burst, with its state in `site`.
+    fn datapath(&self, site: &mut Site, local: LocalOf<Self>) -> Result<Self::Datapath>;
+    /// Has the port use a new WQ, which is ready. On failure the last one stays in use.
+    fn adopt(&mut self, wq: &Arc<Wq>, rings: Rings, datapath: &mut Self::Datapath) -> Result<()>;
+    /// The ring's size, and the name of the burst routine.
+    fn describe(&self, wq: &Wq) -> (u32, String);
     /// The queue has been started again.
-    #[doc(hidden)]
     fn wake(&self) {}
 }
 
-/// A queue's objects on the card.
-pub struct Objects {
-    pub(super) cq: Arc<Cq>,
-    pub(super) wq: Wq,
-}
-
-pub(super) enum Wq {
-    Rq(Arc<Rq>),
-    Sq(Arc<Sq>),
-}
-
-impl Objects {
-    fn ready(&self) -> Result<()> {
-        match &self.wq {
-            Wq::Rq(rq) => rq.ready(),
-            Wq::Sq(sq) => sq.ready(),
-        }
-    }
-
-    fn reset(&self) -> Result<()> {
-        match &self.wq {
-            Wq::Rq(rq) => rq.reset(),
-            Wq::Sq(sq) => sq.reset(),
-        }
-    }
-
-    fn keep_until_destroyed(&self, used: KeepAlive) {
-        match &self.wq {
-            Wq::Rq(rq) => rq.keep_until_destroyed(used),
-            Wq::Sq(sq) => sq.keep_until_destroyed(used),
-        }
-    }
-
-    /// # Safety
-    /// The views are not used after the objects are dropped.
-    unsafe fn rings(&self) -> Rings {
-        let cq = self.cq.ring();
-        // SAFETY: `hw` has checked each ring's shape, and that it has its slack. A CQ's record has a
-        // second word for arming, and its UAR has the register.
-        unsafe {
-            let (wq, register, number) = match &self.wq {
-                Wq::Rq(rq) => {
-                    let (rq, arm) = (rq.ring(), cq.uar.add(CQ_ARM_REGISTER));
-                    let ring = CardRing::new(
-                        rq.buffer,
-                        rq.entries,
-                        rq.entry_size,
-                        Record::new(rq.doorbell_record),
-                    );
-                    (ring, Register::new(arm.cast(), false), cq.cqn)
-                }
-                Wq::Sq(sq) => {
-                    let sq = sq.ring();
-                    let ring = CardRing::new(
-                        sq.buffer,
-                        sq.blocks,
-                        WQEBB_SIZE as u32,
-                        Record::new(sq.doorbell_record),
-                    );
-                    (ring, Register::new(sq.register, sq.write_combining), sq.qpn)
-                }
-            };
-            Rings {
-                cq: CardRing::new(
-                    cq.buffer,
-                    cq.entries,
-                    cq.entry_size,
-                    Record::new(cq.doorbell_record),
-                ),
-                wq,
-                arm_record: Record::new(cq.doorbell_record.add(1)),
-                register,
-                number,
-            }
-        }
-    }
-}
+pub(super) type LocalOf<D> = Local<<D as Direction>::Buffers, <D as Direction>::Counters>;
+type RowsOf<D> = Rows<<<D as Direction>::Datapath as Datapath>::Burst>;
 
 /// How full a queue is, for any thread. It stays valid across recoveries, and reads zero once the
 /// queue has gone.
@@ -147,15 +68,12 @@ impl Gauge {
 
 /// A burst with the memory of its state. It is dropped only once the card has let go of its buffers.
 #[repr(C)]
-pub(super) struct Resident<P: Datapath> {
-    pub(super) datapath: P,
-    _site: Site,
-}
+pub(super) struct Resident<P: Datapath>(pub(super) P, Site);
 
 impl<P: Datapath> Drop for Resident<P> {
     fn drop(&mut self) {
         // SAFETY: a queue that the card may still use leaves this to its WQ, to drop when destroyed.
-        self.datapath.release(unsafe { Quiet::new() });
+        self.0.release(unsafe { Quiet::new() });
     }
 }
 
@@ -165,7 +83,7 @@ impl<P: Datapath> Drop for Resident<P> {
 pub struct Queue<D: Direction> {
     pub(super) signal: Arc<Signal>,
     pub(super) resident: ManuallyDrop<Resident<D::Datapath>>,
-    pub(super) objects: Objects,
+    pub(super) wq: Arc<Wq>,
     pub(super) direction: D,
     pub(super) device: Arc<Device>,
     pub(super) gauge: Arc<Gauge>,
@@ -177,39 +95,37 @@ pub struct Queue<D: Direction> {
 }
 
 impl<D: Direction> Queue<D> {
-    /// A running queue, whose burst `make` builds on its rings.
+    /// A running queue.
     pub(super) fn create(
-        device: Arc<Device>,
-        signal: Arc<Signal>,
-        node: Option<u32>,
-        descriptors: u32,
+        setup: QueueSetup<D::Counters>,
         mut direction: D,
-        make: impl FnOnce(&mut Site, Rings) -> Result<D::Datapath>,
+        buffers: D::Buffers,
+        name: String,
     ) -> Result<Self> {
-        let objects = direction.create(&device)?;
-        // SAFETY: the queue holds the site and the objects for as long as its burst and its watcher
-        // use them. What is left to a WQ is only released, which touches no ring.
-        let (mut site, rings) = unsafe {
-            (
-                Site::new(device.context.arena().clone(), node),
-                objects.rings(),
-            )
+        let (device, counters, reporter) = (setup.device, setup.counters, Reporter::new(name));
+        let (wq, arena) = (direction.create(&device)?, device.context.arena().clone());
+        // SAFETY: the queue holds the site and the WQ for as long as its burst and its watcher use
+        // them. What is left to a WQ is only released, which touches no ring.
+        let (mut site, rings) =
+            unsafe { (Site::new(arena, setup.numa_node), Rings::new(wq.layouts())) };
+        let local = Local {
+            counters,
+            buffers,
+            rings,
+            reporter,
         };
-        let datapath = make(&mut site, rings)?;
-        let mut resident = Resident {
-            datapath,
-            _site: site,
-        };
-        Self::acquire(&mut resident.datapath, descriptors)?;
-        objects.ready()?;
-        direction.adopt(&device, &objects, rings, &mut resident.datapath)?;
+        let mut resident = Resident(direction.datapath(&mut site, local)?, site);
+        let descriptors = direction.describe(&wq).0;
+        Self::acquire(&mut resident.0, descriptors)?;
+        wq.ready()?;
+        direction.adopt(&wq, rings, &mut resident.0)?;
         // SAFETY: nothing has been posted.
-        resident.datapath.restart(unsafe { Quiet::new() });
-        let watcher = Mutex::new(Some(resident.datapath.watcher()));
+        resident.0.restart(unsafe { Quiet::new() });
+        let watcher = Mutex::new(Some(resident.0.watcher()));
         Ok(Self {
-            signal,
+            signal: setup.signal,
             resident: ManuallyDrop::new(resident),
-            objects,
+            wq,
             direction,
             device,
             gauge: Arc::new(Gauge {
@@ -226,88 +142,37 @@ impl<D: Direction> Queue<D> {
         self.gauge.clone()
     }
 
-    /// The ring's size and the burst routine's name.
-    pub fn info(&self) -> QueueInfo {
-        let path = self.direction.path(&self.resident.datapath);
-        QueueInfo::new(
-            self.gauge.descriptors,
-            path,
-            self.signal.load() & STOPPED == 0,
-        )
-    }
-
-    /// Stops the queue, and gives its buffers back.
-    ///
-    /// # Errors
-    /// If the card has gone, or does not reset the queue.
-    pub fn stop(&mut self) -> Result<()> {
-        self.device.check_present()?;
-        let quiet = self.quiesce()?;
-        self.signal.raise(STOPPED);
-        self.resident.datapath.release(quiet);
-        Ok(())
-    }
-
-    /// Undoes `stop`.
-    ///
-    /// # Errors
-    /// If the card has gone or refuses, or the pool cannot fill the ring. The queue stays stopped.
-    pub fn start(&mut self) -> Result<()> {
-        self.device.check_present()?;
-        if self.signal.load() & STOPPED != 0 {
-            let quiet = self.quiesce()?;
-            // Buffers first, so that undoing a failure needs no command that could fail too.
-            Self::acquire(&mut self.resident.datapath, self.gauge.descriptors)
-                .and_then(|()| self.resume(quiet))
-                .inspect_err(|_| self.resident.datapath.release(quiet))?;
-            self.signal.clear(STOPPED);
-            self.direction.wake();
-        }
-        Ok(())
-    }
-
     /// Whether the queue or its port is stopped, or the card has gone.
     pub(super) fn is_halted(&self) -> bool {
         self.signal.load() & !Signal::CHECK != 0
     }
 
     pub(super) fn is_faulty(&mut self) -> bool {
-        self.resident.datapath.fault().is_some() || self.objects.cq.is_broken()
+        self.resident.0.fault().is_some() || self.wq.cq.is_broken()
     }
 
-    /// Runs a burst, which returns false if it has found a fault and done nothing. Returns how many
-    /// rows it has dealt with.
+    /// Fills or sends rows from the first, and returns how many.
     #[inline(always)]
-    pub(super) fn burst<T: Copy>(
-        &mut self,
-        mut rows: Rows<T>,
-        burst: impl Fn(&mut D::Datapath, &mut Rows<T>) -> bool,
-    ) -> usize {
+    pub fn burst(&mut self, mut rows: RowsOf<D>) -> usize {
         let offered = rows.left();
-        if self.signal.load() == 0 && burst(&mut self.resident.datapath, &mut rows) {
+        if self.signal.load() == 0 && self.resident.0.burst(&mut rows) {
             return offered - rows.left();
         }
-        self.burst_after_recovery(rows, burst)
+        self.burst_after_recovery(rows)
     }
 
     /// A fault from earlier packets need not cost this burst.
     #[cold]
-    fn burst_after_recovery<T: Copy>(
-        &mut self,
-        mut rows: Rows<T>,
-        burst: impl Fn(&mut D::Datapath, &mut Rows<T>) -> bool,
-    ) -> usize {
+    fn burst_after_recovery(&mut self, mut rows: RowsOf<D>) -> usize {
         let offered = rows.left();
-        if self.recover() {
-            burst(&mut self.resident.datapath, &mut rows);
-        }
+        _ = self.recover() && self.resident.0.burst(&mut rows);
         offered - rows.left()
     }
 
     /// Mends what it can, and says whether the queue can run.
     #[cold]
     pub(super) fn recover(&mut self) -> bool {
-        let (signal, datapath) = (self.signal.load(), &mut self.resident.datapath);
+        let (signal, datapath) = (self.signal.load(), &mut self.resident.0);
         if signal & Signal::REMOVED != 0 && std::mem::take(&mut self.live) {
             // SAFETY: the card has gone.
             datapath.release(unsafe { Quiet::new() });
@@ -317,10 +182,9 @@ impl<D: Direction> Queue<D> {
         }
         if signal != 0 && self.signal.clear(Signal::CHECK) {
             datapath.set_mtu(self.device.mtu());
-            if self.objects.cq.is_broken() {
-                datapath
-                    .fault()
-                    .get_or_insert(Fault::Corrupt(CorruptCq::Overrun));
+            if self.wq.cq.is_broken() {
+                let overrun = Fault::Corrupt(CorruptCq::Overrun);
+                datapath.fault().get_or_insert(overrun);
             }
         }
         let Some(fault) = *datapath.fault() else {
@@ -333,30 +197,24 @@ impl<D: Direction> Queue<D> {
         }
         let cause = datapath.explain(fault);
         let outcome = self.quiesce().and_then(|quiet| self.resume(quiet));
-        let (recoveries, reporter) = self.resident.datapath.voice();
-        match &outcome {
-            Ok(()) => {
-                recoveries.add(1);
-                reporter.warn(format_args!("restarted: {cause}"));
-            }
-            Err(error) => {
-                reporter.warn(format_args!("{cause}; will try again to restart: {error}"))
-            }
-        }
-        let wait = if outcome.is_ok() {
-            0
-        } else {
-            (2 * wait).clamp(1, LONGEST_WAIT)
+        let (recoveries, reporter) = self.resident.0.voice();
+        let Err(error) = outcome else {
+            recoveries.add(1);
+            reporter.warn(format_args!("restarted: {cause}"));
+            self.backoff = (0, 0);
+            return true;
         };
+        reporter.warn(format_args!("{cause}; will try again to restart: {error}"));
+        let wait = (2 * wait).clamp(1, LONGEST_WAIT);
         self.backoff = (wait, wait);
-        outcome.is_ok()
+        false
     }
 
     /// Takes the buffers from the card, and empties the CQ.
     fn quiesce(&mut self) -> Result<Quiet> {
         if self.live {
-            let fault = *self.resident.datapath.fault();
-            self.objects.reset().map_err(|error| match fault {
+            let fault = *self.resident.0.fault();
+            self.wq.reset().map_err(|error| match fault {
                 Some(Fault::Stopped(cause)) => error.with_syndrome(cause.syndrome.into()),
                 _ => error,
             })?;
@@ -364,29 +222,28 @@ impl<D: Direction> Queue<D> {
         // SAFETY: the WQ is in its reset state.
         let quiet = unsafe { Quiet::new() };
         if std::mem::take(&mut self.live) {
-            self.resident.datapath.drain(quiet);
+            self.resident.0.drain(quiet);
         }
         Ok(quiet)
     }
 
     /// Makes the queue ready, with new rings if the old cannot be believed. A failure posts nothing.
     fn resume(&mut self, quiet: Quiet) -> Result<()> {
-        let datapath = &mut self.resident.datapath;
-        if self.objects.cq.is_broken() || matches!(datapath.fault(), Some(Fault::Corrupt(_))) {
-            let objects = self.direction.create(&self.device)?;
-            objects.ready()?;
-            // SAFETY: the burst and the watcher turn to these objects as the queue takes them.
-            let rings = unsafe { objects.rings() };
-            self.direction
-                .adopt(&self.device, &objects, rings, datapath)?;
+        let datapath = &mut self.resident.0;
+        if self.wq.cq.is_broken() || matches!(datapath.fault(), Some(Fault::Corrupt(_))) {
+            let wq = self.direction.create(&self.device)?;
+            wq.ready()?;
+            // SAFETY: the burst and the watcher turn to this WQ as the queue takes it.
+            let rings = unsafe { Rings::new(wq.layouts()) };
+            self.direction.adopt(&wq, rings, datapath)?;
             let mut watcher = lock(&self.gauge.watcher);
             datapath.replace_rings(rings);
             *watcher = Some(datapath.watcher());
-            (self.objects, self.live) = (objects, true);
+            (self.wq, self.live) = (wq, true);
         } else {
             datapath.fault().get_or_insert(Fault::NotReady);
             self.live = true;
-            self.objects.ready()?;
+            self.wq.ready()?;
         }
         *datapath.fault() = None;
         datapath.restart(quiet);
@@ -403,6 +260,35 @@ impl<D: Direction> Queue<D> {
     }
 }
 
+impl<D: Direction> QueueDriver for Queue<D> {
+    fn stop(&mut self) -> Result<()> {
+        self.device.check_present()?;
+        let quiet = self.quiesce()?;
+        self.signal.raise(STOPPED);
+        self.resident.0.release(quiet);
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.device.check_present()?;
+        if self.signal.load() & STOPPED != 0 {
+            let quiet = self.quiesce()?;
+            // Buffers first, so that undoing a failure needs no command that could fail too.
+            Self::acquire(&mut self.resident.0, self.gauge.descriptors)
+                .and_then(|()| self.resume(quiet))
+                .inspect_err(|_| self.resident.0.release(quiet))?;
+            self.signal.clear(STOPPED);
+            self.direction.wake();
+        }
+        Ok(())
+    }
+
+    fn info(&self) -> QueueInfo {
+        let (descriptors, path) = self.direction.describe(&self.wq);
+        QueueInfo::new(descriptors, path, self.signal.load() & STOPPED == 0)
+    }
+}
+
 impl<D: Direction> Drop for Queue<D> {
     fn drop(&mut self) {
         let context = self.device.context.clone();
@@ -415,8 +301,7 @@ impl<D: Direction> Drop for Queue<D> {
         // SAFETY: the queue is being dropped, so it is not used again.
         let resident = unsafe { ManuallyDrop::take(&mut self.resident) };
         if !quiet {
-            self.objects
-                .keep_until_destroyed(Arc::new(Mutex::new(resident)));
+            self.wq.keep_until_destroyed(Arc::new(Mutex::new(resident)));
         }
     }
 }

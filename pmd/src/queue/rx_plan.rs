@@ -108,6 +108,7 @@ impl RxPlan {
                     timestamps,
                 },
                 segments,
+                slab: None,
                 isa: if devargs.rx_vec_en {
                     Isa::widest(setup.simd)
                 } else {

@@ -3,16 +3,16 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use pollux_ethdev::driver::TxCounters;
+use pollux_ethdev::driver::{TxControl, TxCounters};
 use pollux_ethdev::{Result, TxConfig};
 
-use super::life_cycle::{Direction, Objects, Queue, Wq};
+use super::life_cycle::{Direction, LocalOf, Queue};
 use super::tx_plan::TxPlan;
+use crate::datapath::TxBuffers;
 use crate::datapath::tx::{Group, Sender};
-use crate::datapath::{Reporter, Rows, TxBuffers};
 use crate::device::{Device, QueueSetup, Signal};
-use crate::hw::{Cq, Sq};
-use crate::memory::Rings;
+use crate::hw::{Cq, Wq};
+use crate::memory::{Rings, Site};
 
 /// A transmit queue for buffers of one kind.
 pub type Tx<B> = Queue<Sending<B>>;
@@ -24,61 +24,45 @@ pub struct Sending<B> {
     buffers: PhantomData<B>,
 }
 
-struct SharedCq {
-    cq: Arc<Cq>,
-    group: Arc<Group>,
-}
+type SharedCq = (Arc<Cq>, Arc<Group>);
 
 impl<B: TxBuffers> Direction for Sending<B> {
+    type Buffers = B;
+    type Counters = TxCounters;
     type Datapath = Sender<B>;
 
-    fn create(&mut self, device: &Device) -> Result<Objects> {
+    fn create(&mut self, device: &Device) -> Result<Arc<Wq>> {
         let new_cq = || Cq::new(&device.context, &self.plan.cq);
-        let cq = match self.plan.group {
-            None => new_cq()?,
-            Some(name) => {
-                let new_shared = || {
-                    Ok(Arc::new(SharedCq {
-                        cq: new_cq()?,
-                        group: Arc::default(),
-                    }))
-                };
-                // A group whose CQ has overrun has a successor under the next key.
-                let mut key = u64::from(name);
-                let mut shared = device.shared(key, new_shared)?;
-                while shared.cq.is_broken() {
-                    key += 1 << u16::BITS;
-                    shared = device.shared(key, new_shared)?;
-                }
-                self.shared.insert(shared).cq.clone()
-            }
+        let Some(mut key) = self.plan.group.map(u64::from) else {
+            return Wq::sq(new_cq()?, &self.plan.sq);
         };
-        let wq = Wq::Sq(Sq::new(&cq, &self.plan.sq)?);
-        Ok(Objects { cq, wq })
+        loop {
+            let shared = device.shared(key, || Ok(Arc::new((new_cq()?, Arc::default()))))?;
+            if !shared.0.is_broken() {
+                return Wq::sq(self.shared.insert(shared).0.clone(), &self.plan.sq);
+            }
+            // A group whose CQ has overrun has a successor under the next key.
+            key += 1 << u16::BITS;
+        }
     }
 
-    fn adopt(
-        &mut self,
-        _: &Arc<Device>,
-        _: &Objects,
-        rings: Rings,
-        sender: &mut Sender<B>,
-    ) -> Result<()> {
-        if let Some(shared) = &self.shared {
+    fn datapath(&self, site: &mut Site, local: LocalOf<Self>) -> Result<Sender<B>> {
+        Sender::new(site, &self.plan.settings, local)
+    }
+
+    fn adopt(&mut self, _: &Arc<Wq>, rings: Rings, sender: &mut Sender<B>) -> Result<()> {
+        if let Some((_, group)) = self.shared.as_deref() {
             // Leave first, so that our share of the CQ is free to take again.
             sender.set_group(None);
-            let member =
-                shared
-                    .group
-                    .clone()
-                    .join(rings.cq, rings.number, self.plan.completions)?;
-            sender.set_group(Some(member));
+            let (group, entries) = (group.clone(), self.plan.completions);
+            sender.set_group(Some(group.join(rings.cq, rings.number, entries)?));
         }
         Ok(())
     }
 
-    fn path(&self, sender: &Sender<B>) -> String {
-        self.plan.path(sender.is_write_combining())
+    fn describe(&self, sq: &Wq) -> (u32, String) {
+        let path = self.plan.path(sq.layouts()[1].write_combining);
+        (self.plan.settings.descriptors, path)
     }
 }
 
@@ -88,58 +72,27 @@ impl<B: TxBuffers> Tx<B> {
     /// # Errors
     /// If the card refuses, or the queue's completion group is full.
     pub fn new(setup: QueueSetup<TxCounters>, buffers: B, config: &TxConfig) -> Result<Self> {
-        let plan = TxPlan::new(&setup, config);
-        let (settings, name) = (
-            plan.settings,
-            format!("{} transmit queue {}", setup.device.info.name, setup.index),
-        );
+        let name = format!("{} transmit queue {}", setup.device.info.name, setup.index);
         let direction = Sending {
-            plan,
+            plan: TxPlan::new(&setup, config),
             shared: None,
             buffers: PhantomData,
         };
-        Self::create(
-            setup.device,
-            setup.signal,
-            setup.numa_node,
-            settings.descriptors,
-            direction,
-            |site, rings| {
-                Sender::new(
-                    site,
-                    rings,
-                    settings,
-                    buffers,
-                    setup.counters,
-                    Reporter::new(name),
-                )
-            },
-        )
+        Self::create(setup, direction, buffers, name)
     }
+}
 
-    /// Takes rows from the first, and returns how many.
-    #[inline(always)]
-    pub fn send(&mut self, rows: Rows<B::Burst>) -> usize {
-        self.burst(
-            rows,
-            #[inline(always)]
-            |sender, rows| sender.send(rows),
-        )
-    }
-
-    /// Frees what has been sent, and asks the card to report the rest. Returns by how much
-    /// that lowered `in_flight`.
-    pub fn reclaim(&mut self) -> usize {
+impl<B: TxBuffers> TxControl for Tx<B> {
+    fn reclaim(&mut self) -> usize {
         let before = self.in_flight();
         let may_reap = self.recover() || self.signal.load() == Signal::PORT_STOPPED;
-        if may_reap && !self.resident.datapath.reclaim() {
+        if may_reap && !self.resident.0.reclaim() {
             self.recover();
         }
         before - self.in_flight()
     }
 
-    /// The buffers that it has accepted, and not yet seen reported. Inlined ones count, though free.
-    pub fn in_flight(&self) -> usize {
-        self.resident.datapath.in_flight()
+    fn in_flight(&self) -> usize {
+        self.resident.0.in_flight()
     }
 }

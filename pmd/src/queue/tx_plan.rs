@@ -151,7 +151,6 @@ impl TxPlan {
                 entries: wqebbs,
                 rate_limit_kbps: config.rate_limit_kbps,
                 numa_node: setup.numa_node,
-                ..SqOptions::default()
             },
             cq: CqOptions {
                 entries: completions.saturating_mul(sharers).min(caps.max_cq_entries),

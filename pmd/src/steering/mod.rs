@@ -19,7 +19,7 @@ use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
 use tirs::Tirs;
 
-use crate::hw::{Context, Rq};
+use crate::hw::{Context, Wq};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Owner {
@@ -111,12 +111,12 @@ impl Steering {
     }
 
     /// The RQs of the queues that exist.
-    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Rq>> {
+    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Wq>> {
         self.tirs.rqs()
     }
 
     /// Makes this the RQ of a queue, at once if the port is started.
-    pub fn attach(&mut self, index: u16, rq: &Arc<Rq>) -> Result<()> {
+    pub fn attach(&mut self, index: u16, rq: &Arc<Wq>) -> Result<()> {
         let before = self.tirs.set_rq(index, Some(Arc::clone(rq)));
         if self.started {
             let leads_here = |target: &Target| target.queues.contains(&index);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use pollux_ethdev::{Error, Result};
 
 use super::plan::Target;
-use crate::hw::{Context, Rq, Rqt, Tir, TirOptions};
+use crate::hw::{Context, Rqt, Tir, TirOptions, Wq};
 use crate::shared::find_or_make;
 
 type Queues = Arc<[u16]>;
@@ -18,7 +18,7 @@ pub(super) struct Tirs {
     pub loopback: bool,
     /// Queues that were dropped while the port ran. RQTs need their RQs until it stops.
     pub abandoned: BTreeSet<u16>,
-    rqs: BTreeMap<u16, Arc<Rq>>,
+    rqs: BTreeMap<u16, Arc<Wq>>,
     rqts: HashMap<Queues, Weak<Rqt>>,
     tirs: HashMap<(Queues, TirOptions), Weak<Tir>>,
 }
@@ -35,13 +35,13 @@ impl Tirs {
         }
     }
 
-    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Rq>> {
+    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Wq>> {
         let all = self.rqs.iter();
         all.filter_map(|(index, rq)| (!self.abandoned.contains(index)).then_some(rq))
     }
 
     /// Sets a queue's RQ, and returns the one before. New flows lead to the new one.
-    pub fn set_rq(&mut self, index: u16, rq: Option<Arc<Rq>>) -> Option<Arc<Rq>> {
+    pub fn set_rq(&mut self, index: u16, rq: Option<Arc<Wq>>) -> Option<Arc<Wq>> {
         self.rqts.retain(|queues, _| !queues.contains(&index));
         self.tirs.retain(|(queues, _), _| !queues.contains(&index));
         match rq {
@@ -70,7 +70,7 @@ impl Tirs {
     }
 }
 
-fn entries(rqs: &BTreeMap<u16, Arc<Rq>>, queues: &[u16]) -> Result<Vec<Arc<Rq>>> {
+fn entries(rqs: &BTreeMap<u16, Arc<Wq>>, queues: &[u16]) -> Result<Vec<Arc<Wq>>> {
     let missing = |index| {
         Error::invalid(format!(
             "receive queue {index} is not set up; set it up, or steer nothing to it"

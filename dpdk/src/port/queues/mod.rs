@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 
 use dpdk_sys::*;
+use pollux_ethdev::driver::QueueDriver;
 use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result};
 
 pub use receive::Receive;
@@ -20,7 +21,7 @@ pub type Table<D> = BTreeMap<u16, QueueEntry<D>>;
 
 /// The settings of a queue in one direction.
 pub trait Direction: Copy + 'static {
-    type Queue: Watched;
+    type Queue: Watched + QueueDriver;
     type Claim;
     const NAME: &str;
 
@@ -29,8 +30,6 @@ pub trait Direction: Copy + 'static {
     fn entries(data: &mut rte_eth_dev_data) -> (*mut *mut c_void, &mut [u8]);
     fn is_deferred(&self) -> bool;
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(Self::Queue, Self::Claim)>;
-    fn set_running(queue: &mut Self::Queue, running: bool) -> Result<()>;
-    fn info(queue: &Self::Queue) -> QueueInfo;
 }
 
 pub struct QueueEntry<D: Direction> {
@@ -46,6 +45,10 @@ impl<D: Direction> QueueEntry<D> {
         let count = made.unwrap_or(asked.next_power_of_two());
         count.try_into().unwrap_or(u16::MAX)
     }
+}
+
+fn set_running(queue: &mut impl QueueDriver, running: bool) -> Result<()> {
+    if running { queue.start() } else { queue.stop() }
 }
 
 /// `SOCKET_ID_ANY` leaves the choice to the driver.
@@ -98,8 +101,8 @@ impl Adapter {
             let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
             let (mut queue, claim) = settings.create(self, index).map_err(about)?;
             let entry = self.entry::<D>(index)?;
-            entry.made = Some((D::info(&queue), claim));
-            D::set_running(&mut queue, !settings.is_deferred())?;
+            entry.made = Some((queue.info(), claim));
+            set_running(&mut queue, !settings.is_deferred())?;
             entry.slot.control(|held| *held = Some(queue))?;
             self.note_state::<D>(index, !settings.is_deferred());
         }
@@ -122,7 +125,7 @@ impl Adapter {
         if !running && self.entry::<D>(index)?.made.is_none() {
             return Ok(());
         }
-        self.on_running::<D, _>(index, |queue| D::set_running(queue, running))?;
+        self.on_running::<D, _>(index, |queue| set_running(queue, running))?;
         self.note_state::<D>(index, running);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use dpdk_sys::*;
 use pollux_ethdev::driver::{Claim, RxCounters};
-use pollux_ethdev::{Error, QueueInfo, Result, RxConfig, RxOffloads};
+use pollux_ethdev::{Error, Result, RxConfig, RxOffloads};
 
 use super::{Adapter, Direction, Table, numa_node};
 use crate::burst::RxQueue;
@@ -70,14 +70,6 @@ impl Direction for Receive {
         }
         Ok((RxQueue::new(setup, mbufs, &config)?, claim))
     }
-
-    fn set_running(queue: &mut RxQueue, running: bool) -> Result<()> {
-        if running { queue.start() } else { queue.stop() }
-    }
-
-    fn info(queue: &RxQueue) -> QueueInfo {
-        queue.info()
-    }
 }
 
 impl Adapter {
@@ -106,7 +98,7 @@ impl Adapter {
                 .driver()
                 .queue_setup(self.port.config(), &claim, settings.numa_node)?;
         setup.config = self.with_offloads(setup.config, conf.offloads);
-        // SAFETY: the caller's promise.
+        // SAFETY: the pool is not null, and so is a live pool of mbufs.
         RxQueue::check_room(&setup, unsafe { RxMbufs::shape_of(pool) })?;
         if setup.config.rx_offloads.contains(RxOffloads::TIMESTAMP) {
             // Applications look the field up before they start the port.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use dpdk_sys::*;
 use pollux_ethdev::driver::{Claim, TxCounters};
-use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result, TxConfig};
+use pollux_ethdev::{Error, ErrorKind, Result, TxConfig};
 
 use super::{Adapter, Direction, Table, numa_node};
 use crate::burst::TxQueue;
@@ -60,14 +60,6 @@ impl Direction for Transmit {
             &adapter.port.info().name,
         );
         Ok((TxQueue::new(setup, mbufs, &self.config())?, claim))
-    }
-
-    fn set_running(queue: &mut TxQueue, running: bool) -> Result<()> {
-        if running { queue.start() } else { queue.stop() }
-    }
-
-    fn info(queue: &TxQueue) -> QueueInfo {
-        queue.info()
     }
 }
 

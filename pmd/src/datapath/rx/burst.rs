@@ -8,12 +8,16 @@ use pollux_ethdev::driver::RxCounters;
 
 use super::reader::{Completion, Reader};
 use super::vector::Batch;
-use super::wq::{Miss, WorkQueue};
+use super::wq::{Miss, Output, Upkeep, WorkQueue};
 use crate::datapath::buffers::{Rows, RxBuffers};
+use crate::datapath::local::Local;
 use crate::datapath::recovery::Fault;
-use crate::datapath::report::Reporter;
 use crate::datapath::simd::{Isa, Level, Routine};
 use crate::memory::barrier;
+use crate::prm::CqError;
+
+/// Shorter bursts do not repay the setting up of vectors.
+const FEWEST_FOR_VECTORS: usize = 4;
 
 /// What a queue's state is without its work queue.
 #[repr(C)]
@@ -31,27 +35,38 @@ pub(super) struct RxState<W> {
     pub(super) inbox: Inbox,
 }
 
-/// What differs by process.
-pub(super) struct RxLocal<B> {
-    pub(super) buffers: B,
-    pub(super) counters: Arc<RxCounters>,
-    pub(super) reporter: Reporter,
-}
-
-impl<B> RxLocal<B> {
-    fn count_error(&mut self, index: u32, cause: impl Display) {
-        self.counters.errors.add(1);
-        self.reporter.warn(format_args!(
-            "dropped the frame of completion {index}: {cause}"
-        ));
+impl<W> RxState<W> {
+    pub(super) fn split<B: RxBuffers>(&mut self) -> (&mut Inbox, &mut dyn Upkeep<B>)
+    where
+        W: Upkeep<B>,
+    {
+        (&mut self.inbox, &mut self.wq)
     }
 
-    fn count_oversize(&mut self) {
-        self.counters.oversize.add(1);
-        self.reporter
-            .warn("dropped a frame too long for its buffers; use larger ones, or scatter");
+    /// With `GENERAL`, it has only the routine that does everything.
+    #[inline(always)]
+    pub(super) fn receive<B: RxBuffers, const GENERAL: bool>(
+        &mut self,
+        local: &mut RxLocal<B>,
+        rows: &mut Rows<B::Burst>,
+    ) -> bool
+    where
+        W: WorkQueue<B>,
+    {
+        let sound = self.inbox.fault.is_none();
+        if sound && (self.inbox.reader.has_more() || self.wq.is_hungry()) {
+            let short = rows.left() < FEWEST_FOR_VECTORS;
+            let isa = if short { Isa::SCALAR } else { self.inbox.isa };
+            match GENERAL || self.inbox.general {
+                true => isa.run::<Receive<B, W, true>>(self, local, rows),
+                false => isa.run::<Receive<B, W, GENERAL>>(self, local, rows),
+            }
+        }
+        sound
     }
 }
+
+pub(super) type RxLocal<B> = Local<B, RxCounters>;
 
 pub(super) struct Receive<B, W, const GENERAL: bool>(PhantomData<(B, W)>);
 
@@ -83,9 +98,10 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
                     continue;
                 }
             }
-            if !Self::one(state, local, rows, &mut bytes) {
+            let Some(len) = Self::one(state, local, rows) else {
                 break;
-            }
+            };
+            bytes += u64::from(len);
         }
         let counters = &*local.counters;
         counters.packets.add((rows.next - first) as u64);
@@ -100,41 +116,31 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
 }
 
 impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> {
-    /// Takes one completion. Returns false if the burst must end.
+    /// Takes one completion. Returns the bytes delivered, or nothing if the burst must end.
     #[inline(always)]
     fn one(
         state: &mut RxState<W>,
         local: &mut RxLocal<B>,
         rows: &mut Rows<B::Burst>,
-        bytes: &mut u64,
-    ) -> bool {
+    ) -> Option<u32> {
         let RxState { wq, inbox } = state;
-        let completion = match inbox.reader.peek(wq.outstanding()) {
-            Ok(Some(completion)) => completion,
-            Ok(None) => return false,
-            Err(corrupt) => {
-                inbox.fault = Some(Fault::Corrupt(corrupt));
-                return false;
-            }
-        };
-        let trim = if GENERAL {
-            inbox.reader.reading.trim
-        } else {
-            0
-        };
-        let taken = match completion.error {
-            None => wq.take::<GENERAL>(&mut local.buffers, rows, &completion, trim),
+        let peeked = inbox.reader.peek(wq.outstanding());
+        let cqe = peeked
+            .inspect_err(|&it| inbox.fault = Some(Fault::Corrupt(it)))
+            .ok()??;
+        let mut out = Output::new(&mut local.buffers, rows, &inbox.reader.reading, GENERAL);
+        let taken = match cqe.error {
+            None => wq.take::<GENERAL>(&mut out, &cqe),
             Some(_) => Err(Miss::NoFrame),
         };
-        match taken {
-            Ok(len) => *bytes += u64::from(len),
-            Err(miss) => return Self::lose(state, local, miss),
-        }
-        if let Some(extras) = completion.extras {
+        let Ok(len) = taken else {
+            return Self::lose(state, local, taken.err()?).then_some(0);
+        };
+        if let Some(extras) = cqe.extras {
             rows.annotate(&local.buffers, 1, extras);
         }
         inbox.reader.pass();
-        true
+        Some(len)
     }
 
     /// Accounts for the next completion, which makes no packet. Returns false if the burst must end.
@@ -160,14 +166,25 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
             return false;
         }
         inbox.reader.pass();
-        let index = inbox.reader.cq.index;
-        match (miss, error) {
-            (_, Some(error)) if error.is_too_long() => local.count_oversize(),
-            (_, Some(error)) if !error.is_flush() => local.count_error(index, error),
-            (Miss::Oversize, _) => local.count_oversize(),
-            (Miss::ImpossibleLength, _) => local.count_error(index, "its length is impossible"),
-            _ => {}
-        }
+        let (index, counters, reporter) =
+            (inbox.reader.cq.index, &local.counters, &mut local.reporter);
+        let cause: &dyn Display = match (miss, &error) {
+            (Miss::ImpossibleLength, _) => &"its length is impossible",
+            (_, Some(error)) if !error.is_flush() && !error.is_too_long() => error,
+            _ => {
+                if matches!(miss, Miss::Oversize) || error.is_some_and(CqError::is_too_long) {
+                    counters.oversize.add(1);
+                    reporter.warn(
+                        "dropped a frame too long for its buffers; use larger ones, or scatter",
+                    );
+                }
+                return inbox.fault.is_none();
+            }
+        };
+        counters.errors.add(1);
+        reporter.warn(format_args!(
+            "dropped the frame of completion {index}: {cause}"
+        ));
         inbox.fault.is_none()
     }
 }

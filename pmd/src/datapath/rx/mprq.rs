@@ -10,8 +10,8 @@ use pollux_mempool::DmaMemory;
 use pollux_mempool::driver::copy_frame;
 
 use super::reader::Completion;
-use super::wq::{Frames, LaneSink, Miss, Upkeep, WorkQueue};
-use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers, RxMeta};
+use super::wq::{Frames, LaneSink, Miss, Output, Strides, Taken, Upkeep, WorkQueue};
+use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, RxBuffers, RxMeta};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level};
 use crate::memory::{Array, CardRing, Site};
@@ -172,16 +172,9 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
     }
 
     #[inline(always)]
-    fn take<const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        completion: &Completion,
-        trim: u32,
-    ) -> Result<u32, Miss> {
-        let (data, len, after) = self
-            .slab
-            .frame(completion.frame.len, completion.stride, trim)?;
+    fn take<const GENERAL: bool>(&mut self, out: &mut Output<B>, cqe: &Completion) -> Taken {
+        let (buffers, rows) = (&mut *out.buffers, &mut *out.rows);
+        let (data, len, after) = self.slab.frame(cqe.frame.len, cqe.stride, out.trim)?;
         if len > self.room {
             return Err(Miss::Oversize);
         }
@@ -199,15 +192,7 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         // the frame or of a buffer.
         unsafe {
             copy_frame(data, buffers.locate(head).0, copied as usize);
-            buffers.deliver(
-                rows.burst,
-                rows.next,
-                head,
-                RxMeta {
-                    len,
-                    ..completion.frame
-                },
-            );
+            buffers.deliver(rows.burst, rows.next, head, RxMeta { len, ..cqe.frame });
             for &tail in tails {
                 let part = (len - copied).min(self.shape.tail_room());
                 let start = buffers.locate(tail).0.sub(self.shape.headroom as usize);
@@ -223,12 +208,8 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
     }
 
     #[inline(always)]
-    fn lanes<'a, const GENERAL: bool>(
-        &'a mut self,
-        buffers: &'a mut B,
-        rows: &'a mut Rows<B::Burst>,
-    ) -> impl LaneSink {
-        (self, buffers, rows)
+    fn lanes<'a, const GENERAL: bool>(&'a mut self, out: Output<'a, B>) -> impl LaneSink {
+        (self, out)
     }
 
     fn skip(&mut self, _: &mut B, completion: &Completion) -> Result<(), CorruptCq> {
@@ -253,39 +234,24 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
     }
 }
 
-impl<B: RxBuffers> LaneSink for (&mut Mprq, &mut B, &mut Rows<B::Burst>) {
+impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
     #[inline(always)]
-    fn take<V: Lanes>(
-        &mut self,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize {
-        let (
-            (mprq, buffers, rows),
-            Frames {
-                meta,
-                count,
-                trim,
-                strides,
-            },
-        ) = (self, frames);
+    fn take<V: Lanes>(&mut self, frames: Frames<V, impl Strides>, bytes: &mut V) -> usize {
+        let ((mprq, out), meta) = (self, frames.meta);
+        let (buffers, rows, trim) = (&mut *out.buffers, &mut *out.rows, out.trim);
         let Some(heads) = mprq.stash[mprq.first..mprq.end].get(..V::WORDS) else {
             return 0;
         };
         let (counts, mut slab, mut taken) = (meta.len.to_array(), mprq.slab, 0);
-        while taken < count.min(rows.left()).min(V::WORDS)
-            && let Ok((data, len, after)) = slab.frame(counts[taken], strides(taken), trim)
+        while taken < frames.count.min(rows.left()).min(V::WORDS)
+            && let Ok((data, len, after)) = slab.frame(counts[taken], (frames.strides)(taken), trim)
             && len <= mprq.shape.data_room
         {
             // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
             unsafe { copy_frame(data, buffers.locate(heads[taken]).0, len as usize) };
             (slab.next, taken) = (after, taken + 1);
         }
-        let len = meta
-            .len
-            .mask(mprq_count::LEN)
-            .add32(V::splat(trim.wrapping_neg()))
-            .first_words(taken);
+        let len = meta.len.mask(mprq_count::LEN).less(trim).first_words(taken);
         // SAFETY: the rows are free, and the buffers that are filled leave the stash below.
         unsafe {
             buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken)

@@ -1,34 +1,31 @@
 //! A receive queue's two halves, and the choice of its burst routine.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pollux_ethdev::Result;
 use pollux_ethdev::driver::{Counter, RxCounters};
 
-use super::burst::{Inbox, Receive, RxLocal, RxState};
+use super::burst::{Inbox, RxLocal, RxState};
 use super::mprq::{Mprq, Slab};
 use super::reader::{Reader, Reading};
 use super::rq::Rq;
-use super::wq::{Upkeep, WorkQueue};
+use super::wq::Upkeep;
 use crate::datapath::buffers::{Quiet, Rows, RxBuffers};
 use crate::datapath::cq::Cq;
+use crate::datapath::local::{Local, Reporter};
 use crate::datapath::recovery::{Datapath, Fault, Watcher};
-use crate::datapath::report::Reporter;
 use crate::datapath::simd::Isa;
 use crate::memory::{Placed, Rings, Site};
 use crate::prm::CQE_SIZE;
 
-/// Shorter bursts do not repay the setting up of vectors.
-const FEWEST_FOR_VECTORS: usize = 4;
-
 /// How a queue receives.
-#[derive(Clone, Copy)]
 pub(crate) struct RxSettings {
     pub(crate) reading: Reading,
     /// The buffers that one frame may take.
     pub(crate) segments: u32,
     pub(crate) isa: Isa,
+    /// With this, the work queue is an MPRQ.
+    pub(crate) slab: Option<Slab>,
 }
 
 /// Whether a queue's thread may sleep.
@@ -50,43 +47,23 @@ enum State {
 /// The burst of a receive queue that fills buffers of one kind.
 pub struct Receiver<B> {
     state: State,
-    local: RxLocal<B>,
-    rings: Rings,
+    pub(crate) local: Local<B, RxCounters>,
 }
 
 impl<B: RxBuffers> Receiver<B> {
-    /// It has no buffers yet. With a slab, the work queue is an MPRQ.
-    pub(crate) fn new(
-        site: &mut Site,
-        rings: Rings,
-        settings: RxSettings,
-        slab: Option<&Slab>,
-        buffers: B,
-        counters: Arc<RxCounters>,
-        reporter: Reporter,
-    ) -> Result<Self> {
-        let RxSettings {
-            reading,
-            segments,
-            isa,
-        } = settings;
+    /// It has no buffers yet.
+    pub(crate) fn new(site: &mut Site, settings: &RxSettings, local: RxLocal<B>) -> Result<Self> {
+        let (reading, segments, rings) = (settings.reading, settings.segments, local.rings);
+        let wide = rings.cq.entry_size as usize > CQE_SIZE;
         let inbox = Inbox {
             fault: None,
-            isa,
-            general: rings.cq.entry_size as usize > CQE_SIZE
-                || segments > 1
-                || reading.trim > 0
-                || reading.timestamps,
+            isa: settings.isa,
+            general: wide || segments > 1 || reading.trim > 0 || reading.timestamps,
             reader: Reader::new(Cq::new(rings.cq), reading),
-        };
-        let local = RxLocal {
-            buffers,
-            counters,
-            reporter,
         };
         inbox.reader.show_position(&local.counters);
         let shape = local.buffers.shape();
-        let state = match slab {
+        let state = match &settings.slab {
             Some(slab) => {
                 let wq = Mprq::new(site, rings.wq, shape, slab, segments)?;
                 State::Mprq(site.place(RxState { wq, inbox })?)
@@ -96,51 +73,13 @@ impl<B: RxBuffers> Receiver<B> {
                 State::Rq(site.place(RxState { wq, inbox })?)
             }
         };
-        Ok(Self {
-            state,
-            local,
-            rings,
-        })
-    }
-
-    /// Fills rows from the first. Returns false, and does nothing, if the queue has a fault.
-    #[inline(always)]
-    pub(crate) fn receive(&mut self, rows: &mut Rows<B::Burst>) -> bool {
-        #[inline(always)]
-        fn run<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool>(
-            state: &mut RxState<W>,
-            local: &mut RxLocal<B>,
-            rows: &mut Rows<B::Burst>,
-        ) -> bool {
-            let sound = state.inbox.fault.is_none();
-            if sound && (state.inbox.reader.has_more() || state.wq.is_hungry()) {
-                let isa = if rows.left() < FEWEST_FOR_VECTORS {
-                    Isa::SCALAR
-                } else {
-                    state.inbox.isa
-                };
-                match GENERAL || state.inbox.general {
-                    true => isa.run::<Receive<B, W, true>>(state, local, rows),
-                    false => isa.run::<Receive<B, W, GENERAL>>(state, local, rows),
-                }
-            }
-            sound
-        }
-        match &mut self.state {
-            State::Rq(state) => run::<B, _, false>(state, &mut self.local, rows),
-            State::Mprq(state) => run::<B, _, true>(state, &mut self.local, rows),
-        }
+        Ok(Self { state, local })
     }
 
     fn parts(&mut self) -> (&mut Inbox, &mut dyn Upkeep<B>, &mut RxLocal<B>) {
-        fn split<B: RxBuffers>(
-            state: &mut RxState<impl Upkeep<B>>,
-        ) -> (&mut Inbox, &mut dyn Upkeep<B>) {
-            (&mut state.inbox, &mut state.wq)
-        }
-        let (inbox, wq) = match &mut self.state {
-            State::Rq(state) => split(state),
-            State::Mprq(state) => split(state),
+        let (inbox, wq): (_, &mut dyn Upkeep<B>) = match &mut self.state {
+            State::Rq(state) => state.split(),
+            State::Mprq(state) => state.split(),
         };
         (inbox, wq, &mut self.local)
     }
@@ -160,7 +99,7 @@ impl<B: RxBuffers> Receiver<B> {
     /// Asks for an interrupt at the next CQE. `sequence` counts the CQ's interrupts so far.
     pub(crate) fn arm(&mut self, sequence: u32) {
         let cq = self.parts().0.reader.cq;
-        cq.arm(&self.rings, sequence);
+        cq.arm(&self.local.rings, sequence);
     }
 
     /// Has the CQ start at this index, as if it had been in use.
@@ -174,6 +113,16 @@ impl<B: RxBuffers> Receiver<B> {
 }
 
 impl<B: RxBuffers> Datapath for Receiver<B> {
+    type Burst = B::Burst;
+
+    #[inline(always)]
+    fn burst(&mut self, rows: &mut Rows<B::Burst>) -> bool {
+        match &mut self.state {
+            State::Rq(state) => state.receive::<B, false>(&mut self.local, rows),
+            State::Mprq(state) => state.receive::<B, true>(&mut self.local, rows),
+        }
+    }
+
     fn fault(&mut self) -> &mut Option<Fault> {
         &mut self.parts().0.fault
     }
@@ -184,7 +133,7 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
 
     /// Counts the completions that wait.
     fn watcher(&self) -> Watcher {
-        let (ring, counters) = (self.rings.cq, self.local.counters.clone());
+        let (ring, counters) = (self.local.rings.cq, self.local.counters.clone());
         Box::new(move || {
             let position = counters.position.load(Relaxed);
             let index = position as u32;
@@ -218,14 +167,11 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
 
     fn replace_rings(&mut self, rings: Rings) {
         let (inbox, wq, local) = self.parts();
-        assert_eq!(
-            (wq.ring().entries, wq.ring().entry_size),
-            (rings.wq.entries, rings.wq.entry_size)
-        );
+        assert_eq!(wq.ring().size(), rings.wq.size());
         *wq.ring() = rings.wq;
         inbox.reader = Reader::new(Cq::new(rings.cq), inbox.reader.reading);
         inbox.reader.show_position(&local.counters);
-        self.rings = rings;
+        local.rings = rings;
     }
 
     fn release(&mut self, quiet: Quiet) {

@@ -4,12 +4,13 @@
 //! replaced only after a frame was long enough to use it.
 
 use std::ops::Range;
+use std::slice::from_raw_parts;
 
 use pollux_ethdev::Result;
 
 use super::reader::Completion;
-use super::wq::{Frames, LaneSink, Miss, Upkeep, WorkQueue};
-use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers, RxMeta};
+use super::wq::{Frames, LaneSink, Miss, Output, Strides, Taken, Upkeep, WorkQueue};
+use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level, Scalar, data_segs};
 use crate::memory::{Array, CardRing, Site, Window};
@@ -77,29 +78,21 @@ impl Rq {
     /// # Safety
     /// Its head has just been delivered with `len`, which is at most `room`.
     #[inline(always)]
-    unsafe fn chain<B: RxBuffers>(
-        &mut self,
-        buffers: &B,
-        rows: &Rows<B::Burst>,
-        ahead: usize,
-        len: u32,
-    ) {
+    unsafe fn chain<B: RxBuffers>(&mut self, out: &Output<B>, ahead: usize, len: u32) {
         if len > self.shape.data_room {
-            let (slot, used) = (
-                self.heads.slot(self.consumed as usize + ahead),
-                self.shape.tails_for(len),
-            );
+            let slot = self.heads.slot(self.consumed as usize + ahead);
+            let (used, row) = (self.shape.tails_for(len), out.rows.next + ahead);
             self.missing[slot] = used as u8;
             let tails = &self.tails[slot * self.tails_each..][..used];
             // SAFETY: a posted WQE has all its tails, and these now count as missing.
-            unsafe { buffers.chain(rows.burst, rows.next + ahead, tails) }
+            unsafe { out.buffers.chain(out.rows.burst, row, tails) }
         }
     }
 
     /// Fills the vacancies as far as the pool allows, without telling the card. Returns false if
     /// the pool ran dry.
     #[inline(always)]
-    fn fill<B: RxBuffers, L: Level, const SCATTER: bool>(&mut self, buffers: &mut B) -> bool {
+    fn fill<L: Level, const SCATTER: bool>(&mut self, buffers: &mut impl RxBuffers) -> bool {
         let (size, mut most) = (self.heads.len(), usize::MAX);
         loop {
             let (first, vacant) = (self.heads.slot(self.posted as usize), size - self.owned());
@@ -114,7 +107,7 @@ impl Rq {
                 most = count / 2;
                 continue;
             }
-            self.write_heads::<B, L, SCATTER>(buffers, slots);
+            self.write_heads::<L, SCATTER>(buffers, slots);
             self.posted = self.posted.wrapping_add(count as u32);
         }
     }
@@ -136,12 +129,8 @@ impl Rq {
 
     #[inline(always)]
     fn wqe<const SCATTER: bool>(&self, slot: usize) -> Window {
-        self.ring.at(slot
-            * if SCATTER {
-                self.ring.entry_size as usize
-            } else {
-                DS_SIZE
-            })
+        let size = self.ring.entry_size as usize;
+        self.ring.at(slot * if SCATTER { size } else { DS_SIZE })
     }
 
     #[inline(always)]
@@ -156,9 +145,9 @@ impl Rq {
     }
 
     #[inline(always)]
-    fn write_heads<B: RxBuffers, L: Level, const SCATTER: bool>(
+    fn write_heads<L: Level, const SCATTER: bool>(
         &self,
-        buffers: &mut B,
+        buffers: &mut impl RxBuffers,
         slots: Range<usize>,
     ) {
         let (mut slot, mut heads, room) = (slots.start, &self.heads[slots], self.shape.data_room);
@@ -198,54 +187,36 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
     }
 
     #[inline(always)]
-    fn take<const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        completion: &Completion,
-        trim: u32,
-    ) -> Result<u32, Miss> {
+    fn take<const GENERAL: bool>(&mut self, out: &mut Output<B>, cqe: &Completion) -> Taken {
         let head = self.next_head().ok_or(Miss::Corrupt(CorruptCq::NoWqe))?;
-        let len = completion.frame.len.wrapping_sub(trim);
-        if len > self.room {
+        let (mut frame, row) = (cqe.frame, out.rows.next);
+        frame.len = frame.len.wrapping_sub(out.trim);
+        if frame.len > self.room {
             return Err(Miss::ImpossibleLength);
         }
-        assert!(rows.next < rows.end);
+        assert!(row < out.rows.end);
         // SAFETY: the row is free, the length fits, and the head is consumed below.
         unsafe {
-            buffers.deliver(
-                rows.burst,
-                rows.next,
-                head,
-                RxMeta {
-                    len,
-                    ..completion.frame
-                },
-            );
+            out.buffers.deliver(out.rows.burst, row, head, frame);
             if GENERAL {
-                self.chain(buffers, rows, 0, len);
+                self.chain(out, 0, frame.len);
             }
         }
-        self.consume(rows, 1);
-        Ok(len)
+        self.consume(out.rows, 1);
+        Ok(frame.len)
     }
 
     #[inline(always)]
-    fn lanes<'a, const GENERAL: bool>(
-        &'a mut self,
-        buffers: &'a mut B,
-        rows: &'a mut Rows<B::Burst>,
-    ) -> impl LaneSink {
+    fn lanes<'a, const GENERAL: bool>(&'a mut self, out: Output<'a, B>) -> impl LaneSink {
         let first = self.heads.slot(self.consumed as usize);
         RqLanes::<B, GENERAL> {
             heads: self.heads.as_ptr().wrapping_add(first),
             in_a_row: self.owned().min(self.heads.len() - first),
             data_room: self.shape.data_room,
-            free: Rows { ..*rows },
+            free: Rows { ..*out.rows },
             done: 0,
             rq: self,
-            buffers,
-            rows,
+            out,
         }
     }
 
@@ -276,7 +247,7 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
         if !WorkQueue::<B>::is_hungry(self) {
             return true;
         }
-        let complete = self.fill::<B, L, GENERAL>(buffers);
+        let complete = self.fill::<L, GENERAL>(buffers);
         self.ring_doorbell();
         complete
     }
@@ -287,56 +258,40 @@ struct RqLanes<'a, B: RxBuffers, const GENERAL: bool> {
     heads: *const BufferPtr,
     in_a_row: usize,
     data_room: u32,
-    /// `rows` as they were at the start.
+    /// The rows as they were at the start.
     free: Rows<B::Burst>,
     done: usize,
     rq: &'a mut Rq,
-    buffers: &'a mut B,
-    rows: &'a mut Rows<B::Burst>,
+    out: Output<'a, B>,
 }
 
 impl<B: RxBuffers, const GENERAL: bool> LaneSink for RqLanes<'_, B, GENERAL> {
     #[inline(always)]
-    fn take<V: Lanes>(
-        &mut self,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize {
-        let (
-            Frames {
-                meta, count, trim, ..
-            },
-            done,
-        ) = (frames, self.done);
-        let len = meta
-            .len
-            .add32(V::splat(trim.wrapping_neg()))
-            .first_words(count);
-        let chained = len.exceeds(self.data_room);
-        if done + V::WORDS > self.in_a_row
-            || done + count > self.free.left()
-            || (chained && (!GENERAL || len.exceeds(self.rq.room)))
-        {
+    fn take<V: Lanes>(&mut self, frames: Frames<V, impl Strides>, bytes: &mut V) -> usize {
+        let (out, free, done) = (&self.out, &self.free, self.done);
+        let (mut meta, count) = (frames.meta, frames.count);
+        meta.len = meta.len.less(out.trim).first_words(count);
+        let chained = meta.len.exceeds(self.data_room);
+        let too_long = chained && (!GENERAL || meta.len.exceeds(self.rq.room));
+        if done + V::WORDS > self.in_a_row || done + count > free.left() || too_long {
             return 0;
         }
         // SAFETY: the rows are free, the lengths fit, and the heads are ours until `drop`.
         unsafe {
-            let heads = std::slice::from_raw_parts(self.heads.add(done), V::WORDS);
-            self.buffers.deliver_lanes(
-                self.free.burst,
-                self.free.next + done,
-                heads,
-                RxMeta { len, ..meta },
-                count,
+            let (heads, row) = (
+                from_raw_parts(self.heads.add(done), V::WORDS),
+                free.next + done,
             );
+            out.buffers
+                .deliver_lanes(free.burst, row, heads, meta, count);
             if GENERAL && chained {
-                for (ahead, &len) in (done..).zip(&len.to_array()[..count]) {
-                    self.rq.chain(self.buffers, self.rows, ahead, len);
+                for (ahead, &len) in (done..).zip(&meta.len.to_array()[..count]) {
+                    self.rq.chain(out, ahead, len);
                 }
             }
         }
         self.done += count;
-        *bytes = bytes.add32(len);
+        *bytes = bytes.add32(meta.len);
         count
     }
 }
@@ -344,7 +299,7 @@ impl<B: RxBuffers, const GENERAL: bool> LaneSink for RqLanes<'_, B, GENERAL> {
 impl<B: RxBuffers, const GENERAL: bool> Drop for RqLanes<'_, B, GENERAL> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.rq.consume(self.rows, self.done);
+        self.rq.consume(self.out.rows, self.done);
     }
 }
 
@@ -359,7 +314,7 @@ impl<B: RxBuffers> Upkeep<B> for Rq {
     }
 
     fn acquire(&mut self, buffers: &mut B) -> bool {
-        self.fill::<B, Scalar, true>(buffers)
+        self.fill::<Scalar, true>(buffers)
     }
 
     fn restart(&mut self, buffers: &mut B, _: Quiet) {
@@ -368,7 +323,7 @@ impl<B: RxBuffers> Upkeep<B> for Rq {
         self.tails.rotate_left(first * self.tails_each);
         self.missing.rotate_left(first);
         (self.posted, self.consumed) = (self.owned() as u32, 0);
-        self.write_heads::<B, Scalar, true>(buffers, 0..self.owned());
+        self.write_heads::<Scalar, true>(buffers, 0..self.owned());
         for (slot, &missing) in self.missing.iter().enumerate() {
             self.write_tails(buffers, slot, missing.into()..self.tails_each);
         }

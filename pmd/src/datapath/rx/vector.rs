@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use super::reader::{Reader, Reading, mini_array};
 use super::status::{self, mini_frames};
-use super::wq::{Frames, LaneSink, WorkQueue};
+use super::wq::{Frames, LaneSink, Output, WorkQueue};
 use crate::datapath::buffers::{Rows, RxBuffers};
 use crate::datapath::cq::{self, Cq};
 use crate::datapath::simd::{Lanes, Level};
@@ -36,7 +36,7 @@ impl Batch {
     ) -> Self {
         let (mut cq, mut reading) = (reader.cq, reader.reading);
         if !GENERAL {
-            (cq.ring.entry_size, reading.trim, reading.timestamps) = (CQE_SIZE as u32, 0, false);
+            (cq.ring.entry_size, reading.timestamps) = (CQE_SIZE as u32, false);
         }
         let mut batch = Self {
             cq,
@@ -48,7 +48,7 @@ impl Batch {
         if reader.run.left == 0 {
             let (ready, tagged) = batch.count_plain(most);
             batch.prepare_refill(wq, buffers, ready);
-            let mut sink = wq.lanes::<GENERAL>(buffers, rows);
+            let mut sink = wq.lanes::<GENERAL>(Output::new(buffers, rows, &reading, GENERAL));
             batch.plain::<L::Wide>(&mut sink, ready);
             if L::Wide::LANES > 1 {
                 batch.plain::<L::Narrow>(&mut sink, ready);
@@ -63,7 +63,8 @@ impl Batch {
             let count = most.min(reader.run.left);
             batch.prepare_to_invalidate(count);
             batch.prepare_refill(wq, buffers, count);
-            batch.compressed::<L>(reader, &mut wq.lanes::<GENERAL>(buffers, rows), count);
+            let out = Output::new(buffers, rows, &reading, GENERAL);
+            batch.compressed::<L>(reader, &mut wq.lanes::<GENERAL>(out), count);
             let run = &mut reader.run;
             (run.left, run.position) = (run.left - batch.frames, run.position + batch.frames);
             if let Some(extras) = run.extras {
@@ -126,7 +127,6 @@ impl Batch {
             let frames = Frames {
                 meta: self.reading.rule.frames::<V>(cqes, size),
                 count: V::WORDS,
-                trim: self.reading.trim,
                 strides: |i| {
                     Some(u16::from_be(
                         cqes.read(i * size + offset_of!(Cqe, wqe_counter)),
@@ -207,7 +207,6 @@ impl Batch {
         let frames = Frames {
             meta: mini_frames(|lane| from(4 * lane), V::splat(status)),
             count,
-            trim: self.reading.trim,
             strides: |i| self.reading.mini_stride(&from(i)[0]),
         };
         let taken = sink.take(frames, bytes);

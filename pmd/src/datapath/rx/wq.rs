@@ -1,6 +1,6 @@
 //! What the receive burst needs of a work queue, whether an RQ or an MPRQ.
 
-use super::reader::Completion;
+use super::reader::{Completion, Reading};
 use crate::datapath::buffers::{Quiet, Rows, RxBuffers, RxMeta};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level};
@@ -18,25 +18,51 @@ pub(super) enum Miss {
     Corrupt(CorruptCq),
 }
 
+/// The length of a new packet.
+pub(super) type Taken = Result<u32, Miss>;
+
 /// Frames that vectors have decoded, with their byte counts as the CQEs have them.
-pub(super) struct Frames<V, Strides> {
+pub(super) struct Frames<V, S> {
     pub(super) meta: RxMeta<V>,
     /// How many of the words are frames. The others hold anything.
     pub(super) count: usize,
-    pub(super) trim: u32,
-    /// Gives each frame's first stride, where the card tells.
-    pub(super) strides: Strides,
+    pub(super) strides: S,
 }
+
+/// Where packets go.
+pub(super) struct Output<'a, B: RxBuffers> {
+    pub(super) buffers: &'a mut B,
+    pub(super) rows: &'a mut Rows<B::Burst>,
+    /// The bytes at a frame's end that do not count in its length.
+    pub(super) trim: u32,
+}
+
+impl<'a, B: RxBuffers> Output<'a, B> {
+    #[inline(always)]
+    pub(super) fn new(
+        buffers: &'a mut B,
+        rows: &'a mut Rows<B::Burst>,
+        of: &Reading,
+        trims: bool,
+    ) -> Self {
+        let trim = if trims { of.trim } else { 0 };
+        Self {
+            buffers,
+            rows,
+            trim,
+        }
+    }
+}
+
+/// Gives each frame's first stride, where the card tells.
+pub(super) trait Strides: Fn(usize) -> Option<u16> {}
+impl<F: Fn(usize) -> Option<u16>> Strides for F {}
 
 /// Takes frames in vectors. They count once it is dropped, so that its state stays in registers.
 pub(super) trait LaneSink {
     /// Makes packets of as many of the first frames as are ordinary. Returns how many, and adds
     /// their lengths to `bytes`.
-    fn take<V: Lanes>(
-        &mut self,
-        frames: Frames<V, impl Fn(usize) -> Option<u16>>,
-        bytes: &mut V,
-    ) -> usize;
+    fn take<V: Lanes>(&mut self, frames: Frames<V, impl Strides>, bytes: &mut V) -> usize;
 }
 
 /// Turns completions into packets, and keeps the card supplied. Without `GENERAL`, the queue has no
@@ -44,20 +70,10 @@ pub(super) trait LaneSink {
 pub(super) trait WorkQueue<B: RxBuffers> {
     /// The most completions that the card can have written.
     fn outstanding(&self) -> u32;
-    /// Makes a packet in the next row and returns its length, or else changes nothing.
-    fn take<const GENERAL: bool>(
-        &mut self,
-        buffers: &mut B,
-        rows: &mut Rows<B::Burst>,
-        completion: &Completion,
-        trim: u32,
-    ) -> Result<u32, Miss>;
+    /// Makes a packet in the next row, or else changes nothing.
+    fn take<const GENERAL: bool>(&mut self, out: &mut Output<B>, cqe: &Completion) -> Taken;
     /// Starts to take frames in vectors.
-    fn lanes<'a, const GENERAL: bool>(
-        &'a mut self,
-        buffers: &'a mut B,
-        rows: &'a mut Rows<B::Burst>,
-    ) -> impl LaneSink;
+    fn lanes<'a, const GENERAL: bool>(&'a mut self, out: Output<'a, B>) -> impl LaneSink;
     /// Passes a completion that makes no packet.
     fn skip(&mut self, buffers: &mut B, completion: &Completion) -> Result<(), CorruptCq>;
     /// Starts to fetch the lines that `refill` will write.

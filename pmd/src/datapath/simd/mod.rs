@@ -85,11 +85,8 @@ pub trait Lanes:
             return self;
         }
         let indices = Self::load(&std::array::from_fn::<_, 16, _>(|i| Word::new(i as u32)));
-        let past = indices
-            .add32(Self::splat((count as u32).wrapping_neg()))
-            .shr(31)
-            ^ Self::splat(1);
-        self & past.add32(Self::splat(!0))
+        let past = indices.less(count as u32).shr(31) ^ Self::splat(1);
+        self & past.less(1)
     }
 
     /// Each lane's bytes in a constant order.
@@ -102,6 +99,12 @@ pub trait Lanes:
     #[inline(always)]
     fn look_up(self, table: [u8; 16]) -> Self {
         Self::repeat(u128::from_le_bytes(table)).shuffle(self)
+    }
+
+    /// Subtracts one amount from each word.
+    #[inline(always)]
+    fn less(self, amount: u32) -> Self {
+        self.add32(Self::splat(amount.wrapping_neg()))
     }
 
     /// Keeps some bits of each word.

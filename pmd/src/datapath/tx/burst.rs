@@ -8,16 +8,16 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use super::empw::{Empw, MAX_LEGACY_PACKETS, MAX_PACKETS};
+use super::empw::{Empw, MAX_PACKETS, packet_ds};
 use super::offload::{self, OffloadPlan};
-use super::rules::{MIN_FRAME, NO_KEY, Refusal};
-use super::single::Series;
+use super::rules::{MIN_FRAME, Refusal};
+use super::series::Series;
 use super::state::{TxLocal, TxState};
 use super::wqe::EthWords;
-use crate::datapath::buffers::{Origin, Outgoing, Rows, TxBuffers};
+use crate::datapath::buffers::{Origin, Rows, TxBuffers};
 use crate::datapath::simd::{Level, Routine};
 use crate::memory::barrier;
-use crate::prm::{self, MultiPacket};
+use crate::prm::MultiPacket;
 
 /// With `INLINE`, the queue copies short packets into its eMPWs.
 pub(super) struct Transmit<B, const INLINE: bool>(PhantomData<B>);
@@ -29,7 +29,7 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
 
     #[inline(always)]
     fn run<L: Level>(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
-        barrier::prefetch_to_write(Arc::as_ptr(&local.counters).cast());
+        barrier::prefetch_to_write(Arc::as_ptr(&local.own.counters).cast());
         if state.rules.looks_ahead {
             state.sq.look_ahead(rows.left());
         }
@@ -37,7 +37,7 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
             return;
         }
         let (frames, mut empw) = (state.sq.frames(), Empw::closed(&state.sq));
-        let bytes = Self::plain::<L>(state, &mut local.buffers, rows, &mut empw);
+        let bytes = Self::plain::<L>(state, &mut local.own.buffers, rows, &mut empw);
         if rows.left() == 0 {
             empw.close(&mut state.sq, &state.in_flight);
         } else {
@@ -47,13 +47,11 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
             Self::rest(state, local, &mut rest);
             rows.next = rest.next;
         }
-        state
-            .sq
-            .ring_doorbell(local.register, state.in_flight.end());
-        let counters = &*local.counters;
+        let (sq, counters) = (&mut state.sq, &*local.own.counters);
+        sq.ring_doorbell(&local.own.rings, state.in_flight.end());
         counters
             .packets
-            .add(state.sq.frames().wrapping_sub(frames).into());
+            .add(sq.frames().wrapping_sub(frames).into());
         counters.bytes.add(bytes);
         state.show_position(counters);
     }
@@ -70,9 +68,10 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Resume<B, INLINE> {
     #[inline(always)]
     fn run<L: Level>(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
         let mut empw = state.empw;
-        let bytes = Transmit::<B, INLINE>::plain::<L>(state, &mut local.buffers, rows, &mut empw);
+        let bytes =
+            Transmit::<B, INLINE>::plain::<L>(state, &mut local.own.buffers, rows, &mut empw);
         state.empw = empw;
-        local.counters.bytes.add(bytes);
+        local.own.counters.bytes.add(bytes);
     }
 }
 
@@ -104,21 +103,14 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
         // A lone packet is inlined in a WQE of its own kind.
         let lone = INLINE && rows.left() == 1 && !empw.is_open();
         let origin = Self::origin(state, buffers, rows);
-        let TxState {
-            sq,
-            in_flight,
-            rules,
-            ..
-        } = state;
+        let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
         let Some(origin) = origin.filter(|_| rules.multi == MultiPacket::Enhanced && !lone) else {
             return 0;
         };
-        let (burst, first, longest, inline) =
-            (rows.burst, rows.next, rules.longest, rules.inline_multi);
+        let (burst, first, longest) = (rows.burst, rows.next, rules.longest);
         // One eMPW's worth of copies is freed at a time.
-        let most = in_flight
-            .room()
-            .min(if INLINE { MAX_PACKETS } else { usize::MAX });
+        let most = if INLINE { MAX_PACKETS } else { usize::MAX };
+        let (most, inline) = (most.min(in_flight.room()), rules.inline_multi);
         // Apart from the minimum below, so that a constant count of 1 stays constant.
         if most == 0 {
             return 0;
@@ -142,12 +134,7 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                     },
                 };
                 empw.set_key(sq, in_flight, key);
-                let largest = if INLINE {
-                    prm::inline_packet_ds(inline)
-                } else {
-                    1
-                };
-                if !empw.admit(sq, in_flight, largest, MAX_PACKETS) {
+                if !empw.admit(sq, in_flight, packet_ds(inline, INLINE), MAX_PACKETS) {
                     break;
                 }
                 let (pattern, start, copied_before) =
@@ -168,12 +155,7 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                     && (MIN_FRAME..=longest).contains(&packet.len)
                 {
                     let copy = INLINE && packet.len <= inline;
-                    let ds = if copy {
-                        prm::inline_packet_ds(packet.len)
-                    } else {
-                        1
-                    };
-                    if INLINE && !empw.has_room(ds) {
+                    if INLINE && !empw.has_room(packet_ds(packet.len, copy)) {
                         break;
                     }
                     if copy {
@@ -195,15 +177,9 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 }
             }
             // Where all were copied, the burst's own array spares a stall on our fresh stores.
-            let all = B::buffers(burst).add(first);
-            match slice::from_raw_parts(
-                if row - first == copied {
-                    all
-                } else {
-                    copies.as_ptr().cast()
-                },
-                copied,
-            ) {
+            let (all, some) = (B::buffers(burst).add(first), copies.as_ptr().cast());
+            let copies = if row - first == copied { all } else { some };
+            match slice::from_raw_parts(copies, copied) {
                 [] => {}
                 copies if origin.recyclable => buffers.recycle(origin.pool, copies),
                 copies => buffers.free(copies),
@@ -220,13 +196,13 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
     #[inline(never)]
     fn rest(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
         // SAFETY: the rows hold packets, and there is one at least.
-        unsafe { local.buffers.learn(rows.burst, rows.next..rows.end) };
-        let (mut series, mut bytes) = (None::<Series<B>>, 0);
+        unsafe { local.own.buffers.learn(rows.burst, rows.next..rows.end) };
+        let (mut planned, mut bytes) = (None, 0);
         // SAFETY: the rows hold packets. One that is passed has been held or freed.
         unsafe {
             while rows.left() > 0 {
                 let row = rows.next;
-                let origin = Self::origin(state, &mut local.buffers, rows);
+                let origin = Self::origin(state, &mut local.own.buffers, rows);
                 let alike = origin.and_then(|it| {
                     let asked = B::asked(&it.pattern, rows.burst, row);
                     let pattern = B::narrow(&it.pattern, asked);
@@ -241,44 +217,42 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                         continue;
                     }
                 }
-                let (packet, request) = local.buffers.describe(rows.burst, rows.next);
-                let planned = match &series {
-                    Some(same) if same.request == request => Ok(same),
-                    _ => OffloadPlan::new(&state.rules, &local.buffers.offload(&request))
-                        .map(|plan| &*series.insert(Series { request, plan })),
+                let buffers = &mut local.own.buffers;
+                let (packet, request) = buffers.describe(rows.burst, row);
+                let plan = match planned.filter(|&(same, _)| same == request) {
+                    Some((_, plan)) => Ok(plan),
+                    None => OffloadPlan::new(&state.rules, &buffers.offload(&request)),
                 };
-                let posted = planned.and_then(|series| {
-                    if series.plan.alone
-                        || packet.chained
-                        || (rows.left() == 1 && !state.empw.is_open())
-                    {
-                        state.empw.close(&mut state.sq, &state.in_flight);
-                        return series.post(
-                            state,
-                            &mut local.buffers,
-                            rows,
-                            alike.map(|it| it.1),
-                            &mut bytes,
-                        );
+                let posted = plan.and_then(|plan| {
+                    planned = Some((request, plan));
+                    let origin = alike.map(|it| it.1);
+                    Series {
+                        state,
+                        buffers,
+                        request,
+                        plan,
+                        origin,
                     }
-                    Self::share(state, &mut local.buffers, series, packet)?;
-                    (rows.next, bytes) = (rows.next + 1, bytes + u64::from(packet.first.len));
-                    Ok(())
+                    .post(packet, rows, &mut bytes)
                 });
                 match posted {
                     Ok(()) => {}
                     Err(Refusal::Never(reason)) => {
-                        local.counters.rejected.add(1);
-                        local
-                            .reporter
+                        let own = &mut local.own;
+                        own.counters.rejected.add(1);
+                        own.reporter
                             .warn(format_args!("dropped a packet: {reason}"));
-                        let (rejected, _) = local.buffers.describe(rows.burst, rows.next);
-                        rejected.free(&mut local.buffers);
+                        own.buffers
+                            .describe(rows.burst, rows.next)
+                            .0
+                            .free(&mut own.buffers);
                         rows.next += 1;
                     }
                     Err(Refusal::Full) => {
                         state.empw.close(&mut state.sq, &state.in_flight);
-                        if !Self::has_made_room(state, local) {
+                        // The card may have finished with some buffers since this burst began.
+                        let before = state.in_flight.len();
+                        if !state.reap(local) || state.in_flight.len() == before {
                             break;
                         }
                     }
@@ -286,65 +260,6 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
             }
         }
         state.empw.close(&mut state.sq, &state.in_flight);
-        local.counters.bytes.add(bytes);
-    }
-
-    /// Adds an unchained packet that is not plain to a multi-packet WQE.
-    ///
-    /// # Safety
-    /// The packet is the caller's to give.
-    #[inline(always)]
-    unsafe fn share(
-        state: &mut TxState,
-        buffers: &mut B,
-        series: &Series<B>,
-        packet: Outgoing,
-    ) -> Result<(), Refusal> {
-        let (plan, segment) = (&series.plan, packet.first);
-        // SAFETY: there is room for it in flight, and it is held, or is freed once it has been copied.
-        unsafe {
-            let eth = if plan.in_tunnel {
-                Series::inspect(&state.rules, buffers, series.request, packet)?
-            } else {
-                plan.eth
-            };
-            state.rules.check_len(segment.len as usize, 0)?;
-            let inline = plan.may_inline && segment.len <= state.rules.inline_multi;
-            let ds = if inline {
-                prm::inline_packet_ds(segment.len)
-            } else {
-                1
-            };
-            let (key, most) = match state.rules.multi {
-                MultiPacket::Legacy => (eth.with_mss(segment.len as u16), MAX_LEGACY_PACKETS),
-                _ => (eth, MAX_PACKETS),
-            };
-            state.empw.set_key(&mut state.sq, &state.in_flight, key);
-            if state.in_flight.room() == 0
-                || !state.empw.admit(&mut state.sq, &state.in_flight, ds, most)
-            {
-                return Err(Refusal::Full);
-            }
-            if inline {
-                state.empw.push(segment.bytes(), None);
-                state.in_flight.accept(1);
-                buffers.free(&[segment.buffer]);
-            } else {
-                state
-                    .empw
-                    .push(segment.bytes(), Some(buffers.lkey(segment).ok_or(NO_KEY)?));
-                state.in_flight.stage(0, segment.buffer);
-                state.in_flight.hold_staged(1);
-                state.in_flight.mark_mixed();
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether the card has finished with some buffers since this burst began.
-    #[cold]
-    fn has_made_room(state: &mut TxState, local: &mut TxLocal<B>) -> bool {
-        let before = state.in_flight.len();
-        state.reap(local) && state.in_flight.len() != before
+        local.own.counters.bytes.add(bytes);
     }
 }

@@ -6,7 +6,7 @@ use super::sq::Sq;
 use super::wqe::{EthWords, WqeBuilder};
 use crate::datapath::buffers::Spans;
 use crate::datapath::simd::Lanes;
-use crate::prm::{HEADER_DS, Opcode};
+use crate::prm::{HEADER_DS, Opcode, inline_packet_ds};
 
 // These trade the card's time against the CPU's, which no simulator can judge. Both are DPDK's.
 pub(super) const MAX_PACKETS: usize = 32;
@@ -17,6 +17,12 @@ const GROUP: usize = 4;
 
 /// What the packets of one WQE share. In an MPW, their one length takes the place of the MSS.
 type EmpwKey = EthWords;
+
+/// The DSes of a packet that is copied, or else pointed to.
+#[inline(always)]
+pub(super) fn packet_ds(len: u32, copy: bool) -> usize {
+    if copy { inline_packet_ds(len) } else { 1 }
+}
 
 /// The multi-packet WQE that is open, if it has any packets.
 #[derive(Clone, Copy)]

@@ -1,8 +1,8 @@
 //! Sending.
 //!
-//! There are two kinds of WQE, and one writer for each: `empw` for packets that share one, and
-//! `single` for a packet that needs its own. `burst` chooses between them, by the `offload` plan of
-//! each packet and the queue's `rules`. `sq` holds the WQEs, and `in_flight` their buffers.
+//! `burst` adds plain packets to a multi-packet WQE (`empw`). The others go to `series`, which
+//! follows each one's `offload` plan and the queue's `rules`, and adds it there too or writes it a
+//! WQE of its own. `sq` holds the WQEs, and `in_flight` their buffers.
 
 mod burst;
 mod completions;
@@ -14,7 +14,7 @@ mod inspect;
 mod offload;
 mod rules;
 mod sender;
-mod single;
+mod series;
 mod sq;
 mod state;
 #[cfg(test)]

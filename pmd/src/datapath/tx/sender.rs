@@ -1,6 +1,5 @@
 //! A send queue's two halves together, and the choice of its burst routine.
 
-use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use pollux_ethdev::driver::{Counter, TxCounters};
@@ -14,11 +13,10 @@ use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
 use super::state::{TxLocal, TxState};
-use super::wqe::WqeBuilder;
 use crate::datapath::buffers::{Quiet, Rows, TxBuffers};
 use crate::datapath::cq::Cq;
+use crate::datapath::local::{Local, Reporter};
 use crate::datapath::recovery::{Datapath, Fault, Watcher};
-use crate::datapath::report::Reporter;
 use crate::datapath::simd::{Isa, Routine, Scalar};
 use crate::memory::{Placed, Rings, Site};
 use crate::prm::{Opcode, cqe_opcode};
@@ -45,12 +43,10 @@ pub struct Sender<B> {
 impl<B: TxBuffers> Sender<B> {
     pub(crate) fn new(
         site: &mut Site,
-        rings: Rings,
-        settings: TxSettings,
-        buffers: B,
-        counters: Arc<TxCounters>,
-        reporter: Reporter,
+        settings: &TxSettings,
+        own: Local<B, TxCounters>,
     ) -> Result<Self> {
+        let rings = own.rings;
         let sq = Sq::new(site, &rings, settings.policy, settings.batch)?;
         let state = TxState {
             fault: None,
@@ -62,50 +58,14 @@ impl<B: TxBuffers> Sender<B> {
             sq,
             rules: settings.rules,
         };
-        state.show_position(&counters);
-        let (register, group) = (rings.register, None);
-        Ok(Self {
-            state: site.place(state)?,
-            local: TxLocal {
-                register,
-                counters,
-                group,
-                buffers,
-                reporter,
-            },
-        })
+        state.show_position(&own.counters);
+        let (state, local) = (site.place(state)?, TxLocal { group: None, own });
+        Ok(Self { state, local })
     }
 
     /// Joins or leaves the queues that share the CQ.
     pub(crate) fn set_group(&mut self, group: Option<Membership>) {
         self.local.group = group;
-    }
-
-    /// Takes rows from the first. Returns false if it took none and the queue has a fault.
-    #[inline(always)]
-    pub(crate) fn send(&mut self, rows: &mut Rows<B::Burst>) -> bool {
-        let (state, first) = (&mut *self.state, rows.next);
-        if state.fault.is_some() {
-            return false;
-        }
-        if state.rules.inline_multi > 0 {
-            state
-                .isa
-                .run::<Transmit<B, true>>(state, &mut self.local, rows);
-        } else if rows.left() == 1 {
-            // With its count a constant, the routine has no loops.
-            let mut one = Rows {
-                end: first + 1,
-                ..*rows
-            };
-            Transmit::<B, false>::run::<Scalar>(state, &mut self.local, &mut one);
-            rows.next = one.next;
-        } else {
-            state
-                .isa
-                .run::<Transmit<B, false>>(state, &mut self.local, rows);
-        }
-        rows.next > first || state.fault.is_none()
     }
 
     /// Frees what has been sent, and has the card report the last few packets, which asked for no
@@ -114,19 +74,13 @@ impl<B: TxBuffers> Sender<B> {
         if self.state.fault.is_some() || !self.state.reap(&mut self.local) {
             return false;
         }
-        self.state.show_position(&self.local.counters);
+        self.state.show_position(&self.local.own.counters);
         let TxState { sq, in_flight, .. } = &mut *self.state;
         if in_flight.len() > 0 && !sq.awaits_more_than(in_flight.start()) && sq.room() > 0 {
-            sq.commit(
-                WqeBuilder {
-                    ds: 1,
-                    ..sq.begin()
-                },
-                Opcode::Nop,
-                0,
-                in_flight.end(),
-            );
-            sq.ring_doorbell(self.local.register, in_flight.end());
+            let mut nop = sq.begin();
+            nop.ds = 1;
+            sq.commit(nop, Opcode::Nop, 0, in_flight.end());
+            sq.ring_doorbell(&self.local.own.rings, in_flight.end());
         }
         true
     }
@@ -134,29 +88,47 @@ impl<B: TxBuffers> Sender<B> {
     pub(crate) fn in_flight(&self) -> usize {
         self.state.in_flight.len()
     }
-
-    pub(crate) fn is_write_combining(&self) -> bool {
-        self.local.register.write_combining
-    }
 }
 
 impl<B: TxBuffers> Datapath for Sender<B> {
+    type Burst = B::Burst;
+
+    #[inline(always)]
+    fn burst(&mut self, rows: &mut Rows<B::Burst>) -> bool {
+        let (state, local, first) = (&mut *self.state, &mut self.local, rows.next);
+        if state.fault.is_some() {
+            return false;
+        }
+        if state.rules.inline_multi > 0 {
+            state.isa.run::<Transmit<B, true>>(state, local, rows);
+        } else if rows.left() == 1 {
+            // With its count a constant, the routine has no loops.
+            let mut one = rows.first(1);
+            Transmit::<B, false>::run::<Scalar>(state, local, &mut one);
+            rows.next = one.next;
+        } else {
+            state.isa.run::<Transmit<B, false>>(state, local, rows);
+        }
+        rows.next > first || state.fault.is_none()
+    }
+
     fn fault(&mut self) -> &mut Option<Fault> {
         &mut self.state.fault
     }
 
     fn explain(&self, fault: Fault) -> String {
+        let wqe = self.state.sq.bytes(self.state.failed_wqe);
         match fault {
-            Fault::Stopped(_) => format!(
-                "{fault}, in {}",
-                Dump(&self.state.sq.bytes(self.state.failed_wqe))
-            ),
+            Fault::Stopped(_) => format!("{fault}, in {}", Dump(&wqe)),
             _ => fault.to_string(),
         }
     }
 
     fn voice(&mut self) -> (&Counter, &mut Reporter) {
-        (&self.local.counters.recoveries, &mut self.local.reporter)
+        (
+            &self.local.own.counters.recoveries,
+            &mut self.local.own.reporter,
+        )
     }
 
     fn set_mtu(&mut self, mtu: u16) {
@@ -165,13 +137,10 @@ impl<B: TxBuffers> Datapath for Sender<B> {
 
     /// Counts the buffers accepted that the card has not yet reported, as of the last burst.
     fn watcher(&self) -> Watcher {
-        let (ring, sqn, infos) = (
-            self.state.cq.ring,
-            self.state.sq.sqn,
-            self.state.sq.infos.view(),
-        );
+        let (ring, sqn) = (self.state.cq.ring, self.local.own.rings.number);
+        let infos = self.state.sq.infos.view();
         let group = self.local.group.as_ref().map(|member| member.group.clone());
-        let counters = self.local.counters.clone();
+        let counters = self.local.own.counters.clone();
         Box::new(move || {
             let index = ring.record.read();
             fence(Ordering::Acquire);
@@ -207,17 +176,17 @@ impl<B: TxBuffers> Datapath for Sender<B> {
 
     fn replace_rings(&mut self, rings: Rings) {
         self.state.sq.replace_ring(&rings);
-        (self.state.cq, self.local.register) = (Cq::new(rings.cq), rings.register);
+        (self.state.cq, self.local.own.rings) = (Cq::new(rings.cq), rings);
     }
 
     fn release(&mut self, _: Quiet) {
-        let (state, counters) = (&mut *self.state, &self.local.counters);
+        let (state, counters) = (&mut *self.state, &self.local.own.counters);
         let lost = match state.fault {
             Some(Fault::Stopped(_)) => &counters.failed,
             _ => &counters.unconfirmed,
         };
         lost.add(state.sq.abandon().into());
-        state.in_flight.clear(&mut self.local.buffers);
+        state.in_flight.clear(&mut self.local.own.buffers);
         state.show_position(counters);
     }
 }

@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 
 use super::in_flight::Mark;
 use super::wqe::WqeBuilder;
-use crate::memory::{CardRing, Register, Rings, SharedArray, Site, Window};
+use crate::memory::{CardRing, Rings, SharedArray, Site, Window};
 use crate::prm::{self, CtrlSeg, DS_SIZE, HEADER_DS, MAX_DS, Opcode, WQEBB_SIZE};
 
 /// Batched completions come at least this often in one lap of the ring.
@@ -53,7 +53,6 @@ pub(super) struct Sq {
     pub(super) infos: SharedArray<WqeInfo>,
     /// The number, as a control segment has it.
     sqn_field: u64,
-    pub(super) sqn: u32,
     /// So many more WQEBBs or buffers call for another CQE.
     wqebb_interval: u32,
     buffer_interval: u32,
@@ -77,7 +76,6 @@ impl Sq {
             ring: rings.wq,
             infos: site.array(rings.wq.entries as usize)?.share(),
             sqn_field: u64::from(rings.number << 8).to_be(),
-            sqn: rings.number,
             wqebb_interval,
             buffer_interval,
             last_of_burst: policy == Completions::LastOfBurst,
@@ -86,7 +84,7 @@ impl Sq {
 
     pub(super) fn replace_ring(&mut self, rings: &Rings) {
         assert_eq!(self.ring.entries, rings.wq.entries);
-        (self.ring, self.sqn) = (rings.wq, rings.number);
+        self.ring = rings.wq;
         self.sqn_field = u64::from(rings.number << 8).to_be();
     }
 
@@ -175,7 +173,7 @@ impl Sq {
 
     /// Tells the card of whatever has been committed since the doorbell last rang.
     #[inline(always)]
-    pub(super) fn ring_doorbell(&mut self, register: Register, mark: Mark) {
+    pub(super) fn ring_doorbell(&mut self, rings: &Rings, mark: Mark) {
         let produced = self.at.produced;
         if std::mem::replace(&mut self.at.rung, produced) == produced {
             return;
@@ -187,7 +185,7 @@ impl Sq {
         }
         let doorbell = last.read(offset_of!(CtrlSeg, doorbell));
         self.ring.record.publish(produced & 0xffff);
-        register.write(doorbell);
+        rings.register.write(doorbell);
     }
 
     /// Whether a CQE is on its way that will report buffers past this mark.

@@ -1,6 +1,5 @@
 //! A send queue's two halves, and what its CQEs do to them.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pollux_ethdev::driver::TxCounters;
@@ -12,10 +11,9 @@ use super::rules::Rules;
 use super::sq::Sq;
 use crate::datapath::buffers::TxBuffers;
 use crate::datapath::cq::Cq;
+use crate::datapath::local::Local;
 use crate::datapath::recovery::{CorruptCq, Fault};
-use crate::datapath::report::Reporter;
 use crate::datapath::simd::Isa;
-use crate::memory::Register;
 use crate::prm::cqe_opcode;
 
 #[repr(C)]
@@ -32,15 +30,11 @@ pub(super) struct TxState {
     pub(super) empw: Empw,
 }
 
-/// What differs by process.
 #[repr(C)]
 pub(super) struct TxLocal<B> {
-    pub(super) register: Register,
-    pub(super) counters: Arc<TxCounters>,
     /// If queues share the CQ, the group reads it in their place.
     pub(super) group: Option<Membership>,
-    pub(super) buffers: B,
-    pub(super) reporter: Reporter,
+    pub(super) own: Local<B, TxCounters>,
 }
 
 impl TxState {
@@ -80,12 +74,12 @@ impl TxState {
             if mark.is_none()
                 || !self
                     .in_flight
-                    .free_until(&mut local.buffers, mark.unwrap_or_default())
+                    .free_until(&mut local.own.buffers, mark.unwrap_or_default())
             {
-                return self.stop(None, &local.counters);
+                return self.stop(None, &local.own.counters);
             }
         }
-        stop.is_none() || self.stop(stop, &local.counters)
+        stop.is_none() || self.stop(stop, &local.own.counters)
     }
 
     /// Notes the fault of a CQE that is not for a sent WQE, or else of one for no WQE at all.

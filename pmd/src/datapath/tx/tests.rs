@@ -19,6 +19,7 @@ const SIZE: u32 = 64;
 static FRAME: [u8; 400] = [0; 400];
 
 /// Numbers the packets as they are offered, from 1, and requires each back once.
+#[derive(Default)]
 struct Numbers {
     freed: BTreeSet<usize>,
 }
@@ -163,28 +164,21 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
     // SAFETY: the site is dropped after the sender, and no card reads a buffer.
     let (mut site, quiet) = unsafe { (Site::new(Arc::default(), None), Quiet::new()) };
     let rings = Rings::in_memory(&mut site, (SIZE, 64), (SIZE, WQEBB_SIZE as u32));
-    let (numbers, reporter) = (
-        Numbers {
-            freed: BTreeSet::new(),
-        },
-        Reporter::new("test"),
-    );
-    let mut sender = Sender::new(
-        &mut site,
+    let (buffers, reporter) = (Numbers::default(), Reporter::new("test"));
+    let local = Local {
+        counters: Arc::default(),
+        buffers,
         rings,
-        settings,
-        numbers,
-        Arc::default(),
         reporter,
-    )
-    .unwrap();
+    };
+    let mut sender = Sender::new(&mut site, &settings, local).unwrap();
     let (mut accepted, mut completions) = (0, 0);
     for &step in steps {
         match step {
             Step::Send(count) => {
                 // SAFETY: every row holds a packet, and those from here on have not been taken.
                 let mut rows = unsafe { Rows::new((), accepted..accepted + count) };
-                sender.send(&mut rows);
+                sender.burst(&mut rows);
                 accepted += count - rows.left();
             }
             Step::Reclaim => _ = sender.reclaim(),
@@ -203,16 +197,16 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         if let Some(fault) = *sender.fault() {
             assert!(!sender.explain(fault).is_empty());
             let lost = |it: pollux_ethdev::TxStats| it.failed + it.unconfirmed;
-            let before = lost(sender.local.counters.read());
+            let before = lost(sender.local.own.counters.read());
             sender.drain(quiet);
             assert!(
-                lost(sender.local.counters.read()) - before <= SIZE.into(),
+                lost(sender.local.own.counters.read()) - before <= SIZE.into(),
                 "more frames lost than were held"
             );
             assert_eq!((rings.wq.record.read(), sender.in_flight()), (0, 0));
             *sender.fault() = None;
         }
-        let freed = &sender.local.buffers.freed;
+        let freed = &sender.local.own.buffers.freed;
         assert_eq!(
             freed.len() + sender.state.in_flight.held() as usize,
             accepted

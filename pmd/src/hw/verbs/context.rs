@@ -214,19 +214,20 @@ impl Context {
         start: *mut c_void,
         made: (u32, u32),
         asked: (u32, u32),
-    ) -> Result<NonNull<u8>> {
-        let (ring, (entries, size)) = (self.address(start.cast())?, made);
+    ) -> Result<usize> {
+        let (ring, (entries, size)) = (self.address(start)?, made);
         let is_ours = self.arena.holds(ring, entries as usize * size as usize);
         match is_ours && entries.is_power_of_two() && made == asked {
             true => Ok(ring),
             false => {
-                Err(self.surprise(&format!("a ring of {entries} by {size} bytes at {ring:?}")))
+                Err(self.surprise(&format!("a ring of {entries} by {size} bytes at {ring:#x}")))
             }
         }
     }
 
-    pub(super) fn address<T>(&self, given: *mut T) -> Result<NonNull<T>> {
-        NonNull::new(given).ok_or_else(|| self.surprise("a queue that lacks some of its memory"))
+    pub(super) fn address<T>(&self, given: *mut T) -> Result<usize> {
+        let address = Some(given.expose_provenance()).filter(|&it| it != 0);
+        address.ok_or_else(|| self.surprise("a queue that lacks some of its memory"))
     }
 
     fn surprise(&self, what: &str) -> Error {

@@ -15,15 +15,11 @@ use rdma_core_sys::*;
 use super::caps::{RELAXED_ORDERING_IS_SLOW, format_bit};
 use super::context::Context;
 use super::flow_specs::Specs;
-use crate::hw::{
-    CqRing, FlowOptions, HashFields, RqOptions, RqRing, SqOptions, SqRing, TirOptions,
-};
+use crate::hw::{FlowOptions, HashFields, RqOptions, SqOptions, TirOptions};
 use crate::lock;
-use crate::memory::{KeepAlive, page_size};
-use crate::prm::MiniFormat;
+use crate::memory::{KeepAlive, RingLayout, page_size};
+use crate::prm::{CQ_ARM_REGISTER, DS_SIZE, MiniFormat, WQEBB_SIZE};
 
-const DS_SIZE: u32 = 16;
-const WQEBB_SIZE: u32 = 64;
 /// The command, in a UAR's `mmap` offset, that asks for a non-cached mapping.
 const MAP_NON_CACHED: u8 = 3;
 /// From here up the command only names a UAR that was allocated on request.
@@ -191,25 +187,20 @@ impl AsFd for CompChannel {
 }
 
 /// An object with a ring, which is as large as was asked and lies in the context's arena.
-pub(crate) struct Queue<T, Ring>(Object<T>, Ring);
+pub(crate) struct Queue<T>(Object<T>, RingLayout);
 
-pub(crate) type Cq = Queue<ibv_cq, CqRing>;
-pub(crate) type Rq = Queue<ibv_wq, RqRing>;
-pub(crate) type Sq = Queue<ibv_qp, SqRing>;
+pub(crate) type Cq = Queue<ibv_cq>;
+pub(crate) type Rq = Queue<ibv_wq>;
+pub(crate) type Sq = Queue<ibv_qp>;
 
-// SAFETY: the rings of these three are only addresses, which this module never follows.
-unsafe impl<T, Ring> Send for Queue<T, Ring> {}
-// SAFETY: a ring's description never changes.
-unsafe impl<T, Ring> Sync for Queue<T, Ring> {}
-
-impl<T, Ring: fmt::Debug> fmt::Debug for Queue<T, Ring> {
+impl<T> fmt::Debug for Queue<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.1.fmt(f)
     }
 }
 
-impl<T, Ring: Copy> Queue<T, Ring> {
-    pub fn ring(&self) -> Ring {
+impl<T> Queue<T> {
+    pub fn layout(&self) -> RingLayout {
         self.1
     }
 
@@ -250,13 +241,14 @@ impl Cq {
         cq.keep(Arc::new((broken.clone(), channel.cloned())));
         let made = describe!(cq, cq, MLX5DV_OBJ_CQ, mlx5dv_cq::default())?;
         let size = (made.cqe_cnt, made.cqe_size);
-        let ring = CqRing {
-            buffer: context.ring(made.buf, size, (entries, entry_size))?,
+        let ring = RingLayout {
+            start: context.ring(made.buf, size, (entries, entry_size))?,
             entries,
             entry_size,
-            doorbell_record: context.address(made.dbrec)?,
-            cqn: made.cqn,
-            uar: context.address(made.cq_uar.cast())?,
+            record: context.address(made.dbrec)?,
+            register: context.address(made.cq_uar)? + CQ_ARM_REGISTER,
+            write_combining: false,
+            number: made.cqn,
         };
         Ok(Arc::new(Self(cq, ring)))
     }
@@ -289,16 +281,15 @@ impl Rq {
         wq.keep(cq.clone());
         let made = describe!(wq, rwq, MLX5DV_OBJ_RWQ, mlx5dv_rwq::default())?;
         let header = u32::from(options.striding.is_some());
-        let entry_size = (segments + header).next_power_of_two() * DS_SIZE;
-        let entries = options
-            .entries
-            .next_power_of_two()
-            .max(WQEBB_SIZE / entry_size);
-        let ring = RqRing {
-            buffer: context.ring(made.buf, (made.wqe_cnt, made.stride), (entries, entry_size))?,
+        let entry_size = (segments + header).next_power_of_two() * DS_SIZE as u32;
+        let fewest = WQEBB_SIZE as u32 / entry_size;
+        let entries = options.entries.next_power_of_two().max(fewest);
+        let ring = RingLayout {
+            start: context.ring(made.buf, (made.wqe_cnt, made.stride), (entries, entry_size))?,
             entries,
             entry_size,
-            doorbell_record: context.address(made.dbrec)?,
+            record: context.address(made.dbrec)?,
+            ..cq.1
         };
         Ok(Arc::new(Self(wq, ring)))
     }
@@ -338,7 +329,7 @@ impl Rq {
 
 impl Sq {
     pub fn new(cq: &Arc<Cq>, options: &SqOptions) -> Result<Self> {
-        let (context, tso) = (&cq.0.context, options.max_tso_header > 0);
+        let context = &cq.0.context;
         let general = &mut ibv_qp_init_attr_ex {
             qp_type: IBV_QPT_RAW_PACKET,
             send_cq: cq.0.raw,
@@ -347,12 +338,10 @@ impl Sq {
                 max_send_wr: options.entries,
                 // This only sizes the ring.
                 max_send_sge: 1,
-                max_inline_data: options.max_inline,
                 ..Default::default()
             },
-            comp_mask: IBV_QP_INIT_ATTR_PD | flag(tso, IBV_QP_INIT_ATTR_MAX_TSO_HEADER),
+            comp_mask: IBV_QP_INIT_ATTR_PD,
             pd: context.domain(),
-            max_tso_header: options.max_tso_header,
             ..Default::default()
         };
         let raw = context.raw();
@@ -366,18 +355,19 @@ impl Sq {
         let made = describe!(qp, qp, MLX5DV_OBJ_QP, wanted)?;
         let (sq, page) = (made.sq, made.uar_mmap_offset as usize / page_size());
         let mapping = (page >> 8) as u8;
-        let asked = (sq.wqe_cnt.max(options.entries), WQEBB_SIZE);
+        let asked = (sq.wqe_cnt.max(options.entries), WQEBB_SIZE as u32);
         // A UAR allocated on request has no BlueFlame buffer exactly when it is non-cached.
         let non_cached = mapping == MAP_NON_CACHED || (mapping >= MAP_DYNAMIC && made.bf.size == 0);
-        let ring = SqRing {
-            buffer: context.ring(sq.buf, (sq.wqe_cnt, sq.stride), asked)?,
-            blocks: sq.wqe_cnt,
-            // SAFETY: a record has two words.
-            doorbell_record: unsafe { context.address(made.dbrec)?.add(1) },
-            register: context.address(made.bf.reg.cast())?,
+        let ring = RingLayout {
+            start: context.ring(sq.buf, (sq.wqe_cnt, sq.stride), asked)?,
+            entries: sq.wqe_cnt,
+            entry_size: sq.stride,
+            // The first word is for a queue pair's RQ.
+            record: context.address(made.dbrec)? + size_of::<u32>(),
+            register: context.address(made.bf.reg)?,
             write_combining: !non_cached,
             // SAFETY: the queue is alive.
-            qpn: unsafe { (*qp.raw).qp_num },
+            number: unsafe { (*qp.raw).qp_num },
         };
         Ok(Self(qp, ring))
     }

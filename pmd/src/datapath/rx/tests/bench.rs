@@ -10,7 +10,7 @@ use pollux_mempool::DmaMemory;
 
 use super::ledger::{GUARD, KEY, Ledger, Row};
 use crate::datapath::rx::{Reading, Receiver, RxSettings, Slab, StatusRule};
-use crate::datapath::{Datapath, Isa, Quiet, Reporter, Rows};
+use crate::datapath::{Datapath, Isa, Local, Quiet, Reporter, Rows};
 use crate::memory::{Rings, Site, Window};
 use crate::prm::{MiniFormat, Striding};
 
@@ -85,23 +85,21 @@ impl Bench {
             },
             segments: shape.segments,
             isa: Isa::widest(Some(simd)),
+            slab,
         };
         let ledger = Ledger::new(
             (shape.depth * shape.segments) as usize + 80,
             DATA_ROOM,
             shape.uniform,
         );
-        let (counters, reporter) = (Arc::<RxCounters>::default(), Reporter::new("bench"));
-        let mut receiver = Receiver::new(
-            &mut site,
+        let counters = Arc::<RxCounters>::default();
+        let local = Local {
+            counters: counters.clone(),
+            buffers: ledger.clone(),
             rings,
-            settings,
-            slab.as_ref(),
-            ledger.clone(),
-            counters.clone(),
-            reporter,
-        )
-        .unwrap();
+            reporter: Reporter::new("bench"),
+        };
+        let mut receiver = Receiver::new(&mut site, &settings, local).unwrap();
         receiver.start_at(shape.start);
         assert!(receiver.acquire());
         assert_eq!(rings.wq.record.read(), 0, "a queue in reset was posted to");
@@ -208,7 +206,7 @@ impl Bench {
         self.ledger.books().rows = vec![None; limit];
         // SAFETY: the ledger has that many rows.
         let mut free = unsafe { Rows::new((), 0..limit) };
-        self.receiver.receive(&mut free).then_some(())?;
+        self.receiver.burst(&mut free).then_some(())?;
         let rows = std::mem::take(&mut self.ledger.books().rows);
         let rows: Vec<_> = rows.into_iter().flatten().collect();
         assert_eq!(rows.len(), limit - free.left());

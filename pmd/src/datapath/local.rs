@@ -1,8 +1,21 @@
-//! Logs a queue's errors, without flooding the log.
+//! The half of a queue that differs by process.
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use crate::memory::Rings;
+
+/// What a burst is given beside the queue's state.
+#[repr(C)]
+pub struct Local<B, Counters> {
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) buffers: B,
+    /// A burst uses only the register, whose mapping is the process's own.
+    pub(crate) rings: Rings,
+    pub(crate) reporter: Reporter,
+}
 
 /// At most this many messages in each period.
 const MESSAGES: u32 = 5;

@@ -1,0 +1,310 @@
+//! Packets that are not plain: chains, inline headers, VLAN tags, tunnels and segmentation.
+
+use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
+use super::headers::{is_usual_tcp, l2_headers};
+use super::inspect;
+use super::offload::{BAD_TSO_HEADER, OffloadPlan};
+use super::rules::{MAX_SEGMENTS, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
+use super::state::TxState;
+use super::wqe::EthWords;
+use crate::datapath::buffers::{Origin, Outgoing, Rows, TxBuffers};
+use crate::prm::{self, MAX_DS, MultiPacket, Opcode};
+
+/// The longest header that is gathered from a chain, to inline or to inspect.
+const GATHERED: usize = prm::inline_header_room(0);
+
+/// Packets in a row that make one request.
+pub(super) struct Series<'a, B: TxBuffers> {
+    pub(super) state: &'a mut TxState,
+    pub(super) buffers: &'a mut B,
+    pub(super) request: B::Request,
+    pub(super) plan: OffloadPlan,
+    /// With its pattern narrowed to the first packet. Those like it need no look-up of a key.
+    pub(super) origin: Option<Origin<B::Pattern>>,
+}
+
+/// The bytes that will go on the wire.
+type Posted = Result<usize, Refusal>;
+
+impl<B: TxBuffers> Series<'_, B> {
+    /// Posts the next row, which is `packet`, and perhaps more. A refusal is for the row that is
+    /// then next.
+    ///
+    /// # Safety
+    /// Here and below: the rows hold packets, and each that is named is the caller's to give.
+    #[inline(always)]
+    pub(super) unsafe fn post(
+        mut self,
+        packet: Outgoing,
+        rows: &mut Rows<B::Burst>,
+        bytes: &mut u64,
+    ) -> Result<(), Refusal> {
+        let TxState {
+            sq,
+            in_flight,
+            empw,
+            ..
+        } = self.state;
+        // SAFETY: each row is passed once it has been taken.
+        unsafe {
+            if !self.plan.alone && !packet.chained && (rows.left() > 1 || empw.is_open()) {
+                (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, rows.next + 1);
+                return Ok(());
+            }
+            empw.close(sq, in_flight);
+            let (sent, outcome) = match (self.plan.tso_header > 0, self.plan.tagged) {
+                (false, false) => self.singles::<false, false>(rows),
+                (false, true) => self.singles::<false, true>(rows),
+                (true, false) => self.singles::<true, false>(rows),
+                (true, true) => self.singles::<true, true>(rows),
+            };
+            *bytes += sent as u64;
+            outcome
+        }
+    }
+
+    /// Adds an unchained packet to a multi-packet WQE.
+    #[inline(always)]
+    unsafe fn share(&mut self, packet: Outgoing) -> Posted {
+        let (segment, len) = (packet.first, packet.first.len as usize);
+        // SAFETY: there is room for it in flight, and it is held, or is freed once it has been copied.
+        unsafe {
+            let eth = match self.plan.in_tunnel {
+                true => self.inspect(packet)?,
+                false => self.plan.eth,
+            };
+            let state = &mut *self.state;
+            let (sq, in_flight, empw) = (&mut state.sq, &mut state.in_flight, &mut state.empw);
+            state.rules.check_len(len, 0)?;
+            let copy = self.plan.may_inline && segment.len <= state.rules.inline_multi;
+            let (key, most) = match state.rules.multi {
+                MultiPacket::Legacy => (eth.with_mss(len as u16), MAX_LEGACY_PACKETS),
+                _ => (eth, MAX_PACKETS),
+            };
+            empw.set_key(sq, in_flight, key);
+            let ds = packet_ds(segment.len, copy);
+            if in_flight.room() == 0 || !empw.admit(sq, in_flight, ds, most) {
+                return Err(Refusal::Full);
+            }
+            if copy {
+                empw.push(segment.bytes(), None);
+                in_flight.accept(1);
+                self.buffers.free(&[segment.buffer]);
+            } else {
+                let lkey = self.buffers.lkey(segment).ok_or(NO_KEY)?;
+                empw.push(segment.bytes(), Some(lkey));
+                in_flight.stage(0, segment.buffer);
+                in_flight.hold_staged(1);
+                in_flight.mark_mixed();
+            }
+        }
+        Ok(len)
+    }
+
+    /// Gives rows a WQE each, for as long as they need that and make this request.
+    #[inline(never)]
+    unsafe fn singles<const TSO: bool, const TAGGED: bool>(
+        mut self,
+        rows: &mut Rows<B::Burst>,
+    ) -> (usize, Result<(), Refusal>) {
+        let (burst, mut row, end) = (rows.burst, rows.next, rows.end);
+        // A packet that could share a WQE is here only because it is the last.
+        let unchained_too = TSO || TAGGED || self.plan.alone || row + 1 == end;
+        let (mut sent, mut cut, mut outcome) = (0, (usize::MAX, 0), Ok(()));
+        // SAFETY: each row is passed once it has been taken.
+        unsafe {
+            while row < end && outcome.is_ok() {
+                if let Some(origin) = self.origin.filter(|_| unchained_too) {
+                    // A copy that goes to no call, and so stays in registers.
+                    let (mut near, lkey) = (self.reborrow(), Some(origin.lkey));
+                    while row < end
+                        && B::alike(&origin.pattern, burst, row).is_some()
+                        && let (packet, request) = near.buffers.describe(burst, row)
+                        && request == near.request
+                        && let Ok(len) = near.single::<TSO, TAGGED>(packet, lkey, &mut cut)
+                    {
+                        (row, sent) = (row + 1, sent + len);
+                    }
+                    if !origin.recyclable {
+                        self.state.in_flight.mark_mixed();
+                    }
+                }
+                let next = (row < end).then(|| self.buffers.describe(burst, row));
+                let fits =
+                    |it: &(Outgoing, _)| it.1 == self.request && (unchained_too || it.0.chained);
+                let Some((packet, _)) = next.filter(fits) else {
+                    break;
+                };
+                let posted = self.any_single::<TSO, TAGGED>(packet);
+                outcome = posted.map(|len| (row, sent) = (row + 1, sent + len));
+            }
+        }
+        rows.next = row;
+        (sent, outcome)
+    }
+
+    #[inline(always)]
+    fn reborrow(&mut self) -> Series<'_, B> {
+        Series {
+            state: self.state,
+            buffers: self.buffers,
+            ..*self
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn any_single<const TSO: bool, const TAGGED: bool>(&mut self, it: Outgoing) -> Posted {
+        // SAFETY: with no key given, the packet may be of any origin.
+        unsafe { self.single::<TSO, TAGGED>(it, None, &mut (usize::MAX, 0)) }
+    }
+
+    /// The packet's Ethernet segment, once its headers have been held against the request.
+    #[inline(never)]
+    unsafe fn inspect(&self, packet: Outgoing) -> Result<EthWords, Refusal> {
+        let asked = self.buffers.offload(&self.request);
+        let judge = |frame: &[u8]| inspect::eth_seg(&self.state.rules, frame, &asked);
+        // SAFETY: no segment is freed meanwhile.
+        let judged = unsafe {
+            match judge(packet.first.bytes()) {
+                Err(_) if packet.chained => judge(packet.head::<B>(&mut [0; GATHERED])),
+                judged => judged,
+            }
+        };
+        judged.map(EthWords::new).map_err(Refusal::Never)
+    }
+
+    /// A refusal on the way costs nothing, since neither the WQE nor the buffers count until the end.
+    ///
+    /// `lkey` is given for a packet that is like the origin. It then takes the short course, which
+    /// refuses whatever is unusual, and leaves `mark_mixed` to the caller. `last_cut` is the last
+    /// payload and its frames, which spares most packets a division.
+    #[inline(always)]
+    unsafe fn single<const TSO: bool, const TAGGED: bool>(
+        &mut self,
+        mut packet: Outgoing,
+        lkey: Option<u32>,
+        last_cut: &mut (usize, u16),
+    ) -> Posted {
+        packet.chained &= lkey.is_none();
+        let (plan, tag) = (&self.plan, usize::from(TAGGED) * VLAN_TAG);
+        // SAFETY: the segments are readable until they are freed, which comes last. Each is staged
+        // within the ring's room, and is then either held or freed.
+        unsafe {
+            let first = packet.first.bytes();
+            let usual = !TSO || first.get(..plan.tso_header).is_some_and(is_usual_tcp);
+            let eth = match usual && !plan.in_tunnel {
+                true => plan.eth,
+                false if lkey.is_some() => return Err(Refusal::Full),
+                false => self.inspect(packet)?,
+            };
+            let (state, buffers) = (&mut *self.state, &mut *self.buffers);
+            let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
+            let inline = match TSO {
+                true => plan.tso_header,
+                false => inline_len::<B>(rules, packet, tag, plan.may_inline),
+            };
+            if sq.room() < MAX_DS {
+                return Err(Refusal::Full);
+            }
+            let (mut wqe, vlan_tci) = (sq.begin(), TAGGED.then_some(packet.vlan_tci));
+            match first.get(..inline) {
+                Some(header) => wqe.inline_header(eth, header, vlan_tci),
+                None if lkey.is_some() => return Err(Refusal::Full),
+                None => wqe.inline_header(
+                    eth,
+                    packet.head::<B>(&mut [0; GATHERED][..inline]),
+                    vlan_tci,
+                ),
+            }
+            let (mut count, mut len, room) = (0, 0, in_flight.room());
+            let mut segment = packet.first;
+            loop {
+                match count {
+                    MAX_SEGMENTS => return Err(Refusal::Never("it has over 40 segments")),
+                    _ if count == room => return Err(Refusal::Full),
+                    _ => in_flight.stage(count, segment.buffer),
+                }
+                // A length of zero would mean 2 GiB to the card.
+                if let Some(rest @ [_, ..]) = segment.bytes().get(inline.saturating_sub(len)..) {
+                    wqe.point_to(rest, lkey.or_else(|| buffers.lkey(segment)).ok_or(NO_KEY)?);
+                }
+                (count, len) = (count + 1, len + segment.len as usize);
+                match packet.chained.then(|| B::next(segment.buffer)).flatten() {
+                    Some(next) => segment = next,
+                    None => break,
+                }
+            }
+            let (opcode, frames) = if TSO {
+                let payload = len.checked_sub(inline).ok_or(BAD_TSO_HEADER)?;
+                if last_cut.0 != payload {
+                    *last_cut = (payload, cut(rules, plan, inline + tag, payload)?);
+                }
+                (Opcode::Lso, last_cut.1)
+            } else {
+                rules.check_len(len, tag)?;
+                (Opcode::Send, 1)
+            };
+            if len <= inline {
+                packet.free(buffers);
+                in_flight.accept(count);
+            } else {
+                in_flight.hold_staged(count);
+                if lkey.is_none() {
+                    in_flight.mark_mixed();
+                }
+            }
+            sq.commit(wqe, opcode, frames, in_flight.end());
+            Ok(len + tag + usize::from(frames - 1) * (inline + tag))
+        }
+    }
+}
+
+/// The bytes of a packet that go inline, if it has that many. A tag adds to them.
+///
+/// # Safety
+/// The packet is the caller's.
+#[inline(always)]
+unsafe fn inline_len<B: TxBuffers>(
+    rules: &Rules,
+    packet: Outgoing,
+    tag: usize,
+    may_inline: bool,
+) -> usize {
+    let for_tag = if tag > 0 { TAGGED_HEADER - tag } else { 0 };
+    if rules.inline_whole | rules.inline_least == 0 {
+        return for_tag;
+    }
+    // SAFETY: no segment is freed meanwhile.
+    let segments = || unsafe { packet.segments::<B>() }.take(MAX_SEGMENTS);
+    if packet.first.len as usize <= rules.inline_whole && may_inline {
+        let len = segments().map(|segment| segment.len as usize).sum();
+        if len + tag <= rules.inline_whole {
+            return len;
+        }
+    }
+    let mut least = rules.inline_least;
+    if least == 0 {
+        return for_tag;
+    }
+    // No card needs this much, so the excess gives way to the pointers.
+    if least > prm::inline_header_room(MAX_SEGMENTS) {
+        least = least.min(prm::inline_header_room(segments().count()));
+    }
+    // A card that wants a header inline silently drops a frame with less than all of L2 there.
+    // SAFETY: no segment is freed meanwhile.
+    unsafe { l2_headers(packet.head::<B>(&mut [0; 64])) }.max(least - tag)
+}
+
+/// The frames that the card cuts a payload into, each after so many bytes of header.
+#[inline(always)]
+fn cut(rules: &Rules, plan: &OffloadPlan, header: usize, payload: usize) -> Result<u16, Refusal> {
+    if header + payload.min(plan.mss as usize) > rules.longest as usize {
+        return Err(Refusal::Never(
+            "its segments are longer than the port's MTU allows; lower the segment size",
+        ));
+    }
+    let possible = payload <= rules.max_tso as usize;
+    let frames = possible.then(|| (payload as u32).div_ceil(plan.mss).max(1));
+    let beyond = Refusal::Never("its payload or segment size is beyond the card's segmentation");
+    frames.and_then(|it| it.try_into().ok()).ok_or(beyond)
+}
