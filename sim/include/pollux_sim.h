@@ -74,6 +74,9 @@ int pollux_sim_set_batch(struct pollux_sim *sim, unsigned port, size_t frames);
 int pollux_sim_set_runs(struct pollux_sim *sim, unsigned port, int length);
 /* Switches "runs_cross_ring_end", "garbage" or "pause_before_title" on or off. */
 int pollux_sim_set_quirk(struct pollux_sim *sim, unsigned port, const char *name, bool on);
+/* Sets the card's clock, or how many parts in a million it gains from now on. */
+int pollux_sim_set_clock(struct pollux_sim *sim, unsigned port, uint64_t cycles);
+int pollux_sim_set_drift(struct pollux_sim *sim, unsigned port, double ppm);
 /* Plugs the cable in, or pulls it. */
 int pollux_sim_set_link(struct pollux_sim *sim, unsigned port, bool up);
 /*

@@ -62,6 +62,9 @@ pub struct Counters {
     pub to_kernel: u64,
     /// Frames that went out on the cable.
     pub sent: u64,
+    /// Descriptors that came whole through a BlueFlame buffer. One that is overwritten or unfinished
+    /// when the card looks is missed, so for a true count, step after each send.
+    pub blue_flame: u64,
     /// Sent frames that passed the check of [`Port::verify`](crate::Port::verify).
     pub verified: u64,
     /// Sent frames that failed it.
@@ -95,6 +98,7 @@ impl Counters {
             ("compressed", self.compressed),
             ("to_kernel", self.to_kernel),
             ("sent", self.sent),
+            ("blue_flame", self.blue_flame),
             ("verified", self.verified),
             ("mismatched", self.mismatched),
             ("faults", self.faults),

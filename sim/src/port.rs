@@ -1,7 +1,9 @@
 //! A test's hold on one simulated port: the far end of its cable, and its counters and faults.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::card::{PortState, Source};
 use crate::front::Engine;
@@ -138,6 +140,47 @@ impl Port {
             Quirk::Garbage => quirks.garbage = on,
             Quirk::PauseBeforeTitle => quirks.pause_before_title = on,
         });
+    }
+
+    /// What the clock of this port's device shows now, in cycles.
+    pub fn clock(&self) -> u64 {
+        self.engine
+            .lock()
+            .change_timer(self.index, |timer| timer.cycles())
+    }
+
+    /// Sets that clock, which has 63 bits. As after a reset of the card, the kernel takes the new
+    /// value to mean the system's present time.
+    pub fn set_clock(&self, cycles: u64) {
+        self.engine
+            .set_ptp_time(self.index, SystemTime::now(), |timer| timer.set(cycles));
+    }
+
+    /// Makes the clock gain this many parts in a million from now on, or lose them if negative.
+    ///
+    /// # Errors
+    /// If that is more than 100,000 either way.
+    pub fn set_drift(&self, ppm: f64) -> Result<(), SpecError> {
+        let spec = Spec::new().drift(ppm);
+        spec.validate()?;
+        let mut card = self.engine.lock();
+        card.change_timer(self.index, |timer| timer.set_drift(spec.drift.ppb));
+        Ok(())
+    }
+
+    /// Tells the kernel what time the clock's present value means, as a PTP daemon would.
+    /// `mlx5dv_get_clock_info` follows; the clock itself is unchanged.
+    pub fn set_ptp_time(&self, time: SystemTime) {
+        self.engine.set_ptp_time(self.index, time, |_| {});
+    }
+
+    /// The multicast groups that sockets have joined on the kernel's interface, sorted.
+    pub fn kernel_groups(&self) -> Vec<IpAddr> {
+        let card = self.engine.lock();
+        let mut groups = card.interrupts.netdevs[&self.index].state().groups.clone();
+        groups.sort();
+        groups.dedup();
+        groups
     }
 
     /// Plugs the cable in, or pulls it.

@@ -24,22 +24,27 @@ impl Simulator {
     /// # Errors
     /// If a description is invalid, or its files or TAP interface cannot be used.
     pub fn start(specs: &[Spec]) -> Result<Self, Error> {
-        let simulator = Self::stepped(specs)?;
-        simulator.engine.spawn()?;
-        Ok(simulator)
+        Self::new(specs, Engine::run)
     }
 
     /// Makes ports that move only in [`step`](Self::step). Sends that were already announced
-    /// also finish before a verbs command that changes or destroys something.
+    /// also finish before a verbs command that changes or destroys something. Only the clocks go on
+    /// between steps.
     ///
     /// # Errors
     /// As for [`start`](Self::start).
     pub fn stepped(specs: &[Spec]) -> Result<Self, Error> {
+        Self::new(specs, Engine::keep_time)
+    }
+
+    fn new(specs: &[Spec], thread: fn(&Engine)) -> Result<Self, Error> {
         let specs = expand_dashes(specs);
         check_files(&specs)?;
         let engine = Engine::new(&specs, Start::Held, Run::default())?;
         let ports = Port::all(&engine);
-        Ok(Self { engine, ports })
+        let simulator = Self { engine, ports };
+        simulator.engine.spawn(thread)?;
+        Ok(simulator)
     }
 
     /// The ports in the order of their descriptions, then any further ones of `ports=`.

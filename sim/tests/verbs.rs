@@ -13,7 +13,7 @@ fn run_cases(name: &str) {
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args("-O1 -Wall -Wextra -Werror -Iinclude".split(' '))
         .args(["cases", "rig", name].map(|file| format!("tests/verbs/{file}.c")))
-        .args("-lpollux_sim -lmlx5 -libverbs -o".split(' '))
+        .args("-lpollux_sim -lmlx5 -libverbs -pthread -o".split(' '))
         .arg(&program)
         .env("LIBRARY_PATH", libraries);
     let mut cases = Command::new(&program);
@@ -40,6 +40,16 @@ fn reports_each_breach() {
 #[test]
 fn libmlx5_sends_and_receives() {
     run_cases("traffic");
+}
+
+#[test]
+fn blue_flame_copies_are_judged() {
+    run_cases("blue_flame");
+}
+
+#[test]
+fn the_clock_is_set_skewed_and_shown() {
+    run_cases("clock");
 }
 
 #[test]

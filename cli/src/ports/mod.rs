@@ -38,6 +38,9 @@ SPEC is a comma-separated list, which may be empty:
   faults=SEED    inject faults at random, and in the end remove the device
   removal=N      remove the device after N frames, or `never`
   seed=SEED      vary what a card is free to vary
+  clock=CYCLES   start the card's clock here
+  drift=PPM      make the clock gain or lose this many parts in a million
+  clock_step=NS  move the clock this far in each step, not by real time
   min_inline=N   0 or 18, the header bytes that a send descriptor must hold
   ports=N        give the verbs device N ports
   switchdev=1    make the further ports representors

@@ -98,6 +98,10 @@ exports! {
         // SAFETY: `name` is a C string.
         sim.port(port)?.set_quirk(quirk(unsafe { string(name) }?)?, on)
     }
+    fn pollux_sim_set_clock(sim, port: c_uint, cycles: u64) -> c_int {
+        sim.port(port)?.set_clock(cycles)
+    }
+    fn pollux_sim_set_drift(sim, port: c_uint, ppm: f64) -> c_int { sim.port(port)?.set_drift(ppm)? }
     fn pollux_sim_set_link(sim, port: c_uint, up: bool) -> c_int { sim.port(port)?.set_link(up) }
     fn pollux_sim_fault(sim, port: c_uint, name: *const c_char) -> c_int {
         // SAFETY: `name` is a C string.

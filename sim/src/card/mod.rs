@@ -4,6 +4,7 @@
 //! RQs, SQs, TIRs, memory keys and rules, and [`Card::step`] then moves frames: out through `tx`,
 //! and in through `rx`.
 
+mod blue_flame;
 pub(crate) mod bus;
 mod cable;
 pub(crate) mod caps;
@@ -60,14 +61,14 @@ pub(crate) struct Card<M, I> {
     /// Each function's first port has the function's index. Further ports come after all those.
     pub ports: Vec<PortState>,
     pub mkeys: mkey::Mkeys<M>,
-    pub uars: Slab<M>,
+    pub uars: Slab<uar::Uar<M>>,
     pub cqs: Slab<Cq<M>>,
     pub rqs: Slab<Rq<M>>,
     pub sqs: Slab<sq::Sq<M>>,
     pub tirs: Slab<tir::Tir>,
     pub flow_counters: Slab<steering::FlowCounter>,
     /// Pages that show a function's clock.
-    pub timers: Slab<(usize, M)>,
+    pub timer_pages: Slab<(usize, M)>,
     pub interrupts: I,
     pub journal: journal::Journal,
     pub clock: clock::Clock,
@@ -89,7 +90,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         if self.halted {
             return 0;
         }
-        self.tick();
+        self.clock.steps += 1;
         let mut work = self.release_titles();
         let pipes_are_full = self.heed_pipes();
         work += self.send_all();
@@ -109,10 +110,11 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         work
     }
 
+    /// Reads the time, and shows it in the timer pages.
     pub fn tick(&mut self) {
         self.clock.tick();
-        for (_, (function, page)) in &self.timers {
-            let cycles = self.clock.cycles(*function);
+        for (_, (function, page)) in &self.timer_pages {
+            let cycles = self.clock.timers[*function].cycles();
             page.register(0).store(cycles.to_be(), Release);
         }
     }
@@ -168,6 +170,18 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 cq.quirks = self.functions[function].quirks;
             }
         }
+    }
+
+    /// Changes the timer of a port's function, as of now.
+    pub fn change_timer<T>(
+        &mut self,
+        port: usize,
+        change: impl FnOnce(&mut clock::Timer) -> T,
+    ) -> T {
+        self.tick();
+        let result = change(&mut self.clock.timers[self.ports[port].function]);
+        self.tick();
+        result
     }
 
     pub fn configure_port(&mut self, port: usize, vport: Vport) {

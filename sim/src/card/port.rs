@@ -16,6 +16,7 @@ pub(crate) struct Vport {
     pub mtu: u16,
     pub mac: [u8; 6],
     pub extra_macs: Vec<[u8; 6]>,
+    pub group_macs: Vec<[u8; 6]>,
     pub promiscuous: bool,
     pub all_multicast: bool,
 }
@@ -29,6 +30,7 @@ impl Vport {
                 || self.promiscuous
                 || (to[0] & 1 == 1 && self.all_multicast)
                 || self.extra_macs.contains(to)
+                || self.group_macs.contains(to)
         })
     }
 }

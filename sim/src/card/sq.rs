@@ -35,6 +35,12 @@ pub(crate) struct Sq<M> {
     announced: u16,
     /// Which of its page's registers the program rings for this queue, once that has been seen.
     register: Option<usize>,
+    /// The WQE that was fetched last.
+    pub wqe: Vec<u8>,
+    /// Whether a BlueFlame copy of that WQE may still be on its way.
+    awaits_copy: bool,
+    /// The pending WQE whose whole BlueFlame copy has come.
+    copied: Option<u16>,
 }
 
 impl<M: Memory> Sq<M> {
@@ -49,7 +55,7 @@ impl<M: Memory> Sq<M> {
     pub fn enter(&mut self, state: QueueState) {
         self.state = state;
         if state == QueueState::Reset {
-            (self.consumed, self.announced) = (0, 0);
+            (self.consumed, self.announced, self.copied) = (0, 0, None);
         }
     }
 
@@ -123,10 +129,48 @@ impl<M: Memory> Sq<M> {
         Ok(())
     }
 
-    /// Copies the next WQE, which may wrap round the ring's end, into `wqe`.
-    pub fn fetch(&self, wqe: &mut Vec<u8>) -> (CtrlSeg, Result<(), WqeError>) {
-        let (ring, start) = (&self.context.ring, self.offset(self.consumed));
-        let control = CtrlSeg::parse(ring.read(start));
+    /// Copies a WQE, which may wrap round the ring's end.
+    #[inline]
+    fn read(&self, index: u16, ds: u8, wqe: &mut Vec<u8>) {
+        let (ring, start, length) = (&self.context.ring, self.offset(index), usize::from(ds) * 16);
+        let before_end = length.min(ring.len() - start);
+        ring.append(start, before_end, wqe);
+        if before_end < length {
+            ring.append(0, length - before_end, wqe);
+        }
+    }
+
+    /// The WQEs of which the BlueFlame buffers may hold some part. A driver writes each copy after its
+    /// doorbell record and before the next, so only the last one that was fetched can be late.
+    pub fn recent_wqes(&self) -> Vec<Vec<u8>> {
+        let mut wqes = Vec::from_iter(self.awaits_copy.then(|| self.wqe.clone()));
+        let (mut index, end) = (self.consumed, self.context.record.load_be32(4) as u16);
+        while (1..=self.context.wqebbs).contains(&end.wrapping_sub(index).into()) {
+            let (control, mut wqe) = (self.control(index), Vec::new());
+            if control.wqebbs() > end.wrapping_sub(index) {
+                break;
+            }
+            self.read(index, control.ds.max(1), &mut wqe);
+            wqes.push(wqe);
+            index = index.wrapping_add(control.wqebbs());
+        }
+        wqes
+    }
+
+    /// The whole BlueFlame copy of this WQE has come.
+    pub fn note_copy(&mut self, index: u16) {
+        if index.wrapping_sub(self.consumed) < self.pending() {
+            self.copied = Some(index);
+        }
+    }
+
+    fn control(&self, index: u16) -> CtrlSeg {
+        CtrlSeg::parse(self.context.ring.read(self.offset(index)))
+    }
+
+    /// Copies the next WQE into `self.wqe`.
+    pub fn fetch(&mut self) -> (CtrlSeg, Result<(), WqeError>) {
+        let control = self.control(self.consumed);
         let checked = if control.index != self.consumed {
             Err(WqeError::WrongIndex(control.index))
         } else if control.queue != self.context.number {
@@ -136,11 +180,11 @@ impl<M: Memory> Sq<M> {
         } else if control.wqebbs() > self.pending() {
             Err(WqeError::Unannounced(control.wqebbs(), self.pending()))
         } else {
-            let length = usize::from(control.ds) * 16;
-            let before_end = length.min(ring.len() - start);
+            let mut wqe = std::mem::take(&mut self.wqe);
             wqe.clear();
-            ring.append(start, before_end, wqe);
-            ring.append(0, length - before_end, wqe);
+            self.read(self.consumed, control.ds, &mut wqe);
+            self.wqe = wqe;
+            self.awaits_copy = self.copied.take_if(|it| *it == control.index).is_none();
             Ok(())
         };
         (control, checked)

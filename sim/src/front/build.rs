@@ -2,7 +2,7 @@
 
 use super::spec::{Problem, Spec};
 use crate::card::bus::{Interrupts, Memory};
-use crate::card::clock::Clock;
+use crate::card::clock::Timer;
 use crate::card::cq::CqQuirks;
 use crate::card::random::Random;
 use crate::card::{Card, Function, PortState, Source, Start};
@@ -36,6 +36,13 @@ fn function(spec: &Spec) -> Function {
     }
 }
 
+fn timer(spec: &Spec) -> Timer {
+    let mut timer = Timer::new(spec.caps().clock_khz, spec.clock_step.map(|it| it.0));
+    timer.set(spec.clock);
+    timer.set_drift(spec.drift.ppb);
+    timer
+}
+
 /// One function for each of `specs`. Its serial number goes into its ports' addresses.
 pub(super) fn card<M: Memory, I: Interrupts>(
     specs: &[Spec],
@@ -65,12 +72,13 @@ pub(super) fn card<M: Memory, I: Interrupts>(
         port.report.clone_from(&spec.report);
         card.ports.push(port);
         card.functions.push(function(spec));
+        card.clock.timers.push(timer(spec));
     }
     for (function, spec) in specs.iter().enumerate() {
         let further = (1..spec.ports).map(|index| new_port(function, index));
         card.ports.extend(further);
     }
-    card.clock = Clock::new(card.functions.iter().map(|it| it.caps.clock_khz));
+
     card.journal.recording = specs.iter().any(|spec| spec.report.is_some());
     card.run = run;
     Ok(card)

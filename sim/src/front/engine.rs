@@ -6,12 +6,15 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::signal::SigSet;
 
 use super::host::{
     self, Device, DeviceFile, Hardware, Netdev, Outcome, Plugged, Slot, lock, require,
 };
 use super::uverbs::{self, Card, Request};
+use crate::card::clock::Timer;
 use crate::card::{PortCounters, Start};
 use crate::wire::{Backlog, Run};
 use crate::{Error, Spec};
@@ -22,6 +25,12 @@ const NAP: Duration = Duration::from_micros(50);
 /// After this much quiet, the files are brought up to date and the naps get longer.
 const QUIET: Duration = Duration::from_millis(20);
 const LONG_NAP: Duration = Duration::from_micros(500);
+
+/// How often the clock of a card that its caller steps is brought up to date. Steps do that too, so
+/// while there are many, the thread keeps out of their way.
+const TICK: Duration = Duration::from_micros(250);
+const SLOW_TICK: Duration = Duration::from_millis(2);
+const MANY_STEPS: u64 = 50;
 
 pub(crate) struct Engine {
     card: Mutex<Card>,
@@ -43,6 +52,8 @@ impl Engine {
         for (function, slot) in slots.into_iter().enumerate() {
             let device = Device::new(slot, &specs[function], function, &card.ports);
             card.interrupts.probe(&device);
+            let now = card.clock.since_epoch();
+            uverbs::set_ptp_time(&mut card, function, now);
             for netdev in &device.ports {
                 card.configure_port(netdev.port, netdev.state().vport.clone());
             }
@@ -60,14 +71,23 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Gives the card a thread that steps it.
-    pub fn spawn(self: &Arc<Self>) -> io::Result<()> {
-        let (engine, builder) = (
-            self.clone(),
-            thread::Builder::new().name("pollux-sim".into()),
-        );
-        *lock(&self.thread) = Some(builder.spawn(move || engine.run())?);
+    /// Gives the card its thread, which does [`run`](Self::run) or [`keep_time`](Self::keep_time).
+    pub fn spawn(self: &Arc<Self>, work: fn(&Self)) -> io::Result<()> {
+        let (engine, builder) = (self.clone(), thread::Builder::new());
+        let thread = builder
+            .name("pollux-sim".into())
+            .spawn(move || work(&engine));
+        *lock(&self.thread) = Some(thread?);
         Ok(())
+    }
+
+    /// Makes the kernel take a port's clock, as it stands after `change`, to mean `time`.
+    pub fn set_ptp_time(&self, port: usize, time: SystemTime, change: impl FnOnce(&mut Timer)) {
+        let mut card = self.lock();
+        card.change_timer(port, change);
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
+        let function = card.ports[port].function;
+        uverbs::set_ptp_time(&mut card, function, since_epoch.unwrap_or_default());
     }
 
     /// The PCI address, verbs device and interface of each port.
@@ -99,6 +119,7 @@ impl Engine {
     pub fn change<T>(&self, action: impl FnOnce(&mut Card) -> T) -> T {
         let mut card = self.lock();
         let result = action(&mut card);
+        uverbs::keep_time(&mut card);
         let removed = uverbs::destroy_removed(&mut card);
         drop(card);
         for function in removed {
@@ -107,8 +128,33 @@ impl Engine {
         result
     }
 
+    /// Moves the clock between the caller's steps, until the card is halted.
+    pub fn keep_time(&self) {
+        // The program does not expect a thread here, so its signals must go elsewhere.
+        _ = SigSet::all().thread_block();
+        let (mut steps, mut nap) = (0, TICK);
+        loop {
+            thread::sleep(nap);
+            let Ok(mut card) = self.card.try_lock() else {
+                // A step is showing the time.
+                if self.card.is_poisoned() {
+                    return;
+                }
+                nap = SLOW_TICK;
+                continue;
+            };
+            if card.halted {
+                return;
+            }
+            card.tick();
+            uverbs::keep_time(&mut card);
+            let lately = card.clock.steps - std::mem::replace(&mut steps, card.clock.steps);
+            nap = if lately < MANY_STEPS { TICK } else { SLOW_TICK };
+        }
+    }
+
     /// Steps the card until it is halted.
-    fn run(&self) {
+    pub fn run(&self) {
         let mut idle_since = None;
         loop {
             while self.waiting.load(Relaxed) != 0 {

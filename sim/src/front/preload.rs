@@ -173,7 +173,7 @@ fn start(ports: &str) -> Result<(), Error> {
     let run = Run(std::env::var(FILES_VARIABLE).unwrap_or_default());
     let engine = Engine::new(&specs?, Start::After(Duration::ZERO), run)?;
     engine.lock().journal.print = true;
-    ENGINE.get_or_init(|| engine).spawn()?;
+    ENGINE.get_or_init(|| engine).spawn(Engine::run)?;
     // SAFETY: `finish` ignores its argument and does not unwind, and this library stays loaded.
     unsafe { on_exit(finish, std::ptr::null_mut()) };
     Ok(())

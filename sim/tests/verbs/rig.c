@@ -135,6 +135,21 @@ void post_buffer(struct ibv_qp *qp, void *buffer, uint32_t length, uint32_t key)
 	CHECK(!ibv_post_recv(qp, &request, &refused));
 }
 
+void post_send(struct ibv_qp *qp, uint32_t length, int flags)
+{
+	struct ibv_sge part = {(uintptr_t)memory, length, region->lkey};
+	struct ibv_send_wr *refused, request = {
+		.sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags};
+	CHECK(!ibv_post_send(qp, &request, &refused));
+}
+
+uint64_t read_clock(void)
+{
+	struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
+	CHECK(!ibv_query_rt_values_ex(context, &values));
+	return values.raw_clock.tv_nsec;
+}
+
 void arrive(int count)
 {
 	while (count--)

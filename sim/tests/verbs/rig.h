@@ -67,6 +67,9 @@ void take_everything(struct ibv_qp *qp);
 /* Makes `wq` ready, and steers everything to it with the hash of addresses and UDP ports. */
 void hash_everything_to(struct ibv_wq *wq);
 void post_buffer(struct ibv_qp *qp, void *buffer, uint32_t length, uint32_t key);
+/* Sends the start of `memory`, by ibv_post_send(). */
+void post_send(struct ibv_qp *qp, uint32_t length, int flags);
+uint64_t read_clock(void);
 /* Makes `count` copies of `frame` arrive in one step. */
 void arrive(int count);
 struct ibv_wc next_completion(struct ibv_cq *cq);

@@ -4,14 +4,6 @@
 
 #include "rig.h"
 
-static void post_send(struct ibv_qp *qp, uint32_t length, int flags)
-{
-	struct ibv_sge part = {(uintptr_t)memory, length, region->lkey};
-	struct ibv_send_wr *refused, request = {
-		.sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags};
-	CHECK(!ibv_post_send(qp, &request, &refused));
-}
-
 static struct ibv_qp *receiver(struct ibv_cq *cq, struct mlx5dv_qp_init_attr extra)
 {
 	struct ibv_qp_init_attr_ex wish = raw_qp_wish(cq, DEPTH);
@@ -100,13 +92,6 @@ CASE(an_armed_queue_raises_one_event)
 	CHECK(!ibv_req_notify_cq(cq, 0));
 	arrive(0);
 	CHECK(poll(&file, 1, 0) == 1);
-}
-
-static uint64_t read_clock(void)
-{
-	struct ibv_values_ex values = {.comp_mask = IBV_VALUES_MASK_RAW_CLOCK};
-	CHECK(!ibv_query_rt_values_ex(context, &values));
-	return values.raw_clock.tv_nsec;
 }
 
 CASE(a_completion_has_the_time_and_the_rules_tag)

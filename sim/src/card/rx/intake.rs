@@ -34,7 +34,7 @@ struct Route<'a> {
 impl<'a, M: Memory> Intake<'a, M> {
     pub fn new<I>(card: &'a mut Card<M, I>, port: usize, patience: Patience, looped: bool) -> Self {
         let port = &mut card.ports[port];
-        let timestamp = card.clock.cycles(port.function);
+        let timestamp = card.clock.timers[port.function].cycles();
         let virtual_function = card.functions[port.function].caps.virtual_function;
         let is_open = port.link_up && !port.faults.is_stalled() && !virtual_function;
         Self {

@@ -10,6 +10,7 @@ use super::bus::{Interrupts, Memory};
 use super::cqe::{Syndrome, TxCqe};
 use super::frames::Frames;
 use super::rq::QueueState;
+use super::uar::Uar;
 use super::wqe::{self, CtrlSeg, Wqe};
 use super::wqe_form::WqeForm;
 use crate::Loss;
@@ -23,6 +24,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     /// Works through what the doorbells have announced, and says how many WQEs that was.
     pub fn send_all(&mut self) -> usize {
         self.hear_doorbells();
+        // Only now, so that no frame leaves before it was posted.
+        self.tick();
         let mut done = 0;
         for index in 0..self.sqs.capacity() {
             let Some(sq) = self.sqs.get(index).filter(|sq| sq.pending() > 0) else {
@@ -50,7 +53,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
 
     pub fn destroy_sq(&mut self, index: usize) {
         self.abandon_sends(index);
-        self.sqs.remove(index);
+        let uar = self.sqs.remove(index).context.uar;
+        self.uars.get_mut(uar).map(Uar::forget_copies);
     }
 
     fn execute(&mut self, index: usize, completes: bool) {
@@ -59,8 +63,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let (number, counter, port_index) = (sq.context.number, sq.consumed, sq.port);
         let port = &mut self.ports[port_index];
         let (caps, pd) = (&self.functions[port.function].caps, sq.context.pd);
-        let (control, fetched) = sq.fetch(&mut self.scratch);
-        let gather = |()| wqe::gather(&self.scratch, caps, &self.mkeys, pd, &mut packets);
+        let (control, fetched) = sq.fetch();
+        let gather = |()| wqe::gather(&sq.wqe, caps, &self.mkeys, pd, &mut packets);
         let gathered = fetched.and_then(gather);
         sq.advance(control);
 
@@ -118,7 +122,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             user_index: sq.context.user_index,
             opcode: control.opcode,
             counter,
-            timestamp: self.clock.cycles(self.ports[sq.port].function),
+            timestamp: self.clock.timers[self.ports[sq.port].function].cycles(),
             error,
         };
         if self.cqs[sq.context.cq].push(sent.entry()).is_err() {

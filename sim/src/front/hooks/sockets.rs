@@ -1,6 +1,7 @@
 //! Functions that make sockets, send and receive.
 
 use std::ffi::{c_int, c_void};
+use std::net::IpAddr;
 use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::slice;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use nix::sys::socket::{NetlinkAddr, SockaddrLike};
 use super::either;
 use crate::front::host::descriptors::{self, is_marked};
 use crate::front::host::netlink::Socket;
-use crate::front::host::{Outcome, errno, process};
+use crate::front::host::node::Opened;
+use crate::front::host::{Outcome, errno, multicast, process};
 use crate::front::preload;
 
 fn adopt(protocol: c_int, make_routing_socket: impl FnOnce() -> c_int) -> Option<Outcome<c_int>> {
@@ -55,9 +57,9 @@ unsafe fn parts_of<'a>(message: *const msghdr) -> Option<&'a [iovec]> {
 }
 
 unsafe fn sending(fd: c_int, parts: &[iovec]) -> Option<Outcome<isize>> {
-    let Ok(socket) = descriptors::get(fd)?.downcast::<Socket>() else {
+    let Some(socket) = descriptors::get_as::<Socket>(fd) else {
         // libibverbs writes commands only to kernels that lack `INVOKE_WRITE`.
-        return Some(Err(libc::EOPNOTSUPP));
+        return descriptors::get_as::<Opened>(fd).map(|_| Err(libc::EOPNOTSUPP));
     };
     let mut bytes = Vec::new();
     for part in parts.iter().filter(|part| part.iov_len > 0) {
@@ -95,8 +97,8 @@ unsafe fn receiving(
     flags: c_int,
     envelope: Envelope,
 ) -> Option<Outcome<isize>> {
-    let Ok(socket) = descriptors::get(fd)?.downcast::<Socket>() else {
-        return Some(Err(libc::EINVAL));
+    let Some(socket) = descriptors::get_as::<Socket>(fd) else {
+        return descriptors::get_as::<Opened>(fd).map(|_| Err(libc::EINVAL));
     };
     // SAFETY: each buffer has room for its stated length, and no copy exceeds that.
     let copy_out = |datagram: Vec<u8>| unsafe {
@@ -123,7 +125,31 @@ unsafe fn receiving(
     Some(socket.receive(fd, flags)?.map(copy_out))
 }
 
+/// The group and the interface index in an `ip_mreqn` or an `ipv6_mreq`.
+fn membership(level: c_int, value: &[u8]) -> Option<(IpAddr, u32)> {
+    let (group, index_at) = match level {
+        libc::IPPROTO_IP => (IpAddr::from(*value.first_chunk::<4>()?), 8),
+        _ => (IpAddr::from(*value.first_chunk::<16>()?), 16),
+    };
+    Some((
+        group,
+        u32::from_ne_bytes(*value.get(index_at..)?.first_chunk()?),
+    ))
+}
+
 hooks! {
+    setsockopt(fd: c_int, level: c_int, name: c_int, value: *const u8, length: socklen_t) -> c_int, |next| {
+        let joins = match (level, name) {
+            (libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP) | (libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP) => true,
+            (libc::IPPROTO_IP, libc::IP_DROP_MEMBERSHIP) | (libc::IPPROTO_IPV6, libc::IPV6_DROP_MEMBERSHIP) => false,
+            _ => return next(fd, level, name, value, length),
+        };
+        let ours = || {
+            let (group, index) = membership(level, slice::from_raw_parts(value, length.min(20) as usize))?;
+            Some(multicast::change(fd, group, index, joins)?.map(|()| 0))
+        };
+        either(!value.is_null(), ours, || next(fd, level, name, value, length))
+    }
     socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int, |next| {
         either(
             domain == libc::AF_NETLINK,

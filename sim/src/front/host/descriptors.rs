@@ -18,7 +18,7 @@ static MARKS: [AtomicU64; LIMIT / 64] = [const { AtomicU64::new(0) }; LIMIT / 64
 static TABLE: Mutex<BTreeMap<RawFd, (Inode, Open)>> = Mutex::new(BTreeMap::new());
 
 pub(crate) type Inode = (libc::dev_t, libc::ino_t);
-/// What a descriptor refers to: a device file or a netlink socket.
+/// What a descriptor refers to: a device file, a netlink socket or a socket's multicast groups.
 type Open = Arc<dyn Any + Send + Sync>;
 
 fn mark(fd: RawFd) -> Option<(&'static AtomicU64, u64)> {

@@ -1,6 +1,6 @@
 //! A port's network interface as a program finds and changes it.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use super::device::Device;
@@ -109,6 +109,12 @@ impl Interface {
 
     pub fn require_admin(&self) -> Outcome {
         require(!self.device().has(Problem::NoNetAdmin), libc::EPERM)
+    }
+
+    /// A socket has joined a multicast group, or left it.
+    pub(super) fn count_member(&self, group: IpAddr, joins: bool) {
+        self.netdev().state().count_member(group, joins);
+        self.entry.hardware.configure(self.netdev());
     }
 
     /// Makes a change and tells the card. Says whether it is one that netlink's listeners hear of.

@@ -8,6 +8,7 @@ mod device;
 mod ethtool;
 pub(super) mod ifreq;
 pub(super) mod interface;
+pub(super) mod multicast;
 pub(super) mod netdev;
 pub(super) mod netlink;
 pub(super) mod node;

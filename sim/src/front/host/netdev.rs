@@ -1,5 +1,6 @@
 //! The state of a port's kernel interface.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
@@ -36,6 +37,8 @@ pub(crate) struct State {
     pub carrier_changes: u32,
     /// Whether pause frames are honoured, and whether they are sent.
     pub pause: [bool; 2],
+    /// Each multicast group, once for every socket that has joined it.
+    pub groups: Vec<IpAddr>,
     flags: i32,
 }
 
@@ -92,6 +95,22 @@ impl State {
     pub fn flags(&self) -> u32 {
         let running = libc::IFF_RUNNING | libc::IFF_LOWER_UP;
         (self.flags | if self.link_up() { running } else { 0 }) as u32
+    }
+
+    pub(super) fn count_member(&mut self, group: IpAddr, joins: bool) {
+        match self.groups.iter().position(|it| *it == group) {
+            Some(position) if !joins => _ = self.groups.remove(position),
+            _ => self.groups.push(group),
+        }
+        let mac = |group: &IpAddr| {
+            let address = match *group {
+                IpAddr::V4(ip) => 0x0100_5e00_0000 | u64::from(ip.to_bits() & 0x7f_ffff),
+                IpAddr::V6(ip) => 0x3333_0000_0000 | u64::from(ip.to_bits() as u32),
+            };
+            let [_, _, mac @ ..] = address.to_be_bytes();
+            mac
+        };
+        self.vport.group_macs = self.groups.iter().map(mac).collect();
     }
 
     /// Sets those flags in `mask` that a program may change.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::{SpecError, bad_value};
 use super::problem::Problem;
-use super::value::{Bytes, MODELS, Moment, Value};
+use super::value::{Bytes, Drift, MODELS, Moment, Nanoseconds, Value};
 use crate::frame::MTU_RANGE;
 use crate::named::Named;
 use crate::{Model, Traffic};
@@ -136,6 +136,17 @@ keys! {
         takes "a number of frames, or never";
     /// the seed of whatever a card is free to vary, such as run lengths.
     "seed" seed: u64 = 0, set seed: u64 => seed, takes NUMBER;
+    /// what the card's clock shows at the start, in cycles.
+    "clock" clock: u64 = 0, set cycles: u64 => cycles,
+        takes "a number of cycles below 2^63", if |it| *it < 1 << 63;
+    /// how many parts in a million the clock gains, or loses if negative.
+    "drift" drift: Drift = Drift::default(), set ppm: f64 => Drift::of(ppm),
+        takes "parts per million, from -100000 to 100000", if |it| it.ppb.unsigned_abs() <= 100_000_000;
+    /// how far the clock moves in each step, in place of following real time. Timestamps then
+    /// repeat from run to run of a stepped card.
+    "clock_step" clock_step: Option<Nanoseconds> = None, set time: Duration => Some(Nanoseconds(time)),
+        takes "nanoseconds, from 0 to 1000000000",
+        if |it| it.is_none_or(|step| step.0 <= Duration::from_secs(1));
     /// a file that takes the port's counters, the breaches and the recording at the end.
     "report" report: Option<PathBuf> = None, set file: impl Into<PathBuf> => Some(file.into()),
         takes FILE;

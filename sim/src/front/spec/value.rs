@@ -28,6 +28,23 @@ pub(crate) struct Bytes(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Moment(pub u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Nanoseconds(pub Duration);
+
+/// Given in parts per million, and kept in parts per billion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Drift {
+    pub ppb: i64,
+}
+
+impl Drift {
+    pub(super) fn of(ppm: f64) -> Self {
+        // What is not a number must be out of range, and would otherwise become 0.
+        let ppb = (ppm.min(f64::INFINITY) * 1000.0).round() as i64;
+        Self { ppb }
+    }
+}
+
 pub(super) trait Value: Sized {
     fn parse(text: &str) -> Option<Self>;
     /// Text that parses back.
@@ -54,6 +71,8 @@ values! {
     bool: |text| matches!(text, "0" | "1").then_some(text == "1"), |it| u8::from(*it);
     PathBuf: |text| Some(text.into()), |it| it.display();
     Duration: |text| Self::try_from_secs_f64(text.parse().ok()?).ok(), |it| it.as_secs_f64();
+    Nanoseconds: |text| Some(Self(Duration::from_nanos(text.parse().ok()?))), |it| it.0.as_nanos();
+    Drift: |text| text.parse().ok().map(Self::of), |it| it.ppb as f64 / 1000.0;
     Bytes: |text| bytes(text).map(Self), |it| it.0;
     Traffic: |text| word_or(text, "imix", Self::Imix, Self::Fixed), |it| it;
     Moment: |text| word_or(text, "never", Self(u64::MAX), Self),

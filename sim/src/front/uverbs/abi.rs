@@ -56,6 +56,10 @@ layouts! {
         physical_state: u8, link_layer: u8, flags: u8, rest: [u8; 9],
     }
 
+    ClockInfo = 48 {
+        nanoseconds: u64, cycles: u64, fraction: u64, mult: u32, shift: u32, mask: u64, period: u64,
+    }
+
     Register = 40 { reply: u64, start: u64, length: u64, iova: u64, domain: u32, access: u32 }
     CreateCq = 32 {
         ring: u64, record: u64, entry_bytes: u32, compress: u8, mini_format: u8, flags: u16,

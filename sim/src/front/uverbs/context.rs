@@ -2,32 +2,36 @@
 
 use std::fs::File;
 use std::io;
+use std::time::Duration;
 
 use libc::{EINVAL, ENOMEM, EOPNOTSUPP};
 use zerocopy::FromZeros;
 
-use super::abi::{CORE_OUT, ContextReply, ContextRequest, DRIVER_IN, DRIVER_OUT};
+use super::abi::{CORE_OUT, ClockInfo, ContextReply, ContextRequest, DRIVER_IN, DRIVER_OUT};
 use super::call::Call;
 use super::kernel::{Card, Context, Object};
 use super::objects::destroy_all;
 use super::pinned::{Bar, page_size};
-use crate::card::bus::Memory;
+
 use crate::card::caps::MAX_QUEUE_DEPTH;
-use crate::card::uar::SEND_REGISTER_BYTES;
+use crate::card::uar::{SEND_REGISTER_BYTES, Uar};
 use crate::front::host::{Outcome, require};
 
 /// Pages of the device file. The high byte of each number is an `mmap` command of libmlx5.
 const CLOCK_PAGE: usize = 5 << 8;
+const CLOCK_INFO_PAGE: usize = 7 << 8;
 const FIRST_UAR_PAGE: usize = 9 << 8;
 const MOST_UARS: usize = 1024;
 
 /// Returns the new context. The program maps its pages from `memory`.
 pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Result<usize> {
     let bar = Bar::map(memory, FIRST_UAR_PAGE + MOST_UARS)?;
-    // SAFETY: `close` takes the page from the card before it drops the mapping.
-    let timer = card
-        .timers
-        .insert((function, unsafe { bar.page(CLOCK_PAGE) }));
+    // SAFETY: `close` takes the one page from the card, and drops the other with the mapping.
+    let (timer, clock_info) = unsafe { (bar.page(CLOCK_PAGE), bar.page(CLOCK_INFO_PAGE)) };
+    let timer = card.timer_pages.insert((function, timer));
+    card.interrupts.devices[function]
+        .time
+        .inspect(|time| time.show(&clock_info));
     Ok(card.interrupts.contexts.insert(Context {
         function,
         is_ready: false,
@@ -35,14 +39,48 @@ pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Resul
         async_files: Default::default(),
         channels: Default::default(),
         timer,
+        clock_info,
         bar,
     }))
 }
 
 pub(crate) fn close(card: &mut Card, context: usize) {
     destroy_all(card, context);
-    card.timers.remove(card.interrupts.contexts[context].timer);
+    let timer = card.interrupts.contexts[context].timer;
+    card.timer_pages.remove(timer);
     card.interrupts.contexts.remove(context);
+}
+
+/// Makes a function's timer, as it stands, mean this time since the epoch.
+pub(crate) fn set_ptp_time(card: &mut Card, function: usize, time: Duration) {
+    let (kilohertz, timer) = (
+        card.functions[function].caps.clock_khz,
+        &card.clock.timers[function],
+    );
+    card.interrupts.devices[function].time = Some(ClockInfo::new(kilohertz, timer.cycles(), time));
+    show_time(card, function);
+}
+
+/// Does the kernel's periodic work on the clock-info pages.
+#[inline]
+pub(crate) fn keep_time(card: &mut Card) {
+    for function in 0..card.functions.len() {
+        let time = card.interrupts.devices[function].time.as_mut();
+        if time.is_some_and(|time| time.follow(card.clock.timers[function].cycles())) {
+            show_time(card, function);
+        }
+    }
+}
+
+fn show_time(card: &Card, function: usize) {
+    let (kernel, time) = (&card.interrupts, card.interrupts.devices[function].time);
+    for (_, context) in kernel
+        .contexts
+        .iter()
+        .filter(|it| it.1.function == function)
+    {
+        time.inspect(|time| time.show(&context.clock_info));
+    }
 }
 
 impl Call<'_> {
@@ -72,6 +110,7 @@ impl Call<'_> {
             mask: 1, // The clock's offset is valid.
             length: size_of::<ContextReply>().min(self.request.room(output)) as u32,
             cqe_version: 1,
+            clock_info_versions: 1,
             driver_commands: 1, // `query_device` has a part for the driver.
             min_inline: if self.caps().inline_l2 { 2 } else { 1 },
             log_uar_bytes: page_size().ilog2(),
@@ -103,8 +142,7 @@ impl Call<'_> {
         let number = FIRST_UAR_PAGE + self.card.uars.vacant_key();
         // SAFETY: the card keeps the page for a UAR object, and those go before their context.
         let page = unsafe { self.context().bar.page(number) };
-        page.write(0, &vec![0; page.len()]);
-        let uar = self.card.uars.insert(page);
+        let uar = self.card.uars.insert(Uar::new(page));
         self.request.reply(offset, &((number * page_size()) as u64));
         self.request.reply(length, &(page_size() as u32));
         self.request.reply(page_id, &(uar as u32));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+use super::abi::ClockInfo;
 use super::events::{self, EventFiles, Subscription};
 use super::flow_groups::Groups;
 use super::pinned::{Bar, Pinned};
@@ -38,6 +39,7 @@ pub(super) struct IbDevice {
     /// The card's ports, in the order of their numbers in verbs.
     pub ports: Vec<usize>,
     pub pinned_pages: usize,
+    pub time: Option<ClockInfo>,
     /// The flow tables, which the ports share.
     pub tables: BTreeMap<Level, Groups>,
 }
@@ -49,8 +51,9 @@ pub(super) struct Context {
     pub objects: Slab<Entry>,
     pub async_files: EventFiles,
     pub channels: EventFiles,
-    /// Its place in the card's `timers`.
+    /// Its place in the card's `timer_pages`.
     pub timer: usize,
+    pub clock_info: Pinned,
     pub bar: Bar,
 }
 

@@ -5,6 +5,7 @@
 
 mod abi;
 mod call;
+mod clock_info;
 mod context;
 mod cq;
 mod dispatch;
@@ -22,7 +23,7 @@ mod query;
 mod request;
 mod wq;
 
-pub(super) use context::{close, open};
+pub(super) use context::{close, keep_time, open, set_ptp_time};
 pub(super) use dispatch::run;
 pub(super) use kernel::Card;
 pub(super) use objects::destroy_removed;

@@ -76,7 +76,7 @@ impl Call<'_> {
             max_pkeys: 128,
             ports: self.device().ports.len() as u8,
             length: size_of::<DeviceReply>().min(self.request.room(CORE_OUT)) as u32,
-            timestamp_mask: u64::MAX >> 1,
+            timestamp_mask: crate::card::clock::TIMER_MASK,
             clock_khz: caps.clock_khz,
             all_flags: flags,
             rss_qp_types: if ethernet { RAW_ONLY } else { 0 },
