@@ -260,30 +260,37 @@ impl Turn<'_> {
 
     #[inline(never)]
     fn time(self, mut send: impl FnMut(&mut Burst, &mut [TxQueue])) {
-        let (before, start) = (self.tally.units, stamp());
-        for lane in self.lanes {
-            receive(&mut lane.rx, self.burst, self.tally);
-            send(self.burst, &mut lane.tx);
+        // The books are kept in registers, and settled outside the span.
+        let (lanes, burst, mut units, mut bursts) = (self.lanes, self.burst, 0, 0);
+        let start = stamp();
+        for lane in lanes {
+            let count = receive(&mut lane.rx, burst);
+            send(burst, &mut lane.tx);
+            (units, bursts) = (units + count, bursts + u64::from(count > 0));
         }
         let end = stamp();
-        if self.tally.units > before || self.card.is_some() {
+        if units > 0 || self.card.is_some() {
             self.tally.watch.add(start, end);
         }
+        self.tally.units += units;
+        self.tally.bursts += bursts;
     }
 
     /// Forwards, and times only the receiving or only the sending.
     #[inline(never)]
     fn half(self, work: Work) {
+        let (burst, card) = (self.burst, self.card);
         for lane in self.lanes {
-            let start = stamp();
-            receive(&mut lane.rx, self.burst, self.tally);
-            let (counts, middle) = (!self.burst.is_empty() || self.card.is_some(), stamp());
-            send_all(&mut lane.tx[0], self.burst, self.card);
+            let (tx, start) = (&mut lane.tx[0], stamp());
+            let (count, middle) = (receive(&mut lane.rx, burst), stamp());
+            send_all(tx, burst, card);
             match (work, stamp()) {
-                _ if !counts => {}
+                _ if count == 0 && card.is_none() => {}
                 (Work::Rx, _) => self.tally.watch.add(start, middle),
                 (_, end) => self.tally.watch.add(middle, end),
             }
+            self.tally.units += count;
+            self.tally.bursts += u64::from(count > 0);
         }
     }
 
@@ -312,11 +319,10 @@ impl Turn<'_> {
 }
 
 #[inline(always)]
-fn receive(rx: &mut RxQueue, burst: &mut Burst, tally: &mut Tally) {
+fn receive(rx: &mut RxQueue, burst: &mut Burst) -> u64 {
     let count = rx.receive(burst) as u64;
     black_box(burst.lengths().iter().sum::<u32>());
-    tally.units += count;
-    tally.bursts += u64::from(count > 0);
+    count
 }
 
 /// No packet is dropped: a full ring waits for the card.
