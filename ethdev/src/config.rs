@@ -7,7 +7,7 @@ use crate::{Error, Rss};
 
 bitflags::bitflags! {
     /// Work that the card does on received frames.
-    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
     pub struct RxOffloads: u32 {
         /// Report whether the IP, TCP and UDP checksums are good.
         const CHECKSUM = 1 << 0;
@@ -26,7 +26,7 @@ bitflags::bitflags! {
     }
 
     /// Work that packets may ask of the card, through their [`TxOffload`](crate::TxOffload).
-    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
     pub struct TxOffloads: u32 {
         /// Fill in IPv4, TCP and UDP checksums.
         const CHECKSUM = 1 << 0;
@@ -91,7 +91,7 @@ impl FromStr for Simd {
 }
 
 /// The settings of a port, for [`Port::configure`](crate::Port::configure).
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct PortConfig {
@@ -198,7 +198,7 @@ impl Default for PortConfig {
 const DEFAULT_DESCRIPTORS: u32 = 256;
 
 /// The settings of a receive queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct RxConfig {
@@ -241,7 +241,7 @@ impl Default for RxConfig {
 }
 
 /// When a transmit queue asks the card to report that packets have gone.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Completions {
     /// Once for many packets, which is fastest.
@@ -254,7 +254,7 @@ pub enum Completions {
 }
 
 /// The settings of a transmit queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct TxConfig {

@@ -11,9 +11,10 @@ use crate::flow::{Count, Layers, Rule, RuleId};
 use crate::pci::PciDevice;
 pub use crate::slots::Claim;
 pub use crate::stats::{Counter, RxCounters, TxCounters};
+pub use crate::wall_clock::ClockServo;
 use crate::{
     Burst, CardDrops, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, QueueInfo,
-    Result, RxConfig, TxConfig,
+    Result, RxConfig, TxConfig, WallClock,
 };
 
 /// Which ports of a device to open.
@@ -100,6 +101,8 @@ pub trait PortDriver: Send + Sync {
     fn read_module(&self, offset: u32, data: &mut [u8]) -> Result<()>;
     /// The card's clock.
     fn clock(&self) -> Result<u64>;
+    /// A handle that a [`ClockServo`] keeps right for as long as the port is open.
+    fn wall_clock(&self) -> Result<WallClock>;
     /// The oldest event not yet taken.
     fn next_event(&self) -> Option<Event>;
     /// A descriptor that is readable while an event waits.

@@ -175,6 +175,23 @@ impl error::Error for Error {
     }
 }
 
+/// It keeps the message, and holds the whole error for `downcast`.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
+            ErrorKind::WrongState => io::ErrorKind::ResourceBusy,
+            ErrorKind::Exhausted => io::ErrorKind::OutOfMemory,
+            ErrorKind::Removed => io::ErrorKind::NotConnected,
+            ErrorKind::System => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 impl From<pollux_mempool::Error> for Error {
     fn from(error: pollux_mempool::Error) -> Self {
         use pollux_mempool::Error::{Exhausted, NoMemory};
@@ -210,5 +227,14 @@ mod tests {
         let empty = Error::from(pollux_mempool::Error::Exhausted);
         assert!(empty.source().unwrap().is::<pollux_mempool::Error>());
         assert!(Error::invalid("no").source().is_none());
+    }
+
+    #[test]
+    fn an_io_error_keeps_the_kind_the_words_and_the_original() {
+        let error = Error::unsupported("no such offload");
+        let io = io::Error::from(error.clone());
+        assert_eq!(io.kind(), io::ErrorKind::Unsupported);
+        assert_eq!(io.to_string(), "no such offload");
+        assert_eq!(io.downcast::<Error>().unwrap(), error);
     }
 }

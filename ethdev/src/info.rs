@@ -4,7 +4,7 @@ use crate::pci::PciAddress;
 use crate::{MacAddress, RssTypes, RxOffloads, TxOffloads};
 
 /// The facts about a port that never change.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PortInfo {
     /// The port's name in messages: its PCI address, and its number if the device has several.
@@ -38,7 +38,7 @@ pub struct PortInfo {
 }
 
 /// The limits and abilities of a port.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Capabilities {
     /// The most receive queues.
@@ -71,6 +71,8 @@ pub struct Capabilities {
     pub max_rss_table: usize,
     /// The most addresses in the filter, beside the port's own.
     pub max_addresses: usize,
+    /// The most multicast groups that the port can join.
+    pub max_groups: usize,
     /// The most VLAN ids in the filter.
     pub max_vlans: usize,
     /// Flow rules have priorities from 0 to one less than this.
@@ -86,7 +88,7 @@ pub struct Capabilities {
 }
 
 /// What a queue came to be.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct QueueInfo {
     /// The size of the ring, after rounding.

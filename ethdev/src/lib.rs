@@ -34,6 +34,7 @@
 //! 4. **The [`Registry`]** finds a card among the [`pci`] devices, and has its driver open it.
 
 #![forbid(unsafe_code)]
+#![deny(clippy::missing_errors_doc)]
 
 mod config;
 mod devargs;
@@ -55,6 +56,7 @@ mod smoltcp_device;
 mod stats;
 #[doc(hidden)]
 pub mod sysfs;
+mod wall_clock;
 
 pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
 pub use error::{Error, ErrorKind, Result};
@@ -66,9 +68,12 @@ pub use pollux_mempool::{
     RxInfo, TxFlags, TxOffload,
 };
 pub use port::Port;
+#[cfg(feature = "tokio")]
+pub use queue::AsyncRxQueue;
 pub use queue::{RxQueue, TxQueue};
 pub use registry::Registry;
 pub use rss::{FlowTuple, Rss, RssTypes};
 #[cfg(feature = "smoltcp")]
 pub use smoltcp_device::SmoltcpDevice;
 pub use stats::{CardDrops, PortStats, RxStats, TxStats};
+pub use wall_clock::WallClock;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The state of a port's link.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Link {
     /// Whether frames can pass.
@@ -27,7 +27,7 @@ impl fmt::Display for Link {
 }
 
 /// Link-level flow control. Pause frames can cap the rate with no drop counted anywhere.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Pause {
     /// Obey the pause frames that arrive.
     pub rx: bool,
@@ -38,7 +38,7 @@ pub struct Pause {
 }
 
 /// The plug-in module of a port.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Module {
     /// The layout of its EEPROM, as ethtool numbers them (`ETH_MODULE_SFF_*`).
@@ -48,7 +48,7 @@ pub struct Module {
 }
 
 /// Something that happened to a port.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Event {
     /// The link changed to this state.

@@ -63,7 +63,7 @@ pub(crate) fn hex(text: &str, digits: usize) -> Option<u32> {
 }
 
 /// A PCI network function, as sysfs describes it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PciDevice {
     /// Where it is.
@@ -118,6 +118,9 @@ pub fn scan() -> Vec<PciDevice> {
 }
 
 /// Like [`scan`], but tells a bus that cannot be read from one that is empty or absent.
+///
+/// # Errors
+/// The system's refusal to list the bus in sysfs.
 pub fn try_scan() -> Result<Vec<PciDevice>> {
     let directory = sysfs::root().join("bus/pci/devices");
     match try_names(&directory) {

@@ -32,6 +32,9 @@ impl Registry {
     }
 
     /// Like [`devices`](Self::devices), but fails if the bus cannot be read.
+    ///
+    /// # Errors
+    /// As [`pci::try_scan`].
     pub fn try_devices(&self) -> Result<Vec<(PciDevice, &'static str)>> {
         let known = |device| self.driver(&device).map(|(_, model)| (device, model));
         Ok(pci::try_scan()?.into_iter().filter_map(known).collect())
@@ -39,17 +42,28 @@ impl Registry {
 
     /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs
     /// device. Of a device with several ports, this opens the named interface's, or the first.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such card, or the kernel's side of it is incomplete. `Unsupported`
+    /// for a card of another kind, or in InfiniBand mode. `InvalidInput` for a wrong argument.
+    /// `PermissionDenied` if its device node cannot be opened.
     pub fn open(&self, device: &str) -> Result<Port> {
         let port = self.probe(device, Selection::First)?.pop();
         port.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{device} has no port")))
     }
 
     /// Like [`open`](Self::open), but opens every port of the device, unless an interface is named.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open).
     pub fn open_all(&self, device: &str) -> Result<Vec<Port>> {
         self.probe(device, Selection::All)
     }
 
     /// Finds a device by its PCI address, one of its interfaces or its verbs name.
+    ///
+    /// # Errors
+    /// `NotFound` if no network card has that name. Otherwise as [`pci::try_scan`].
     pub fn find(&self, name: &str) -> Result<PciDevice> {
         let address = name.parse::<PciAddress>().ok();
         let named = |device: &PciDevice| {

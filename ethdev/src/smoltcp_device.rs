@@ -12,7 +12,7 @@ const BURST: usize = 32;
 /// A finished send raises no interrupt, so a frame that waits for ring room is retried this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
-/// A [`phy::Device`] for smoltcp 0.12, which reads and writes frames in the card's own buffers.
+/// A [`phy::Device`] for smoltcp 0.14, which reads and writes frames in the card's own buffers.
 #[derive(Debug)]
 pub struct SmoltcpDevice {
     rx: RxQueue,
@@ -28,6 +28,9 @@ pub struct SmoltcpDevice {
 
 impl SmoltcpDevice {
     /// Sends from buffers of `pool`, which must hold a whole frame of this MTU.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the pool's buffers are too small.
     pub fn new(rx: RxQueue, tx: TxQueue, pool: &Pool, mtu: u16) -> Result<Self> {
         let (frame_limit, room) = (usize::from(mtu) + ETHERNET_HEADER, pool.data_room());
         if frame_limit > room {
@@ -49,6 +52,9 @@ impl SmoltcpDevice {
 
     /// Sleeps until the stack may have work, or for `timeout`. The port needs
     /// [`interrupts`](crate::PortConfig::interrupts).
+    ///
+    /// # Errors
+    /// As [`RxQueue::wait`].
     pub fn wait(&mut self, timeout: Duration) -> Result<()> {
         if !self.flush() {
             std::thread::sleep(timeout.min(RETRY_INTERVAL));

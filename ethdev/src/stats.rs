@@ -53,7 +53,7 @@ macro_rules! counters {
         }
 
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub struct $stats {
             $($(#[$field_doc])* pub $field: u64,)*
@@ -120,7 +120,7 @@ counters! {
 /// Frames that the card dropped before any queue saw them.
 ///
 /// The card counts these for the whole port, so they include other users' traffic.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct CardDrops {
     /// The receive ring had no buffer: polling was too slow, or the pool was empty.
@@ -134,7 +134,7 @@ pub struct CardDrops {
 }
 
 /// What a port has done since it was opened, or since its statistics were reset.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PortStats {
     /// The sum over the receive queues.

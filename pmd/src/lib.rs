@@ -46,6 +46,8 @@
 //!
 //! With no card, the `pollux-sim` crate puts a simulated one beneath the same calls.
 
+#![deny(clippy::missing_errors_doc)]
+
 mod caps;
 #[doc(hidden)]
 pub mod datapath;
@@ -80,6 +82,9 @@ pub mod adapter {
 /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.
 ///
 /// The kernel keeps the port's traffic until it is [started](Port::start).
+///
+/// # Errors
+/// As [`Registry::open`].
 pub fn open(device: &str) -> Result<Port> {
     registry().open(device)
 }

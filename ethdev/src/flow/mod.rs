@@ -24,7 +24,7 @@ pub use masked::{Field, Masked};
 use crate::Rss;
 
 /// Where the frames that match a rule go.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
     /// To this receive queue.
@@ -36,7 +36,7 @@ pub enum Action {
 }
 
 /// A pattern of headers, and what to do with the frames that match it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct Rule {
@@ -105,7 +105,7 @@ impl RuleId {
 }
 
 /// What a counted rule has matched since it was added.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Count {
     /// The frames.

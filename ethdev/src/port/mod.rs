@@ -24,7 +24,27 @@ use crate::{
 /// A call that fails changes nothing. Dropping the port closes it: its traffic returns to the
 /// kernel, and whatever it changed on the kernel's interface is put back.
 ///
+/// Beside the errors that each call lists, it fails with [`ErrorKind::Removed`] once the card has
+/// gone, and passes on any refusal by the kernel or the card.
+///
 /// The type parameter is for drivers. A program writes plain `Port`.
+///
+/// This gives each of several threads a pair of queues, with the flows spread over them:
+///
+/// ```
+/// use pollux_ethdev::{Pool, Port, PortConfig, Result, RxConfig, RxQueue, TxConfig, TxQueue};
+///
+/// fn start(port: &mut Port, pool: &Pool, threads: u16) -> Result<Vec<(RxQueue, TxQueue)>> {
+///     port.configure(&PortConfig::new().rx_queues(threads).tx_queues(threads))?;
+///     let mut pairs = Vec::new();
+///     for index in 0..threads {
+///         let rx = port.rx_queue(index, pool, &RxConfig::new().descriptors(1024))?;
+///         pairs.push((rx, port.tx_queue(index, &TxConfig::new())?));
+///     }
+///     port.start()?;
+///     Ok(pairs)
+/// }
+/// ```
 pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
     driver: Box<D>,
     config: PortConfig,
@@ -56,6 +76,11 @@ impl<D: PortDriver + ?Sized> Port<D> {
 
     /// Applies settings. The port must be stopped, with its queues dropped.
     /// Filters and flow rules stay.
+    ///
+    /// # Errors
+    /// `WrongState` if the port is started or has queues. `InvalidInput` for a setting out of
+    /// range, or a rule that no longer fits. `Unsupported` for an offload or a hash that the card
+    /// lacks. For the MTU, as [`set_mtu`](Self::set_mtu).
     pub fn configure(&mut self, config: &PortConfig) -> Result<()> {
         self.check_present()?;
         if self.started {
@@ -80,6 +105,11 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Sets up a receive queue that fills buffers of `pool`.
+    ///
+    /// # Errors
+    /// `WrongState` before the port is configured, or if the queue exists. `InvalidInput` for an
+    /// index or a size out of range, or buffers too small for the MTU. `Exhausted` if the pool
+    /// cannot fill the ring, or memory cannot be locked.
     pub fn rx_queue(&mut self, index: u16, pool: &Pool, config: &RxConfig) -> Result<RxQueue> {
         let claim = self.claim_rx(index, config)?;
         let driver = self.driver.rx_queue(&self.config, &claim, pool, config)?;
@@ -87,6 +117,11 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Sets up a transmit queue, which takes packets of any pool.
+    ///
+    /// # Errors
+    /// `WrongState` before the port is configured, or if the queue exists. `InvalidInput` for an
+    /// index, a size or a rate out of range. `Unsupported` for a rate limit on a card with none.
+    /// `PermissionDenied` without `CAP_NET_RAW`.
     pub fn tx_queue(&mut self, index: u16, config: &TxConfig) -> Result<TxQueue> {
         let claim = self.claim_tx(index, config)?;
         let driver = self.driver.tx_queue(&self.config, &claim, config)?;
@@ -95,6 +130,11 @@ impl<D: PortDriver + ?Sized> Port<D> {
 
     /// Lets the queues move packets, and takes the port's traffic from the kernel.
     /// Every receive queue must be set up. Starting a started port does nothing.
+    ///
+    /// # Errors
+    /// `WrongState` before the port is configured. `InvalidInput` if a receive queue is missing.
+    /// `PermissionDenied` without `CAP_NET_RAW`, or if a virtual function's filters need
+    /// `CAP_NET_ADMIN`. `Exhausted` if the card has no room for the filters and rules.
     pub fn start(&mut self) -> Result<()> {
         self.check_configured()?;
         if self.started {
@@ -111,6 +151,9 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Gives the traffic back to the kernel. The queues stay, and move nothing until a start.
+    ///
+    /// # Errors
+    /// `Removed` once the card has gone. The port is stopped all the same.
     pub fn stop(&mut self) -> Result<()> {
         if std::mem::take(&mut self.started) {
             self.driver.stop();

@@ -165,6 +165,16 @@ pub(super) fn filters(
             "{own} cannot be a port's own address; choose a unicast one"
         )));
     }
+    if let Some(other) = filters.groups.iter().find(|group| !group.is_multicast()) {
+        return Err(Error::invalid(format!(
+            "{other} is no multicast group; choose one in 224.0.0.0/4 or ff00::/8"
+        )));
+    }
+    let most = limits.max_groups;
+    if filters.groups.len() > most {
+        let message = format!("a port can join at most {most} groups; leave some");
+        return Err(Error::new(ErrorKind::Exhausted, message));
+    }
     check_range(
         "the VLAN id",
         filters.vlans.last().copied().unwrap_or(0),

@@ -7,11 +7,19 @@ use crate::{Error, ErrorKind, Result};
 
 impl<D: PortDriver + ?Sized> Port<D> {
     /// Says whether [`add_flow`](Self::add_flow) would take this rule, given room in the card.
+    ///
+    /// # Errors
+    /// `WrongState` before the port is configured. `InvalidInput` if the headers are out of order
+    /// or contradict each other, or a queue, priority or mark does not fit the port. `Unsupported`
+    /// if the card cannot match the pattern.
     pub fn validate_flow(&self, rule: &Rule) -> Result<()> {
         self.prepare(rule).map(drop)
     }
 
     /// Adds a rule.
+    ///
+    /// # Errors
+    /// As [`validate_flow`](Self::validate_flow), and `Exhausted` if the card has no room.
     pub fn add_flow(&mut self, rule: &Rule) -> Result<RuleId> {
         let (rule, layers) = self.prepare(rule)?;
         let id = RuleId::next();
@@ -21,6 +29,9 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Removes a rule.
+    ///
+    /// # Errors
+    /// `NotFound` if this port has no such rule.
     pub fn remove_flow(&mut self, id: RuleId) -> Result<()> {
         self.rule(id)?;
         self.driver.remove_flow(id)?;
@@ -34,6 +45,9 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// What a [`counted`](Rule::counted) rule has matched.
+    ///
+    /// # Errors
+    /// `NotFound` if this port has no such rule, and `InvalidInput` if it is not counted.
     pub fn flow_count(&self, id: RuleId) -> Result<Count> {
         if !self.rule(id)?.counted {
             return Err(self.invalid("the rule has no counter; add it with counted()".into()));

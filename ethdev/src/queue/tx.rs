@@ -4,6 +4,18 @@ use crate::driver::{Claim, TxCounters, TxDriver};
 use crate::{Burst, QueueInfo, Result, TxStats};
 
 /// A transmit queue. It moves to the thread that sends on it, and may outlive its port.
+///
+/// ```
+/// use pollux_ethdev::{Burst, Port, TxQueue};
+///
+/// /// Returns when the card has sent all of the burst, or the port has stopped or gone.
+/// fn flush(port: &Port, tx: &mut TxQueue, burst: &mut Burst) {
+///     while port.is_started() && !port.is_removed() && burst.len() + tx.in_flight() > 0 {
+///         tx.send(burst);
+///         tx.reclaim();
+///     }
+/// }
+/// ```
 pub struct TxQueue {
     // Dropped before the claim, so that an index is free only once its rings are.
     driver: Box<dyn TxDriver>,
@@ -38,11 +50,17 @@ impl TxQueue {
     }
 
     /// Stops sending, and frees the buffers in flight.
+    ///
+    /// # Errors
+    /// `Removed` once the card has gone. If the card refuses, the queue stays as it was.
     pub fn stop(&mut self) -> Result<()> {
         self.driver.stop()
     }
 
     /// Undoes [`stop`](Self::stop). A new queue needs no start.
+    ///
+    /// # Errors
+    /// As [`stop`](Self::stop).
     pub fn start(&mut self) -> Result<()> {
         self.driver.start()
     }

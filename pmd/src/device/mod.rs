@@ -114,7 +114,10 @@ impl Device {
         }
     }
 
-    /// Fails if the card has gone.
+    /// Checks whether the card has gone.
+    ///
+    /// # Errors
+    /// `Removed` if it has.
     pub fn check_present(&self) -> Result<()> {
         if self.context.is_removed() {
             return Err(Error::removed(&self.info.name));

@@ -5,7 +5,7 @@ use std::fmt;
 use pollux_ethdev::Error;
 
 /// How much a finding matters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Severity {
     /// The port will not work.
@@ -27,7 +27,7 @@ impl fmt::Display for Severity {
 }
 
 /// A fault in the set-up of a card or of its machine. It displays as one line, remedies included.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Finding {
     /// A name for programs to match, such as `wrong-driver`. It does not change between releases.
@@ -41,7 +41,7 @@ pub struct Finding {
 }
 
 /// One way to put a [`Finding`] right.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Remedy {
     /// What to do, in words.

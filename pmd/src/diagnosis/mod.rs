@@ -124,6 +124,9 @@ pub(crate) fn explain_interface(error: Error) -> Error {
     match error.errno() {
         libc::EPERM => Finding::explain(privilege::net_admin(), error),
         libc::EMFILE => error.with_remedy(open_files()),
+        libc::ENOBUFS => error.with_remedy(
+            "for a multicast group, raise net.ipv4.igmp_max_memberships or net.core.optmem_max",
+        ),
         _ => error,
     }
 }

@@ -1,18 +1,22 @@
 //! Changes to the interface. The kernel shares it, so each is made only if needed, and undone.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::process;
 
 use pollux_ethdev::{ErrorKind, MacAddress, Pause, Result};
 
+use super::groups::Groups;
 use super::{LinkFlags, Netdev, ethtool, route};
 
-/// The frames that a virtual function asks its card's switch for, beyond its own.
+/// The frames that the kernel is asked to fetch for us: groups from the network, and the rest from
+/// the card's switch, for a virtual function.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Listening {
     pub promiscuous: bool,
     pub all_multicast: bool,
     pub addresses: BTreeSet<MacAddress>,
+    pub groups: BTreeSet<IpAddr>,
 }
 
 /// Makes changes, and remembers what was there before. Dropping it puts that back.
@@ -29,6 +33,7 @@ pub(crate) struct Changes {
     listening: Listening,
     /// Those of its addresses that nobody else had added.
     added: BTreeSet<MacAddress>,
+    groups: Groups,
 }
 
 impl Changes {
@@ -42,6 +47,7 @@ impl Changes {
             mtu: None,
             pause: None,
             added: BTreeSet::new(),
+            groups: Groups::default(),
         }
     }
 
@@ -80,13 +86,29 @@ impl Changes {
         Ok(before)
     }
 
-    /// Asks for nothing any more, as far as that can be done.
+    /// Asks for nothing but the groups any more, as far as that can be done.
     pub fn stop_listening(&mut self) -> Result<()> {
-        self.listening = Listening::default();
-        self.ask_for(&Listening::default())
+        self.listening = Listening {
+            groups: self.groups.joined(),
+            ..Listening::default()
+        };
+        self.ask_for(&self.listening.clone())
+    }
+
+    fn set_groups(&mut self, wanted: &BTreeSet<IpAddr>) -> Result<()> {
+        let (index, joined) = (self.netdev.index, self.groups.joined());
+        for &group in wanted.difference(&joined) {
+            let outcome = self.groups.join(index, group);
+            self.netdev.judge(&format!("join {group}"), outcome)?;
+        }
+        for &group in joined.difference(wanted) {
+            self.groups.leave(index, group);
+        }
+        Ok(())
     }
 
     fn ask_for(&mut self, wanted: &Listening) -> Result<()> {
+        self.set_groups(&wanted.groups)?;
         for (flag, on) in [
             (LinkFlags::Promisc, wanted.promiscuous),
             (LinkFlags::Allmulti, wanted.all_multicast),
@@ -144,7 +166,7 @@ impl Drop for Changes {
             return;
         }
         let outcomes = [
-            self.stop_listening(),
+            self.ask_for(&Listening::default()),
             self.pause.map_or(Ok(()), |pause| self.set_pause(pause)),
             self.mtu.map_or(Ok(()), |mtu| self.set_mtu(mtu)),
             self.restore_flag(LinkFlags::Up),

@@ -2,6 +2,7 @@
 
 mod changes;
 mod ethtool;
+mod groups;
 mod netlink;
 mod rdma;
 mod route;

@@ -15,7 +15,7 @@ use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{
     CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result,
-    RxConfig, TxConfig,
+    RxConfig, TxConfig, WallClock,
 };
 pub(crate) use probe::Mlx5Driver;
 pub use probe::probe;
@@ -42,6 +42,9 @@ impl Mlx5 {
     }
 
     /// What a queue needs, of a port with these settings.
+    ///
+    /// # Errors
+    /// As [`Port::mtu`](crate::Port::mtu).
     pub fn queue_setup<C>(
         &self,
         port: &PortConfig,
@@ -56,17 +59,24 @@ impl Mlx5 {
         self.monitor.run_beside(nix::unistd::gettid());
     }
 
-    /// A virtual function's rules see only the frames that the card's switch sends to it.
-    fn listen(&mut self, config: &PortConfig, filters: &Filters) -> Result<Listening> {
+    fn listen(
+        &mut self,
+        config: &PortConfig,
+        filters: &Filters,
+        started: bool,
+    ) -> Result<Listening> {
         let (info, mut wanted) = (&self.device.info, Listening::default());
-        if info.virtual_function && config.rx_queues > 0 {
+        wanted.groups = filters.groups.clone();
+        // A virtual function's rules see only the frames that the card's switch sends to it.
+        if started && info.virtual_function && config.rx_queues > 0 {
             wanted.promiscuous = filters.promiscuous;
             wanted.all_multicast = filters.all_multicast;
             wanted.addresses = filters.addresses.clone();
             wanted.addresses.insert(filters.address);
             wanted.addresses.remove(&info.mac_address);
         }
-        self.changes.listen(wanted)
+        let outcome = self.changes.listen(wanted);
+        self.on_interface(outcome)
     }
 
     /// An interface that has gone with its card fails in its own words, which would mislead.
@@ -88,10 +98,9 @@ impl PortDriver for Mlx5 {
     }
 
     fn apply(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
-        if !self.device.steering().is_started() {
-            return self.device.apply(config, filters);
-        }
-        let before = self.listen(config, filters)?;
+        steering::check_filters(filters).map_err(|error| error.about(&self.device.info.name))?;
+        let started = self.device.steering().is_started();
+        let before = self.listen(config, filters, started)?;
         let outcome = self.device.apply(config, filters);
         outcome.inspect_err(|_| _ = self.changes.listen(before))
     }
@@ -120,7 +129,7 @@ impl PortDriver for Mlx5 {
     }
 
     fn start(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
-        self.listen(config, filters)
+        self.listen(config, filters, true)
             .and_then(|_| self.device.steering().start())
             .inspect_err(|_| self.stop())?;
         self.device.signal(Signal::PORT_STOPPED, false);
@@ -200,6 +209,10 @@ impl PortDriver for Mlx5 {
 
     fn clock(&self) -> Result<u64> {
         self.device.context.clock()
+    }
+
+    fn wall_clock(&self) -> Result<WallClock> {
+        self.monitor.wall_clock()
     }
 
     fn next_event(&self) -> Option<Event> {

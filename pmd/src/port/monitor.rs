@@ -1,12 +1,14 @@
 //! A sleeping thread for each port, which hears the card's and the kernel's news.
 //!
 //! Queues must learn of an overrun or a removal even if the application never asks for events.
+//! The thread also keeps the wall clock right, while anybody has one.
 
 mod link_history;
 
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,7 +18,8 @@ use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, getpid, gettid};
-use pollux_ethdev::{Event, Link};
+use pollux_ethdev::driver::ClockServo;
+use pollux_ethdev::{Error, Event, Link, Result, WallClock};
 
 use self::link_history::LinkHistory;
 use super::counters::CardCounters;
@@ -44,7 +47,10 @@ struct Shared {
     news: LinkNews,
     /// Readable while the inbox has events.
     waiting: EventFd,
-    closing: EventFd,
+    /// Has the thread look at `closing` and `servo` again.
+    nudge: EventFd,
+    closing: AtomicBool,
+    servo: Mutex<Option<ClockServo>>,
     inbox: Mutex<Inbox>,
 }
 
@@ -63,7 +69,7 @@ impl Monitor {
         counters: Arc<Mutex<CardCounters>>,
     ) -> io::Result<Self> {
         let flag = || EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let (news, waiting, closing) = (LinkNews::subscribe()?, flag()?, flag()?);
+        let (news, waiting, nudge) = (LinkNews::subscribe()?, flag()?, flag()?);
         let state = netdev.state().unwrap_or_default();
         let link = LinkHistory::new(
             netdev.link(&state).unwrap_or_default(),
@@ -79,7 +85,9 @@ impl Monitor {
             counters,
             news,
             waiting,
-            closing,
+            nudge,
+            closing: AtomicBool::new(false),
+            servo: Mutex::default(),
             inbox,
         });
         // The thread inherits the mask, and so takes none of the application's signals.
@@ -109,6 +117,21 @@ impl Monitor {
         }
     }
 
+    pub fn wall_clock(&self) -> Result<WallClock> {
+        let Shared { device, nudge, .. } = &*self.shared;
+        let mut servo = lock(&self.shared.servo);
+        if let Some(servo) = &*servo {
+            return Ok(servo.clock());
+        }
+        let unknown = || {
+            Error::unsupported("the card tells no frequency of its clock").about(&device.info.name)
+        };
+        let khz = device.caps.clock_khz.ok_or_else(unknown)?;
+        let servo = servo.insert(ClockServo::new(khz, || device.context.clock())?);
+        _ = nudge.write(1);
+        Ok(servo.clock())
+    }
+
     pub fn next_event(&self) -> Option<Event> {
         let mut inbox = lock(&self.shared.inbox);
         self.shared.gather(&mut inbox);
@@ -131,18 +154,18 @@ impl Drop for Monitor {
             // A forked child has no such thread, and its descriptors are the parent's.
             return std::mem::forget(thread);
         }
-        _ = self.shared.closing.write(1);
+        self.shared.closing.store(true, SeqCst);
+        _ = self.shared.nudge.write(1);
         _ = thread.map(JoinHandle::join);
     }
 }
 
 impl Shared {
     fn run(&self) {
-        let timeout = PollTimeout::try_from(COUNTER_PERIOD).unwrap_or(PollTimeout::MAX);
         let mut counted = Instant::now();
         loop {
             let [kernel, read_ahead] = self.device.context.events.sources();
-            let sources = [self.closing.as_fd(), self.news.as_fd(), kernel, read_ahead];
+            let sources = [self.nudge.as_fd(), self.news.as_fd(), kernel, read_ahead];
             let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
             // After a removal there is no more news, and the card's descriptor may stay readable.
             let heeded = if lock(&self.inbox).removed {
@@ -150,8 +173,11 @@ impl Shared {
             } else {
                 sources.len()
             };
-            _ = poll(&mut sources[..heeded], timeout);
-            if sources[0].any() == Some(true) {
+            let wait = self.tend_clock().unwrap_or(COUNTER_PERIOD).as_micros();
+            let wait = PollTimeout::try_from(wait.div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+            _ = poll(&mut sources[..heeded], wait);
+            _ = self.nudge.read();
+            if self.closing.load(SeqCst) {
                 return;
             }
             self.gather(&mut lock(&self.inbox));
@@ -160,6 +186,17 @@ impl Shared {
                 counted = Instant::now();
             }
         }
+    }
+
+    /// Updates the wall clock if that is due, and says when it next is.
+    fn tend_clock(&self) -> Option<Duration> {
+        let (context, mut servo) = (&self.device.context, lock(&self.servo));
+        servo.take_if(|it| !it.has_readers() || context.is_removed());
+        let servo = servo.as_mut()?;
+        if servo.due_in().is_zero() {
+            servo.update(|| context.clock());
+        }
+        Some(servo.due_in())
     }
 
     fn gather(&self, inbox: &mut Inbox) {

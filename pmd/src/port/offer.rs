@@ -36,6 +36,7 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();
     offer.max_rss_table = table as usize;
     offer.max_addresses = 256;
+    offer.max_groups = 1024;
     offer.max_vlans = 128;
     offer.flow_priorities = steering::PRIORITIES;
     offer.max_flow_mark = steering::MAX_MARK;

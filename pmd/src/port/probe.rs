@@ -43,6 +43,9 @@ impl Driver for Mlx5Driver {
 }
 
 /// Opens every physical port of a device.
+///
+/// # Errors
+/// As [`open`](crate::open).
 pub fn probe(pci: &PciDevice, arguments: &Arguments) -> Result<Vec<Port<Mlx5>>> {
     let ports = open_ports(pci, Selection::All, arguments)?;
     Ok(ports.into_iter().map(Box::new).map(Port::new).collect())

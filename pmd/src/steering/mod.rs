@@ -3,6 +3,7 @@
 //! Filters and rules are planned as entries, each at a place in the card. While the port is
 //! started, each place holds the entry of its oldest claimant. A change that fails changes nothing.
 
+mod filters;
 mod installed;
 mod pattern;
 mod plan;
@@ -11,6 +12,7 @@ mod tirs;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+pub(crate) use filters::check_filters;
 use installed::Installed;
 pub(crate) use pattern::validate;
 use plan::{Entries, Place, Target};

@@ -5,10 +5,8 @@
 
 use std::sync::Arc;
 
-use pollux_ethdev::flow::{
-    Action, Ethernet, Ipv4, Ipv6, Layers, Masked, Network, Rule, Stack, Tcp, Transport, Udp, Vlan,
-};
-use pollux_ethdev::{Error, ErrorKind, Filters, MacAddress, Result, Rss, RssTypes};
+use pollux_ethdev::flow::{Action, Ipv4, Ipv6, Layers, Network, Rule, Stack, Tcp, Transport, Udp};
+use pollux_ethdev::{Filters, Result, Rss, RssTypes};
 
 use super::pattern;
 use crate::hw::{HashFields, TirOptions};
@@ -23,8 +21,6 @@ const LEVELS_PER_PRIORITY: u16 = 3;
 pub(super) const LAST_LEVEL: u16 = 15;
 /// Hashing the inner headers of all traffic takes two more levels, from this one on.
 pub(super) const FIRST_INNER_LEVEL: u16 = LAST_LEVEL - 4;
-/// Each costs up to 13 calls to the kernel, and they are made in one go.
-const MAX_FILTER_PATTERNS: usize = 2048;
 
 /// A place in the card. Two flows with the same place would each get a copy of every frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,7 +48,7 @@ pub(super) fn filters(filters: &Filters, rss: &Rss) -> Result<Entries> {
     }
     let spread = Spread::new(rss);
     let mut entries = Vec::new();
-    for outer in filter_patterns(filters)? {
+    for outer in super::filters::patterns(filters)? {
         let layers = Layers {
             outer,
             ..Layers::default()
@@ -83,53 +79,6 @@ pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8]) -> Entries {
         target.counted = rule.counted;
     }
     entries
-}
-
-fn filter_patterns(filters: &Filters) -> Result<Vec<Stack>> {
-    if filters.promiscuous {
-        return Ok(vec![Stack::default()]);
-    }
-    let ipv6_groups = Masked::prefix(MacAddress([0x33, 0x33, 0, 0, 0, 0]), 16);
-    let group_bit = MacAddress([1, 0, 0, 0, 0, 0]);
-    let all_groups = filters
-        .all_multicast
-        .then(|| Masked::new(group_bit, group_bit));
-    let mut destinations = match all_groups {
-        Some(_) => Vec::new(),
-        None => vec![MacAddress::BROADCAST.into(), ipv6_groups],
-    };
-    for &address in filters.addresses.iter().chain([&filters.address]) {
-        let mut taken = destinations.iter().chain(&all_groups);
-        if !taken.any(|taken| taken.matches(address)) {
-            destinations.push(address.into());
-        }
-    }
-    // VLAN 0 stands for untagged frames, which verbs can match only along with all tagged ones.
-    let vlans: Vec<_> = if filters.vlans.is_empty() || filters.vlans.contains(&0) {
-        vec![None]
-    } else {
-        let ids = filters.vlans.iter();
-        ids.map(|&id| Some(Vlan::new().id(id))).collect()
-    };
-    if destinations.len() * vlans.len() > MAX_FILTER_PATTERNS {
-        let message = format!(
-            "{} addresses in each of {} VLANs make over {MAX_FILTER_PATTERNS} filters; remove \
-             some, or be promiscuous",
-            destinations.len(),
-            vlans.len()
-        );
-        return Err(Error::new(ErrorKind::Exhausted, message));
-    }
-    let pattern = |destination, vlan| Stack {
-        ethernet: Some(Ethernet::new().destination(destination)),
-        vlan,
-        ..Stack::default()
-    };
-    let in_vlans = destinations
-        .into_iter()
-        .flat_map(|destination| vlans.iter().map(move |&vlan| pattern(destination, vlan)));
-    let in_any_vlan = all_groups.map(|groups| pattern(groups, None));
-    Ok(in_vlans.chain(in_any_vlan).collect())
 }
 
 /// RSS settings, in a form that many entries can share.

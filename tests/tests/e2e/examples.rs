@@ -1,10 +1,12 @@
 //! The programs in `examples/`, each run on a simulated card.
 
 use std::fs;
+use std::time::UNIX_EPOCH;
 
 use etherparse::{PacketBuilder, TcpOptionElement};
 use pollux_tests::built::{example, on_simulator, pollux_path, simulator_library};
 use pollux_tests::capture::{self, Scratch, assert_same};
+use pollux_tests::flows::{Carried, Flow};
 use pollux_tests::namespace::Namespace;
 use pollux_tests::process::{Running, run};
 use pollux_tests::{frames, tshark};
@@ -52,6 +54,21 @@ fn the_async_receiver_wakes_for_every_frame() {
         .finish()
         .succeeded()
         .printed(&format!("5000 frames, {} bytes", frames.concat().len()));
+}
+
+#[test]
+fn the_tokio_receiver_takes_its_group_and_tells_the_time() {
+    let flow = Flow::new(Carried::Udp, "10.0.0.1:1", "239.1.2.3:5000");
+    let scratch = Scratch::with_input(&vec![flow.frame([1, 0, 0x5e, 1, 2, 3]); 2000]);
+    let mut command = on_simulator(&["rx=in.pcap,release=go"], example("tokio_receiver"));
+    command.args(["mlx5_0", "239.1.2.3", "2000"]);
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let (start, mut receiver) = (now(), Running::spawn(command.current_dir(&scratch)));
+    scratch.release_on(&mut receiver, "receiving 239.1.2.3");
+    let output = receiver.finish().succeeded().stdout;
+    let (_, time) = output.split_once("2000 frames, the last at ").unwrap();
+    let time: f64 = time.split_whitespace().next().unwrap().parse().unwrap();
+    assert!((start - 60.0..now() + 60.0).contains(&time), "{time}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! End-to-end tests, a module for each topic. They share one binary because linking is slow.
 
+mod async_queue;
 mod bench;
 mod data_path;
 mod differential;
@@ -15,6 +16,7 @@ mod life_cycle;
 mod limits;
 mod linux_stack;
 mod manual;
+mod multicast;
 mod port_control;
 mod refusals;
 mod resources;
@@ -28,3 +30,4 @@ mod stock_software;
 mod terminal;
 mod testpmd;
 mod testpmd_parity;
+mod wall_clock;

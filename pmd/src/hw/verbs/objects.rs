@@ -122,6 +122,9 @@ pub struct MemoryRegion(Object<ibv_mr>);
 
 impl MemoryRegion {
     /// Pins `size` bytes at `start`. That alone lets the card touch nothing: only a WQE does.
+    ///
+    /// # Errors
+    /// `Exhausted` beyond the limit on locked memory, and `System` if the range is not mapped.
     pub fn register(context: &Arc<Context>, start: usize, size: usize) -> Result<Self> {
         let ordering = flag(!*RELAXED_ORDERING_IS_SLOW, IBV_ACCESS_RELAXED_ORDERING);
         let access = IBV_ACCESS_LOCAL_WRITE | ordering;
