@@ -23,10 +23,7 @@ const STOPPED: u32 = 1 << 16;
 const LONGEST_WAIT: u32 = 1 << 16;
 
 /// What differs between receiving and sending.
-#[expect(
-    clippy::missing_errors_doc,
-    reason = "only the life cycle calls these"
-)]
+#[expect(clippy::missing_errors_doc, reason = "only the life cycle calls these")]
 pub trait Direction: Send + 'static {
     /// The adapter for its kind of buffer.
     type Buffers;
