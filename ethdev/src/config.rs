@@ -268,6 +268,8 @@ pub struct TxConfig {
     pub completion_group: Option<u16>,
     /// The most that the card sends from this queue, in kilobits a second.
     pub rate_limit_kbps: Option<u32>,
+    /// Whether the queue is for latency, not for throughput.
+    pub low_latency: bool,
 }
 
 impl TxConfig {
@@ -279,6 +281,7 @@ impl TxConfig {
             completions: Completions::Batched,
             completion_group: None,
             rate_limit_kbps: None,
+            low_latency: false,
         }
     }
 
@@ -310,6 +313,19 @@ impl TxConfig {
     pub fn completion_group(self, group: impl Into<Option<u16>>) -> Self {
         Self {
             completion_group: group.into(),
+            ..self
+        }
+    }
+
+    /// Makes the queue one for latency, with [`send_now`](crate::TxQueue::send_now) and the time of
+    /// each packet's [`departure`](crate::TxQueue::departure).
+    ///
+    /// A lone packet is written straight to the card, which spares it a read of memory, and a short
+    /// one takes its bytes along. Every packet has a descriptor and a completion of its own, whatever
+    /// `completions` says, so long bursts cost more. The queue cannot be in a completion group.
+    pub fn low_latency(self, low_latency: bool) -> Self {
+        Self {
+            low_latency,
             ..self
         }
     }

@@ -159,4 +159,10 @@ pub trait RxDriver: RxControl {
 pub trait TxDriver: TxControl {
     /// Takes packets from the front.
     fn send(&mut self, burst: &mut Burst) -> usize;
+    /// Copies a frame into the ring, and returns its number.
+    fn send_now(&mut self, frame: &[u8]) -> Result<u64>;
+    /// Counts the packets that a low-latency queue has posted.
+    fn posted(&self) -> u64;
+    /// Says what became of one of those.
+    fn departure(&self, number: u64) -> crate::Departure;
 }

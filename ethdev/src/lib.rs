@@ -37,6 +37,7 @@
 #![deny(clippy::missing_errors_doc)]
 
 mod config;
+mod departure;
 mod devargs;
 #[doc(hidden)]
 pub mod driver;
@@ -59,6 +60,7 @@ pub mod sysfs;
 mod wall_clock;
 
 pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
+pub use departure::Departure;
 pub use error::{Error, ErrorKind, Result};
 pub use info::{Capabilities, PortInfo, QueueInfo};
 pub use link::{Event, Link, Module, Pause};

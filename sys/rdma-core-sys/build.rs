@@ -8,7 +8,7 @@ const FUNCTIONS: &[&str] = &[
     "ibv_(get|free)_device_list|ibv_get_device_name|ibv_(open|close)_device",
     "ibv_query_(device_ex|rt_values_ex)|___ibv_query_port",
     "ibv_(get|ack)_async_event|ibv_event_type_str",
-    "ibv_(alloc|dealloc)_pd|ibv_reg_mr_iova2|ibv_dereg_mr",
+    "ibv_(alloc|dealloc)_(pd|td)|ibv_alloc_parent_domain|ibv_reg_mr_iova2|ibv_dereg_mr",
     "ibv_(create|destroy)_comp_channel|ibv_get_cq_event|ibv_ack_cq_events",
     "ibv_destroy_cq|ibv_(create|modify|destroy)_wq|ibv_(create|destroy)_rwq_ind_table",
     "ibv_create_qp_ex|ibv_(modify|query|destroy)_qp|ibv_modify_qp_rate_limit",

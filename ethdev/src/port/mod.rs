@@ -287,7 +287,12 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 most,
             )
         })
-        .and_then(|()| self.tx.claim(index))
+        .and_then(|()| match config.completion_group {
+            Some(_) if config.low_latency => Err(Error::invalid(
+                "a low-latency queue needs its own completions; leave the completion group out",
+            )),
+            _ => self.tx.claim(index),
+        })
         .map_err(|error| error.about(&self.info().name))
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use crate::driver::{Claim, TxCounters, TxDriver};
-use crate::{Burst, QueueInfo, Result, TxStats};
+use crate::{Burst, Departure, QueueInfo, Result, TxStats};
 
 /// A transmit queue. It moves to the thread that sends on it, and may outlive its port.
 ///
@@ -32,6 +32,49 @@ impl TxQueue {
     #[inline]
     pub fn send(&mut self, burst: &mut Burst) -> usize {
         self.driver.send(burst)
+    }
+
+    /// Sends one frame on a [low-latency](crate::TxConfig::low_latency) queue, with no pool and no
+    /// burst, and returns its number for [`departure`](Self::departure).
+    ///
+    /// The frame is copied into its descriptor. With up to 226 bytes, all of that is written straight
+    /// to the card.
+    ///
+    /// ```
+    /// use pollux_ethdev::{Departure, Result, TxQueue};
+    ///
+    /// fn send_and_time(tx: &mut TxQueue, order: &[u8]) -> Result<Option<u64>> {
+    ///     let number = tx.send_now(order)?;
+    ///     loop {
+    ///         match tx.departure(number) {
+    ///             Departure::Pending => std::hint::spin_loop(),
+    ///             Departure::At(timestamp) => return Ok(Some(timestamp)),
+    ///             Departure::Unknown => return Ok(None),
+    ///         }
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// `Exhausted` if the ring is full. `InvalidInput` if the frame is under 14 bytes, or over 930 or
+    /// what the MTU allows. `WrongState` if the queue is not a low-latency one, or it or its port is
+    /// stopped, or it has yet to recover. `Removed` if the card has gone. Nothing is then sent.
+    #[inline]
+    pub fn send_now(&mut self, frame: &[u8]) -> Result<u64> {
+        self.driver.send_now(frame)
+    }
+
+    /// The packets that a low-latency queue has posted, by either call, which is the number of the
+    /// next. A rejected packet gets no number. On any other queue it is 0.
+    pub fn posted(&self) -> u64 {
+        self.driver.posted()
+    }
+
+    /// When the packet with this number left. That is known for at least as many of the latest
+    /// packets as the ring has descriptors.
+    #[inline]
+    pub fn departure(&self, number: u64) -> Departure {
+        self.driver.departure(number)
     }
 
     /// Frees the buffers that have been sent, and returns how many are no longer in flight.

@@ -32,6 +32,8 @@ pub struct SqOptions {
     pub port: u8,
     /// The WQEBBs, at least.
     pub entries: u32,
+    /// Asks for a BlueFlame register that no other queue has.
+    pub blue_flame: bool,
     /// Has the card pace the queue.
     pub rate_limit_kbps: Option<u32>,
     /// Where the ring goes.

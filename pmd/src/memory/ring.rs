@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::arena::RING_SLACK;
 use super::barrier;
-use crate::prm::DS_SIZE;
+use crate::prm::{DS_SIZE, WQEBB_SIZE};
 
 /// Four bytes that someone else may write too, as vectors load and store them.
 pub type Word = Cell<u32>;
@@ -26,6 +26,8 @@ pub(crate) struct RingLayout {
     /// An SQ's doorbell, which other queues may share. Otherwise the register that arms the CQ.
     pub(crate) register: usize,
     pub(crate) write_combining: bool,
+    /// The bytes in each of the two BlueFlame buffers of a register that is not shared; or 0.
+    pub(crate) blue_flame: u16,
     /// The number of the SQ, or otherwise of the CQ.
     pub(crate) number: u32,
 }
@@ -60,6 +62,7 @@ impl Rings {
             register: Register {
                 address: with_exposed_provenance_mut(wq.register),
                 write_combining: wq.write_combining,
+                blue_flame: wq.blue_flame,
             },
             number: wq.number,
         }
@@ -81,7 +84,7 @@ pub(crate) struct CardRing {
 unsafe impl Send for CardRing {}
 // SAFETY: a record is read and written a whole word at a time.
 unsafe impl Send for Record {}
-// SAFETY: a register is written whole, by one store.
+// SAFETY: a register that queues share is written whole, by one store.
 unsafe impl Send for Register {}
 
 impl CardRing {
@@ -180,9 +183,32 @@ impl Record {
 pub(crate) struct Register {
     address: *mut u64,
     pub(crate) write_combining: bool,
+    blue_flame: u16,
 }
 
 impl Register {
+    /// After the doorbell record, writes a WQE of so many WQEBBs to one of the BlueFlame buffers, in
+    /// ascending order. If they are none or do not fit, only its first word goes, as a plain doorbell.
+    #[inline]
+    pub(crate) fn write_wqe(self, second_buffer: bool, wqe: Window, wqebbs: usize) {
+        let size = usize::from(self.blue_flame);
+        let fits = (1..=size / WQEBB_SIZE).contains(&wqebbs);
+        let (start, len) = (
+            usize::from(second_buffer) * size,
+            if fits { wqebbs * WQEBB_SIZE } else { 8 },
+        );
+        barrier::before_register();
+        for at in (0..len).step_by(8) {
+            // SAFETY: the word is the register itself, or lies in one of its mapped buffers.
+            unsafe {
+                self.address
+                    .byte_add(start + at)
+                    .write_volatile(wqe.read(at))
+            };
+        }
+        barrier::flush_register();
+    }
+
     /// Writes bytes that are in the card's order, after the doorbell record.
     #[inline(always)]
     pub(crate) fn write(self, value: u64) {
@@ -211,6 +237,7 @@ impl Rings {
             record: block(8, 0),
             register: block(8, 0),
             write_combining: false,
+            blue_flame: 0,
             number: 5,
         });
         // SAFETY: the site's blocks are aligned, have these sizes, and outlive what is made of them.

@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
-use pollux_ethdev::{Result, TxConfig};
+use pollux_ethdev::{Departure, Result, TxConfig};
 use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
@@ -245,6 +245,18 @@ unsafe impl TxBuffers for Packets {
 }
 
 impl TxDriver for Tx<Packets> {
+    fn send_now(&mut self, frame: &[u8]) -> Result<u64> {
+        Tx::send_now(self, frame)
+    }
+
+    fn posted(&self) -> u64 {
+        Tx::posted(self)
+    }
+
+    fn departure(&self, number: u64) -> Departure {
+        Tx::departure(self, number)
+    }
+
     fn send(&mut self, burst: &mut Burst) -> usize {
         // SAFETY: the rows hold packets, and those taken are forgotten.
         unsafe {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxControl, TxCounters};
-use pollux_ethdev::{Result, TxConfig};
+use pollux_ethdev::{Departure, Error, ErrorKind, Result, TxConfig};
 
 use super::life_cycle::{Direction, LocalOf, Queue};
 use super::tx_plan::TxPlan;
@@ -61,7 +61,7 @@ impl<B: TxBuffers> Direction for Sending<B> {
     }
 
     fn describe(&self, sq: &Wq) -> (u32, String) {
-        let path = self.plan.path(sq.layouts()[1].write_combining);
+        let path = self.plan.path(sq.layouts()[1]);
         (self.plan.settings.descriptors, path)
     }
 }
@@ -79,6 +79,46 @@ impl<B: TxBuffers> Tx<B> {
             buffers: PhantomData,
         };
         Self::create(setup, direction, buffers, name)
+    }
+
+    /// Copies a frame into the ring of a low-latency queue, and returns its number.
+    #[inline]
+    pub(crate) fn send_now(&mut self, frame: &[u8]) -> Result<u64> {
+        if self.signal.load() == 0
+            && let Some(outcome) = self.resident.0.send_now(frame)
+        {
+            return outcome;
+        }
+        self.send_after_recovery(frame)
+    }
+
+    #[cold]
+    fn send_after_recovery(&mut self, frame: &[u8]) -> Result<u64> {
+        if self.recover()
+            && let Some(outcome) = self.resident.0.send_now(frame)
+        {
+            return outcome;
+        }
+        self.device.check_present()?;
+        let words = match self.is_halted() {
+            true => "the queue or its port is stopped; start it",
+            false => "the queue has failed and is not yet restarted; send again",
+        };
+        Err(Error::new(ErrorKind::WrongState, words))
+    }
+
+    pub(crate) fn posted(&self) -> u64 {
+        self.resident.0.posted()
+    }
+
+    #[inline]
+    pub(crate) fn departure(&self, number: u64) -> Departure {
+        // The card finishes what was posted even after the port has stopped.
+        let is_down = || self.signal.load() & !(Signal::CHECK | Signal::PORT_STOPPED) != 0;
+        match self.resident.0.departure(number) {
+            Departure::Pending if is_down() || self.wq.cq.is_broken() => Departure::Unknown,
+            known => known,
+        }
     }
 }
 

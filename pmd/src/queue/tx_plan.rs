@@ -6,12 +6,13 @@ use pollux_mempool::TxFlags;
 
 use crate::caps::Caps;
 use crate::datapath::tx::{
-    INSIDE, MAX_TSO_HEADER, REQUESTS_PER_LAP, Rules, TAGGED_HEADER, TxSettings,
+    BLUE_FLAME_FRAME, INSIDE, MAX_TSO_HEADER, REQUESTS_PER_LAP, Rules, TAGGED_HEADER, TxSettings,
 };
 use crate::datapath::{Isa, MAX_SEGMENTS};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
 use crate::hw::{CqOptions, SqOptions};
+use crate::memory::RingLayout;
 use crate::prm::{self, DS_SIZE, HEADER_DS, MAX_DS, MultiPacket};
 
 // These trade the card's time against the CPU's, which no simulator can judge. All are DPDK's.
@@ -121,6 +122,11 @@ impl TxPlan {
             port.tx_queues,
             setup.device.mtu(),
         );
+        let mut policy = config.completions;
+        if config.low_latency {
+            (rules.multi, rules.inline_multi) = (MultiPacket::None, 0);
+            (rules.inline_whole, policy) = (BLUE_FLAME_FRAME, Completions::EveryDescriptor);
+        }
         let descriptors = config.descriptors.next_power_of_two().max(MIN_DESCRIPTORS);
         let header = if rules.allowed.contains(TxFlags::SEGMENT) {
             MAX_TSO_HEADER
@@ -138,7 +144,7 @@ impl TxPlan {
         rules.looks_ahead = wqebbs * u32::from(port.tx_queues) > CACHED_WQEBBS;
 
         let batch = BUFFERS_PER_COMPLETION.min(descriptors / 4);
-        let requests = match config.completions {
+        let requests = match policy {
             Completions::Batched => descriptors / batch + REQUESTS_PER_LAP,
             _ => descriptors,
         };
@@ -149,6 +155,7 @@ impl TxPlan {
             sq: SqOptions {
                 port: setup.device.info.port_number,
                 entries: wqebbs,
+                blue_flame: config.low_latency,
                 rate_limit_kbps: config.rate_limit_kbps,
                 numa_node: setup.numa_node,
             },
@@ -162,7 +169,8 @@ impl TxPlan {
             settings: TxSettings {
                 rules,
                 descriptors,
-                policy: config.completions,
+                policy,
+                low_latency: config.low_latency,
                 batch,
                 isa: match rules.multi {
                     MultiPacket::Enhanced => Isa::widest(setup.simd),
@@ -173,7 +181,7 @@ impl TxPlan {
     }
 
     /// The name of the burst routine, such as "avx2, enhanced multi-packet".
-    pub(super) fn path(&self, write_combining: bool) -> String {
+    pub(super) fn path(&self, sq: RingLayout) -> String {
         let TxSettings { rules, isa, .. } = self.settings;
         let multi = match rules.multi {
             MultiPacket::None => "",
@@ -181,7 +189,8 @@ impl TxPlan {
             MultiPacket::Enhanced => ", enhanced multi-packet",
         };
         let inline = rules.inline_whole + rules.inline_least + rules.inline_multi as usize > 0;
-        let doorbell = match write_combining {
+        let doorbell = match sq.write_combining {
+            _ if sq.blue_flame > 0 => ", BlueFlame",
             true => "",
             false => ", non-cached doorbell",
         };

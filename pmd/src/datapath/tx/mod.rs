@@ -11,6 +11,7 @@ mod empw;
 mod headers;
 mod in_flight;
 mod inspect;
+mod latency;
 mod offload;
 mod rules;
 mod sender;
@@ -22,6 +23,7 @@ mod tests;
 mod wqe;
 
 pub(crate) use completions::Group;
+pub(crate) use latency::BLUE_FLAME_FRAME;
 pub use rules::MAX_SEGMENTS;
 pub(crate) use rules::{INSIDE, MAX_TSO_HEADER, Rules, TAGGED_HEADER};
 pub use sender::Sender;

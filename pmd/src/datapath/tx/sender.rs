@@ -12,7 +12,7 @@ use super::empw::Empw;
 use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
-use super::state::{TxLocal, TxState};
+use super::state::{FirstPacket, TxLocal, TxState};
 use crate::datapath::buffers::{Quiet, Rows, TxBuffers};
 use crate::datapath::cq::Cq;
 use crate::datapath::local::{Local, Reporter};
@@ -30,6 +30,7 @@ pub(crate) struct TxSettings {
     pub(crate) policy: Completions,
     /// With batched completions, the buffers to each.
     pub(crate) batch: u32,
+    pub(crate) low_latency: bool,
     pub(crate) isa: Isa,
 }
 
@@ -47,7 +48,13 @@ impl<B: TxBuffers> Sender<B> {
         own: Local<B, TxCounters>,
     ) -> Result<Self> {
         let rings = own.rings;
-        let sq = Sq::new(site, &rings, settings.policy, settings.batch)?;
+        let sq = Sq::new(
+            site,
+            &rings,
+            settings.policy,
+            settings.batch,
+            settings.low_latency,
+        )?;
         let state = TxState {
             fault: None,
             isa: settings.isa,
@@ -57,6 +64,7 @@ impl<B: TxBuffers> Sender<B> {
             empw: Empw::closed(&sq),
             sq,
             rules: settings.rules,
+            first_packet: FirstPacket::default(),
         };
         state.show_position(&own.counters);
         let (state, local) = (site.place(state)?, TxLocal { group: None, own });
@@ -172,6 +180,13 @@ impl<B: TxBuffers> Datapath for Sender<B> {
         }
         self.release(quiet);
         self.state.sq.rewind();
+    }
+
+    fn restart(&mut self, _: Quiet) {
+        self.state.first_packet = FirstPacket {
+            number: self.state.sq.posted,
+            cqe: self.state.cq.index,
+        };
     }
 
     fn replace_rings(&mut self, rings: Rings) {

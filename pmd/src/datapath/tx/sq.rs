@@ -46,6 +46,17 @@ struct Progress {
     requested_buffer: u32,
 }
 
+/// What is done as a burst ends, besides the doorbell record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Ending {
+    Doorbell,
+    /// The last WQE asks for a CQE first.
+    CqeAndDoorbell,
+    /// The WQEs are numbered, and a lone one goes by BlueFlame.
+    LowLatency,
+}
+
 #[repr(C)]
 pub(super) struct Sq {
     at: Progress,
@@ -56,7 +67,10 @@ pub(super) struct Sq {
     /// So many more WQEBBs or buffers call for another CQE.
     wqebb_interval: u32,
     buffer_interval: u32,
-    last_of_burst: bool,
+    ending: Ending,
+    /// The rest is for a low-latency queue: which BlueFlame buffer is next, and the WQEs ever posted.
+    second_buffer: bool,
+    pub(super) posted: u64,
 }
 
 impl Sq {
@@ -65,6 +79,7 @@ impl Sq {
         rings: &Rings,
         policy: Completions,
         batch: u32,
+        low_latency: bool,
     ) -> Result<Self> {
         let (wqebb_interval, buffer_interval) = match policy {
             Completions::EveryDescriptor => (0, 0),
@@ -78,7 +93,13 @@ impl Sq {
             sqn_field: u64::from(rings.number << 8).to_be(),
             wqebb_interval,
             buffer_interval,
-            last_of_burst: policy == Completions::LastOfBurst,
+            ending: match policy {
+                _ if low_latency => Ending::LowLatency,
+                Completions::LastOfBurst => Ending::CqeAndDoorbell,
+                _ => Ending::Doorbell,
+            },
+            second_buffer: false,
+            posted: 0,
         })
     }
 
@@ -175,17 +196,45 @@ impl Sq {
     #[inline(always)]
     pub(super) fn ring_doorbell(&mut self, rings: &Rings, mark: Mark) {
         let produced = self.at.produced;
-        if std::mem::replace(&mut self.at.rung, produced) == produced {
+        let first = std::mem::replace(&mut self.at.rung, produced);
+        if first == produced {
             return;
         }
         let last = self.wqebb(self.at.last);
-        if self.last_of_burst {
+        if self.ending != Ending::Doorbell {
+            if self.ending == Ending::LowLatency {
+                return self.ring_for_latency(rings, first);
+            }
             last.write(offset_of!(CtrlSeg, flags), CtrlSeg::CQE_ALWAYS.to_be());
             (self.at.requested_wqebb, self.at.requested_buffer) = (produced, mark.accepted);
         }
         let doorbell = last.read(offset_of!(CtrlSeg, doorbell));
         self.ring.record.publish(produced & 0xffff);
         rings.register.write(doorbell);
+    }
+
+    /// As libmlx5 does, it takes the BlueFlame buffers in turn, even for a plain doorbell.
+    #[inline(never)]
+    fn ring_for_latency(&mut self, rings: &Rings, first: u32) {
+        let Progress { last, produced, .. } = self.at;
+        let lone = if first == last {
+            produced.wrapping_sub(last)
+        } else {
+            0
+        };
+        self.ring.record.publish(produced & 0xffff);
+        let (register, wqe) = (rings.register, self.wqebb(last));
+        register.write_wqe(self.second_buffer, wqe, lone as usize);
+        self.second_buffer ^= true;
+        let mut index = first;
+        while index != produced {
+            index = self.infos.get(index as usize).produced.load(Relaxed);
+            self.posted += 1;
+        }
+    }
+
+    pub(super) fn is_low_latency(&self) -> bool {
+        self.ending == Ending::LowLatency
     }
 
     /// Whether a CQE is on its way that will report buffers past this mark.

@@ -28,6 +28,15 @@ pub(super) struct TxState {
     pub(super) rules: Rules,
     /// Closed between bursts.
     pub(super) empw: Empw,
+    pub(super) first_packet: FirstPacket,
+}
+
+/// On a low-latency queue: the first packet since it last started, and the index of its CQE.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct FirstPacket {
+    pub(super) number: u64,
+    pub(super) cqe: u32,
 }
 
 #[repr(C)]

@@ -158,6 +158,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         rules,
         descriptors: SIZE,
         policy,
+        low_latency: false,
         batch: 16,
         isa: Isa::SCALAR,
     };

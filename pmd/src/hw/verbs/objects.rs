@@ -251,6 +251,7 @@ impl Cq {
             record: context.address(made.dbrec)?,
             register: context.address(made.cq_uar)? + CQ_ARM_REGISTER,
             write_combining: false,
+            blue_flame: 0,
             number: made.cqn,
         };
         Ok(Arc::new(Self(cq, ring)))
@@ -330,9 +331,34 @@ impl Rq {
     }
 }
 
+/// A domain whose queue gets a BlueFlame register of its own, if the machine allows BlueFlame. The
+/// library shares other registers among queues, under a lock that only it can take.
+fn blue_flame_domain(context: &Arc<Context>) -> Result<Option<Object<ibv_pd>>> {
+    if std::env::var_os("MLX5_SHUT_UP_BF").is_some_and(|it| it != "0") {
+        return Ok(None);
+    }
+    let (raw, plain) = (context.raw(), &mut Default::default());
+    // SAFETY: the context is open.
+    let thread = match unsafe { create!(context, ibv_alloc_td(raw, plain), ibv_dealloc_td) } {
+        Err(error) if error.errno() == libc::EOPNOTSUPP => return Ok(None),
+        outcome => outcome?,
+    };
+    let both = &mut ibv_parent_domain_init_attr {
+        pd: context.domain(),
+        td: thread.raw,
+        ..Default::default()
+    };
+    // SAFETY: the attributes name the context's domain, and the thread domain that is kept below.
+    let domain = unsafe { create!(context, ibv_alloc_parent_domain(raw, both), ibv_dealloc_pd) }?;
+    domain.keep(Arc::new(thread));
+    Ok(Some(domain))
+}
+
 impl Sq {
     pub fn new(cq: &Arc<Cq>, options: &SqOptions) -> Result<Self> {
         let context = &cq.0.context;
+        let own_domain = options.blue_flame.then(|| blue_flame_domain(context));
+        let own_domain = own_domain.transpose()?.flatten();
         let general = &mut ibv_qp_init_attr_ex {
             qp_type: IBV_QPT_RAW_PACKET,
             send_cq: cq.0.raw,
@@ -344,13 +370,14 @@ impl Sq {
                 ..Default::default()
             },
             comp_mask: IBV_QP_INIT_ATTR_PD,
-            pd: context.domain(),
+            pd: own_domain.as_ref().map_or(context.domain(), |it| it.raw),
             ..Default::default()
         };
         let raw = context.raw();
-        // SAFETY: the attributes name the context's domain, and the CQ that is kept below.
+        // SAFETY: the attributes name a domain of the context, and the CQ. Both are kept below.
         let qp = unsafe { create!(context, ibv_create_qp_ex(raw, general), ibv_destroy_qp) }?;
-        qp.keep(cq.clone());
+        let has_own_register = own_domain.is_some();
+        qp.keep(Arc::new((cq.clone(), own_domain)));
         let wanted = mlx5dv_qp {
             comp_mask: MLX5DV_QP_MASK_UAR_MMAP_OFFSET.into(),
             ..Default::default()
@@ -369,6 +396,7 @@ impl Sq {
             record: context.address(made.dbrec)? + size_of::<u32>(),
             register: context.address(made.bf.reg)?,
             write_combining: !non_cached,
+            blue_flame: flag(has_own_register && !non_cached, made.bf.size) as u16,
             // SAFETY: the queue is alive.
             number: unsafe { (*qp.raw).qp_num },
         };

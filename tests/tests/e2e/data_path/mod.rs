@@ -1,6 +1,7 @@
 //! Receiving and sending through the Rust API, on every burst routine.
 
 mod interrupts;
+mod latency;
 mod model;
 mod receive;
 mod recovery;
