@@ -28,6 +28,12 @@ const TYPES: &[&str] = &[
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    if is_for_docs_rs() {
+        // It has no rdma-core and links nothing, so the package brings bindings for it.
+        std::fs::copy("docs-rs/bindings.rs", out.join("bindings.rs"))?;
+        println!("cargo::rustc-env=LIBRARY_VERSIONS=none");
+        return Ok(());
+    }
     let find = |name, link| {
         let found = pkg_config::Config::new().cargo_metadata(link).probe(name);
         found.map_err(|error| {
@@ -70,4 +76,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         verbs.version, mlx5.version
     );
     Ok(())
+}
+
+/// `scripts/crates` has a variable of its own, as `DOCS_RS` makes other crates ask for nightly Rust.
+fn is_for_docs_rs() -> bool {
+    ["DOCS_RS", "POLLUX_DOCS_RS"].iter().any(|name| {
+        println!("cargo::rerun-if-env-changed={name}");
+        std::env::var_os(name).is_some()
+    })
 }

@@ -29,7 +29,11 @@ const VARIABLES: &str = "rte_mempool_ops_table|rte_eth_devices|rte_eth_fp_ops|\
     rte_flow_dynf_metadata_(offs|mask)|RTE_MBUF_DYN(FIELD|FLAG)_.*_NAME";
 
 fn main() -> ExitCode {
-    match generate() {
+    let outcome = match is_for_docs_rs() {
+        true => fs::read_to_string("docs-rs/bindings.rs").map_err(Into::into),
+        false => generate(),
+    };
+    match outcome.and_then(|bindings| install(&bindings)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");
@@ -38,14 +42,26 @@ fn main() -> ExitCode {
     }
 }
 
-fn generate() -> Result<(), Box<dyn Error>> {
+/// The first line of the bindings names their release. docs.rs has no DPDK and links nothing, so the
+/// package brings bindings for it.
+fn install(bindings: &str) -> Result<(), Box<dyn Error>> {
+    let release = bindings
+        .lines()
+        .next()
+        .and_then(|it| it.strip_prefix("// "));
+    let release = release.and_then(source::release);
+    let (year, month) = release.ok_or("DPDK's version is unreadable")?;
+    println!("cargo::metadata=release={year}{month:02}");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    Ok(fs::write(out.join("bindings.rs"), bindings)?)
+}
+
+fn generate() -> Result<String, Box<dyn Error>> {
     println!("cargo::rerun-if-changed=c");
     let dpdk = pkg_config::Config::new()
         .atleast_version("22.11")
         .cargo_metadata(false)
         .probe("libdpdk")?;
-    let (year, month) = source::release(&dpdk.version).ok_or("DPDK's version is unreadable")?;
-    println!("cargo::metadata=release={year}{month:02}");
 
     let cflags = Command::new(env::var("PKG_CONFIG").unwrap_or("pkg-config".into()))
         .args(["--cflags", "libdpdk"])
@@ -64,10 +80,8 @@ fn generate() -> Result<(), Box<dyn Error>> {
     let defines = preprocessor.args(["-dM", "-E", "c/shim.h"]).output()?;
     shim.file("c/shim.c").try_compile("dpdk_shim")?;
 
-    let out = PathBuf::from(env::var("OUT_DIR")?);
     let definitions = constants::definitions(&String::from_utf8(defines.stdout)?);
     let header = format!("#include <shim.h>\n{definitions}");
-    fs::write(out.join("bindings.rs"), bindings(&header, &flags)?)?;
 
     for directory in &dpdk.link_paths {
         println!("cargo::rustc-link-search=native={}", directory.display());
@@ -76,7 +90,11 @@ fn generate() -> Result<(), Box<dyn Error>> {
     for library in LIBRARIES.split(' ').filter(installed).chain(BUSES) {
         println!("cargo::rustc-link-lib={library}");
     }
-    Ok(())
+    Ok(format!(
+        "// {}\n{}",
+        dpdk.version,
+        bindings(&header, &flags)?
+    ))
 }
 
 fn bindings(header: &str, flags: &[String]) -> Result<String, bindgen::BindgenError> {
@@ -100,4 +118,12 @@ fn bindings(header: &str, flags: &[String]) -> Result<String, bindgen::BindgenEr
         .use_core()
         .generate()?;
     Ok(bindings.to_string().replace(constants::MARK, ""))
+}
+
+/// `scripts/crates` has a variable of its own, as `DOCS_RS` makes other crates ask for nightly Rust.
+fn is_for_docs_rs() -> bool {
+    ["DOCS_RS", "POLLUX_DOCS_RS"].iter().any(|name| {
+        println!("cargo::rerun-if-env-changed={name}");
+        env::var_os(name).is_some()
+    })
 }
