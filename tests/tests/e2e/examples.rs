@@ -128,7 +128,7 @@ fn the_router_translates_alike_with_the_cards_checksums_and_its_own() {
         ipv4(
             [source, [198, 19, 7, 7]],
             ttl,
-            (n % 3 == 0).then_some(1460),
+            n.is_multiple_of(3).then_some(1460),
             n,
         )
     };
