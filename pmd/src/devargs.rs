@@ -28,6 +28,8 @@ pub struct Devargs {
     pub mprq_log_stride_num: Option<u32>,
     /// Log2 of the bytes in a stride.
     pub mprq_log_stride_size: Option<u32>,
+    /// Longer frames stay in their strides, where packets can point into them.
+    pub mprq_max_memcpy_len: u32,
     /// Striding is used from this many receive queues up.
     pub rxqs_min_mprq: u32,
     /// The bytes that each send descriptor must hold inline.
@@ -54,6 +56,7 @@ impl Default for Devargs {
             mprq_en: false,
             mprq_log_stride_num: None,
             mprq_log_stride_size: None,
+            mprq_max_memcpy_len: 128,
             rxqs_min_mprq: 12,
             txq_inline_min: None,
             txq_inline_max: None,
@@ -80,6 +83,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("mprq_en", |to, text| switch(text).map(|on| to.mprq_en = on)),
     ("mprq_log_stride_num", |to, text| number(text, 3..=16).map(|n| to.mprq_log_stride_num = Some(n))),
     ("mprq_log_stride_size", |to, text| number(text, 6..=13).map(|n| to.mprq_log_stride_size = Some(n))),
+    ("mprq_max_memcpy_len", |to, text| number(text, 0..=u32::MAX).map(|n| to.mprq_max_memcpy_len = n)),
     ("rxqs_min_mprq", |to, text| number(text, ANY).map(|n| to.rxqs_min_mprq = n)),
     ("txq_inline_min", |to, text| number(text, INLINE).map(|n| to.txq_inline_min = Some(n))),
     ("txq_inline_max", |to, text| number(text, ANY).map(|n| to.txq_inline_max = Some(n))),
@@ -104,7 +108,6 @@ const IGNORED: &[(&str, &[&str])] = &[
     ]),
     ("memory is registered as it is needed", &["mr_ext_memseg_en", "mr_mempool_reg_en", "sys_mem_en"]),
     ("set MLX5_SHUT_UP_BF=1 in the environment for a non-cached doorbell", &["sq_db_nc", "tx_db_nc"]),
-    ("frames are always copied out of their strides", &["mprq_max_memcpy_len"]),
     ("DPDK ignores it too", &["tx_vec_en", "txqs_max_vec", "txq_mpw_hdr_dseg_en"]),
     ("it tunes a feature that this driver lacks", &[
         "lro_timeout_usec", "hp_buf_log_sz", "max_dump_files_num", "tx_skew",

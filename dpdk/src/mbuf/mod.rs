@@ -5,6 +5,7 @@ mod keys;
 mod marks;
 mod requests;
 mod rx;
+mod slab;
 mod tx;
 
 pub use requests::Requests;

@@ -8,10 +8,11 @@ use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
 use pollux_pmd::datapath::{
-    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, RxBuffers, RxMeta, Uniform, words,
+    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, RxBuffers, RxMeta, SlabMemory, Uniform, words,
 };
 
 use super::keys::Keys;
+use super::slab::Lender;
 use super::{cache, marks};
 use crate::boundary::check;
 use crate::memory::Registry;
@@ -33,6 +34,7 @@ pub struct RxMbufs {
     /// The packet type of the tunnel that flow rules send to this queue.
     tunnel: Arc<AtomicU32>,
     keys: Keys,
+    lender: Option<Lender>,
 }
 
 // SAFETY: a mempool may be used from any thread.
@@ -80,6 +82,7 @@ impl RxMbufs {
                 timestamp: (0, 0),
                 tunnel,
                 keys: Keys::new(registry),
+                lender: None,
             };
             if pinned {
                 mbufs.register_pinned_buffers()?;
@@ -137,6 +140,7 @@ impl RxMbufs {
 // SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
 unsafe impl RxBuffers for RxMbufs {
     type Burst = *mut *mut rte_mbuf;
+    const ATTACHES: bool = true;
 
     fn shape(&self) -> PoolShape {
         self.shape
@@ -268,6 +272,46 @@ unsafe impl RxBuffers for RxMbufs {
                 ((*last).pkt_len, (*last).data_len) = (len, len as u16);
                 left -= len;
             }
+        }
+    }
+
+    fn make_slab(&mut self, buffers: u32, pitch: usize) -> Option<SlabMemory> {
+        // An mbuf never leaves a pinned buffer.
+        if self.lasting_flags != 0 {
+            return None;
+        }
+        // SAFETY: the pool outlives the queue.
+        let Some((lender, memory)) = Lender::new(buffers, pitch, unsafe { (*self.pool).socket_id })
+        else {
+            let size = buffers as usize * pitch;
+            log::warn!(
+                "a striding queue will copy every frame: DPDK's heap lacks {size} bytes for it"
+            );
+            return None;
+        };
+        self.lender = Some(lender);
+        Some(memory)
+    }
+
+    fn is_lent(&self, buffer: u32) -> bool {
+        self.lender.as_ref().is_some_and(|it| it.is_lent(buffer))
+    }
+
+    fn begin_loan(&mut self, buffer: u32) -> bool {
+        self.lender.as_mut().is_some_and(|it| it.begin(buffer))
+    }
+
+    #[inline(always)]
+    unsafe fn attach(&mut self, packet: BufferPtr, start: *mut u8, room: u16) {
+        if let Some(lender) = &mut self.lender {
+            // SAFETY: the packet is an mbuf of our pool, and a buffer has no more strides than a loan takes.
+            unsafe { lender.attach(packet.cast(), start, room) }
+        }
+    }
+
+    fn end_loan(&mut self) {
+        if let Some(lender) = &mut self.lender {
+            lender.end();
         }
     }
 }

@@ -27,7 +27,8 @@ const BOTH_ONE: u64 = 1 << 16 | 1 << 32;
 /// What the first cache line of a plain mbuf holds.
 #[derive(Clone, Copy)]
 pub struct Pattern {
-    /// Which flags matter, and in a narrowed pattern their values.
+    /// Which flags matter, and their values: whether they have an external buffer, and in a narrowed
+    /// pattern what they ask for.
     mask: u64,
     flags: u64,
     pool: *mut rte_mempool,
@@ -76,26 +77,34 @@ impl TxMbufs {
         self.generation == GENERATION.load(Ordering::Acquire)
     }
 
-    /// Makes the pattern that of this packet's pool, if it is a direct mbuf.
+    /// Makes the pattern that of this packet's pool, unless it is an indirect mbuf.
     #[inline(never)]
     unsafe fn learn_from(&mut self, mbuf: *mut rte_mbuf) -> bool {
         let generation = GENERATION.load(Ordering::Acquire);
         // SAFETY: the caller owns the packet, so its pool is live.
         unsafe {
             let (Segment { data, len, .. }, pool) = (segment(mbuf), (*mbuf).pool);
-            let direct = (*mbuf).ol_flags & ATTACHED == 0;
-            let Some(region) = direct.then(|| self.keys.region(data, len, pool)).flatten() else {
+            let flags = (*mbuf).ol_flags & ATTACHED;
+            let region =
+                (flags & RTE_MBUF_F_INDIRECT == 0).then(|| self.keys.region(data, len, pool));
+            // Other external buffers need not last as long as this one's region does.
+            let Some(region) = region
+                .flatten()
+                .filter(|it| flags == 0 || it.is_unconditional())
+            else {
                 return false;
             };
-            let margin = match region.ends_with_pool {
-                true => 1,
-                false => (*mbuf).buf_len.max(1).into(),
+            let margin = match (flags, region.ends_with_pool) {
+                (0, true) => 1,
+                (0, false) => (*mbuf).buf_len.max(1).into(),
+                _ => u16::MAX.into(),
             };
             let (first, last) = (region.start, region.end.saturating_sub(margin));
             if data.addr() > last {
                 return false;
             }
             self.pattern = Pattern {
+                flags,
                 pool,
                 first,
                 last,
@@ -195,7 +204,7 @@ unsafe impl TxBuffers for TxMbufs {
         self.is_current().then_some(Origin {
             pool: self.pattern.pool.cast(),
             lkey: self.lkey,
-            recyclable: true,
+            recyclable: self.pattern.flags == 0,
             pattern: self.pattern,
         })
     }
@@ -205,8 +214,10 @@ unsafe impl TxBuffers for TxMbufs {
         // SAFETY: both rows hold packets. Either may be the odd one out.
         unsafe {
             let (first, last) = (*burst.add(rows.start), *burst.add(rows.end - 1));
-            let known =
-                self.is_current() && (self.pattern.covers(first) || self.pattern.covers(last));
+            let suits = |mbuf: *mut rte_mbuf| {
+                self.pattern.covers(mbuf) && (*mbuf).ol_flags & ATTACHED == self.pattern.flags
+            };
+            let known = self.is_current() && (suits(first) || suits(last));
             _ = known || self.learn_from(last) || self.learn_from(first);
         }
     }
@@ -228,7 +239,7 @@ unsafe impl TxBuffers for TxMbufs {
         let mask = pattern.mask & !udp_bit(flags);
         Pattern {
             mask,
-            flags,
+            flags: flags | pattern.flags,
             ..*pattern
         }
     }
@@ -331,14 +342,23 @@ unsafe impl TxBuffers for TxMbufs {
                     );
                 }
             };
-            for &buffer in buffers {
+            let mut rest = buffers;
+            while let [buffer, later @ ..] = rest {
                 let mbuf = buffer.cast::<rte_mbuf>();
+                if (*mbuf).ol_flags & RTE_MBUF_F_EXTERNAL != 0
+                    && let run @ 1.. = shim_pktmbuf_detach_run(rest.as_ptr().cast(), rest.len())
+                {
+                    cache::put((*mbuf).pool, &rest[..run]);
+                    rest = &rest[run..];
+                    continue;
+                }
+                rest = later;
                 if let_go(mbuf) {
                     if (*mbuf).pool != pool || len == batch.len() {
                         flush(pool, &batch[..len]);
                         (len, pool) = (0, (*mbuf).pool);
                     }
-                    batch[len].write(buffer);
+                    batch[len].write(*buffer);
                     len += 1;
                 }
             }

@@ -149,6 +149,17 @@ pub struct Extras {
     pub timestamp: Option<u64>,
 }
 
+/// Log2 of the most packets that are attached to one large buffer.
+pub const MAX_LOG_ATTACHED: u32 = 13;
+
+/// Memory for the large buffers of an MPRQ, one after another.
+pub struct SlabMemory {
+    /// Its address.
+    pub start: usize,
+    /// Keeps it mapped.
+    pub owner: KeepAlive,
+}
+
 /// A pool that fills a receive ring, and the way its buffers become packets.
 ///
 /// # Safety
@@ -157,6 +168,8 @@ pub struct Extras {
 pub unsafe trait RxBuffers: Send + 'static {
     /// The rows that a burst fills.
     type Burst: Copy;
+    /// Whether its packets can point into an MPRQ's slab. Only then are the last five methods used.
+    const ATTACHES: bool = false;
 
     /// The pool's dimensions.
     fn shape(&self) -> PoolShape;
@@ -207,6 +220,26 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// # Safety
     /// The row was delivered in this burst, and `tails` are as for `deliver`, and just enough.
     unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[BufferPtr]);
+
+    /// Makes a slab of so many large buffers, `pitch` bytes each, that can be lent to packets.
+    fn make_slab(&mut self, _buffers: u32, _pitch: usize) -> Option<SlabMemory> {
+        None
+    }
+    /// Whether any packet may still point into this large buffer.
+    fn is_lent(&self, _buffer: u32) -> bool {
+        false
+    }
+    /// Has `attach` use a large buffer that is not lent, unless that one cannot be.
+    fn begin_loan(&mut self, _buffer: u32) -> bool {
+        false
+    }
+    /// Has a delivered packet use `room` bytes of the large buffer in place of its own.
+    ///
+    /// # Safety
+    /// A loan is open. Those bytes start with the headroom, hold the frame, and are nobody else's.
+    unsafe fn attach(&mut self, _packet: BufferPtr, _start: *mut u8, _room: u16) {}
+    /// No more packets will be attached. The large buffer stays lent until the last is freed.
+    fn end_loan(&mut self) {}
 }
 
 /// One buffer of a packet to send.

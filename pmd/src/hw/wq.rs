@@ -66,7 +66,10 @@ impl Wq {
         }
         state.live = true;
         let wanted = state.wants_vlan_strip;
-        self.strip_vlan(&mut state, wanted)
+        let stripped = self.strip_vlan(&mut state, wanted);
+        drop(state);
+        // Left in RDY, a stopped queue would count its frames as missed.
+        stripped.inspect_err(|_| _ = self.reset())
     }
 
     /// To RST, unless it is there. Once this succeeds the card touches no buffer.

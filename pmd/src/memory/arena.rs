@@ -175,7 +175,8 @@ pub(crate) struct Array<T> {
     len: usize,
 }
 
-// SAFETY: it is the only view of plain data, and the buffers that that names move with their queue.
+// SAFETY: it is the only view of plain data, or else one of several that only share `Sync` entries.
+// The buffers that that data names move with their queue.
 unsafe impl<T> Send for Array<T> {}
 
 impl<T> Array<T> {

@@ -149,9 +149,12 @@ impl RxDriver for Rx<PoolBuffers> {
         unsafe {
             let columns = burst.columns();
             let free = columns.count..columns.capacity;
-            columns.admit(self.buffers().pool.inner().as_ptr());
             let received = self.burst(Rows::new(columns, free));
-            columns.count += received;
+            // An empty poll of another pool's queue must not make strangers of the burst's packets.
+            if received > 0 {
+                columns.admit(self.buffers().pool.inner().as_ptr());
+                columns.count += received;
+            }
             received
         }
     }

@@ -176,7 +176,7 @@ impl<D: Direction> Queue<D> {
         let (signal, datapath) = (self.signal.load(), &mut self.resident.0);
         if signal & Signal::REMOVED != 0 && std::mem::take(&mut self.live) {
             // SAFETY: the card has gone.
-            datapath.release(unsafe { Quiet::new() });
+            datapath.forsake(unsafe { Quiet::new() });
         }
         if signal & !Signal::CHECK != 0 {
             return false;

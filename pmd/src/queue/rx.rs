@@ -11,12 +11,13 @@ use pollux_mempool::DmaMemory;
 
 use super::interrupt::Interrupt;
 use super::life_cycle::{Direction, LocalOf, Queue};
-use super::rx_plan::{self, RxPlan};
-use crate::datapath::rx::{Outlook, Receiver, Slab};
-use crate::datapath::{PoolShape, RxBuffers};
+use super::rx_plan::{self, OVERHEAD, RxPlan};
+use crate::datapath::rx::{Outlook, Receiver, Slab, SlabShape};
+use crate::datapath::{MAX_LOG_ATTACHED, PoolShape, RxBuffers, SlabMemory};
 use crate::device::{Device, QueueSetup, RxAttachment};
 use crate::hw::{Cq, MemoryRegion, Wq};
 use crate::memory::{KeepAlive, Rings, Site};
+use crate::prm::Striding;
 
 /// How often a sleeping queue asks for buffers, or tries to recover.
 const RETRY: Duration = Duration::from_millis(1);
@@ -69,12 +70,51 @@ impl<B: RxBuffers> Direction for Receiving<B> {
     }
 }
 
+/// The large buffers of an MPRQ, in memory that packets can be attached to if there is any.
+fn slab(
+    setup: &QueueSetup<RxCounters>,
+    buffers: &mut impl RxBuffers,
+    entries: u32,
+    striding: Striding,
+) -> Result<(Slab, Arc<MemoryRegion>)> {
+    let lending = SlabShape {
+        striding,
+        spares: 2 * entries,
+        headroom: buffers.shape().headroom,
+        longest_copy: setup.device.devargs.mprq_max_memcpy_len,
+    };
+    let size = |shape: SlabShape| (entries + shape.spares) as usize * shape.pitch();
+    let lends = lending.longest_copy < u32::from(setup.mtu) + OVERHEAD
+        && striding.log_strides <= MAX_LOG_ATTACHED;
+    let lent = lends.then(|| buffers.make_slab(entries + lending.spares, lending.pitch()));
+    let (memory, shape) = match lent.flatten() {
+        Some(memory) => (memory, lending),
+        None => {
+            let shape = SlabShape::copying(striding);
+            let owner = Arc::new(DmaMemory::new(size(shape), setup.numa_node)?);
+            let start = owner.start().expose_provenance().get();
+            (SlabMemory { start, owner }, shape)
+        }
+    };
+    let region = MemoryRegion::register(&setup.device.context, memory.start, size(shape))?;
+    region.keep_until_destroyed(memory.owner.clone());
+    let lkey = region.lkey();
+    Ok((
+        Slab {
+            memory,
+            lkey,
+            shape,
+        },
+        region.into(),
+    ))
+}
+
 impl<B: RxBuffers> Rx<B> {
     /// Makes the queue and fills its ring.
     ///
     /// # Errors
     /// If the buffers do not suit the settings, are too few, or the card refuses.
-    pub fn new(setup: QueueSetup<RxCounters>, buffers: B, config: &RxConfig) -> Result<Self> {
+    pub fn new(setup: QueueSetup<RxCounters>, mut buffers: B, config: &RxConfig) -> Result<Self> {
         let (device, index) = (setup.device.clone(), setup.index);
         let name = format!("{} receive queue {index}", device.info.name);
         let plan = RxPlan::new(&setup, config, buffers.shape(), &name);
@@ -86,17 +126,8 @@ impl<B: RxBuffers> Rx<B> {
         }
         let mut kept = buffers.keep_alive();
         if let Some(striding) = plan.rq.striding {
-            let size = plan.rq.entries as usize * striding.buffer_size() as usize;
-            let memory = Arc::new(DmaMemory::new(size, setup.numa_node)?);
-            let start = memory.start().addr().get();
-            let region = MemoryRegion::register(&device.context, start, size)?;
-            region.keep_until_destroyed(memory.clone());
-            let lkey = region.lkey();
-            plan.settings.slab = Some(Slab {
-                memory,
-                lkey,
-                striding,
-            });
+            let (slab, region) = slab(&setup, &mut buffers, plan.rq.entries, striding)?;
+            plan.settings.slab = Some(slab);
             kept = Arc::new((kept, region));
         }
         let direction = Receiving {
@@ -141,7 +172,7 @@ impl<B: RxBuffers> RxControl for Rx<B> {
         let Some(interrupt) = &self.direction.interrupt else {
             return Err(Error::invalid("the port was configured without interrupts"));
         };
-        let (alarm, sequence) = (interrupt.alarm.clone(), interrupt.sequence);
+        let alarm = interrupt.alarm.clone();
         let recovering = self.is_faulty();
         alarm.listen(true);
         self.device.check_present()?;
@@ -152,6 +183,12 @@ impl<B: RxBuffers> RxControl for Rx<B> {
             false if self.is_halted() => return Ok(true),
             false => Outlook::Retry,
         };
+        // A recovery may have brought a new CQ, which counts from zero.
+        let sequence = self
+            .direction
+            .interrupt
+            .as_ref()
+            .map_or(0, |it| it.sequence);
         match outlook {
             Outlook::Work => return Ok(false),
             // The card interrupts at once for a CQE that has come meanwhile.

@@ -14,7 +14,7 @@ use crate::hw::{CqOptions, RqOptions};
 use crate::prm::{MiniFormat, Striding};
 
 /// An Ethernet header with one VLAN tag.
-const OVERHEAD: u32 = 18;
+pub(super) const OVERHEAD: u32 = 18;
 const FCS: u32 = 4;
 /// The most buffers for one frame.
 const MAX_SEGMENTS: u32 = 32;

@@ -32,3 +32,10 @@ uint16_t shim_pktmbuf_priv_size(struct rte_mempool *pool);
 uint32_t shim_pktmbuf_priv_flags(struct rte_mempool *pool);
 /* Returns whether the link went up or down. */
 bool shim_set_link(struct rte_eth_dev *dev, uint32_t mbps, bool up, bool full_duplex, bool autoneg);
+/* The IOVA of DPDK's own memory, or RTE_BAD_IOVA unless devices see these bytes as one piece. */
+rte_iova_t shim_contiguous_iova(const void *start, size_t length);
+/*
+ * Frees the external buffer of as many leading mbufs as have one owner, one segment, one pool and
+ * one such buffer, with one atomic step. Returns how many are now as their pool expects free ones.
+ */
+size_t shim_pktmbuf_detach_run(struct rte_mbuf *const *mbufs, size_t count);

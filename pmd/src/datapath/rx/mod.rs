@@ -8,14 +8,15 @@ mod mprq;
 mod reader;
 mod receiver;
 mod rq;
+mod slab;
 mod status;
 #[cfg(test)]
 mod tests;
 mod vector;
 mod wq;
 
-pub(crate) use mprq::Slab;
 pub(crate) use reader::Reading;
 pub use receiver::Receiver;
 pub(crate) use receiver::{Outlook, RxSettings};
+pub(crate) use slab::{Slab, SlabShape};
 pub(crate) use status::StatusRule;

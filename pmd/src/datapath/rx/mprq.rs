@@ -1,100 +1,27 @@
 //! A multi-packet RQ, where one WQE takes many frames.
 //!
-//! Every frame is copied out to an ordinary buffer. So the application can hold packets for ever
-//! without holding the ring, and no packet's headroom is its neighbour's data.
-
-use std::sync::Arc;
+//! A long frame stays where it is, if packets of this kind can be attached to the slab. Any other
+//! is copied out to ordinary buffers.
 
 use pollux_ethdev::Result;
-use pollux_mempool::DmaMemory;
 use pollux_mempool::driver::copy_frame;
 
 use super::reader::Completion;
+use super::slab::{Buffers, Place, Slab, Strided};
 use super::wq::{Frames, LaneSink, Miss, Output, Strides, Taken, Upkeep, WorkQueue};
 use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, RxBuffers, RxMeta};
 use crate::datapath::recovery::CorruptCq;
 use crate::datapath::simd::{Lanes, Level};
 use crate::memory::{Array, CardRing, Site};
-use crate::prm::{DS_SIZE, DataSeg, Striding, mprq_count};
+use crate::prm::{DS_SIZE, DataSeg, mprq_count};
 
 /// The buffers taken from the pool at once. No frame needs more.
 const STASH: usize = 32;
 
-/// The registered memory that the WQEs point into, one after another.
-pub(crate) struct Slab {
-    pub(crate) memory: Arc<DmaMemory>,
-    pub(crate) lkey: u32,
-    pub(crate) striding: Striding,
-}
-
-/// The next stride that the card fills.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Place {
-    wqe: u32,
-    stride: u32,
-}
-
-/// Our place in the slab.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct SlabCursor {
-    next: Place,
-    start: *mut u8,
-    striding: Striding,
-    last_wqe: u32,
-}
-
-impl SlabCursor {
-    #[inline(always)]
-    fn address(&self, Place { wqe, stride }: Place) -> *const u8 {
-        let strides = ((wqe & self.last_wqe) << self.striding.log_strides) + stride;
-        self.start
-            .wrapping_add((strides as usize) << self.striding.log_stride_size)
-    }
-
-    /// Where the frame with this byte count starts, and the place after it. `told` is its first
-    /// stride. Nothing if it does not lie in the current buffer.
-    #[inline(always)]
-    fn locate(&self, count: u32, told: Option<u16>) -> Option<(*const u8, Place)> {
-        let (Place { wqe, stride }, log) = (self.next, self.striding.log_strides);
-        let (first, strides) = (
-            told.map_or(stride, u32::from),
-            (count & mprq_count::STRIDES) >> 16,
-        );
-        let after = Place {
-            wqe: wqe.wrapping_add((stride + strides) >> log),
-            stride: (stride + strides) & ((1 << log) - 1),
-        };
-        let inside = strides > 0 && first.max(stride) + strides <= 1 << log;
-        inside.then(|| (self.address(Place { wqe, stride: first }), after))
-    }
-
-    /// A frame's bytes, which lie in the slab, and the place after it.
-    #[inline(always)]
-    fn frame(
-        &self,
-        count: u32,
-        told: Option<u16>,
-        trim: u32,
-    ) -> Result<(*const u8, u32, Place), Miss> {
-        if count & mprq_count::FILLER != 0 {
-            return Err(Miss::NoFrame);
-        }
-        let (data, after) = self
-            .locate(count, told)
-            .ok_or(Miss::Corrupt(CorruptCq::Strides))?;
-        let len = (count & mprq_count::LEN).wrapping_sub(trim);
-        if len > (count & mprq_count::STRIDES) >> 16 << self.striding.log_stride_size {
-            return Err(Miss::ImpossibleLength);
-        }
-        Ok((data, len, after))
-    }
-}
-
 #[repr(C)]
 pub(super) struct Mprq {
-    slab: SlabCursor,
+    slab: Buffers,
+    next: Place,
     /// The next WQE when the card was last told.
     published: u32,
     /// The longest frame that can be delivered.
@@ -119,15 +46,9 @@ impl Mprq {
         slab: &Slab,
         segments: u32,
     ) -> Result<Self> {
-        assert!(slab.memory.size() >= ring.entries as usize * slab.striding.buffer_size() as usize);
-        site.keep(slab.memory.clone());
         Ok(Self {
-            slab: SlabCursor {
-                next: Place::default(),
-                start: slab.memory.start().as_ptr(),
-                striding: slab.striding,
-                last_wqe: ring.entries - 1,
-            },
+            slab: Buffers::new(site, slab, ring.entries)?,
+            next: Place::default(),
             published: 0,
             room: shape.room(segments.min(STASH as u32)),
             ring,
@@ -156,12 +77,36 @@ impl Mprq {
         taken
     }
 
-    /// WQEs never change, so a buffer that has been copied out is posted again as it is.
-    fn ring_doorbell(&mut self) {
-        self.published = self.slab.next.wqe;
-        self.ring
-            .record
-            .publish(self.slab.next.wqe.wrapping_add(self.ring.entries) & 0xffff);
+    /// Posts the WQEs that the card has finished with again, each with its buffer or a spare.
+    #[inline(always)]
+    fn repost(&mut self, buffers: &mut impl RxBuffers) {
+        self.slab.end_loan(buffers, Some(self.next.wqe));
+        let (size, ring) = (self.slab.shape.striding.buffer_size(), &self.ring);
+        while self.published != self.next.wqe {
+            let wqe = ring.at(((self.published & (ring.entries - 1)) * ring.entry_size) as usize);
+            let buffer = self.slab.address(self.published);
+            // The first segment links a list, and a cyclic ring has none.
+            wqe.write(0, [0u8; DS_SIZE]);
+            wqe.write(DS_SIZE, DataSeg::new(buffer, size, self.lkey));
+            self.published = self.published.wrapping_add(1);
+        }
+        let posted = self.published.wrapping_add(ring.entries);
+        ring.record.publish(posted & 0xffff);
+    }
+
+    /// # Safety
+    /// The packet has just been delivered, and the slab lends its frame.
+    #[inline(always)]
+    unsafe fn attach(
+        &self,
+        buffers: &mut impl RxBuffers,
+        packet: BufferPtr,
+        (data, room): (*mut u8, u32),
+    ) {
+        let start = data.wrapping_sub(self.shape.headroom as usize);
+        // SAFETY: the headroom is the buffer's lead, or strides of a frame that left it free or was
+        // copied out. The room stops short of the next frame's headroom.
+        unsafe { buffers.attach(packet, start, room as u16) }
     }
 }
 
@@ -174,11 +119,15 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
     #[inline(always)]
     fn take<const GENERAL: bool>(&mut self, out: &mut Output<B>, cqe: &Completion) -> Taken {
         let (buffers, rows) = (&mut *out.buffers, &mut *out.rows);
-        let (data, len, after) = self.slab.frame(cqe.frame.len, cqe.stride, out.trim)?;
+        let cursor = self.slab.cursor(self.next);
+        let frame = cursor.frame(cqe.frame.len, cqe.stride, out.trim)?;
+        let Strided { data, len, .. } = frame;
         if len > self.room {
             return Err(Miss::Oversize);
         }
-        let (needed, stashed) = (1 + self.shape.tails_for(len), self.end - self.first);
+        let lent = self.slab.lends(buffers, self.next.wqe, &frame, out.trim);
+        let needed = 1 + if lent { 0 } else { self.shape.tails_for(len) };
+        let stashed = self.end - self.first;
         if stashed < needed && !self.make_good(buffers, needed - stashed) {
             return Err(Miss::NoBuffer);
         }
@@ -191,8 +140,11 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         // SAFETY: the row is free, the buffers leave the stash below, and no copy passes the end of
         // the frame or of a buffer.
         unsafe {
-            copy_frame(data, buffers.locate(head).0, copied as usize);
             buffers.deliver(rows.burst, rows.next, head, RxMeta { len, ..cqe.frame });
+            match lent {
+                true => self.attach(buffers, head, (data, frame.room)),
+                false => copy_frame(data, buffers.locate(head).0, copied as usize),
+            }
             for &tail in tails {
                 let part = (len - copied).min(self.shape.tail_room());
                 let start = buffers.locate(tail).0.sub(self.shape.headroom as usize);
@@ -203,7 +155,7 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
                 buffers.chain(rows.burst, rows.next, tails);
             }
         }
-        (self.slab.next, self.first, rows.next) = (after, self.first + needed, rows.next + 1);
+        (self.next, self.first, rows.next) = (frame.after, self.first + needed, rows.next + 1);
         Ok(len)
     }
 
@@ -213,17 +165,15 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
     }
 
     fn skip(&mut self, _: &mut B, completion: &Completion) -> Result<(), CorruptCq> {
-        (_, self.slab.next) = self
-            .slab
-            .locate(completion.frame.len, None)
-            .ok_or(CorruptCq::Strides)?;
+        let cursor = self.slab.cursor(self.next);
+        self.next = cursor.locate(completion.frame.len, None)?.after;
         Ok(())
     }
 
     #[inline(always)]
     fn refill<L: Level, const GENERAL: bool>(&mut self, buffers: &mut B) -> bool {
-        if self.slab.next.wqe != self.published {
-            self.ring_doorbell();
+        if self.next.wqe != self.published {
+            self.repost(buffers);
         }
         // Vectors take only what is in the stash. No frame waits for this, so it may fail.
         let stashed = self.end - self.first;
@@ -242,22 +192,40 @@ impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
         let Some(heads) = mprq.stash[mprq.first..mprq.end].get(..V::WORDS) else {
             return 0;
         };
-        let (counts, mut slab, mut taken) = (meta.len.to_array(), mprq.slab, 0);
+        let (counts, mut cursor) = (meta.len.to_array(), mprq.slab.cursor(mprq.next));
+        let (wqe, mut taken, mut lent) = (mprq.next.wqe, 0, 0u32);
+        let mut places = [(std::ptr::null_mut(), 0); 16];
         while taken < frames.count.min(rows.left()).min(V::WORDS)
-            && let Ok((data, len, after)) = slab.frame(counts[taken], (frames.strides)(taken), trim)
-            && len <= mprq.shape.data_room
+            && cursor.next.wqe == wqe
+            && let Ok(frame) = cursor.frame(counts[taken], (frames.strides)(taken), trim)
         {
-            // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
-            unsafe { copy_frame(data, buffers.locate(heads[taken]).0, len as usize) };
-            (slab.next, taken) = (after, taken + 1);
+            if frame.len <= mprq.room && mprq.slab.lends(buffers, wqe, &frame, trim) {
+                (places[taken], lent) = ((frame.data, frame.room), lent | 1 << taken);
+            } else if frame.len <= mprq.shape.data_room {
+                // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
+                unsafe {
+                    copy_frame(
+                        frame.data,
+                        buffers.locate(heads[taken]).0,
+                        frame.len as usize,
+                    )
+                };
+            } else {
+                break;
+            }
+            (cursor.next, taken) = (frame.after, taken + 1);
         }
         let len = meta.len.mask(mprq_count::LEN).less(trim).first_words(taken);
         // SAFETY: the rows are free, and the buffers that are filled leave the stash below.
         unsafe {
-            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken)
-        };
-        (mprq.slab.next, mprq.first, rows.next) =
-            (slab.next, mprq.first + taken, rows.next + taken);
+            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken);
+            while lent != 0 {
+                let word = lent.trailing_zeros() as usize;
+                mprq.attach(buffers, heads[word], places[word % 16]);
+                lent &= lent - 1;
+            }
+        }
+        (mprq.next, mprq.first, rows.next) = (cursor.next, mprq.first + taken, rows.next + taken);
         *bytes = bytes.add32(len);
         taken
     }
@@ -276,22 +244,15 @@ impl<B: RxBuffers> Upkeep<B> for Mprq {
         self.lacking > 0 && self.end - self.first < STASH && !self.make_good(buffers, self.lacking)
     }
 
-    fn restart(&mut self, _: &mut B, _: Quiet) {
-        (self.slab.next, self.lacking) = (Place::default(), 0);
-        for wqe in 0..self.ring.entries {
-            let buffer = self.slab.address(Place { wqe, stride: 0 });
-            let segments = self.ring.at((wqe * self.ring.entry_size) as usize);
-            // The first segment links a list, and a cyclic ring has none.
-            segments.write(0, [0u8; DS_SIZE]);
-            segments.write(
-                DS_SIZE,
-                DataSeg::new(buffer, self.slab.striding.buffer_size(), self.lkey),
-            );
-        }
-        self.ring_doorbell();
+    fn restart(&mut self, buffers: &mut B, _: Quiet) {
+        self.slab.end_loan(buffers, None);
+        (self.next, self.lacking) = (Place::default(), 0);
+        self.published = self.ring.entries.wrapping_neg();
+        self.repost(buffers);
     }
 
     fn release(&mut self, buffers: &mut B, _: Quiet) {
+        self.slab.end_loan(buffers, None);
         let stashed = std::mem::take(&mut self.first)..std::mem::take(&mut self.end);
         if !stashed.is_empty() {
             // SAFETY: the stash owned them, and has forgotten them.

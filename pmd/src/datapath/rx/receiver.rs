@@ -6,9 +6,10 @@ use pollux_ethdev::Result;
 use pollux_ethdev::driver::{Counter, RxCounters};
 
 use super::burst::{Inbox, RxLocal, RxState};
-use super::mprq::{Mprq, Slab};
+use super::mprq::Mprq;
 use super::reader::{Reader, Reading};
 use super::rq::Rq;
+use super::slab::Slab;
 use super::wq::Upkeep;
 use crate::datapath::buffers::{Quiet, Rows, RxBuffers};
 use crate::datapath::cq::Cq;

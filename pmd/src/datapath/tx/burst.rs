@@ -87,9 +87,11 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
             return None;
         }
         // SAFETY: the rows hold packets, and there is one at least.
-        let origin = unsafe { buffers.origin(rows.burst, rows.next..rows.end) }?;
-        state.in_flight.recycle_to(origin.pool);
-        Some(origin)
+        unsafe {
+            let origin = buffers.origin(rows.burst, rows.next..rows.end)?;
+            state.in_flight.recycle_to(origin.pool);
+            Some(origin)
+        }
     }
 
     /// Takes rows for as long as they are plain and fit. Returns their bytes.

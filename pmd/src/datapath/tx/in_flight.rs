@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use pollux_ethdev::Result;
 use pollux_mempool::driver::copy_handles;
 
-use crate::datapath::buffers::{BufferPtr, TxBuffers};
+use crate::datapath::buffers::{BufferPtr, Quiet, TxBuffers};
 use crate::memory::{Array, Site};
 
 /// A place in the stream of segments.
@@ -75,8 +75,11 @@ impl InFlight {
     }
 
     /// Makes this the pool of recyclable buffers from here on.
+    ///
+    /// # Safety
+    /// It is the pool of an `Origin`.
     #[inline(always)]
-    pub(super) fn recycle_to(&mut self, pool: *mut u8) {
+    pub(super) unsafe fn recycle_to(&mut self, pool: *mut u8) {
         if std::mem::replace(&mut self.pool, pool) != pool {
             self.mark_mixed();
         }
@@ -160,7 +163,7 @@ impl InFlight {
     }
 
     /// Frees every buffer, and counts from zero again.
-    pub(super) fn clear(&mut self, buffers: &mut impl TxBuffers) {
+    pub(super) fn clear(&mut self, buffers: &mut impl TxBuffers, _: Quiet) {
         self.free_until(buffers, self.end);
         (self.start, self.end) = Default::default();
     }

@@ -194,14 +194,18 @@ impl<B: TxBuffers> Datapath for Sender<B> {
         (self.state.cq, self.local.own.rings) = (Cq::new(rings.cq), rings);
     }
 
-    fn release(&mut self, _: Quiet) {
+    fn forsake(&mut self, quiet: Quiet) {
+        self.release(quiet);
+    }
+
+    fn release(&mut self, quiet: Quiet) {
         let (state, counters) = (&mut *self.state, &self.local.own.counters);
         let lost = match state.fault {
             Some(Fault::Stopped(_)) => &counters.failed,
             _ => &counters.unconfirmed,
         };
         lost.add(state.sq.abandon().into());
-        state.in_flight.clear(&mut self.local.own.buffers);
+        state.in_flight.clear(&mut self.local.own.buffers, quiet);
         state.show_position(counters);
     }
 }

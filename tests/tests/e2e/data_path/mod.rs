@@ -1,5 +1,6 @@
 //! Receiving and sending through the Rust API, on every burst routine.
 
+mod attaching;
 mod interrupts;
 mod latency;
 mod model;

@@ -9,8 +9,8 @@ use pollux_ethdev::{RxStats, Simd};
 use pollux_mempool::DmaMemory;
 
 use super::ledger::{GUARD, KEY, Ledger, Row};
-use crate::datapath::rx::{Reading, Receiver, RxSettings, Slab, StatusRule};
-use crate::datapath::{Datapath, Isa, Local, Quiet, Reporter, Rows};
+use crate::datapath::rx::{Reading, Receiver, RxSettings, Slab, SlabShape, StatusRule};
+use crate::datapath::{Datapath, Isa, Local, Quiet, Reporter, Rows, SlabMemory};
 use crate::memory::{Rings, Site, Window};
 use crate::prm::{MiniFormat, Striding};
 
@@ -71,9 +71,12 @@ impl Bench {
             // SAFETY: the memory is new, and is this long.
             unsafe { memory.start().add(used).write_bytes(GUARD, 4096) };
             Slab {
-                memory,
+                memory: SlabMemory {
+                    start: memory.start().expose_provenance().get(),
+                    owner: memory,
+                },
                 lkey: KEY,
-                striding: STRIDING,
+                shape: SlabShape::copying(STRIDING),
             }
         });
         let settings = RxSettings {

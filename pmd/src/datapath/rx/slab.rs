@@ -1,0 +1,230 @@
+//! The large buffers of an MPRQ: which WQE has which, and where a frame lies in them.
+//!
+//! A buffer is lent to packets only if a spare is free to take its place in the ring. Otherwise its
+//! frames are copied out, so the application can hold packets for ever without holding the ring.
+
+use pollux_ethdev::Result;
+
+use super::wq::Miss;
+use crate::datapath::buffers::{RxBuffers, SlabMemory};
+use crate::datapath::recovery::CorruptCq;
+use crate::memory::{Array, Site};
+use crate::prm::{Striding, mprq_count};
+
+/// The spares that a search tries from the first, which keeps few in use, and as many in rotation.
+const TRIES: usize = 4;
+
+/// The dimensions of a slab.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct SlabShape {
+    pub(crate) striding: Striding,
+    /// The buffers beyond the ring's.
+    pub(crate) spares: u32,
+    /// The bytes before each buffer, for its first packet.
+    pub(crate) headroom: u32,
+    /// Longer frames are attached.
+    pub(crate) longest_copy: u32,
+}
+
+impl SlabShape {
+    /// For a queue that copies every frame.
+    pub(crate) fn copying(striding: Striding) -> Self {
+        Self {
+            striding,
+            spares: 0,
+            headroom: 0,
+            longest_copy: u32::MAX,
+        }
+    }
+
+    /// The bytes before each buffer's first stride, which starts a cache line.
+    fn lead(self) -> usize {
+        self.headroom.next_multiple_of(128) as usize
+    }
+
+    /// The bytes from one buffer to the next.
+    pub(crate) fn pitch(self) -> usize {
+        self.lead() + self.striding.buffer_size() as usize
+    }
+}
+
+/// A slab that has been registered.
+pub(crate) struct Slab {
+    pub(crate) memory: SlabMemory,
+    pub(crate) lkey: u32,
+    pub(crate) shape: SlabShape,
+}
+
+/// The next stride that the card fills.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Place {
+    pub(super) wqe: u32,
+    stride: u32,
+}
+
+/// A frame in the slab.
+#[derive(Clone, Copy)]
+pub(super) struct Strided {
+    pub(super) data: *mut u8,
+    pub(super) len: u32,
+    /// The bytes of its strides.
+    pub(super) room: u32,
+    pub(super) after: Place,
+}
+
+/// The buffer of a WQE that has had a long frame.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Loan {
+    wqe: u32,
+    /// The place of the spare that will follow it, if one was free.
+    spare: Option<u32>,
+}
+
+#[repr(C)]
+pub(super) struct Buffers {
+    /// The first stride of the first buffer.
+    start: usize,
+    pitch: usize,
+    pub(super) shape: SlabShape,
+    /// Each WQE's buffer, by its number. The ring's size is a power of two.
+    posted: Array<u32>,
+    spares: Array<u32>,
+    /// Where the search in rotation goes on.
+    turn: usize,
+    loan: Option<Loan>,
+}
+
+impl Buffers {
+    pub(super) fn new(site: &mut Site, slab: &Slab, entries: u32) -> Result<Self> {
+        let Slab { memory, shape, .. } = slab;
+        site.keep(memory.owner.clone());
+        let mut posted = site.array(entries as usize)?;
+        let mut spares = site.array(shape.spares as usize)?;
+        for (place, number) in posted.iter_mut().chain(spares.iter_mut()).zip(0..) {
+            *place = number;
+        }
+        Ok(Self {
+            start: memory.start + shape.lead(),
+            pitch: shape.pitch(),
+            shape: *shape,
+            posted,
+            spares,
+            turn: 0,
+            loan: None,
+        })
+    }
+
+    /// The first stride of a WQE's buffer.
+    #[inline(always)]
+    pub(super) fn address(&self, wqe: u32) -> *mut u8 {
+        let number = self.posted[self.posted.slot(wqe as usize)];
+        std::ptr::with_exposed_provenance_mut(self.start + number as usize * self.pitch)
+    }
+
+    /// A view of the buffer that has this place.
+    #[inline(always)]
+    pub(super) fn cursor(&self, next: Place) -> Cursor {
+        Cursor {
+            next,
+            buffer: self.address(next.wqe),
+            striding: self.shape.striding,
+        }
+    }
+
+    /// Whether a frame in this WQE is to be attached. The end of its strides must be free, being
+    /// the next frame's headroom. `trim` bytes follow the frame.
+    #[inline(always)]
+    pub(super) fn lends<B: RxBuffers>(
+        &mut self,
+        buffers: &mut B,
+        wqe: u32,
+        frame: &Strided,
+        trim: u32,
+    ) -> bool {
+        B::ATTACHES
+            && frame.len > self.shape.longest_copy
+            && (frame.len + trim + self.shape.headroom..=u16::MAX.into()).contains(&frame.room)
+            && match self.loan {
+                Some(loan) if loan.wqe == wqe => loan.spare.is_some(),
+                _ => self.begin_loan(buffers, wqe),
+            }
+    }
+
+    #[inline(never)]
+    fn begin_loan(&mut self, buffers: &mut impl RxBuffers, wqe: u32) -> bool {
+        self.end_loan(buffers, None);
+        let (count, number) = (
+            self.spares.len(),
+            self.posted[self.posted.slot(wqe as usize)],
+        );
+        let tries = (0..TRIES).chain(self.turn..self.turn + TRIES);
+        let mut tries = tries.map(|place| place % count);
+        let free = tries.find(|&place| !buffers.is_lent(self.spares[place]));
+        self.turn = (self.turn + TRIES) % count;
+        let spare = free.filter(|_| buffers.begin_loan(number));
+        let spare = spare.map(|place| place as u32);
+        self.loan = Some(Loan { wqe, spare });
+        spare.is_some()
+    }
+
+    /// Has a spare take the place of the buffer on loan, unless that is the one of `unfinished`.
+    #[inline(always)]
+    pub(super) fn end_loan(&mut self, buffers: &mut impl RxBuffers, unfinished: Option<u32>) {
+        let loan = self.loan.take_if(|loan| Some(loan.wqe) != unfinished);
+        if let Some((wqe, Some(spare))) = loan.map(|it| (it.wqe, it.spare)) {
+            buffers.end_loan();
+            let slot = self.posted.slot(wqe as usize);
+            std::mem::swap(&mut self.posted[slot], &mut self.spares[spare as usize]);
+        }
+    }
+}
+
+/// Our place in one buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) next: Place,
+    buffer: *mut u8,
+    striding: Striding,
+}
+
+impl Cursor {
+    /// The strides of the completion with this byte count. `told` is the first of them.
+    #[inline(always)]
+    pub(super) fn locate(&self, count: u32, told: Option<u16>) -> Result<Strided, CorruptCq> {
+        let (Place { wqe, stride }, log) = (self.next, self.striding.log_strides);
+        let (first, strides) = (
+            told.map_or(stride, u32::from),
+            (count & mprq_count::STRIDES) >> 16,
+        );
+        if strides == 0 || first.max(stride) + strides > 1 << log {
+            return Err(CorruptCq::Strides);
+        }
+        let log_size = self.striding.log_stride_size;
+        Ok(Strided {
+            data: self.buffer.wrapping_add((first as usize) << log_size),
+            len: count & mprq_count::LEN,
+            room: strides << log_size,
+            after: Place {
+                wqe: wqe.wrapping_add((stride + strides) >> log),
+                stride: (stride + strides) & ((1 << log) - 1),
+            },
+        })
+    }
+
+    /// A frame, without its last `trim` bytes. It lies in the buffer.
+    #[inline(always)]
+    pub(super) fn frame(&self, count: u32, told: Option<u16>, trim: u32) -> Result<Strided, Miss> {
+        if count & mprq_count::FILLER != 0 {
+            return Err(Miss::NoFrame);
+        }
+        let strided = self.locate(count, told).map_err(Miss::Corrupt)?;
+        let len = strided.len.wrapping_sub(trim);
+        if len > strided.room {
+            return Err(Miss::ImpossibleLength);
+        }
+        Ok(Strided { len, ..strided })
+    }
+}
