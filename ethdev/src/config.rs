@@ -202,7 +202,8 @@ const DEFAULT_DESCRIPTORS: u32 = 256;
 #[non_exhaustive]
 #[must_use]
 pub struct RxConfig {
-    /// The buffers in the ring. The driver may round it up.
+    /// The frames that the ring holds. The driver may round it up. With scatter each takes several
+    /// buffers, and the ring holds fewer if the pool is small.
     pub descriptors: u32,
     /// Where to put the rings. Without a node, they go beside the card.
     pub numa_node: Option<u32>,

@@ -55,6 +55,7 @@ impl RxMbufs {
             count: count as usize,
             uniform: None,
             counts_fcs: false,
+            counts_frames: false,
         }
     }
 

@@ -93,6 +93,8 @@ pub struct PoolShape {
     pub uniform: Option<Uniform>,
     /// Whether a kept FCS counts in a packet's length.
     pub counts_fcs: bool,
+    /// Whether a ring's size counts frames. If not, it counts buffers, of which a frame may take several.
+    pub counts_frames: bool,
 }
 
 impl PoolShape {

@@ -1,7 +1,7 @@
 //! The bursts, for a crate that brings its own kind of packet buffer. It is no part of the stable
 //! interface.
 //!
-//! A queue has two halves. Its state is plain `repr(C)` data in the device's arena, with no pointer
+//! A queue has two halves. Its state is plain data in the device's arena, with no pointer
 //! to code or to the heap. What differs by process is passed in beside it: the buffers' adapter,
 //! the doorbell's mapping, the counters and the log.
 

@@ -57,6 +57,7 @@ unsafe impl RxBuffers for PoolBuffers {
             count: self.pool.capacity(),
             uniform: Some(self.uniform),
             counts_fcs: true,
+            counts_frames: true,
         }
     }
 

@@ -255,7 +255,8 @@ impl<D: Direction> Queue<D> {
         if datapath.acquire() {
             return Ok(());
         }
-        let action = format_args!("cannot take {descriptors} buffers from the pool");
+        let action =
+            format_args!("cannot take the buffers of {descriptors} descriptors from the pool");
         let error = Error::system(action, &io::Error::from_raw_os_error(libc::ENOMEM));
         Err(error.with_remedy("use a larger pool or fewer descriptors"))
     }

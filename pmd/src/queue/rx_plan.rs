@@ -20,6 +20,8 @@ const FCS: u32 = 4;
 const MAX_SEGMENTS: u32 = 32;
 /// What a pool needs beside a large ring, for bursts, caches and sends.
 const SPARE_BUFFERS: u32 = 512;
+/// Scatter grows a port's rings only to this fraction of the pool, which other ports may share.
+const SCATTER_SHARE: usize = 4;
 /// The smallest ring that the library makes.
 const MIN_ENTRIES: u32 = 4;
 
@@ -27,7 +29,7 @@ const MIN_ENTRIES: u32 = 4;
 pub(super) struct RxPlan {
     pub(super) cq: CqOptions,
     pub(super) rq: RqOptions,
-    /// The buffers or strides in the ring.
+    /// The frames, buffers or strides in the ring.
     pub(super) descriptors: u32,
     /// The largest MTU whose frames all fit.
     pub(super) largest_mtu: u32,
@@ -55,23 +57,11 @@ impl RxPlan {
                 (entries, entries << log_strides, entries << log_strides)
             }
             None => {
-                let entries = (asked / segments).max(MIN_ENTRIES);
-                (entries, entries * segments, entries)
+                let entries = ring_entries(setup, shape, asked, segments, name)?;
+                let each = if shape.counts_frames { 1 } else { segments };
+                (entries, entries * each, entries)
             }
         };
-        if striding.is_none() && shape.count < descriptors as usize {
-            return Err(Error::invalid(format!(
-                "the ring needs {descriptors} buffers, and the pool has {}; use a larger pool or fewer descriptors",
-                shape.count
-            )));
-        }
-        let comfortable = (descriptors + descriptors.min(SPARE_BUFFERS)) as usize;
-        if striding.is_none() && shape.count < comfortable {
-            log::warn!(
-                "{name}: the ring takes {descriptors} of the pool's {} buffers, so refills may fail; give it {comfortable} or more",
-                shape.count
-            );
-        }
         if devargs.rxq_pkt_pad_en && !caps.end_padding {
             return Err(Error::unsupported(
                 "this card cannot pad frames; leave out rxq_pkt_pad_en",
@@ -132,6 +122,41 @@ impl RxPlan {
             path + name
         })
     }
+}
+
+/// The WQEs of a ring that is not striding, each with so many buffers of the pool.
+fn ring_entries(
+    setup: &QueueSetup<RxCounters>,
+    shape: PoolShape,
+    asked: u32,
+    segments: u32,
+    name: &str,
+) -> Result<u32> {
+    let (count, mut entries) = (shape.count, (asked / segments).max(MIN_ENTRIES));
+    if shape.counts_frames && entries < asked {
+        let queues = usize::from(setup.config.rx_queues.max(1));
+        let each = SCATTER_SHARE * queues * segments as usize;
+        entries = entries.max(1 << (count / each).clamp(1, asked as usize).ilog2());
+        if entries < asked {
+            log::warn!(
+                "{name}: the ring holds {entries} frames of {segments} buffers; for {asked}, give the pool {} buffers",
+                each * asked as usize
+            );
+        }
+    }
+    let buffers = entries * segments;
+    if count < buffers as usize {
+        return Err(Error::invalid(format!(
+            "the ring needs {buffers} buffers, and the pool has {count}; use a larger pool or fewer descriptors"
+        )));
+    }
+    let comfortable = (buffers + buffers.min(SPARE_BUFFERS)) as usize;
+    if count < comfortable {
+        log::warn!(
+            "{name}: the ring takes {buffers} of the pool's {count} buffers, so refills may fail; give it {comfortable} or more"
+        );
+    }
+    Ok(entries)
 }
 
 fn longest_frame(setup: &QueueSetup<RxCounters>) -> u32 {

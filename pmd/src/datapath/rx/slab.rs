@@ -112,7 +112,7 @@ impl Buffers {
             shape: *shape,
             posted,
             spares,
-            turn: 0,
+            turn: TRIES,
             loan: None,
         })
     }
@@ -163,7 +163,8 @@ impl Buffers {
         let tries = (0..TRIES).chain(self.turn..self.turn + TRIES);
         let mut tries = tries.map(|place| place % count);
         let free = tries.find(|&place| !buffers.is_lent(self.spares[place]));
-        self.turn = (self.turn + TRIES) % count;
+        let turn = free.map_or(self.turn + TRIES, |place| place.max(self.turn));
+        self.turn = if turn < count { turn } else { TRIES };
         let spare = free.filter(|_| buffers.begin_loan(number));
         let spare = spare.map(|place| place as u32);
         self.loan = Some(Loan { wqe, spare });

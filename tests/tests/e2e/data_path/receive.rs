@@ -266,6 +266,30 @@ fn jumbo_frames_are_scattered_on_the_vector_path() {
 }
 
 #[test]
+fn a_scattering_ring_holds_as_many_frames_as_asked_if_the_pool_allows() {
+    for (buffers, held) in [(8192, 256), (4096, 128), (800, 32)] {
+        let jumbo = Setup::new("", "").receiving(RxOffloads::SCATTER).rings(256);
+        let jumbo = jumbo
+            .buffers(buffers, 2048)
+            .with(|it| it.port.mtu = Some(9000));
+        let log = logs::during(|| {
+            jumbo.run(|rig| {
+                assert_eq!(rig.rx[0].info().descriptors, held);
+                let input = frames(0..300, 60);
+                rig.inject(&input);
+                let received: Vec<_> = rig.receive().iter().map(|it| it.1.to_vec()).collect();
+                assert_same(&received, &input[..held as usize]);
+            });
+        });
+        assert_eq!(
+            log.contains("give the pool 8192 buffers"),
+            held < 256,
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn a_buffer_too_small_for_the_mtu_is_refused_with_the_sum() {
     for setup in [
         Setup::new("", ""),

@@ -46,6 +46,7 @@ impl Ledger {
                 lkey: KEY,
             }),
             counts_fcs: true,
+            counts_frames: true,
         };
         let buffer = [vec![0; shape.tail_room() as usize], vec![GUARD]].concat();
         let books = Books {

@@ -27,6 +27,8 @@ pub struct World<'a> {
     held: Vec<(Packet, Vec<u8>)>,
     hoard: Vec<Packet>,
     numbered: u32,
+    /// The buffers of each receive descriptor.
+    segments: u32,
     /// Whether any packet may have gone wholly into its WQE.
     may_have_inlined: bool,
 }
@@ -39,7 +41,7 @@ impl<'a> World<'a> {
         let fcs = 4 * usize::from(setup.port.rx_offloads.contains(RxOffloads::KEEP_FCS));
         let (head, tail) = (rig.pool.data_room(), rig.pool.data_room() + 128);
         let rooms = (0..).map(|log| head + ((1 << log) - 1) * tail - fcs);
-        let room = { rooms }.find(|&room| room >= 1518).unwrap();
+        let (log, room) = rooms.enumerate().find(|it| it.1 >= 1518).unwrap();
         let inbound = |_| {
             let mut queue = Inbound::default();
             (queue.room, queue.fcs) = (room, fcs);
@@ -55,6 +57,7 @@ impl<'a> World<'a> {
             held: Vec::new(),
             hoard: Vec::new(),
             numbered: 0,
+            segments: 1 << log,
         }
     }
 
@@ -279,7 +282,9 @@ impl<'a> World<'a> {
             .iter()
             .map(|it| it.info())
             .filter(|it| it.started);
-        let most_posted: u32 = running.map(|it| it.descriptors.max(64)).sum();
+        let most_posted: u32 = running
+            .map(|it| (it.descriptors * self.segments).max(64))
+            .sum();
         // An inlined packet is in flight with no buffer, so `sending` may then be too many.
         let rest = self.rig.pool.capacity() - seen.len();
         assert!(
