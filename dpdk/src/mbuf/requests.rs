@@ -8,6 +8,8 @@ use pollux_mempool::{TxFlags, TxOffload};
 
 /// What no card does for us. A frame that asks for it would leave incomplete.
 const IMPOSSIBLE: u64 = RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ;
+/// The flags that come with header lengths.
+const NEED_LENGTHS: u64 = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK;
 /// A flag that no port allows.
 const REFUSED: TxFlags = TxFlags::from_bits_retain(1 << 15);
 
@@ -99,7 +101,7 @@ impl Requests {
         // SAFETY: the mbuf is live, and the metadata flag is heeded only once its field exists.
         unsafe {
             request.flags = (*mbuf).ol_flags & self.heeded;
-            if request.flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK) != 0 {
+            if request.flags & NEED_LENGTHS != 0 {
                 request.lengths = (*mbuf).tx_offload;
             }
             if request.flags & self.metadata.1 != 0 {
@@ -107,6 +109,12 @@ impl Requests {
             }
         }
         request
+    }
+
+    /// Whether it is more than its flags.
+    #[inline(always)]
+    pub(super) fn has_fields(&self, request: &Request) -> bool {
+        request.flags & (NEED_LENGTHS | self.metadata.1) != 0
     }
 
     #[inline(always)]

@@ -305,6 +305,11 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    fn has_fields(&self, request: &Request) -> bool {
+        self.requests.has_fields(request)
+    }
+
+    #[inline(always)]
     fn offload(&self, request: &Request) -> TxOffload {
         self.requests.spell_out(request)
     }

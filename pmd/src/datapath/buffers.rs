@@ -390,6 +390,11 @@ pub unsafe trait TxBuffers: Send + 'static {
 
     /// Describes any packet, and what it asks of the card.
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Self::Request);
+    /// Whether packets that are like one narrowed pattern may yet differ from this request.
+    #[inline(always)]
+    fn has_fields(&self, _request: &Self::Request) -> bool {
+        true
+    }
     /// Spells a request out.
     fn offload(&self, request: &Self::Request) -> TxOffload;
     /// The segment after this buffer, in a chained packet.

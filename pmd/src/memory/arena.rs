@@ -221,6 +221,7 @@ impl<T: Sync> SharedArray<T> {
         unsafe { self.0.get_unchecked(self.0.slot(index)) }
     }
 
+    #[inline(always)]
     pub(crate) fn view(&self) -> Self {
         Self(Array { ..self.0 })
     }

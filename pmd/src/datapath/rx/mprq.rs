@@ -101,7 +101,8 @@ impl Mprq {
         &self,
         buffers: &mut impl RxBuffers,
         packet: BufferPtr,
-        (data, room): (*mut u8, u32),
+        data: *mut u8,
+        room: u32,
     ) {
         let start = data.wrapping_sub(self.shape.headroom as usize);
         // SAFETY: the headroom is the buffer's lead, or strides of a frame that left it free or was
@@ -125,7 +126,9 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         if len > self.room {
             return Err(Miss::Oversize);
         }
-        let lent = self.slab.lends(buffers, self.next.wqe, &frame, out.trim);
+        let lent = B::ATTACHES
+            && self.slab.shape.attaches(len, frame.room, out.trim)
+            && self.slab.lends(buffers, self.next.wqe);
         let needed = 1 + if lent { 0 } else { self.shape.tails_for(len) };
         let stashed = self.end - self.first;
         if stashed < needed && !self.make_good(buffers, needed - stashed) {
@@ -142,7 +145,7 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         unsafe {
             buffers.deliver(rows.burst, rows.next, head, RxMeta { len, ..cqe.frame });
             match lent {
-                true => self.attach(buffers, head, (data, frame.room)),
+                true => self.attach(buffers, head, data, frame.room),
                 false => copy_frame(data, buffers.locate(head).0, copied as usize),
             }
             for &tail in tails {
@@ -193,36 +196,24 @@ impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
             return 0;
         };
         let (counts, mut cursor) = (meta.len.to_array(), mprq.slab.cursor(mprq.next));
-        let (wqe, mut taken, mut lent) = (mprq.next.wqe, 0, 0u32);
-        let mut places = [(std::ptr::null_mut(), 0); 16];
-        while taken < frames.count.min(rows.left()).min(V::WORDS)
-            && cursor.next.wqe == wqe
-            && let Ok(frame) = cursor.frame(counts[taken], (frames.strides)(taken), trim)
-        {
-            if frame.len <= mprq.room && mprq.slab.lends(buffers, wqe, &frame, trim) {
-                (places[taken], lent) = ((frame.data, frame.room), lent | 1 << taken);
-            } else if frame.len <= mprq.shape.data_room {
-                // SAFETY: the frame lies in the slab, and fits a buffer that is in the stash.
-                unsafe {
-                    copy_frame(
-                        frame.data,
-                        buffers.locate(heads[taken]).0,
-                        frame.len as usize,
-                    )
-                };
-            } else {
-                break;
-            }
-            (cursor.next, taken) = (frame.after, taken + 1);
-        }
+        let (mut data, shape) = (cursor.data(), mprq.slab.shape);
+        let most = frames.count.min(rows.left()).min(V::WORDS);
+        let taken = cursor.pass(&counts[..most], frames.strides, mprq.shape.data_room, trim);
         let len = meta.len.mask(mprq_count::LEN).less(trim).first_words(taken);
-        // SAFETY: the rows are free, and the buffers that are filled leave the stash below.
+        let lent = B::ATTACHES
+            && len.exceeds(shape.longest_copy)
+            && mprq.slab.lends(buffers, mprq.next.wqe);
+        // SAFETY: the rows are free, and the buffers that are filled leave the stash below. Each frame
+        // lies in the slab, and fits its buffer.
         unsafe {
             buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken);
-            while lent != 0 {
-                let word = lent.trailing_zeros() as usize;
-                mprq.attach(buffers, heads[word], places[word % 16]);
-                lent &= lent - 1;
+            for (&head, &count) in heads.iter().zip(&counts).take(taken) {
+                let (len, room) = ((count & mprq_count::LEN) - trim, cursor.room(count));
+                match lent && shape.attaches(len, room, trim) {
+                    true => mprq.attach(buffers, head, data, room),
+                    false => copy_frame(data, buffers.locate(head).0, len as usize),
+                }
+                data = data.wrapping_add(room as usize);
             }
         }
         (mprq.next, mprq.first, rows.next) = (cursor.next, mprq.first + taken, rows.next + taken);

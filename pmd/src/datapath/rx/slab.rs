@@ -5,7 +5,7 @@
 
 use pollux_ethdev::Result;
 
-use super::wq::Miss;
+use super::wq::{Miss, Strides};
 use crate::datapath::buffers::{RxBuffers, SlabMemory};
 use crate::datapath::recovery::CorruptCq;
 use crate::memory::{Array, Site};
@@ -43,6 +43,13 @@ impl SlabShape {
         self.headroom.next_multiple_of(128) as usize
     }
 
+    /// Whether a frame should be attached. The end of its strides must be free, being the next
+    /// frame's headroom. `trim` bytes follow the frame.
+    #[inline(always)]
+    pub(super) fn attaches(self, len: u32, room: u32, trim: u32) -> bool {
+        len > self.longest_copy && (len + trim + self.headroom..=u16::MAX.into()).contains(&room)
+    }
+
     /// The bytes from one buffer to the next.
     pub(crate) fn pitch(self) -> usize {
         self.lead() + self.striding.buffer_size() as usize
@@ -62,6 +69,17 @@ pub(crate) struct Slab {
 pub(super) struct Place {
     pub(super) wqe: u32,
     stride: u32,
+}
+
+impl Place {
+    /// That stride of the same WQE, or if the WQE has no more, the next one's first.
+    #[inline(always)]
+    fn at(self, stride: u32, log_strides: u32) -> Self {
+        Self {
+            wqe: self.wqe.wrapping_add(stride >> log_strides),
+            stride: stride & ((1 << log_strides) - 1),
+        }
+    }
 }
 
 /// A frame in the slab.
@@ -134,23 +152,13 @@ impl Buffers {
         }
     }
 
-    /// Whether a frame in this WQE is to be attached. The end of its strides must be free, being
-    /// the next frame's headroom. `trim` bytes follow the frame.
+    /// Whether this WQE's frames can be attached.
     #[inline(always)]
-    pub(super) fn lends<B: RxBuffers>(
-        &mut self,
-        buffers: &mut B,
-        wqe: u32,
-        frame: &Strided,
-        trim: u32,
-    ) -> bool {
-        B::ATTACHES
-            && frame.len > self.shape.longest_copy
-            && (frame.len + trim + self.shape.headroom..=u16::MAX.into()).contains(&frame.room)
-            && match self.loan {
-                Some(loan) if loan.wqe == wqe => loan.spare.is_some(),
-                _ => self.begin_loan(buffers, wqe),
-            }
+    pub(super) fn lends(&mut self, buffers: &mut impl RxBuffers, wqe: u32) -> bool {
+        match self.loan {
+            Some(loan) if loan.wqe == wqe => loan.spare.is_some(),
+            _ => self.begin_loan(buffers, wqe),
+        }
     }
 
     #[inline(never)]
@@ -195,7 +203,7 @@ impl Cursor {
     /// The strides of the completion with this byte count. `told` is the first of them.
     #[inline(always)]
     pub(super) fn locate(&self, count: u32, told: Option<u16>) -> Result<Strided, CorruptCq> {
-        let (Place { wqe, stride }, log) = (self.next, self.striding.log_strides);
+        let (stride, log) = (self.next.stride, self.striding.log_strides);
         let (first, strides) = (
             told.map_or(stride, u32::from),
             (count & mprq_count::STRIDES) >> 16,
@@ -207,12 +215,51 @@ impl Cursor {
         Ok(Strided {
             data: self.buffer.wrapping_add((first as usize) << log_size),
             len: count & mprq_count::LEN,
-            room: strides << log_size,
-            after: Place {
-                wqe: wqe.wrapping_add((stride + strides) >> log),
-                stride: (stride + strides) & ((1 << log) - 1),
-            },
+            room: self.room(count),
+            after: self.next.at(stride + strides, log),
         })
+    }
+
+    /// The next stride.
+    #[inline(always)]
+    pub(super) fn data(&self) -> *mut u8 {
+        self.buffer
+            .wrapping_add((self.next.stride as usize) << self.striding.log_stride_size)
+    }
+
+    /// The bytes of a frame's strides.
+    #[inline(always)]
+    pub(super) fn room(&self, count: u32) -> u32 {
+        (count & mprq_count::STRIDES) >> 16 << self.striding.log_stride_size
+    }
+
+    /// Passes as many frames as follow one another in the buffer, and have at most `longest` bytes
+    /// before their last `trim`. Returns how many.
+    #[inline(always)]
+    pub(super) fn pass(
+        &mut self,
+        counts: &[u32],
+        told: impl Strides,
+        longest: u32,
+        trim: u32,
+    ) -> usize {
+        let (mut stride, log, mut taken) = (self.next.stride, self.striding.log_strides, 0);
+        for &count in counts {
+            let (strides, len) = (
+                (count & mprq_count::STRIDES) >> 16,
+                (count & mprq_count::LEN).wrapping_sub(trim),
+            );
+            if count & mprq_count::FILLER != 0
+                || strides.wrapping_sub(1) >= (1 << log) - stride
+                || len > longest.min(self.room(count))
+                || told(taken).is_some_and(|first| u32::from(first) != stride)
+            {
+                break;
+            }
+            (stride, taken) = (stride + strides, taken + 1);
+        }
+        self.next = self.next.at(stride, log);
+        taken
     }
 
     /// A frame, without its last `trim` bytes. It lies in the buffer.

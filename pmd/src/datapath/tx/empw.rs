@@ -24,6 +24,19 @@ pub(super) fn packet_ds(len: u32, copy: bool) -> usize {
     if copy { inline_packet_ds(len) } else { 1 }
 }
 
+/// Writes the Ethernet segment of a WQE that has all its packets, and gives its opcode.
+#[inline(always)]
+pub(super) fn write_header(wqe: &WqeBuilder, key: EmpwKey) -> Opcode {
+    // No packet is short enough to be inlined in one DS, so that is a lone pointer.
+    let (opcode, eth) = match wqe.ds - HEADER_DS {
+        1 => (Opcode::Send, key.with_mss(0)),
+        _ if key.has_mss() => (Opcode::Mpw, key),
+        _ => (Opcode::Empw, key),
+    };
+    wqe.set_eth(eth, 0);
+    opcode
+}
+
 /// The multi-packet WQE that is open, if it has any packets.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -102,8 +115,8 @@ impl Empw {
         self.packets += 1;
     }
 
-    /// Points to whole groups of at most `most` packets, for which there are vacancies, up to the first group with one that is
-    /// unlike the rest, too short or too long. Returns how many packets, and their bytes.
+    /// Points to whole groups of at most `most` packets, for which there are vacancies. It stops at a
+    /// group with one that is unlike the rest, too short or too long. Returns how many, and their bytes.
     #[inline(always)]
     pub(super) fn push_lanes<V: Lanes>(
         &mut self,
@@ -143,13 +156,7 @@ impl Empw {
     #[inline(always)]
     pub(super) fn close(&mut self, sq: &mut Sq, in_flight: &InFlight) {
         if self.is_open() {
-            // No packet is short enough to be inlined in one DS, so that is a lone pointer.
-            let (opcode, eth) = match self.wqe.ds - HEADER_DS {
-                1 => (Opcode::Send, self.key.with_mss(0)),
-                _ if self.key.has_mss() => (Opcode::Mpw, self.key),
-                _ => (Opcode::Empw, self.key),
-            };
-            self.wqe.set_eth(eth, 0);
+            let opcode = write_header(&self.wqe, self.key);
             sq.commit(self.wqe, opcode, self.packets as u16, in_flight.end());
         }
         (self.packets, self.room) = (0, 0);

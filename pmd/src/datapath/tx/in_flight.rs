@@ -19,6 +19,17 @@ pub(super) struct Mark {
     pub(super) held: u32,
 }
 
+impl Mark {
+    /// The place after so many more that are held.
+    #[inline(always)]
+    pub(super) fn after(self, count: usize) -> Self {
+        Self {
+            accepted: self.accepted.wrapping_add(count as u32),
+            held: self.held.wrapping_add(count as u32),
+        }
+    }
+}
+
 /// A ring of single segments, oldest first. It owns those from `start.held` to `end.held`.
 #[repr(C)]
 pub(super) struct InFlight {
@@ -102,8 +113,7 @@ impl InFlight {
     /// They are the caller's to give. Unless they are recyclable, `mark_mixed` follows.
     #[inline(always)]
     pub(super) unsafe fn hold_staged(&mut self, count: usize) {
-        self.end.held = self.end.held.wrapping_add(count as u32);
-        self.accept(count);
+        self.end = self.end.after(count);
     }
 
     /// As `stage`, for an array of segments from the last on.

@@ -59,6 +59,7 @@ impl<B: TxBuffers> Sender<B> {
             fault: None,
             isa: settings.isa,
             failed_wqe: 0,
+            varied: false,
             cq: Cq::new(rings.cq),
             in_flight: InFlight::new(site, settings.descriptors)?,
             empw: Empw::closed(&sq),

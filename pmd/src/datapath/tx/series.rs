@@ -1,14 +1,16 @@
 //! Packets that are not plain: chains, inline headers, VLAN tags, tunnels and segmentation.
 
+use std::ops::Range;
+
 use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
 use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
-use super::rules::{MAX_SEGMENTS, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
+use super::rules::{MAX_SEGMENTS, MIN_FRAME, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
 use super::state::TxState;
 use super::wqe::EthWords;
 use crate::datapath::buffers::{Origin, Outgoing, Rows, TxBuffers};
-use crate::prm::{self, MAX_DS, MultiPacket, Opcode};
+use crate::prm::{self, CtrlSeg, MAX_DS, MultiPacket, Opcode};
 
 /// The longest header that is gathered from a chain, to inline or to inspect.
 const GATHERED: usize = prm::inline_header_room(0);
@@ -110,23 +112,23 @@ impl<B: TxBuffers> Series<'_, B> {
         let (burst, mut row, end) = (rows.burst, rows.next, rows.end);
         // A packet that could share a WQE is here only because it is the last.
         let unchained_too = TSO || TAGGED || self.plan.alone || row + 1 == end;
-        let (mut sent, mut cut, mut outcome) = (0, (usize::MAX, 0), Ok(()));
+        let (mut sent, mut outcome) = (0, Ok(()));
+        let Rules {
+            inline_whole,
+            inline_least,
+            ..
+        } = self.state.rules;
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             while row < end && outcome.is_ok() {
-                if let Some(origin) = self.origin.filter(|_| unchained_too) {
-                    // A copy that goes to no call, and so stays in registers.
-                    let (mut near, lkey) = (self.reborrow(), Some(origin.lkey));
-                    while row < end
-                        && B::alike(&origin.pattern, burst, row).is_some()
-                        && let (packet, request) = near.buffers.describe(burst, row)
-                        && request == near.request
-                        && let Ok(len) = near.single::<TSO, TAGGED>(packet, lkey, &mut cut)
-                    {
-                        (row, sent) = (row + 1, sent + len);
-                    }
-                    if !origin.recyclable {
-                        self.state.in_flight.mark_mixed();
+                if unchained_too && !self.plan.in_tunnel {
+                    let (taken, bytes) = match TSO || inline_whole | inline_least == 0 {
+                        true => self.train::<TSO, TAGGED, true>(burst, row..end),
+                        false => self.train::<TSO, TAGGED, false>(burst, row..end),
+                    };
+                    (row, sent) = (row + taken, sent + bytes);
+                    if taken > 0 {
+                        continue;
                     }
                 }
                 let next = (row < end).then(|| self.buffers.describe(burst, row));
@@ -135,7 +137,7 @@ impl<B: TxBuffers> Series<'_, B> {
                 let Some((packet, _)) = next.filter(fits) else {
                     break;
                 };
-                let posted = self.any_single::<TSO, TAGGED>(packet);
+                let posted = self.single::<TSO, TAGGED>(packet);
                 outcome = posted.map(|len| (row, sent) = (row + 1, sent + len));
             }
         }
@@ -143,19 +145,81 @@ impl<B: TxBuffers> Series<'_, B> {
         (sent, outcome)
     }
 
-    #[inline(always)]
-    fn reborrow(&mut self) -> Series<'_, B> {
-        Series {
-            state: self.state,
-            buffers: self.buffers,
-            ..*self
-        }
-    }
-
+    /// Takes the first rows that are like the origin and have nothing unusual, so that their WQEs all
+    /// have one shape: a header and a pointer. With `FIXED`, the header's length does not depend on
+    /// the packet. Returns how many, and their bytes.
     #[inline(never)]
-    unsafe fn any_single<const TSO: bool, const TAGGED: bool>(&mut self, it: Outgoing) -> Posted {
-        // SAFETY: with no key given, the packet may be of any origin.
-        unsafe { self.single::<TSO, TAGGED>(it, None, &mut (usize::MAX, 0)) }
+    unsafe fn train<const TSO: bool, const TAGGED: bool, const FIXED: bool>(
+        &mut self,
+        burst: B::Burst,
+        rows: Range<usize>,
+    ) -> (usize, usize) {
+        let (plan, request, tag) = (self.plan, self.request, usize::from(TAGGED) * VLAN_TAG);
+        let (state, buffers) = (&mut *self.state, &*self.buffers);
+        // SAFETY: the rows hold packets, and those that are held have been staged within the room.
+        unsafe {
+            let first = |it: &Origin<_>| B::alike(&it.pattern, burst, rows.start).is_some();
+            let Some(origin) = self.origin.filter(first) else {
+                return (0, 0);
+            };
+            let (rules, mark) = (state.rules, state.in_flight.end());
+            let inline_of = |packet| match (TSO, FIXED) {
+                (true, _) => plan.tso_header,
+                (false, true) => inline_for_tag(tag),
+                (false, false) => inline_len::<B>(&rules, packet, tag, plan.may_inline),
+            };
+            let inline = inline_of(buffers.describe(burst, rows.start).0);
+            let ds = prm::inline_header_ds(inline + tag) + 1;
+            let room = state.in_flight.room().min(state.sq.train_room(ds, mark));
+            let (most, shortest) = (rows.len().min(room), (inline + 1).max(MIN_FRAME as usize));
+            state
+                .in_flight
+                .stage_all(B::buffers(burst).add(rows.start), most);
+            let (mut train, has_fields) = (state.sq.train(), TSO || buffers.has_fields(&request));
+            // The last payload and its frames, which spares most packets a division.
+            let (mut taken, mut bytes, mut last_cut) = (0, 0, (0, 1));
+            while taken < most
+                && let Some(segment) = B::alike(&origin.pattern, burst, rows.start + taken)
+                && let (packet, asked) = buffers.describe(burst, rows.start + taken)
+                && (!has_fields || asked == request)
+                && let len = segment.len as usize
+                && len >= shortest
+                && (FIXED || inline_of(packet) == inline)
+                && let Some((header, rest)) = segment.bytes().split_at_checked(inline)
+                && (if TSO {
+                    is_usual_tcp(header)
+                } else {
+                    len + tag <= rules.longest as usize
+                })
+            {
+                if TSO && last_cut.0 != rest.len() {
+                    let Ok(frames) = cut(&rules, &plan, inline + tag, rest.len()) else {
+                        break;
+                    };
+                    last_cut = (rest.len(), frames);
+                }
+                let (mut wqe, frames) = (train.begin(), last_cut.1);
+                wqe.inline_header(plan.eth, header, TAGGED.then_some(packet.vlan_tci));
+                wqe.point_to(rest, origin.lkey);
+                (taken, bytes) = (taken + 1, bytes + on_the_wire(len, inline, tag, frames));
+                let opcode = if TSO { Opcode::Lso } else { Opcode::Send };
+                train.stamp(
+                    wqe,
+                    opcode,
+                    CtrlSeg::CQE_ON_FIRST_ERROR,
+                    frames,
+                    mark.after(taken),
+                );
+            }
+            if taken > 0 {
+                state.in_flight.hold_staged(taken);
+                state.sq.commit_train(train, ds, state.in_flight.end());
+                if !origin.recyclable {
+                    state.in_flight.mark_mixed();
+                }
+            }
+            (taken, bytes)
+        }
     }
 
     /// The packet's Ethernet segment, once its headers have been held against the request.
@@ -173,19 +237,10 @@ impl<B: TxBuffers> Series<'_, B> {
         judged.map(EthWords::new).map_err(Refusal::Never)
     }
 
-    /// A refusal on the way costs nothing, since neither the WQE nor the buffers count until the end.
-    ///
-    /// `lkey` is given for a packet that is like the origin. It then takes the short course, which
-    /// refuses whatever is unusual, and leaves `mark_mixed` to the caller. `last_cut` is the last
-    /// payload and its frames, which spares most packets a division.
-    #[inline(always)]
-    unsafe fn single<const TSO: bool, const TAGGED: bool>(
-        &mut self,
-        mut packet: Outgoing,
-        lkey: Option<u32>,
-        last_cut: &mut (usize, u16),
-    ) -> Posted {
-        packet.chained &= lkey.is_none();
+    /// Takes any packet. A refusal on the way costs nothing, since neither the WQE nor the buffers
+    /// count until the end.
+    #[inline(never)]
+    unsafe fn single<const TSO: bool, const TAGGED: bool>(&mut self, packet: Outgoing) -> Posted {
         let (plan, tag) = (&self.plan, usize::from(TAGGED) * VLAN_TAG);
         // SAFETY: the segments are readable until they are freed, which comes last. Each is staged
         // within the ring's room, and is then either held or freed.
@@ -194,7 +249,6 @@ impl<B: TxBuffers> Series<'_, B> {
             let usual = !TSO || first.get(..plan.tso_header).is_some_and(is_usual_tcp);
             let eth = match usual && !plan.in_tunnel {
                 true => plan.eth,
-                false if lkey.is_some() => return Err(Refusal::Full),
                 false => self.inspect(packet)?,
             };
             let (state, buffers) = (&mut *self.state, &mut *self.buffers);
@@ -209,7 +263,6 @@ impl<B: TxBuffers> Series<'_, B> {
             let (mut wqe, vlan_tci) = (sq.begin(), TAGGED.then_some(packet.vlan_tci));
             match first.get(..inline) {
                 Some(header) => wqe.inline_header(eth, header, vlan_tci),
-                None if lkey.is_some() => return Err(Refusal::Full),
                 None => wqe.inline_header(
                     eth,
                     packet.head::<B>(&mut [0; GATHERED][..inline]),
@@ -226,7 +279,7 @@ impl<B: TxBuffers> Series<'_, B> {
                 }
                 // A length of zero would mean 2 GiB to the card.
                 if let Some(rest @ [_, ..]) = segment.bytes().get(inline.saturating_sub(len)..) {
-                    wqe.point_to(rest, lkey.or_else(|| buffers.lkey(segment)).ok_or(NO_KEY)?);
+                    wqe.point_to(rest, buffers.lkey(segment).ok_or(NO_KEY)?);
                 }
                 (count, len) = (count + 1, len + segment.len as usize);
                 match packet.chained.then(|| B::next(segment.buffer)).flatten() {
@@ -236,10 +289,7 @@ impl<B: TxBuffers> Series<'_, B> {
             }
             let (opcode, frames) = if TSO {
                 let payload = len.checked_sub(inline).ok_or(BAD_TSO_HEADER)?;
-                if last_cut.0 != payload {
-                    *last_cut = (payload, cut(rules, plan, inline + tag, payload)?);
-                }
-                (Opcode::Lso, last_cut.1)
+                (Opcode::Lso, cut(rules, plan, inline + tag, payload)?)
             } else {
                 rules.check_len(len, tag)?;
                 (Opcode::Send, 1)
@@ -249,14 +299,24 @@ impl<B: TxBuffers> Series<'_, B> {
                 in_flight.accept(count);
             } else {
                 in_flight.hold_staged(count);
-                if lkey.is_none() {
-                    in_flight.mark_mixed();
-                }
+                in_flight.mark_mixed();
             }
             sq.commit(wqe, opcode, frames, in_flight.end());
-            Ok(len + tag + usize::from(frames - 1) * (inline + tag))
+            Ok(on_the_wire(len, inline, tag, frames))
         }
     }
+}
+
+/// The bytes of all a packet's frames, each of which has its header and its tag.
+#[inline(always)]
+fn on_the_wire(len: usize, header: usize, tag: usize, frames: u16) -> usize {
+    len + tag + usize::from(frames - 1) * (header + tag)
+}
+
+/// The bytes of a packet that must go inline for a tag of this length to be put among them.
+#[inline(always)]
+fn inline_for_tag(tag: usize) -> usize {
+    if tag > 0 { TAGGED_HEADER - tag } else { 0 }
 }
 
 /// The bytes of a packet that go inline, if it has that many. A tag adds to them.
@@ -270,7 +330,7 @@ unsafe fn inline_len<B: TxBuffers>(
     tag: usize,
     may_inline: bool,
 ) -> usize {
-    let for_tag = if tag > 0 { TAGGED_HEADER - tag } else { 0 };
+    let for_tag = inline_for_tag(tag);
     if rules.inline_whole | rules.inline_least == 0 {
         return for_tag;
     }

@@ -73,6 +73,60 @@ pub(super) struct Sq {
     pub(super) posted: u64,
 }
 
+/// WQEs in a row that the SQ has yet to count. A loop keeps this in registers.
+pub(super) struct Train {
+    ring: CardRing,
+    infos: SharedArray<WqeInfo>,
+    sqn_field: u64,
+    produced: u32,
+    frames: u32,
+}
+
+impl Train {
+    #[inline(always)]
+    pub(super) fn begin(&self) -> WqeBuilder {
+        WqeBuilder::new(self.ring.at(self.produced as usize * WQEBB_SIZE))
+    }
+
+    /// The DS so far past the start of the next WQE, round the ring's end if need be.
+    #[inline(always)]
+    pub(super) fn ds(&self, ahead: usize) -> Window {
+        self.ring
+            .at(self.produced as usize * WQEBB_SIZE + ahead * DS_SIZE)
+    }
+
+    /// Completes the WQE from `begin`, with these flags in its control segment.
+    #[inline(always)]
+    pub(super) fn stamp(
+        &mut self,
+        wqe: WqeBuilder,
+        opcode: Opcode,
+        flags: u32,
+        frames: u16,
+        mark: Mark,
+    ) {
+        let index = self.produced;
+        self.produced = index.wrapping_add(prm::wqebbs(wqe.ds));
+        self.frames = self.frames.wrapping_add(frames.into());
+        // Each part is swapped alone, so that the constant ones cost nothing.
+        let doorbell = u64::from((opcode as u32).to_be())
+            | u64::from((index as u16).to_be()) << 8
+            | self.sqn_field
+            | (wqe.ds as u64) << 56;
+        let control = CtrlSeg {
+            doorbell,
+            flags: flags.to_be(),
+            immediate: 0,
+        };
+        wqe.start.write(0, control);
+        let info = self.infos.get(index as usize);
+        info.produced.store(self.produced, Relaxed);
+        info.frames.store(self.frames, Relaxed);
+        info.accepted.store(mark.accepted, Relaxed);
+        info.held.store(mark.held, Relaxed);
+    }
+}
+
 impl Sq {
     pub(super) fn new(
         site: &mut Site,
@@ -112,8 +166,7 @@ impl Sq {
     /// The most DSes that the next WQE may have.
     #[inline(always)]
     pub(super) fn room(&self) -> usize {
-        let free = self.ring.entries - self.at.produced.wrapping_sub(self.at.completed);
-        (free as usize * (WQEBB_SIZE / DS_SIZE)).min(MAX_DS)
+        (self.free() * (WQEBB_SIZE / DS_SIZE)).min(MAX_DS)
     }
 
     #[inline(always)]
@@ -147,39 +200,88 @@ impl Sq {
     /// Completes the WQE from `begin`, which makes so many frames. `mark` counts its buffers too.
     #[inline(always)]
     pub(super) fn commit(&mut self, wqe: WqeBuilder, opcode: Opcode, frames: u16, mark: Mark) {
-        let (at, wqebbs) = (&mut self.at, prm::wqebbs(wqe.ds));
-        let index = at.produced;
-        let (produced, frames) = (
-            index.wrapping_add(wqebbs),
-            at.frames.wrapping_add(frames.into()),
-        );
-        (at.last, at.produced, at.frames) = (index, produced, frames);
-        let mut flags = CtrlSeg::CQE_ON_FIRST_ERROR;
-        if opcode == Opcode::Nop
-            || mark.accepted.wrapping_sub(at.requested_buffer) >= self.buffer_interval
-            || at.produced.wrapping_sub(at.requested_wqebb) >= self.wqebb_interval
-        {
-            (at.requested_wqebb, at.requested_buffer) = (at.produced, mark.accepted);
-            flags = CtrlSeg::CQE_ALWAYS;
-        }
-        // Each part is swapped alone, so that the constant ones cost nothing.
-        let doorbell = u64::from((opcode as u32).to_be())
-            | u64::from((index as u16).to_be()) << 8
-            | self.sqn_field
-            | (wqe.ds as u64) << 56;
-        let control = CtrlSeg {
-            doorbell,
-            flags: flags.to_be(),
-            immediate: 0,
-        };
-        wqe.start.write(0, control);
-        let info = self.infos.get(index as usize);
-        info.produced.store(produced, Relaxed);
-        info.frames.store(frames, Relaxed);
-        info.accepted.store(mark.accepted, Relaxed);
-        info.held.store(mark.held, Relaxed);
+        let (index, wqebbs) = (self.at.produced, prm::wqebbs(wqe.ds));
+        self.commit_in_place(wqe, opcode, frames, mark);
         if wqebbs > 1 && (index & (self.ring.entries - 1)) + wqebbs > self.ring.entries {
             Self::wrap(self.ring, index, wqebbs);
+        }
+    }
+
+    /// As `commit`, for a WQE that has nothing in the slack.
+    #[inline(always)]
+    pub(super) fn commit_in_place(
+        &mut self,
+        wqe: WqeBuilder,
+        opcode: Opcode,
+        frames: u16,
+        mark: Mark,
+    ) {
+        let mut train = self.train();
+        let produced = train.produced.wrapping_add(prm::wqebbs(wqe.ds));
+        let flags = match opcode == Opcode::Nop || self.is_due(produced, mark) {
+            true => self.request(produced, mark),
+            false => CtrlSeg::CQE_ON_FIRST_ERROR,
+        };
+        train.stamp(wqe, opcode, flags, frames, mark);
+        (self.at.last, self.at.produced, self.at.frames) =
+            (self.at.produced, train.produced, train.frames);
+    }
+
+    /// Whether a WQE that ends here must ask for a CQE.
+    #[inline(always)]
+    fn is_due(&self, produced: u32, mark: Mark) -> bool {
+        mark.accepted.wrapping_sub(self.at.requested_buffer) >= self.buffer_interval
+            || produced.wrapping_sub(self.at.requested_wqebb) >= self.wqebb_interval
+    }
+
+    /// Notes that it does, and gives its flags.
+    #[inline(always)]
+    fn request(&mut self, produced: u32, mark: Mark) -> u32 {
+        (self.at.requested_wqebb, self.at.requested_buffer) = (produced, mark.accepted);
+        CtrlSeg::CQE_ALWAYS
+    }
+
+    /// The free WQEBBs.
+    #[inline(always)]
+    pub(super) fn free(&self) -> usize {
+        (self.ring.entries - self.at.produced.wrapping_sub(self.at.completed)) as usize
+    }
+
+    /// How many WQEs of one buffer and so many DSes a train may have: none wraps, and only the last
+    /// may have to ask for a CQE.
+    #[inline(always)]
+    pub(super) fn train_room(&self, ds: usize, mark: Mark) -> usize {
+        let (at, entries, wqebbs) = (&self.at, self.ring.entries, prm::wqebbs(ds));
+        let room = (self.free() as u32).min(entries - (at.produced & (entries - 1)));
+        let buffers = self
+            .buffer_interval
+            .saturating_sub(mark.accepted.wrapping_sub(at.requested_buffer));
+        let blocks = self
+            .wqebb_interval
+            .saturating_sub(at.produced.wrapping_sub(at.requested_wqebb));
+        (room / wqebbs).min(buffers.min(blocks.div_ceil(wqebbs)).max(1)) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn train(&self) -> Train {
+        Train {
+            ring: self.ring,
+            infos: self.infos.view(),
+            sqn_field: self.sqn_field,
+            produced: self.at.produced,
+            frames: self.at.frames,
+        }
+    }
+
+    /// Commits a train of one WQE at least, whose last has so many DSes and ends at `mark`.
+    #[inline(always)]
+    pub(super) fn commit_train(&mut self, train: Train, ds: usize, mark: Mark) {
+        let last = train.produced.wrapping_sub(prm::wqebbs(ds));
+        (self.at.last, self.at.produced, self.at.frames) = (last, train.produced, train.frames);
+        if self.is_due(train.produced, mark) {
+            let flags = self.request(train.produced, mark);
+            self.wqebb(last)
+                .write(offset_of!(CtrlSeg, flags), flags.to_be());
         }
     }
 
@@ -205,8 +307,8 @@ impl Sq {
             if self.ending == Ending::LowLatency {
                 return self.ring_for_latency(rings, first);
             }
-            last.write(offset_of!(CtrlSeg, flags), CtrlSeg::CQE_ALWAYS.to_be());
-            (self.at.requested_wqebb, self.at.requested_buffer) = (produced, mark.accepted);
+            let flags = self.request(produced, mark);
+            last.write(offset_of!(CtrlSeg, flags), flags.to_be());
         }
         let doorbell = last.read(offset_of!(CtrlSeg, doorbell));
         self.ring.record.publish(produced & 0xffff);
@@ -277,7 +379,11 @@ impl Sq {
 
     /// A WQE as it was written, in one piece, and whatever follows it.
     pub(super) fn bytes(&self, index: u16) -> [u8; MAX_DS * DS_SIZE] {
-        self.wqebb(index.into()).read(0)
+        std::array::from_fn(|at| {
+            self.ring
+                .at(usize::from(index) * WQEBB_SIZE + at / DS_SIZE * DS_SIZE)
+                .read(at % DS_SIZE)
+        })
     }
 
     /// Forgets every WQE, and returns the frames that the card has not reported as sent.

@@ -22,6 +22,8 @@ pub(super) struct TxState {
     pub(super) isa: Isa,
     /// The WQE at which the card stopped.
     pub(super) failed_wqe: u16,
+    /// Whether the checksums asked for changed often in the last burst.
+    pub(super) varied: bool,
     pub(super) cq: Cq,
     pub(super) in_flight: InFlight,
     pub(super) sq: Sq,

@@ -74,8 +74,8 @@ impl WqeBuilder {
             && let Some((addresses, rest)) = header.split_first_chunk::<ADDRESSES>()
         {
             self.start.write(INLINE_HEADER, *addresses);
-            self.start
-                .write(INLINE_HEADER + ADDRESSES, [0x81, 0x00, high, low]);
+            let tag = u32::from_ne_bytes([0x81, 0x00, high, low]);
+            self.start.write(INLINE_HEADER + ADDRESSES, tag);
             match rest {
                 &[high, low] => self
                     .start
