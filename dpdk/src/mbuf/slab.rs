@@ -99,16 +99,16 @@ impl Lender {
         Some((lender, memory))
     }
 
+    /// A buffer that other devices would find in pieces always is.
     pub fn is_lent(&self, buffer: u32) -> bool {
-        self.slab.accounts[buffer as usize]
-            .lent
-            .load(Ordering::Acquire)
+        let account = self.slab.accounts.get(buffer as usize);
+        account.is_none_or(|it| it.iova == BAD_IOVA || it.lent.load(Ordering::Acquire))
     }
 
-    /// False if a loan is open, or the buffer is lent, or other devices would find it in pieces.
+    /// False if a loan is open, or the buffer is lent.
     pub fn begin(&mut self, buffer: u32) -> bool {
         let account = &self.slab.accounts[buffer as usize];
-        if account.iova == BAD_IOVA || !self.open.is_null() || self.is_lent(buffer) {
+        if !self.open.is_null() || self.is_lent(buffer) {
             return false;
         }
         account.lent.store(true, Ordering::Relaxed);

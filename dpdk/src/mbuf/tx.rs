@@ -245,6 +245,12 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    fn widen(pattern: &Pattern) -> Pattern {
+        let mask = pattern.mask & !CHECKSUMS;
+        Pattern { mask, ..*pattern }
+    }
+
+    #[inline(always)]
     unsafe fn alike(pattern: &Pattern, burst: Self::Burst, row: usize) -> Option<Segment> {
         // SAFETY: the row holds a packet.
         unsafe {

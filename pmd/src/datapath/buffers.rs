@@ -227,7 +227,7 @@ pub unsafe trait RxBuffers: Send + 'static {
     fn make_slab(&mut self, _buffers: u32, _pitch: usize) -> Option<SlabMemory> {
         None
     }
-    /// Whether any packet may still point into this large buffer.
+    /// Whether any packet may still point into this large buffer, or none ever can.
     fn is_lent(&self, _buffer: u32) -> bool {
         false
     }
@@ -377,6 +377,8 @@ pub unsafe trait TxBuffers: Send + 'static {
     fn checksums(asked: u64) -> Option<TxFlags>;
     /// The pattern of the origin's packets that ask for that.
     fn narrow(pattern: &Self::Pattern, asked: u64) -> Self::Pattern;
+    /// As `narrow`, for those that ask for any checksums, or none.
+    fn widen(pattern: &Self::Pattern) -> Self::Pattern;
     /// The data of `row`, if it is like a narrowed pattern.
     unsafe fn alike(pattern: &Self::Pattern, burst: Self::Burst, row: usize) -> Option<Segment>;
     /// Holds `V::LANES` rows against a narrowed pattern.

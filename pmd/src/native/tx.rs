@@ -42,6 +42,9 @@ pub(crate) fn tx_queue(
     )?))
 }
 
+/// When narrowed, which of the `DISTINCT` bits of a head matter, and their values.
+type Pattern = (u32, u32);
+
 struct Packets {
     /// The pool of plain packets, and its key. It is one of `regions`.
     current: Option<(NonNull<PoolInner>, u32)>,
@@ -100,8 +103,7 @@ fn segment(it: pollux_mempool::driver::Segment) -> Segment {
 // SAFETY: a region covers its whole pool, and is kept until no buffer of the pool is left.
 unsafe impl TxBuffers for Packets {
     type Burst = *const Columns;
-    /// When narrowed, the `DISTINCT` bits of their heads.
-    type Pattern = u32;
+    type Pattern = Pattern;
     type Request = TxOffload;
 
     #[inline(always)]
@@ -111,7 +113,7 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn origin(&mut self, burst: Self::Burst, rows: Range<usize>) -> Option<Origin<u32>> {
+    unsafe fn origin(&mut self, burst: Self::Burst, rows: Range<usize>) -> Option<Origin<Pattern>> {
         // SAFETY: the burst is alive.
         let columns = unsafe { &*burst };
         let pool = columns.pool?;
@@ -126,12 +128,12 @@ unsafe impl TxBuffers for Packets {
             pool: pool.as_ptr().cast(),
             lkey: self.current?.1,
             recyclable: !columns.shared,
-            pattern: 0,
+            pattern: (0, 0),
         })
     }
 
     #[inline(always)]
-    unsafe fn alike(&pattern: &u32, burst: Self::Burst, row: usize) -> Option<Segment> {
+    unsafe fn alike(&(mask, bits): &Pattern, burst: Self::Burst, row: usize) -> Option<Segment> {
         // SAFETY: the row holds a packet.
         let (buffer, head, len) = unsafe {
             (
@@ -141,11 +143,11 @@ unsafe impl TxBuffers for Packets {
             )
         };
         let (data, buffer) = (buffer.at((head & head::OFFSET) as usize), buffer.at(0));
-        (distinct(head) == pattern).then_some(Segment { buffer, data, len })
+        (distinct(head) & mask == bits).then_some(Segment { buffer, data, len })
     }
 
     #[inline(always)]
-    unsafe fn asked(_: &u32, burst: Self::Burst, row: usize) -> u64 {
+    unsafe fn asked(_: &Pattern, burst: Self::Burst, row: usize) -> u64 {
         // SAFETY: the row holds a packet.
         let head = unsafe { *cell!(burst, heads, row) };
         (distinct(head) & !head::ODD).into()
@@ -159,12 +161,21 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    fn narrow(_: &u32, asked: u64) -> u32 {
-        asked as u32
+    fn narrow(_: &Pattern, asked: u64) -> Pattern {
+        (DISTINCT, asked as u32)
     }
 
     #[inline(always)]
-    unsafe fn alike_lanes<V: Lanes>(&pattern: &u32, burst: Self::Burst, row: usize) -> Spans<V> {
+    fn widen(_: &Pattern) -> Pattern {
+        (head::ODD, 0)
+    }
+
+    #[inline(always)]
+    unsafe fn alike_lanes<V: Lanes>(
+        &(mask, bits): &Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Spans<V> {
         // SAFETY: the rows hold packets, and a `Buffer` is a pointer.
         let (buffers, heads, len) = unsafe {
             (
@@ -179,7 +190,7 @@ unsafe impl TxBuffers for Packets {
         Spans {
             data: buffers.add64(heads.mask(head::OFFSET)),
             len,
-            unlike: (heads | heads.shr(1).mask(TCP)).mask(DISTINCT) ^ V::repeat(pattern.into()),
+            unlike: (heads | heads.shr(1).mask(TCP)).mask(mask) ^ V::repeat(bits.into()),
         }
     }
 

@@ -42,12 +42,13 @@ impl Mprq {
     pub(super) fn new(
         site: &mut Site,
         ring: CardRing,
-        shape: PoolShape,
+        buffers: &impl RxBuffers,
         slab: &Slab,
         segments: u32,
     ) -> Result<Self> {
+        let shape = buffers.shape();
         Ok(Self {
-            slab: Buffers::new(site, slab, ring.entries)?,
+            slab: Buffers::new(site, slab, ring.entries, buffers)?,
             next: Place::default(),
             published: 0,
             room: shape.room(segments.min(STASH as u32)),

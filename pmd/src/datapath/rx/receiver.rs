@@ -63,14 +63,13 @@ impl<B: RxBuffers> Receiver<B> {
             reader: Reader::new(Cq::new(rings.cq), reading),
         };
         inbox.reader.show_position(&local.counters);
-        let shape = local.buffers.shape();
         let state = match &settings.slab {
             Some(slab) => {
-                let wq = Mprq::new(site, rings.wq, shape, slab, segments)?;
+                let wq = Mprq::new(site, rings.wq, &local.buffers, slab, segments)?;
                 State::Mprq(site.place(RxState { wq, inbox })?)
             }
             None => {
-                let wq = Rq::new(site, rings.wq, shape)?;
+                let wq = Rq::new(site, rings.wq, local.buffers.shape())?;
                 State::Rq(site.place(RxState { wq, inbox })?)
             }
         };

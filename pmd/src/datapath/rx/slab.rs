@@ -116,12 +116,20 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    pub(super) fn new(site: &mut Site, slab: &Slab, entries: u32) -> Result<Self> {
+    pub(super) fn new(
+        site: &mut Site,
+        slab: &Slab,
+        entries: u32,
+        buffers: &impl RxBuffers,
+    ) -> Result<Self> {
         let Slab { memory, shape, .. } = slab;
         site.keep(memory.owner.clone());
         let mut posted = site.array(entries as usize)?;
         let mut spares = site.array(shape.spares as usize)?;
-        for (place, number) in posted.iter_mut().chain(spares.iter_mut()).zip(0..) {
+        // One that can never be lent would never leave the ring, so those come last.
+        let mut numbers: Vec<_> = (0..entries + shape.spares).collect();
+        numbers.sort_by_key(|&number| buffers.is_lent(number));
+        for (place, number) in posted.iter_mut().chain(spares.iter_mut()).zip(numbers) {
             *place = number;
         }
         Ok(Self {

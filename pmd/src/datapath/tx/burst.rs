@@ -3,25 +3,22 @@
 //! `rest` deals with every packet. `plain` takes the plain ones in its place, whatever checksums each
 //! asks for. Both add to one open eMPW, so an odd packet costs only itself.
 
-use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use super::empw::{Empw, MAX_PACKETS, packet_ds, write_header};
+use super::empw::{Empw, MAX_PACKETS, packet_ds};
 use super::offload::{self, OffloadPlan};
-use super::rules::{MIN_FRAME, Refusal, Rules};
+use super::rules::{MIN_FRAME, Refusal};
 use super::series::Series;
 use super::state::{TxLocal, TxState};
+use super::varied::{self, MANY_RUNS};
 use super::wqe::EthWords;
 use crate::datapath::buffers::{Origin, Rows, TxBuffers};
 use crate::datapath::simd::{Level, Routine};
 use crate::memory::barrier;
-use crate::prm::{self, DS_SIZE, DataSeg, HEADER_DS, MultiPacket, WQEBB_SIZE};
-
-/// So many runs of one request in a burst have the next go to `varied`. Half as many keep it so.
-const MANY_RUNS: usize = 6;
+use crate::prm::MultiPacket;
 
 /// With `INLINE`, the queue copies short packets into its eMPWs.
 pub(super) struct Transmit<B, const INLINE: bool>(PhantomData<B>);
@@ -44,7 +41,8 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
         if !INLINE && state.varied {
             // Here and below a copy, so that the ordinary course can keep its own in registers.
             let mut copy = Rows { ..*rows };
-            Self::varied(state, local, &mut copy);
+            let origin = Self::origin(state, &mut local.own.buffers, rows);
+            varied::send(state, local, origin, &mut copy);
             rows.next = copy.next;
         }
         let mut empw = Empw::closed(&state.sq);
@@ -104,83 +102,6 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
         }
     }
 
-    /// The Ethernet segment of the plain packets that ask for this, if they may.
-    #[inline(always)]
-    fn key(rules: &Rules, asked: u64) -> Option<EthWords> {
-        let allowed = B::checksums(asked).filter(|&it| rules.allowed.contains(it));
-        allowed.map(offload::checksums_only)
-    }
-
-    /// As `plain`, where each run of one request is short, and its end would be a wrong guess of the
-    /// processor's. It lays the pointers out without a branch, and then gives each run its header.
-    #[inline(never)]
-    fn varied(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
-        state.varied = false;
-        let Some(origin) = Self::origin(state, &mut local.own.buffers, rows) else {
-            return;
-        };
-        let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
-        // No packet adds more than one WQEBB.
-        while let most @ 1.. = rows
-            .left()
-            .min(MAX_PACKETS)
-            .min(in_flight.room())
-            .min(sq.free())
-        {
-            let (burst, first, train, longest) = (rows.burst, rows.next, sq.train(), rules.longest);
-            // For each run: its request, and the packets and bytes before it.
-            let mut runs = [(0, 0, 0); MAX_PACKETS + 1];
-            let (mut count, mut last, mut ds, mut taken, mut bytes) = (0, u64::MAX, 0, 0, 0);
-            // SAFETY: the rows hold packets, and those that are held have been staged within the room.
-            unsafe {
-                in_flight.stage_all(B::buffers(burst).add(first), most);
-                while taken < most
-                    && let asked = B::asked(&origin.pattern, burst, first + taken)
-                    && let Some(packet) =
-                        B::alike(&B::narrow(&origin.pattern, asked), burst, first + taken)
-                    && (MIN_FRAME..=longest).contains(&packet.len)
-                {
-                    let new = asked != std::mem::replace(&mut last, asked);
-                    runs[count % MAX_PACKETS] = (asked, taken as u32, bytes);
-                    count += usize::from(new);
-                    let after_header =
-                        prm::wqebbs(ds) as usize * (WQEBB_SIZE / DS_SIZE) + HEADER_DS;
-                    ds = select_unpredictable(new, after_header, ds);
-                    train
-                        .ds(ds)
-                        .write(0, DataSeg::new(packet.data, packet.len, origin.lkey));
-                    (ds, taken, bytes) = (ds + 1, taken + 1, bytes + packet.len);
-                }
-                runs[count] = (0, taken as u32, bytes);
-                let mut done = 0;
-                while done < count
-                    && let Some(key) = Self::key(rules, runs[done].0)
-                {
-                    let (mut wqe, packets) = (sq.begin(), runs[done + 1].1 - runs[done].1);
-                    wqe.ds += packets as usize;
-                    in_flight.hold_staged(packets as usize);
-                    sq.commit_in_place(
-                        wqe,
-                        write_header(&wqe, key),
-                        packets as u16,
-                        in_flight.end(),
-                    );
-                    done += 1;
-                }
-                let (_, taken, bytes) = runs[done];
-                rows.next += taken as usize;
-                local.own.counters.bytes.add(bytes.into());
-                state.varied |= done >= MANY_RUNS / 2;
-                if !origin.recyclable {
-                    in_flight.mark_mixed();
-                }
-                if taken as usize != most {
-                    break;
-                }
-            }
-        }
-    }
-
     /// Takes rows for as long as they are plain and fit. Returns their bytes.
     #[inline(always)]
     fn plain<L: Level>(
@@ -216,7 +137,7 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
             while row < end {
                 let asked = B::asked(&origin.pattern, burst, row);
                 let plain = (asked == 0).then(EthWords::default);
-                let Some(key) = plain.or_else(|| Self::key(rules, asked)) else {
+                let Some(key) = plain.or_else(|| offload::checksums_only::<B>(rules, asked)) else {
                     break;
                 };
                 empw.set_key(sq, in_flight, key);

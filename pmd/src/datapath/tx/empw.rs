@@ -1,6 +1,7 @@
 //! Multi-packet WQEs, which take unchained packets that have one Ethernet segment.
 
 use super::in_flight::InFlight;
+use super::pointers;
 use super::rules::MIN_FRAME;
 use super::sq::Sq;
 use super::wqe::{EthWords, WqeBuilder};
@@ -11,9 +12,6 @@ use crate::prm::{HEADER_DS, Opcode, inline_packet_ds};
 // These trade the card's time against the CPU's, which no simulator can judge. Both are DPDK's.
 pub(super) const MAX_PACKETS: usize = 32;
 pub(super) const MAX_LEGACY_PACKETS: usize = 6;
-
-/// The packets that vectors take or leave together.
-const GROUP: usize = 4;
 
 /// What the packets of one WQE share. In an MPW, their one length takes the place of the MSS.
 type EmpwKey = EthWords;
@@ -115,8 +113,7 @@ impl Empw {
         self.packets += 1;
     }
 
-    /// Points to whole groups of at most `most` packets, for which there are vacancies. It stops at a
-    /// group with one that is unlike the rest, too short or too long. Returns how many, and their bytes.
+    /// Points to whole groups of at most `most` packets, for which there are vacancies.
     #[inline(always)]
     pub(super) fn push_lanes<V: Lanes>(
         &mut self,
@@ -125,31 +122,17 @@ impl Empw {
         lkey: u32,
         spans: impl Fn(usize) -> Spans<V>,
     ) -> (usize, u32) {
-        if most < GROUP {
-            return (0, 0);
-        }
-        // With the bias, the longest frame is `u32::MAX`. One that is longer wraps round, so one
-        // minimum finds both those and the short. A lane's other words are held to zero.
-        let bias = V::repeat((!longest).into());
-        let floor = V::repeat(MIN_FRAME.wrapping_add(!longest).into());
-        let (mut taken, mut bytes) = (0, V::splat(0));
-        while taken + GROUP <= most {
-            let (mut wrong, mut more) = (V::splat(0), bytes);
-            for i in 0..GROUP / V::LANES {
-                let at = taken + i * V::LANES;
-                let Spans { data, len, unlike } = spans(at);
-                self.wqe.stage_lanes(at, data, len, lkey);
-                wrong = wrong | unlike | floor.min(len.add32(bias)) ^ floor;
-                more = more.add32(len);
-            }
-            if wrong.any(wrong) {
-                break;
-            }
-            (taken, bytes) = (taken + GROUP, more);
-        }
+        let (taken, bytes) = pointers::in_groups(
+            most,
+            MIN_FRAME..=longest,
+            lkey,
+            spans,
+            #[inline(always)]
+            |ahead, segments| self.wqe.stage_lanes(ahead, segments),
+        );
         self.packets += taken;
         self.wqe.ds += taken;
-        (taken, bytes.sum_lanes())
+        (taken, bytes)
     }
 
     /// Commits the WQE, if it has any packets.

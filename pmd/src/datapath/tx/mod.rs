@@ -1,6 +1,7 @@
 //! Sending.
 //!
-//! `burst` adds plain packets to a multi-packet WQE (`empw`). The others go to `series`, which
+//! `burst` adds plain packets to a multi-packet WQE (`empw`), or if their checksums
+//! differ often, leaves them to `varied`. The others go to `series`, which
 //! follows each one's `offload` plan and the queue's `rules`, and adds it there too or writes it a
 //! WQE of its own. `sq` holds the WQEs, and `in_flight` their buffers.
 
@@ -13,6 +14,7 @@ mod in_flight;
 mod inspect;
 mod latency;
 mod offload;
+mod pointers;
 mod rules;
 mod sender;
 mod series;
@@ -20,6 +22,7 @@ mod sq;
 mod state;
 #[cfg(test)]
 mod tests;
+mod varied;
 mod wqe;
 
 pub(crate) use completions::Group;

@@ -6,6 +6,7 @@ use super::rules::{
     ANY_L4, ANY_TUNNEL, INSIDE, MAX_TSO_HEADER, Refusal, Rules, TAGGED_HEADER, VLAN_TAG,
 };
 use super::wqe::EthWords;
+use crate::datapath::buffers::TxBuffers;
 use crate::prm::cs_flags::{INNER_L3, INNER_L4, L3, L4};
 use crate::prm::{EthSeg, MultiPacket};
 
@@ -74,13 +75,14 @@ fn cs_flags(flags: TxFlags) -> u8 {
         | bit(ANY_L4, l4)
 }
 
-/// The Ethernet segment of a plain packet.
+/// The Ethernet segment of the plain packets that ask for this, if they may.
 #[inline(always)]
-pub(super) fn checksums_only(flags: TxFlags) -> EthWords {
-    EthWords::new(EthSeg {
+pub(super) fn checksums_only<B: TxBuffers>(rules: &Rules, asked: u64) -> Option<EthWords> {
+    let flags = B::checksums(asked).filter(|&it| rules.allowed.contains(it))?;
+    Some(EthWords::new(EthSeg {
         cs_flags: cs_flags(flags - ANY_TUNNEL - TxFlags::SEGMENT),
         ..EthSeg::default()
-    })
+    }))
 }
 
 /// All of the Ethernet segment but the software parser's fields.

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use zerocopy::FromZeros;
+
 use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
 use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
+use super::pointers::{MAX_POINTERS, Pointers, Wanted};
 use super::rules::{MAX_SEGMENTS, MIN_FRAME, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
 use super::state::TxState;
 use super::wqe::EthWords;
@@ -121,7 +124,7 @@ impl<B: TxBuffers> Series<'_, B> {
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             while row < end && outcome.is_ok() {
-                if unchained_too && !self.plan.in_tunnel {
+                if unchained_too && !self.plan.in_tunnel && self.origin.is_some() {
                     let (taken, bytes) = match TSO || inline_whole | inline_least == 0 {
                         true => self.train::<TSO, TAGGED, true>(burst, row..end),
                         false => self.train::<TSO, TAGGED, false>(burst, row..end),
@@ -157,50 +160,66 @@ impl<B: TxBuffers> Series<'_, B> {
         let (plan, request, tag) = (self.plan, self.request, usize::from(TAGGED) * VLAN_TAG);
         let (state, buffers) = (&mut *self.state, &*self.buffers);
         // SAFETY: the rows hold packets, and those that are held have been staged within the room.
+        // One that has a pointer is longer than its header.
         unsafe {
-            let first = |it: &Origin<_>| B::alike(&it.pattern, burst, rows.start).is_some();
-            let Some(origin) = self.origin.filter(first) else {
-                return (0, 0);
-            };
+            let packet = |taken| buffers.describe(burst, rows.start + taken).0;
             let (rules, mark) = (state.rules, state.in_flight.end());
             let inline_of = |packet| match (TSO, FIXED) {
                 (true, _) => plan.tso_header,
                 (false, true) => inline_for_tag(tag),
                 (false, false) => inline_len::<B>(&rules, packet, tag, plan.may_inline),
             };
-            let inline = inline_of(buffers.describe(burst, rows.start).0);
+            let inline = inline_of(packet(0));
             let ds = prm::inline_header_ds(inline + tag) + 1;
             let room = state.in_flight.room().min(state.sq.train_room(ds, mark));
-            let (most, shortest) = (rows.len().min(room), (inline + 1).max(MIN_FRAME as usize));
+            let mut most = rows.len().min(room).min(MAX_POINTERS);
+            if TSO || !FIXED || buffers.has_fields(&request) {
+                let fits = |row| {
+                    let (packet, asked) = buffers.describe(burst, row);
+                    asked == request
+                        && (FIXED || inline_of(packet) == inline)
+                        && (!TSO || packet.first.bytes().get(..inline).is_some_and(is_usual_tcp))
+                };
+                most = (rows.start..rows.start + most)
+                    .take_while(|&row| fits(row))
+                    .count();
+            }
+            let longest = if TSO { u16::MAX.into() } else { rules.longest };
+            let skip = inline as u32;
+            let lengths =
+                MIN_FRAME.saturating_sub(skip).max(1)..=longest.saturating_sub(skip + tag as u32);
+            let Some(origin) = self.origin.filter(|_| most > 0 && !lengths.is_empty()) else {
+                return (0, 0);
+            };
+            let mut pointers = Pointers::new_zeroed();
+            pointers.fill::<B>(
+                state.isa,
+                Wanted {
+                    origin,
+                    skip,
+                    lengths,
+                },
+                Rows::new(burst, rows.start..rows.start + most),
+            );
             state
                 .in_flight
-                .stage_all(B::buffers(burst).add(rows.start), most);
-            let (mut train, has_fields) = (state.sq.train(), TSO || buffers.has_fields(&request));
+                .stage_all(B::buffers(burst).add(rows.start), pointers.count);
             // The last payload and its frames, which spares most packets a division.
-            let (mut taken, mut bytes, mut last_cut) = (0, 0, (0, 1));
-            while taken < most
-                && let Some(segment) = B::alike(&origin.pattern, burst, rows.start + taken)
-                && let (packet, asked) = buffers.describe(burst, rows.start + taken)
-                && (!has_fields || asked == request)
-                && let len = segment.len as usize
-                && len >= shortest
-                && (FIXED || inline_of(packet) == inline)
-                && let Some((header, rest)) = segment.bytes().split_at_checked(inline)
-                && (if TSO {
-                    is_usual_tcp(header)
-                } else {
-                    len + tag <= rules.longest as usize
-                })
-            {
-                if TSO && last_cut.0 != rest.len() {
-                    let Ok(frames) = cut(&rules, &plan, inline + tag, rest.len()) else {
+            let (mut train, mut taken, mut bytes, mut last_cut) = (state.sq.train(), 0, 0, (0, 1));
+            while taken < pointers.count {
+                let Outgoing {
+                    first, vlan_tci, ..
+                } = packet(taken);
+                let (header, len) = (first.bytes().get_unchecked(..inline), first.len as usize);
+                if TSO && last_cut.0 != len - inline {
+                    let Ok(frames) = cut(&rules, &plan, inline + tag, len - inline) else {
                         break;
                     };
-                    last_cut = (rest.len(), frames);
+                    last_cut = (len - inline, frames);
                 }
                 let (mut wqe, frames) = (train.begin(), last_cut.1);
-                wqe.inline_header(plan.eth, header, TAGGED.then_some(packet.vlan_tci));
-                wqe.point_to(rest, origin.lkey);
+                wqe.inline_header(plan.eth, header, TAGGED.then_some(vlan_tci));
+                wqe.push(pointers.get(taken));
                 (taken, bytes) = (taken + 1, bytes + on_the_wire(len, inline, tag, frames));
                 let opcode = if TSO { Opcode::Lso } else { Opcode::Send };
                 train.stamp(

@@ -57,7 +57,7 @@ unsafe impl TxBuffers for Numbers {
     }
 
     unsafe fn asked((): &(), (): (), row: usize) -> u64 {
-        u64::from(row % 11 == 3)
+        u64::from(row % 11 == 3 || row % 300 > 150 && row.is_multiple_of(3))
     }
 
     fn checksums(asked: u64) -> Option<TxFlags> {
@@ -65,6 +65,8 @@ unsafe impl TxBuffers for Numbers {
     }
 
     fn narrow((): &(), _: u64) {}
+
+    fn widen((): &()) {}
 
     unsafe fn alike((): &(), (): (), row: usize) -> Option<Segment> {
         is_plain(row).then(|| packet(row))

@@ -2,8 +2,10 @@
 
 use std::mem::offset_of;
 
+use zerocopy::IntoBytes;
+
 use super::rules::VLAN_TAG;
-use crate::datapath::simd::{Lanes, data_segs};
+use crate::datapath::simd::Lanes;
 use crate::memory::Window;
 use crate::prm::{self, DS_SIZE, DataSeg, EthSeg, HEADER_DS, INLINE_HEADER};
 
@@ -91,15 +93,20 @@ impl WqeBuilder {
 
     #[inline(always)]
     pub(super) fn point_to(&mut self, bytes: &[u8], lkey: u32) {
-        let segment = DataSeg::new(bytes.as_ptr(), bytes.len() as u32, lkey);
-        self.start.write(self.ds * DS_SIZE, segment);
-        self.ds += 1;
+        self.push(DataSeg::new(bytes.as_ptr(), bytes.len() as u32, lkey));
     }
 
     /// Writes a data segment for each lane, `ahead` places past the end. They do not count yet.
     #[inline(always)]
-    pub(super) fn stage_lanes<V: Lanes>(&self, ahead: usize, data: V, len: V, lkey: u32) {
-        data_segs(data, len, lkey).store(self.start.words::<16>((self.ds + ahead) * DS_SIZE));
+    pub(super) fn stage_lanes(&self, ahead: usize, segments: impl Lanes) {
+        segments.store(self.start.words::<16>((self.ds + ahead) * DS_SIZE));
+    }
+
+    /// Adds a data segment that has been made already.
+    #[inline(always)]
+    pub(super) fn push(&mut self, segment: impl IntoBytes) {
+        self.start.write(self.ds * DS_SIZE, segment);
+        self.ds += 1;
     }
 
     /// Copies a whole packet into an eMPW.
