@@ -8,7 +8,7 @@ use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
 use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
-use super::pointers::{MAX_POINTERS, Pointers, Wanted};
+use super::pointers::{Pointers, Wanted};
 use super::rules::{MAX_SEGMENTS, MIN_FRAME, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
 use super::state::TxState;
 use super::wqe::EthWords;
@@ -116,16 +116,15 @@ impl<B: TxBuffers> Series<'_, B> {
         // A packet that could share a WQE is here only because it is the last.
         let unchained_too = TSO || TAGGED || self.plan.alone || row + 1 == end;
         let (mut sent, mut outcome) = (0, Ok(()));
-        let Rules {
-            inline_whole,
-            inline_least,
-            ..
-        } = self.state.rules;
+        let rules = &self.state.rules;
+        let bulk = !TSO
+            && rules.inline_whole | rules.inline_least == 0
+            && !self.buffers.has_fields(&self.request);
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             while row < end && outcome.is_ok() {
                 if unchained_too && !self.plan.in_tunnel && self.origin.is_some() {
-                    let (taken, bytes) = match TSO || inline_whole | inline_least == 0 {
+                    let (taken, bytes) = match bulk {
                         true => self.train::<TSO, TAGGED, true>(burst, row..end),
                         false => self.train::<TSO, TAGGED, false>(burst, row..end),
                     };
@@ -149,10 +148,10 @@ impl<B: TxBuffers> Series<'_, B> {
     }
 
     /// Takes the first rows that are like the origin and have nothing unusual, so that their WQEs all
-    /// have one shape: a header and a pointer. With `FIXED`, the header's length does not depend on
-    /// the packet. Returns how many, and their bytes.
+    /// have one shape: a header and a pointer. With `BULK`, their first lines say all
+    /// that matters, and vectors can judge them. Returns how many, and their bytes.
     #[inline(never)]
-    unsafe fn train<const TSO: bool, const TAGGED: bool, const FIXED: bool>(
+    unsafe fn train<const TSO: bool, const TAGGED: bool, const BULK: bool>(
         &mut self,
         burst: B::Burst,
         rows: Range<usize>,
@@ -160,67 +159,70 @@ impl<B: TxBuffers> Series<'_, B> {
         let (plan, request, tag) = (self.plan, self.request, usize::from(TAGGED) * VLAN_TAG);
         let (state, buffers) = (&mut *self.state, &*self.buffers);
         // SAFETY: the rows hold packets, and those that are held have been staged within the room.
-        // One that has a pointer is longer than its header.
+        // One that is taken is longer than its header.
         unsafe {
-            let packet = |taken| buffers.describe(burst, rows.start + taken).0;
             let (rules, mark) = (state.rules, state.in_flight.end());
-            let inline_of = |packet| match (TSO, FIXED) {
+            let inline_of = |packet| match (TSO, BULK) {
                 (true, _) => plan.tso_header,
                 (false, true) => inline_for_tag(tag),
                 (false, false) => inline_len::<B>(&rules, packet, tag, plan.may_inline),
             };
-            let inline = inline_of(packet(0));
+            let inline = inline_of(buffers.describe(burst, rows.start).0);
             let ds = prm::inline_header_ds(inline + tag) + 1;
             let room = state.in_flight.room().min(state.sq.train_room(ds, mark));
-            let mut most = rows.len().min(room).min(MAX_POINTERS);
-            if TSO || !FIXED || buffers.has_fields(&request) {
-                let fits = |row| {
-                    let (packet, asked) = buffers.describe(burst, row);
-                    asked == request
-                        && (FIXED || inline_of(packet) == inline)
-                        && (!TSO || packet.first.bytes().get(..inline).is_some_and(is_usual_tcp))
-                };
-                most = (rows.start..rows.start + most)
-                    .take_while(|&row| fits(row))
-                    .count();
-            }
+            let (skip, mut most) = (inline as u32, rows.len().min(room));
             let longest = if TSO { u16::MAX.into() } else { rules.longest };
-            let skip = inline as u32;
             let lengths =
                 MIN_FRAME.saturating_sub(skip).max(1)..=longest.saturating_sub(skip + tag as u32);
-            let Some(origin) = self.origin.filter(|_| most > 0 && !lengths.is_empty()) else {
+            let Some(origin) = self.origin.filter(|_| !lengths.is_empty()) else {
                 return (0, 0);
             };
-            let mut pointers = Pointers::new_zeroed();
-            pointers.fill::<B>(
-                state.isa,
-                Wanted {
+            let mut pointers = BULK.then(Pointers::new_zeroed);
+            if let Some(pointers) = &mut pointers {
+                let wanted = Wanted {
                     origin,
                     skip,
-                    lengths,
-                },
-                Rows::new(burst, rows.start..rows.start + most),
-            );
-            state
-                .in_flight
-                .stage_all(B::buffers(burst).add(rows.start), pointers.count);
+                    lengths: lengths.clone(),
+                };
+                pointers.fill::<B>(
+                    state.isa,
+                    wanted,
+                    Rows::new(burst, rows.start..rows.start + most),
+                );
+                most = pointers.count;
+            }
             // The last payload and its frames, which spares most packets a division.
             let (mut train, mut taken, mut bytes, mut last_cut) = (state.sq.train(), 0, 0, (0, 1));
-            while taken < pointers.count {
-                let Outgoing {
-                    first, vlan_tci, ..
-                } = packet(taken);
-                let (header, len) = (first.bytes().get_unchecked(..inline), first.len as usize);
-                if TSO && last_cut.0 != len - inline {
-                    let Ok(frames) = cut(&rules, &plan, inline + tag, len - inline) else {
+            while taken < most {
+                let (packet, asked) = buffers.describe(burst, rows.start + taken);
+                let fits = BULK
+                    || B::alike(&origin.pattern, burst, rows.start + taken).is_some()
+                        && asked == request
+                        && lengths.contains(&packet.first.len.wrapping_sub(skip))
+                        && inline_of(packet) == inline;
+                if !fits {
+                    break;
+                }
+                let (header, rest) = packet.first.bytes().split_at_unchecked(inline);
+                if TSO && !is_usual_tcp(header) {
+                    break;
+                }
+                if TSO && last_cut.0 != rest.len() {
+                    let Ok(frames) = cut(&rules, &plan, inline + tag, rest.len()) else {
                         break;
                     };
-                    last_cut = (len - inline, frames);
+                    last_cut = (rest.len(), frames);
                 }
                 let (mut wqe, frames) = (train.begin(), last_cut.1);
-                wqe.inline_header(plan.eth, header, TAGGED.then_some(vlan_tci));
-                wqe.push(pointers.get(taken));
-                (taken, bytes) = (taken + 1, bytes + on_the_wire(len, inline, tag, frames));
+                wqe.inline_header(plan.eth, header, TAGGED.then_some(packet.vlan_tci));
+                match &pointers {
+                    Some(pointers) => wqe.push(pointers.get(taken)),
+                    None => wqe.point_to(rest, origin.lkey),
+                }
+                (taken, bytes) = (
+                    taken + 1,
+                    bytes + on_the_wire(inline + rest.len(), inline, tag, frames),
+                );
                 let opcode = if TSO { Opcode::Lso } else { Opcode::Send };
                 train.stamp(
                     wqe,
@@ -231,6 +233,9 @@ impl<B: TxBuffers> Series<'_, B> {
                 );
             }
             if taken > 0 {
+                state
+                    .in_flight
+                    .stage_all(B::buffers(burst).add(rows.start), taken);
                 state.in_flight.hold_staged(taken);
                 state.sq.commit_train(train, ds, state.in_flight.end());
                 if !origin.recyclable {
