@@ -224,6 +224,44 @@ static void read_status(void)
 	stop();
 }
 
+/* Each burst has several requests at random, and one that no card fulfils. Tags come in long runs. */
+static void vary_requests(void)
+{
+	const uint64_t ip = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM, udp = RTE_MBUF_F_TX_UDP_CKSUM;
+	const uint64_t choices[] = {0, ip, udp, ip | udp};
+	struct rte_mbuf *packets[COUNT];
+	struct rte_eth_stats stats;
+	uint64_t asked[COUNT], bytes = 0;
+
+	start(1, RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM |
+		 RTE_ETH_TX_OFFLOAD_VLAN_INSERT, 0);
+	srand(1);
+	for (int round = 0; round < 3 * COUNT; round++) {
+		int tag = round % 8 >= 6 ? 4 : 0, refused = round % COUNT;
+
+		for (int i = 0; i < COUNT; i++) {
+			packets[i] = packet(100 + i);
+			write_ipv4(packets[i], 14, IPPROTO_UDP);
+			asked[i] = tag ? RTE_MBUF_F_TX_VLAN | ip : choices[rand() % 4];
+			packets[i]->ol_flags = i == refused ? RTE_MBUF_F_TX_SCTP_CKSUM : asked[i];
+			packets[i]->vlan_tci = 1 + i;
+		}
+		CHECK(rte_eth_tx_burst(0, 0, packets, COUNT) == COUNT && pollux_sim_settle(sim) == 0);
+		for (int i = 0; i < COUNT; i++) {
+			if (i == refused)
+				continue;
+			CHECK(pollux_sim_take_sent(sim, 0, frame, sizeof(frame)) == 100 + i + tag);
+			CHECK((frame[24 + tag] || frame[25 + tag]) == ((asked[i] & ip) != 0));
+			CHECK((frame[40 + tag] || frame[41 + tag]) == ((asked[i] & udp) != 0));
+			CHECK(!tag || (frame[12] == 0x81 && frame[15] == 1 + i && frame[16] == 0x08));
+			bytes += 100 + i + tag;
+		}
+	}
+	CHECK(flush() == 0 && rte_eth_stats_get(0, &stats) == 0);
+	CHECK(stats.oerrors == 3 * COUNT && stats.obytes == bytes);
+	stop();
+}
+
 int main(int argc, char **argv)
 {
 	const struct {
@@ -232,6 +270,7 @@ int main(int argc, char **argv)
 	} cases[] = {
 		{"keep", keep_after_sending}, {"unread", free_unread},      {"inlined", free_inlined},
 		{"long", refuse_long_frames}, {"offloads", judge_offloads}, {"status", read_status},
+		{"vary", vary_requests},
 	};
 	size_t chosen = 0;
 

@@ -97,6 +97,44 @@ fn only_the_checksums_asked_for_are_filled_in() {
     }
 }
 
+/// Enough to go round the ring, in runs so short that bursts take the routine for those.
+#[test]
+fn checksums_that_differ_from_packet_to_packet_are_each_packets_own() {
+    let (layers, mut random) = (Layers::all(&[Tunnel::None])[1], fastrand::Rng::with_seed(3));
+    let (l3, l4) = layers.offsets();
+    let case = |number: usize| {
+        let payload = vec![number as u8; 6 + number % 90];
+        let (good, bad) = (layers.frame(0, &payload), layers.spoiled(0, &payload));
+        let (mut expected, mut flags) = (bad.clone(), TxFlags::empty());
+        for (flag, at) in [
+            (TxFlags::IP_CHECKSUM, l3 + 10),
+            (TxFlags::TCP_CHECKSUM, l4 + 16),
+        ] {
+            if random.u8(..4) > 0 {
+                expected[at..at + 2].copy_from_slice(&good[at..at + 2]);
+                flags |= flag;
+            }
+        }
+        (bad, TxOffload::new().with(flags), expected)
+    };
+    let cases: Vec<_> = (0..1500).map(case).collect();
+    let expected: Vec<_> = cases.iter().map(|it| it.2.clone()).collect();
+    let bytes: usize = expected.iter().map(Vec::len).sum();
+    for setup in everywhere() {
+        setup.sending(TxOffloads::CHECKSUM).run(|rig| {
+            for size in [31, 200] {
+                let pool = rig.pool.clone();
+                let packets = cases
+                    .iter()
+                    .map(|it| asking(pool.packet(&it.0).unwrap(), it.1));
+                assert_same(&rig.transmit(packets, size), &expected);
+            }
+            let stats = rig.tx[0].stats();
+            assert_eq!((stats.packets, stats.bytes), (3000, 2 * bytes as u64));
+        });
+    }
+}
+
 #[test]
 fn tshark_finds_every_segment_good_in_tunnels_and_under_a_tag() {
     let payload: Vec<_> = (0..3100).map(|at| (at % 253) as u8).collect();

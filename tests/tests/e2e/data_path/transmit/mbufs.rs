@@ -41,6 +41,13 @@ fn an_mbuf_gets_the_offloads_that_it_asks_for_or_counts_as_an_error() {
 }
 
 #[test]
+fn requests_that_differ_from_mbuf_to_mbuf_are_each_mbufs_own() {
+    for simd in ["avx512", "avx2", "sse", "scalar"] {
+        run_case("vary", &format!("simd={simd}"));
+    }
+}
+
+#[test]
 fn descriptor_status_posts_nothing_frees_nothing_and_recovers_nothing() {
     run_case("status", "simd=avx512");
 }
