@@ -76,6 +76,10 @@ pub fn flags(status: u32) -> u32 {
     FLAGS[(status >> VERDICTS_SHIFT & 0xf) as usize]
 }
 
+/// Keeps what follows a call out of the ordinary course.
+#[cold]
+fn rarely() {}
+
 /// `packet_type` of each word.
 #[inline(always)]
 pub fn packet_types<V: Lanes>(status: V, tunnel: &AtomicU32) -> V {
@@ -86,6 +90,7 @@ pub fn packet_types<V: Lanes>(status: V, tunnel: &AtomicU32) -> V {
     if !status.any(V::splat(TUNNEL)) {
         return plain | V::splat(RTE_PTYPE_L2_ETHER);
     }
+    rarely();
     let inner_network = table!(16, |i| (describe(i | TUNNEL) >> 16) as u8);
     let outer_network = table!(16, |i| (describe(i << 8) & RTE_PTYPE_L3_MASK) as u8);
     let tunnelled = headers.look_up(inner_network).shl(16)

@@ -141,6 +141,7 @@ impl RxMbufs {
 // SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
 unsafe impl RxBuffers for RxMbufs {
     type Burst = *mut *mut rte_mbuf;
+    type Stamp = (u64, u64);
     const ATTACHES: bool = true;
 
     fn shape(&self) -> PoolShape {
@@ -204,16 +205,22 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
+    fn stamp(&self) -> (u64, u64) {
+        (self.rearm, self.lasting_flags)
+    }
+
+    #[inline(always)]
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
+        (rearm, lasting_flags): (u64, u64),
         burst: Self::Burst,
         row: usize,
         buffers: &[BufferPtr],
         RxMeta { len, status, hash }: RxMeta<V>,
         count: usize,
     ) {
-        let rearm = V::repeat(u128::from(self.rearm) << 64 | u128::from(self.rearm));
-        let upper_flags = V::splat((self.lasting_flags >> 32) as u32);
+        let rearm = V::repeat(u128::from(rearm) << 64 | u128::from(rearm));
+        let upper_flags = V::splat((lasting_flags >> 32) as u32);
         let [low, high] = marks::all_flags(status).zip32(upper_flags);
         let ([a, b], [c, d]) = (rearm.zip64(low), rearm.zip64(high));
         let len_and_tag = len.mask(0xffff) | status.mask(!0 << VLAN_SHIFT);

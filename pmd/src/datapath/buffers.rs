@@ -170,6 +170,8 @@ pub struct SlabMemory {
 pub unsafe trait RxBuffers: Send + 'static {
     /// The rows that a burst fills.
     type Burst: Copy;
+    /// What `deliver_lanes` writes into every packet. A copy lets a loop keep it in registers.
+    type Stamp: Copy;
     /// Whether its packets can point into an MPRQ's slab. Only then are the last five methods used.
     const ATTACHES: bool = false;
 
@@ -200,12 +202,15 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// The burst has that row, and the buffer came from `take` and is not used again. If the
     /// length is over the data room, `chain` follows.
     unsafe fn deliver(&self, burst: Self::Burst, row: usize, buffer: BufferPtr, frame: RxMeta<u32>);
+    /// It never changes.
+    fn stamp(&self) -> Self::Stamp;
     /// As `deliver`, for the first `count` of `V::WORDS` buffers. It may write the others' headers.
     ///
     /// # Safety
     /// The first `count` are as for `deliver`, and the others came from `take` too.
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
+        stamp: Self::Stamp,
         burst: Self::Burst,
         row: usize,
         buffers: &[BufferPtr],

@@ -85,6 +85,6 @@ pub trait Datapath: Send + 'static {
     fn replace_rings(&mut self, rings: Rings);
     /// Gives every buffer back to its pool. It touches no ring.
     fn release(&mut self, quiet: Quiet);
-    /// The card has failed for good. It may still write, so only buffers that it reads go back.
+    /// The card has gone. Sent buffers go back now, as no CQE will come. Posted ones can wait.
     fn forsake(&mut self, _: Quiet) {}
 }

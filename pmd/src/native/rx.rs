@@ -49,6 +49,7 @@ macro_rules! cell {
 // SAFETY: the pool gives each buffer once, and the region holds its memory.
 unsafe impl RxBuffers for PoolBuffers {
     type Burst = *mut Columns;
+    type Stamp = u32;
 
     fn shape(&self) -> PoolShape {
         PoolShape {
@@ -103,8 +104,14 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 
     #[inline(always)]
+    fn stamp(&self) -> u32 {
+        self.uniform.offset
+    }
+
+    #[inline(always)]
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
+        head: u32,
         columns: *mut Columns,
         row: usize,
         buffers: &[BufferPtr],
@@ -116,7 +123,7 @@ unsafe impl RxBuffers for PoolBuffers {
             cell!(columns, buffers, row)
                 .copy_from_nonoverlapping(buffers[..V::WORDS].as_ptr().cast(), V::WORDS);
             let to = |cell: *mut u32| words::<16>(cell.cast());
-            V::splat(self.uniform.offset).store(to(cell!(columns, heads, row)));
+            V::splat(head).store(to(cell!(columns, heads, row)));
             frames.len.store(to(cell!(columns, lengths, row)));
             frames.status.store(to(cell!(columns, status, row)));
             frames.hash.store(to(cell!(columns, hashes, row)));

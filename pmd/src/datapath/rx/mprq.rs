@@ -128,6 +128,7 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
             return Err(Miss::Oversize);
         }
         let lent = B::ATTACHES
+            && data == cursor.data()
             && self.slab.shape.attaches(len, frame.room, out.trim)
             && self.slab.lends(buffers, self.next.wqe);
         let needed = 1 + if lent { 0 } else { self.shape.tails_for(len) };
@@ -144,10 +145,12 @@ impl<B: RxBuffers> WorkQueue<B> for Mprq {
         // SAFETY: the row is free, the buffers leave the stash below, and no copy passes the end of
         // the frame or of a buffer.
         unsafe {
+            if !lent {
+                copy_frame(data, buffers.locate(head).0, copied as usize);
+            }
             buffers.deliver(rows.burst, rows.next, head, RxMeta { len, ..cqe.frame });
-            match lent {
-                true => self.attach(buffers, head, data, frame.room),
-                false => copy_frame(data, buffers.locate(head).0, copied as usize),
+            if lent {
+                self.attach(buffers, head, data, frame.room);
             }
             for &tail in tails {
                 let part = (len - copied).min(self.shape.tail_room());
@@ -197,7 +200,7 @@ impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
             return 0;
         };
         let (counts, mut cursor) = (meta.len.to_array(), mprq.slab.cursor(mprq.next));
-        let (mut data, shape) = (cursor.data(), mprq.slab.shape);
+        let (first, shape) = (cursor.data(), mprq.slab.shape);
         let most = frames.count.min(rows.left()).min(V::WORDS);
         let taken = cursor.pass(&counts[..most], frames.strides, mprq.shape.data_room, trim);
         let len = meta.len.mask(mprq_count::LEN).less(trim).first_words(taken);
@@ -207,14 +210,32 @@ impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
         // SAFETY: the rows are free, and the buffers that are filled leave the stash below. Each frame
         // lies in the slab, and fits its buffer.
         unsafe {
-            buffers.deliver_lanes(rows.burst, rows.next, heads, RxMeta { len, ..meta }, taken);
-            for (&head, &count) in heads.iter().zip(&counts).take(taken) {
-                let (len, room) = ((count & mprq_count::LEN) - trim, cursor.room(count));
-                match lent && shape.attaches(len, room, trim) {
-                    true => mprq.attach(buffers, head, data, room),
-                    false => copy_frame(data, buffers.locate(head).0, len as usize),
+            let each =
+                heads
+                    .iter()
+                    .zip(&counts)
+                    .take(taken)
+                    .scan(first, |data, (&head, &count)| {
+                        let (len, room) = ((count & mprq_count::LEN) - trim, cursor.room(count));
+                        let data = std::mem::replace(data, data.wrapping_add(room as usize));
+                        Some((
+                            head,
+                            data,
+                            len,
+                            (lent && shape.attaches(len, room, trim)).then_some(room),
+                        ))
+                    });
+            for (head, data, len, attached) in each.clone() {
+                if attached.is_none() {
+                    copy_frame(data, buffers.locate(head).0, len as usize);
                 }
-                data = data.wrapping_add(room as usize);
+            }
+            let meta = RxMeta { len, ..meta };
+            buffers.deliver_lanes(buffers.stamp(), rows.burst, rows.next, heads, meta, taken);
+            for (head, data, _, attached) in each.take_while(|_| lent) {
+                if let Some(room) = attached {
+                    mprq.attach(buffers, head, data, room);
+                }
             }
         }
         (mprq.next, mprq.first, rows.next) = (cursor.next, mprq.first + taken, rows.next + taken);

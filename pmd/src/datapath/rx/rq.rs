@@ -215,6 +215,7 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
             data_room: self.shape.data_room,
             free: Rows { ..*out.rows },
             done: 0,
+            stamp: out.buffers.stamp(),
             rq: self,
             out,
         }
@@ -261,6 +262,7 @@ struct RqLanes<'a, B: RxBuffers, const GENERAL: bool> {
     /// The rows as they were at the start.
     free: Rows<B::Burst>,
     done: usize,
+    stamp: B::Stamp,
     rq: &'a mut Rq,
     out: Output<'a, B>,
 }
@@ -283,7 +285,7 @@ impl<B: RxBuffers, const GENERAL: bool> LaneSink for RqLanes<'_, B, GENERAL> {
                 free.next + done,
             );
             out.buffers
-                .deliver_lanes(free.burst, row, heads, meta, count);
+                .deliver_lanes(self.stamp, free.burst, row, heads, meta, count);
             if GENERAL && chained {
                 for (ahead, &len) in (done..).zip(&meta.len.to_array()[..count]) {
                     self.rq.chain(out, ahead, len);

@@ -182,7 +182,7 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 if row == start || row == end {
                     break;
                 }
-                runs += 1;
+                runs += usize::from(row < stop);
                 state.varied = runs >= MANY_RUNS;
             }
             // Where all were copied, the burst's own array spares a stall on our fresh stores.

@@ -95,6 +95,7 @@ impl Ledger {
 // SAFETY: each buffer is lent once, and its memory lives as long as any clone.
 unsafe impl RxBuffers for Ledger {
     type Burst = ();
+    type Stamp = ();
 
     fn shape(&self) -> PoolShape {
         self.shape
@@ -144,8 +145,11 @@ unsafe impl RxBuffers for Ledger {
     }
 
     #[inline(always)]
+    fn stamp(&self) {}
+
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
+        (): (),
         (): (),
         row: usize,
         buffers: &[BufferPtr],
