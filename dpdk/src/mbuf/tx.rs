@@ -267,17 +267,18 @@ unsafe impl TxBuffers for TxMbufs {
         // SAFETY: the rows hold packets, and an mbuf starts a cache line.
         let [address, state, lengths, pool] =
             unsafe { V::load_quarters(|lane| words(burst.add(row + lane).read().cast())) };
-        let data = address.add64(state & halves(0xffff, 0));
-        let outside = data.sub64(halves(pattern.first as u64, 0))
-            | halves(pattern.last as u64, 0).sub64(data);
+        // The pool rides beside the data's address, with a range of one.
+        let place = address & halves(!0, 0) | pool & halves(0, !0);
+        let data = place.add64(state & halves(0xffff, 0));
+        let bound = |address: usize| halves(address as u64, pattern.pool.addr() as u64);
+        let outside = data.sub64(bound(pattern.first)) | bound(pattern.last).sub64(data);
         let mut data_len = [ZERO; 16];
         (data_len[0], data_len[1]) = (8, 9);
         Spans {
             data,
             len: lengths.arrange(data_len),
             unlike: (state ^ halves(BOTH_ONE, pattern.flags)) & halves(COUNTS, pattern.mask)
-                | (pool ^ halves(0, pattern.pool.addr() as u64)) & halves(0, !0)
-                | outside & halves(1 << 63, 0),
+                | outside & halves(1 << 63, 1 << 63),
         }
     }
 
