@@ -65,6 +65,30 @@ impl<Burst: Copy> Rows<Burst> {
         Self { end, ..*self }
     }
 
+    /// The data of the packet to send that is so many rows ahead, if it is like the pattern.
+    #[inline(always)]
+    pub(super) fn alike<B: TxBuffers<Burst = Burst>>(
+        &self,
+        pattern: &B::Pattern,
+        ahead: usize,
+    ) -> Option<Segment> {
+        assert!(ahead < self.left());
+        // SAFETY: the rows that a send has left hold packets.
+        unsafe { B::alike(pattern, self.burst, self.next + ahead) }
+    }
+
+    /// As `alike`, for `V::LANES` packets.
+    #[inline(always)]
+    pub(super) fn alike_lanes<B: TxBuffers<Burst = Burst>, V: Lanes>(
+        &self,
+        pattern: &B::Pattern,
+        ahead: usize,
+    ) -> Spans<V> {
+        assert!(ahead + V::LANES <= self.left());
+        // SAFETY: the rows that a send has left hold packets.
+        unsafe { B::alike_lanes(pattern, self.burst, self.next + ahead) }
+    }
+
     /// Adds to the packet that was delivered `back` rows ago, counting from 1.
     #[inline(always)]
     pub(super) fn annotate<B: RxBuffers<Burst = Burst>>(

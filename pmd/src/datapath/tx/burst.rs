@@ -37,20 +37,16 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
         if !state.reap(local) {
             return;
         }
-        let frames = state.sq.frames();
-        if !INLINE && state.varied {
-            // Here and below a copy, so that the ordinary course can keep its own in registers.
-            let mut copy = Rows { ..*rows };
-            let origin = Self::origin(state, &mut local.own.buffers, rows);
-            varied::send(state, local, origin, &mut copy);
-            rows.next = copy.next;
-        }
-        let mut empw = Empw::closed(&state.sq);
-        let bytes = Self::plain::<L>(state, &mut local.own.buffers, rows, &mut empw);
+        let (frames, mut empw) = (state.sq.frames(), Empw::closed(&state.sq));
+        let bytes = match L::VECTOR && !INLINE && state.varied {
+            true => 0,
+            false => Self::plain::<L>(state, &mut local.own.buffers, rows, &mut empw),
+        };
         if rows.left() == 0 {
             empw.close(&mut state.sq, &state.in_flight);
         } else {
             state.empw = empw;
+            // A copy, so that the ordinary course can keep its own in registers.
             let mut rest = Rows { ..*rows };
             Self::rest(state, local, &mut rest);
             rows.next = rest.next;
@@ -182,8 +178,10 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 if row == start || row == end {
                     break;
                 }
-                runs += usize::from(row < stop);
-                state.varied = runs >= MANY_RUNS;
+                if staged {
+                    runs += usize::from(row < stop);
+                    state.varied = runs >= MANY_RUNS;
+                }
             }
             // Where all were copied, the burst's own array spares a stall on our fresh stores.
             let (all, some) = (B::buffers(burst).add(first), copies.as_ptr().cast());
@@ -206,6 +204,11 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
     fn rest(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
         // SAFETY: the rows hold packets, and there is one at least.
         unsafe { local.own.buffers.learn(rows.burst, rows.next..rows.end) };
+        if !INLINE && state.varied {
+            state.empw.close(&mut state.sq, &state.in_flight);
+            let origin = Self::origin(state, &mut local.own.buffers, rows);
+            varied::send(state, local, origin, rows);
+        }
         let (mut planned, mut bytes) = (None, 0);
         // SAFETY: the rows hold packets. One that is passed has been held or freed.
         unsafe {

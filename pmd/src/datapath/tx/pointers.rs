@@ -100,7 +100,7 @@ impl<B: TxBuffers> Routine for Fill<B> {
     #[inline(always)]
     fn run<L: Level>(out: &mut Pointers, wanted: &mut Self::Local, rows: &mut Self::Rows) {
         let (Origin { pattern, lkey, .. }, skip) = (wanted.origin, wanted.skip);
-        let (burst, first, most) = (rows.burst, rows.next, rows.left().min(MAX_POINTERS));
+        let (most, rows) = (rows.left().min(MAX_POINTERS), Rows { ..*rows });
         let (mut count, mut bytes) = (0, 0);
         if L::VECTOR {
             (count, bytes) = in_groups::<L::Wide>(
@@ -109,9 +109,7 @@ impl<B: TxBuffers> Routine for Fill<B> {
                 lkey,
                 #[inline(always)]
                 |ahead| {
-                    // SAFETY: the rows hold packets.
-                    let whole =
-                        unsafe { B::alike_lanes::<L::Wide>(&pattern, burst, first + ahead) };
+                    let whole = rows.alike_lanes::<B, L::Wide>(&pattern, ahead);
                     Spans {
                         data: whole.data.add64(Lanes::repeat(skip.into())),
                         len: whole.len.add32(Lanes::repeat(skip.wrapping_neg().into())),
@@ -123,8 +121,7 @@ impl<B: TxBuffers> Routine for Fill<B> {
             );
         }
         while count < most
-            // SAFETY: the row holds a packet.
-            && let Some(packet) = unsafe { B::alike(&pattern, burst, first + count) }
+            && let Some(packet) = rows.alike::<B>(&pattern, count)
             && let len = packet.len.wrapping_sub(skip)
             && wanted.lengths.contains(&len)
         {
