@@ -30,6 +30,7 @@
 //! |---|---|
 //! | `simulator`, `port`, `c_api` | the test's side: stepping, cables, counters and faults |
 //! | `front` | the driver's side: it stands in for the kernel, behind the C library's functions |
+//! | `firmware` | the card's commands, and the objects that they make |
 //! | `card` | CQs, RQs, SQs, TIRs, memory keys and steering; it knows memory and interrupts as two traits |
 //! | `wire` | the far end of a cable: captures, pipes, a generator, TAP interfaces |
 //! | `frame` | what a card computes from a frame's bytes: headers, checksums, hashes, segments |
@@ -43,6 +44,7 @@ mod c_api;
 mod card;
 mod counters;
 mod error;
+mod firmware;
 mod frame;
 mod front;
 mod named;

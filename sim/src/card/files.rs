@@ -61,7 +61,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let mut pipes = self.capture_pipes();
         for port in &self.ports {
             let Some(path) = &port.report else { continue };
-            let (breaches, forms) = (&self.journal.breaches, self.journal.recording());
+            let (breaches, forms) = (&self.journal.breaches, self.journal.report());
             match write_report(path, &self.run, &port.counters, breaches, &forms) {
                 Ok(pipe) => pipes.extend(pipe),
                 Err(error) => self.journal.fail(error),

@@ -16,6 +16,8 @@ pub(crate) struct Journal {
     /// A foreign program has no logger and asks for no failure, so both go to standard error.
     pub print: bool,
     pub recording: bool,
+    /// Why firmware refused commands, which a driver may well expect.
+    refusals: BTreeSet<String>,
     pub commands: BTreeSet<String>,
     pub forms: BTreeSet<WqeForm>,
 }
@@ -32,6 +34,19 @@ impl Journal {
             log::error!("breach: {words}");
         }
         self.breaches.push(words);
+    }
+
+    pub fn refusal(&mut self, words: String) {
+        log::debug!("firmware refused {words}");
+        if self.recording && self.refusals.len() < MOST_BREACHES {
+            self.refusals.insert(words);
+        }
+    }
+
+    /// The recording, and then the refusals.
+    pub fn report(&self) -> Vec<String> {
+        let refusals = self.refusals.iter().map(|it| format!("refusal {it}"));
+        self.recording().into_iter().chain(refusals).collect()
     }
 
     /// Says something that is neither a breach nor a failure.

@@ -56,6 +56,8 @@ pub(crate) struct RqContext<M> {
 pub(crate) struct Rq<M> {
     pub context: RqContext<M>,
     pub state: QueueState,
+    /// Frames that found no buffer, and that its queue counter does not yet hold.
+    pub out_of_buffer: u32,
     consumed: u16,
     /// The producer index when its record was last read.
     posted: u16,
@@ -83,6 +85,14 @@ impl<M: Memory> Rq<M> {
         if state == QueueState::Reset {
             (self.consumed, self.posted, self.stride) = (0, 0, 0);
         }
+    }
+
+    /// Notes that a frame is lost for the cause that `prepare` gave.
+    #[cold]
+    pub fn lose(&mut self, cause: Loss) -> Loss {
+        let lacked_buffer = cause == Loss::OutOfBuffer;
+        self.out_of_buffer = self.out_of_buffer.wrapping_add(lacked_buffer.into());
+        cause
     }
 
     #[inline]

@@ -29,6 +29,7 @@ pub(crate) fn write_report(
             .chain(breaches.iter().map(|words| format!("breach {words}")));
         let forms: BTreeSet<_> = earlier_of("verb ".into())
             .chain(earlier_of("wqe ".into()))
+            .chain(earlier_of("refusal ".into()))
             .map(String::from)
             .chain(recording.iter().cloned())
             .collect();

@@ -104,7 +104,7 @@ impl<M: Memory> Queues<'_, M> {
             (Err(_), Patience::Everything) if self.recoveries.is_worth_waiting_for(rq, cq) => {
                 return Err(Setback::Wait);
             }
-            (Err(cause), _) => return Err(cause.into()),
+            (Err(cause), _) => return Err(rq.lose(cause).into()),
         }
         if let Some(fault) = port.faults.for_frame() {
             port.counters.faults += 1;

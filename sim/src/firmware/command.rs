@@ -1,0 +1,170 @@
+//! One command in progress, and what all commands have in common.
+
+use std::mem;
+
+use super::Status::{BadInputLength, BadOperation, BadParameter};
+use super::field::Field;
+use super::objects::{KERNEL, Object, Objects};
+use super::{Card, Firmware, Host, Id, Kind, Verdict, commands};
+use crate::card::caps::Caps;
+
+/// What commands and replies begin with.
+pub(crate) mod header {
+    pub const BYTES: usize = 16;
+    crate::firmware::field::fields! {
+        pub OPCODE = 0x0:16, pub UID = 0x10:16, pub OP_MOD = 0x30:16,
+        pub STATUS = 0x0:8, pub SYNDROME = 0x20:32,
+        // Of the object that most commands name, and that most replies give.
+        pub NUMBER = 0x48:24,
+    }
+}
+
+pub(crate) struct Command<'a, H: Host> {
+    pub card: &'a mut Card<H>,
+    pub function: usize,
+    pub uid: u16,
+    pub input: &'a [u8],
+    /// All zero at first.
+    pub output: &'a mut [u8],
+    /// What a recording says of the command.
+    form: String,
+    /// The objects that [`need`](Self::need) has found.
+    needs: Vec<Id>,
+}
+
+/// Runs a command and writes its reply. Returns its form, for a recording: its name and the choices
+/// that it made. A refused command changes nothing.
+pub(crate) fn execute<H: Host>(
+    card: &mut Card<H>,
+    function: usize,
+    input: &[u8],
+    output: &mut [u8],
+) -> Verdict<String> {
+    output.fill(0);
+    let opcode = header::OPCODE.get(input);
+    let mut command = Command {
+        card,
+        function,
+        uid: header::UID.get(input) as u16,
+        input,
+        output,
+        form: String::new(),
+        needs: Vec::new(),
+    };
+    let Err(refusal) = command.run(opcode as u16) else {
+        return Ok(command.form);
+    };
+    let name = commands::find::<H>(opcode as u16).map(|it| it.name.to_owned());
+    let name = name.unwrap_or_else(|| format!("{opcode:#x}"));
+    card.journal.refusal(format!("{name}: {refusal}"));
+    output.fill(0);
+    header::STATUS.set(output, refusal.status as u8);
+    header::SYNDROME.set(output, refusal.syndrome());
+    Err(refusal)
+}
+
+impl<H: Host> Command<'_, H> {
+    fn run(&mut self, opcode: u16) -> Verdict {
+        let known = commands::find(opcode);
+        let known = known.ok_or(BadOperation.because("this card has no such command"))?;
+        let is_whole = self.input.len() >= known.least_input;
+        BadInputLength.unless(is_whole, "the command is cut short")?;
+        let user = (Kind::Uctx, self.uid.into());
+        let is_user = self.uid == KERNEL || self.objects().get(user).is_some();
+        BadParameter.unless(is_user, "no user context has its uid")?;
+        self.form = known.name.to_owned();
+        (known.handler)(self)
+    }
+
+    pub fn get(&self, field: Field) -> u32 {
+        field.get(self.input)
+    }
+
+    pub fn get64(&self, field: Field) -> u64 {
+        field.get64(self.input)
+    }
+
+    pub fn is_set(&self, field: Field) -> bool {
+        field.is_set(self.input)
+    }
+
+    pub fn reply(&mut self, field: Field, value: impl Into<u64>) {
+        field.set(self.output, value);
+    }
+
+    /// Refuses a command that sets any of these fields.
+    pub fn forbid(&self, fields: &[Field], reason: &'static str) -> Verdict {
+        BadParameter.unless(!fields.iter().any(|&it| self.is_set(it)), reason)
+    }
+
+    pub fn kernel_only(&self) -> Verdict {
+        BadOperation.unless(self.uid == KERNEL, "only the kernel may ask this")
+    }
+
+    /// Adds a detail to the command's recorded form.
+    pub fn note(&mut self, detail: impl AsRef<str>) {
+        self.form.extend([" ", detail.as_ref()]);
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.card.functions[self.function].caps
+    }
+
+    pub fn firmware(&mut self) -> &mut Firmware {
+        self.card.interrupts.firmware(self.function)
+    }
+
+    pub fn objects(&mut self) -> &mut Objects {
+        &mut self.firmware().objects
+    }
+
+    /// The object that a command changes or queries.
+    pub fn object(&mut self, id: Id) -> Verdict<&mut Object> {
+        let uid = self.uid;
+        self.objects().owned(uid, id)
+    }
+
+    /// What [`header::NUMBER`] names.
+    pub fn subject(&self, kind: Kind) -> Id {
+        (kind, self.get(header::NUMBER))
+    }
+
+    /// Finds an object that must outlive the one being made, and returns its index in the card.
+    pub fn need(&mut self, kind: Kind, number: u32) -> Verdict<usize> {
+        let uid = self.uid;
+        let index = self.objects().usable(uid, (kind, number))?.index;
+        self.needs.push((kind, number));
+        Ok(index)
+    }
+
+    /// Names a new object. Ask before changing the card, as there may be no number left.
+    pub fn vacant(&mut self, kind: Kind) -> Verdict<Id> {
+        Ok((kind, self.objects().vacant(kind)?))
+    }
+
+    /// Enters the new object, with the command's first `kept` bytes, and replies with its number.
+    pub fn add(&mut self, id: Id, index: usize, kept: usize) {
+        let (uid, context) = (self.uid, self.input[..kept.min(self.input.len())].to_vec());
+        self.objects().insert(id, uid, index, context);
+        if uid != KERNEL {
+            self.needs.push((Kind::Uctx, uid.into()));
+        }
+        let needs = mem::take(&mut self.needs);
+        self.objects().set_needs(id, needs);
+        self.reply(header::NUMBER, id.1);
+    }
+
+    /// After a change: of `kinds`, the object now needs only what this command has found.
+    pub fn replace_needs(&mut self, id: Id, kinds: &[Kind]) {
+        let mut needs = mem::take(&mut self.needs);
+        let former = self.objects().get(id).into_iter().flat_map(|it| &it.needs);
+        needs.extend(former.filter(|it| !kinds.contains(&it.0)));
+        self.objects().set_needs(id, needs);
+    }
+
+    /// Takes out an object, unless it is in use.
+    pub fn remove(&mut self, id: Id) -> Verdict<Object> {
+        let uid = self.uid;
+        self.objects().remove(uid, id)
+    }
+}

@@ -1,0 +1,93 @@
+//! How commands name the host's memory: by a list of pages, or by a umem and an offset.
+
+use std::ops::Range;
+
+use super::Status::{BadInputLength, BadParameter};
+use super::{Command, Host, Kind, Verdict};
+
+/// Page sizes in commands count from 4 KiB.
+pub(crate) const LOG_PAGE: u32 = 12;
+/// Where the page list begins in the commands that make a queue or a key.
+pub(crate) const PAGE_LIST: usize = 272;
+
+/// A run of bytes that lies in these ranges of bus addresses.
+#[derive(Clone, Default)]
+pub(crate) struct Pages(Vec<Range<u64>>);
+
+impl Pages {
+    /// Reads big-endian addresses. Their low bits are flags.
+    pub fn parse(list: &[u8], log_size: u32) -> Verdict<Self> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for &entry in list.as_chunks().0 {
+            let start = u64::from_be_bytes(entry) >> LOG_PAGE << LOG_PAGE;
+            let end = start.checked_add(1 << log_size);
+            let end = end.ok_or(BadParameter.because("a page lies beyond the bus's end"))?;
+            match ranges.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => ranges.push(start..end),
+            }
+        }
+        Ok(Self(ranges))
+    }
+
+    /// All but the first `offset` bytes.
+    pub fn after(&self, mut offset: u64) -> Self {
+        let rest = |range: &Range<u64>| {
+            let skipped = offset.min(range.end - range.start);
+            offset -= skipped;
+            Some(range.start + skipped..range.end).filter(|rest| !rest.is_empty())
+        };
+        Self(self.0.iter().filter_map(rest).collect())
+    }
+
+    /// The first `length` bytes, if there are as many.
+    fn first(mut self, mut length: u64) -> Option<Self> {
+        self.0.retain_mut(|range| {
+            range.end = range.start + length.min(range.end - range.start);
+            length -= range.end - range.start;
+            !range.is_empty()
+        });
+        (length == 0).then_some(self)
+    }
+}
+
+impl<H: Host> Command<'_, H> {
+    /// The first `length` bytes of `pages`.
+    pub fn map(&mut self, pages: Pages, length: u64) -> Verdict<H::Memory> {
+        let pages = pages.first(length);
+        let pages = pages.ok_or(BadParameter.because("its pages or its umem are too small"))?;
+        let memory = self.card.interrupts.memory(&pages.0);
+        memory.ok_or(BadParameter.because("it names an address at which there is no memory"))
+    }
+
+    /// The pages of a umem, from `offset` on.
+    pub fn umem(&mut self, number: u32, offset: u64) -> Verdict<Pages> {
+        self.need(Kind::Umem, number)?;
+        Ok(self.firmware().umems[&number].after(offset))
+    }
+
+    /// A ring's pages, from the command's list. `log_size` counts from 4 KiB, and `offset` is in
+    /// sixty-fourths of a page.
+    pub fn listed_pages(&self, log_size: u32, offset: u32) -> Verdict<Pages> {
+        let list = self.input.get(PAGE_LIST..).unwrap_or_default();
+        BadInputLength.unless(!list.is_empty(), "it lists no pages")?;
+        let pages = Pages::parse(list, LOG_PAGE + log_size)?;
+        Ok(pages.after(u64::from(offset) << (LOG_PAGE + log_size - 6)))
+    }
+
+    /// A doorbell record, at an offset in a umem or else at a bus address.
+    pub fn record(&mut self, umem: Option<u32>, address: u64) -> Verdict<H::Memory> {
+        let pages = match umem {
+            Some(umem) => self.umem(umem, address)?,
+            None => Pages(Vec::from_iter(Some(address..address.saturating_add(8)))),
+        };
+        self.map_aligned(pages, 8, 4)
+    }
+
+    /// As [`map`](Self::map), for memory whose words the card reads or writes whole.
+    pub fn map_aligned(&mut self, pages: Pages, length: u64, unit: u64) -> Verdict<H::Memory> {
+        let is_aligned = pages.0.first().is_none_or(|it| it.start % unit == 0);
+        BadParameter.unless(is_aligned, "its ring or its doorbell record is misaligned")?;
+        self.map(pages, length)
+    }
+}
