@@ -38,6 +38,8 @@ named_enum! {
         TxBadLength = "tx_bad_length",
         /// Its descriptor held less of its headers than the card needs.
         TxTooLittleInline = "tx_too_little_inline",
+        /// A steering rule dropped it on its way out.
+        TxDropRule = "tx_drop_rule",
     }
 }
 

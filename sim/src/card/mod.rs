@@ -66,6 +66,7 @@ pub(crate) struct Card<M, I> {
     pub rqs: Slab<Rq<M>>,
     pub sqs: Slab<sq::Sq<M>>,
     pub tirs: Slab<tir::Tir>,
+    pub steering: steering::Steering,
     pub flow_counters: Slab<steering::FlowCounter>,
     /// Pages that show a function's clock.
     pub timer_pages: Slab<(usize, M)>,
@@ -79,6 +80,7 @@ pub(crate) struct Card<M, I> {
     recoveries: rx::Recoveries,
     last_number: u32,
     scratch: Vec<u8>,
+    route: steering::Route,
     /// Empty between uses.
     packets: frames::Frames,
     workspace: tx::Workspace,
@@ -160,6 +162,17 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     pub fn destroy_tir(&mut self, index: usize) {
         let tir = self.tirs.remove(index);
         self.functions[tir.function].loopback_users -= usize::from(tir.loopback.contains(&true));
+    }
+
+    /// A port's number in the card's switch. The one with the cable is the uplink.
+    pub fn vport_number(&self, port: usize) -> u16 {
+        const UPLINK: u16 = 0xffff;
+        let function = self.ports[port].function;
+        if port == function {
+            return UPLINK;
+        }
+        let earlier = self.ports[..port].iter();
+        earlier.filter(|it| it.function == function).count() as u16
     }
 
     pub fn change_quirks(&mut self, port: usize, change: impl FnOnce(&mut CqQuirks)) {

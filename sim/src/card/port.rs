@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use super::cable::{Cable, Start};
 use super::faults::Faults;
 use super::frames::Kept;
-use super::steering::Rule;
 use crate::frame::{FCS_LEN, longest_frame};
 use crate::{Counters, Loss};
 
@@ -57,10 +56,8 @@ pub(crate) struct PortState {
     pub cable: Cable,
     pub start: Start,
     pub batch: usize,
-    /// In the order in which they are tried.
-    pub rules: Vec<Rule>,
-    /// In the card's nanoseconds.
-    pub rules_changed: u64,
+    /// The last generation of steering rules that was seen, and since when, in the card's nanoseconds.
+    pub rules_seen: (u64, u64),
     pub faults: Faults,
     pub counters: Counters,
     pub rx_bytes: u64,

@@ -1,6 +1,8 @@
 //! Where a frame's headers lie, and how to read their fields.
 
-use super::{ETHERNET_LEN, IPV4_LEN, IPV6_LEN, TCP_LEN, UDP_LEN, VLAN_LEN, array, be16};
+use super::{
+    ETHERNET_LEN, IPV4_LEN, IPV6_LEN, MACS_LEN, TCP_LEN, UDP_LEN, VLAN_LEN, array, be16, be32,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum L3 {
@@ -99,6 +101,14 @@ impl Headers {
     #[inline(always)]
     pub fn vlan_tci(&self, frame: &[u8]) -> Option<u16> {
         be16(frame, usize::from(self.l2) + ETHERNET_LEN).filter(|_| self.vlans > 0)
+    }
+
+    /// The type and the TCI of the tag that has `depth` tags before it.
+    #[inline(always)]
+    pub fn vlan_tag(&self, frame: &[u8], depth: u8) -> Option<(u16, u16)> {
+        let at = usize::from(self.l2) + MACS_LEN + VLAN_LEN * usize::from(depth);
+        let tag = be32(frame, at).filter(|_| self.vlans > depth)?;
+        Some(((tag >> 16) as u16, tag as u16))
     }
 
     /// The source and destination addresses, back to back; empty when the frame is not IP.

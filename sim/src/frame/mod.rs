@@ -49,6 +49,11 @@ pub(crate) fn be32(frame: &[u8], at: usize) -> Option<u32> {
 }
 
 #[inline(always)]
+pub(crate) fn be64(frame: &[u8], at: usize) -> Option<u64> {
+    array(frame, at).map(|bytes| u64::from_be_bytes(*bytes))
+}
+
+#[inline(always)]
 fn put<const N: usize>(frame: &mut [u8], at: usize, bytes: [u8; N]) {
     if let Some(field) = frame.get_mut(at..at + N) {
         field.copy_from_slice(&bytes);

@@ -110,7 +110,8 @@ CASE(steering_rules)
 
 	struct ibv_flow_spec_action_tag tag = {IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), 5};
 	CHECK(make_flow(qp, normal, &tag, sizeof(tag), 1) && make_flow(qp, leftovers, NULL, 0, 0));
-	REFUSED(make_flow(qp, leftovers, &tag, sizeof(tag), 1), EINVAL);
+	/* The kernel does not read the specifications of such a rule. */
+	CHECK(make_flow(qp, leftovers, &tag, sizeof(tag), 1));
 	leftovers.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
 	REFUSED(make_flow(qp, leftovers, NULL, 0, 0), EINVAL);
 

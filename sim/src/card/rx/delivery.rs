@@ -11,7 +11,6 @@ use crate::card::cqe::{PacketInfo, RxCqe, Syndrome};
 use crate::card::journal::Journal;
 use crate::card::mkey::Mkeys;
 use crate::card::rq::Rq;
-use crate::card::steering::{Action, FlowCounter};
 use crate::card::tir::Tir;
 use crate::frame::{self, CUSTOMER_TAG, FCS_LEN, MACS_LEN, Parsed, VLAN_LEN};
 use crate::{Fault, Loss};
@@ -38,7 +37,6 @@ pub(super) struct Queues<'a, M> {
     pub tirs: &'a Slab<Tir>,
     pub rqs: &'a mut Slab<Rq<M>>,
     pub cqs: &'a mut Slab<Cq<M>>,
-    pub flow_counters: &'a mut Slab<FlowCounter>,
     pub mkeys: &'a Mkeys<M>,
     pub journal: &'a mut Journal,
     pub scratch: &'a mut Vec<u8>,
@@ -49,27 +47,6 @@ pub(super) struct Queues<'a, M> {
 }
 
 impl<M: Memory> Queues<'_, M> {
-    pub fn act(
-        &mut self,
-        port: &mut PortState,
-        frame: &[u8],
-        parsed: &Parsed,
-        action: &Action,
-        patience: Patience,
-    ) -> Result<(), Setback> {
-        let outcome = match action.tir.map(|tir| &self.tirs[tir]) {
-            Some(tir) => self.deliver(port, frame, parsed, tir, action.tag, patience),
-            None => Err(Loss::DropRule.into()),
-        };
-        if let Some(counter) = action.counter
-            && !matches!(outcome, Err(Setback::Wait))
-        {
-            self.flow_counters[counter].packets += 1;
-            self.flow_counters[counter].bytes += (frame.len() + FCS_LEN) as u64;
-        }
-        outcome
-    }
-
     #[inline(always)]
     pub fn deliver(
         &mut self,

@@ -1,12 +1,14 @@
-//! A frame's way from the cable through the steering rules.
+//! A frame's way from the cable through the flow tables.
 
 use std::mem;
 
+use slab::Slab;
+
 use super::delivery::{Queues, Setback};
 use crate::Loss;
-use crate::card::bus::Memory;
+use crate::card::bus::{Interrupts, Memory};
 use crate::card::cable::Patience;
-use crate::card::steering::{Action, Level, Rule, Summary};
+use crate::card::steering::{Delivery, End, FlowCounter, Key, Origin, Route, Steering, Summary};
 use crate::card::tir::Tir;
 use crate::card::{Card, PortState};
 use crate::frame::{self, ETHERNET_LEN, Parsed, SHORTEST};
@@ -14,38 +16,43 @@ use crate::frame::{self, ETHERNET_LEN, Parsed, SHORTEST};
 /// The parts of the card that one source's frames pass through.
 pub(super) struct Intake<'a, M> {
     port: &'a mut PortState,
-    /// Taken from the port, and given back at the end.
-    rules: Vec<Rule>,
+    steering: &'a Steering,
+    origin: Origin,
+    flow_counters: &'a mut Slab<FlowCounter>,
     queues: Queues<'a, M>,
     /// Frames longer than this get a closer look at the door; 0 if all do.
     welcome: usize,
     virtual_function: bool,
-    recent: Route<'a>,
-}
-
-/// What the rules make of one summary. Most frames have the same as the one before.
-struct Route<'a> {
-    summary: Summary,
-    first_rule: usize,
-    /// All that happens, if that takes no more of the frame to tell.
-    certain: Option<(Action, &'a Tir)>,
+    /// The last frame's route. Most frames have the same as the one before.
+    route: &'a mut Route,
+    /// The summary of the frames that it is known to hold for.
+    routed: Summary,
+    /// The TIR and the tag, if they are all that there is to the route.
+    direct: Option<(&'a Tir, u32)>,
 }
 
 impl<'a, M: Memory> Intake<'a, M> {
-    pub fn new<I>(card: &'a mut Card<M, I>, port: usize, patience: Patience, looped: bool) -> Self {
+    pub fn new<I: Interrupts>(
+        card: &'a mut Card<M, I>,
+        port: usize,
+        patience: Patience,
+        looped: bool,
+    ) -> Self {
+        let vport = card.vport_number(port);
         let port = &mut card.ports[port];
         let timestamp = card.clock.timers[port.function].cycles();
         let virtual_function = card.functions[port.function].caps.virtual_function;
         let is_open = port.link_up && !port.faults.is_stalled() && !virtual_function;
         Self {
-            rules: mem::take(&mut port.rules),
+            steering: &card.steering,
+            origin: Origin { vport, sq: 0 },
+            flow_counters: &mut card.flow_counters,
             welcome: if is_open { port.longest_frame() } else { 0 },
             port,
             queues: Queues {
                 tirs: &card.tirs,
                 rqs: &mut card.rqs,
                 cqs: &mut card.cqs,
-                flow_counters: &mut card.flow_counters,
                 mkeys: &card.mkeys,
                 journal: &mut card.journal,
                 scratch: &mut card.scratch,
@@ -55,11 +62,9 @@ impl<'a, M: Memory> Intake<'a, M> {
                 looped,
             },
             virtual_function,
-            recent: Route {
-                summary: Summary::MAX,
-                first_rule: 0,
-                certain: None,
-            },
+            route: &mut card.route,
+            routed: Summary::NONE,
+            direct: None,
         }
     }
 
@@ -117,69 +122,63 @@ impl<'a, M: Memory> Intake<'a, M> {
     #[inline(always)]
     fn steer(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
         let summary = Summary::of(frame, &parsed.outer);
-        if summary != self.recent.summary {
-            self.reroute(summary);
+        if summary != self.routed {
+            self.reroute(frame, parsed, summary);
         }
         let patience = self.queues.patience;
-        match &self.recent.certain {
-            Some((action, tir)) => self
+        match self.direct {
+            Some((tir, tag)) => self
                 .queues
-                .deliver(self.port, frame, parsed, tir, action.tag, patience),
-            None => self.walk_rules(frame, parsed),
+                .deliver(self.port, frame, parsed, tir, tag, patience),
+            None => self.follow_route(frame, parsed),
         }
     }
 
     #[inline(never)]
-    fn reroute(&mut self, summary: Summary) {
-        let misses = self.rules.iter().take_while(|rule| !rule.fits(summary));
-        let first_rule = misses.count();
-        let action = self.rules.get(first_rule).and_then(Rule::sole_action);
-        let action = action.filter(|action| action.counter.is_none());
+    fn reroute(&mut self, frame: &[u8], parsed: &Parsed, summary: Summary) {
+        let (function, route) = (self.port.function, &mut *self.route);
+        let key = Key {
+            frame,
+            parsed,
+            origin: self.origin,
+        };
+        let root = self.steering.roots(function).rx;
+        self.steering
+            .route(function, root, key, &self.port.vport, route);
+        self.routed = if route.is_general {
+            summary
+        } else {
+            Summary::NONE
+        };
         let tirs = self.queues.tirs;
-        let certain = action.and_then(|action| Some((*action, &tirs[action.tir?])));
-        self.recent = Route {
-            summary,
-            first_rule,
-            certain,
+        self.direct = match (&route.deliveries[..], &route.counters[..], route.end) {
+            ([only], [], End::Default) => Some((&tirs[only.tir], only.tag)),
+            _ => None,
         };
     }
 
     #[inline(never)]
-    fn walk_rules(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
-        let (summary, first) = (self.recent.summary, self.recent.first_rule);
-        let (mut passed, mut patience) = (None, self.queues.patience);
-        for rule in &self.rules[first..] {
-            if rule.level == Level::Leftovers && self.port.vport.accepts(frame) {
-                break;
-            }
-            if passed == Some(rule.level) || !rule.matches(summary, frame, parsed) {
-                continue;
-            }
-            passed = Some(rule.level);
-            for action in rule.distinct_actions() {
-                // Once one copy is delivered, the frame has arrived.
-                let patience = mem::replace(&mut patience, Patience::None);
-                match self.queues.act(self.port, frame, parsed, action, patience) {
-                    Err(Setback::Lost(cause)) => self.port.lose(cause, frame),
-                    outcome => outcome?,
-                }
-            }
-            if !rule.actions.iter().any(|(_, action)| action.passes_on) {
-                return Ok(());
+    fn follow_route(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
+        let (tirs, mut patience) = (self.queues.tirs, self.queues.patience);
+        for &Delivery { tir, tag } in &self.route.deliveries {
+            // Once one copy is delivered, the frame has arrived.
+            let patience = mem::replace(&mut patience, Patience::None);
+            let queues = &mut self.queues;
+            match queues.deliver(self.port, frame, parsed, &tirs[tir], tag, patience) {
+                Err(Setback::Lost(cause)) => self.port.lose(cause, frame),
+                outcome => outcome?,
             }
         }
-        if self.port.vport.accepts(frame) && !self.queues.looped {
-            self.port.counters.to_kernel += 1;
-            self.port.kernel.push(frame);
-        } else if passed.is_none() {
-            return Err(Loss::NoRule.into());
+        self.route.count(frame, self.flow_counters);
+        match self.route.end {
+            End::Drop => return Err(Loss::DropRule.into()),
+            End::Interface if !self.queues.looped => {
+                self.port.counters.to_kernel += 1;
+                self.port.kernel.push(frame);
+            }
+            _ if self.route.deliveries.is_empty() => return Err(Loss::NoRule.into()),
+            _ => {}
         }
         Ok(())
-    }
-}
-
-impl<M> Drop for Intake<'_, M> {
-    fn drop(&mut self) {
-        self.port.rules = mem::take(&mut self.rules);
     }
 }

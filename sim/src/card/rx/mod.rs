@@ -56,16 +56,20 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
 
     fn has_started(&mut self, index: usize) -> bool {
         let port = &mut self.ports[index];
+        let (roots, now) = (self.steering.roots(port.function), self.clock.nanoseconds);
+        if port.rules_seen.0 != roots.generation {
+            port.rules_seen = (roots.generation, now);
+        }
         port.cable.awaited_file.take_if(|file| file.exists());
         if port.cable.awaited_file.is_some() {
             return false;
         }
         let rqs = self.rqs.iter().map(|(_, rq)| rq);
         let mut rqs = rqs.filter(|rq| self.cqs[rq.context.cq].context.function == port.function);
-        let has_rules = !port.rules.is_empty();
+        let has_rules = roots.rx_entries > 0;
         if let Start::After(delay) = port.start
             && has_rules
-            && u128::from(self.clock.nanoseconds - port.rules_changed) >= delay.as_nanos()
+            && u128::from(now - port.rules_seen.1) >= delay.as_nanos()
             && rqs.any(|rq| rq.state == QueueState::Ready)
         {
             port.start = Start::Released;
@@ -87,7 +91,6 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let mut frames = mem::replace(list, mem::take(&mut self.packets));
         let mut intake = Intake::new(self, port, Patience::None, looped);
         let count = frames.iter().filter(|frame| intake.take(frame)).count();
-        drop(intake);
         frames.clear();
         self.packets = frames;
         count
@@ -101,7 +104,6 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let mut intake = Intake::new(self, port, Patience::Everything, false);
         let offered = fed.iter().take(budget);
         let count = offered.take_while(|frame| intake.take(frame)).count();
-        drop(intake);
         fed.drain(..count);
         self.ports[port].cable.fed = fed;
         count
@@ -126,7 +128,6 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             }
             count += 1;
         }
-        drop(intake);
         if let Some(end) = end {
             end.unwrap_or_else(|error| self.journal.fail(error));
             if source.has_ended() {

@@ -1,5 +1,6 @@
-//! Sending: a WQE's way from its SQ through `offload` and the port's `outlet`, and its CQE.
+//! Sending: a WQE's way from its SQ through `offload`, `egress` and the port's `outlet`, and its CQE.
 
+mod egress;
 mod offload;
 mod outlet;
 
@@ -10,10 +11,12 @@ use super::bus::{Interrupts, Memory};
 use super::cqe::{Syndrome, TxCqe};
 use super::frames::Frames;
 use super::rq::QueueState;
+use super::steering::{Next, Origin};
 use super::uar::Uar;
 use super::wqe::{self, CtrlSeg, Wqe};
 use super::wqe_form::WqeForm;
 use crate::Loss;
+use egress::Egress;
 pub(super) use offload::Workspace;
 use outlet::Outlet;
 
@@ -89,7 +92,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 }
                 let bytes = packets.bytes.len() + packets.len() * WIRE_OVERHEAD;
                 sq.charge(bytes, self.clock.nanoseconds);
-                self.transmit(port_index, &request, &mut packets);
+                self.transmit(port_index, number, &request, &mut packets);
             }
             Err(syndrome) => {
                 sq.state = QueueState::Error;
@@ -130,9 +133,17 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
     }
 
-    fn transmit(&mut self, index: usize, request: &Wqe, packets: &mut Frames) {
+    fn transmit(&mut self, index: usize, sq: u32, request: &Wqe, packets: &mut Frames) {
+        let vport = self.vport_number(index);
         let port = &mut self.ports[index];
         let function = &self.functions[port.function];
+        let has_rules = self.steering.roots(port.function).tx != Next::Default;
+        let mut egress = has_rules.then_some(Egress {
+            steering: &self.steering,
+            origin: Origin { vport, sq },
+            route: &mut self.route,
+            flow_counters: &mut self.flow_counters,
+        });
         let mut outlet = Outlet {
             longest: port.longest_frame(),
             own_mac: (function.loopback_users > 0).then_some(port.vport.mac),
@@ -140,12 +151,15 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             journal: &mut self.journal,
             clock: &self.clock,
         };
-        let (needs_l2, is_plain) = (function.caps.inline_l2, request.is_plain());
+        let (needs_l2, is_plain) = (function.caps.inline_l2, request.is_plain() && !has_rules);
         packets.for_each_mut(|packet| {
             if needs_l2 && request.inline_header < Wqe::l2_length(packet) {
                 outlet.drop_in_silence(packet, request.inline_header);
             } else if is_plain {
                 outlet.emit(packet);
+            } else if let Some(egress) = &mut egress {
+                let emit = |frame: &[u8]| egress.emit(frame, &mut outlet);
+                request.apply(packet, &mut self.workspace, emit);
             } else {
                 request.apply(packet, &mut self.workspace, |frame| outlet.emit(frame));
             }

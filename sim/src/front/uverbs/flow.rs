@@ -1,15 +1,16 @@
 //! Creating steering rules, and the counters that they can feed.
 
-use libc::{EEXIST, EINVAL, ENOMEM, ENOSPC, EOPNOTSUPP, EPERM};
+use libc::{EINVAL, ENOMEM, ENOSPC, EOPNOTSUPP, EPERM};
 use zerocopy::FromBytes;
 
 use super::abi::{CORE_IN, CORE_OUT, CreateFlow, DRIVER_IN, FlowCounters};
 use super::call::Call;
-use super::flow_groups::Criteria;
 use super::flow_specs::Specs;
-use super::kernel::{Card, Object};
+use super::flow_tables::{LAST_PRIORITY, Place, Rule, RuleId, add_rule, remove_rule};
+use super::kernel::Object;
 use crate::card::bus::Memory;
-use crate::card::steering::{Action, Field, FlowCounter, Level, Rule, Test};
+use crate::card::steering::fields::{DMAC, SOURCE_PORT};
+use crate::card::steering::{Direction, FlowCounter, Next};
 use crate::front::host::{Outcome, require};
 
 const NORMAL: u32 = 0;
@@ -17,32 +18,9 @@ const ALL_DEFAULT: u32 = 1;
 const MULTICAST_DEFAULT: u32 = 2;
 const SNIFFER: u32 = 3;
 const DONT_TRAP: u32 = 1 << 1;
-const EGRESS: u32 = 1 << 2;
-const LAST_PRIORITY: u16 = 15;
+pub(super) const EGRESS: u32 = 1 << 2;
 const MOST_SPECS: u8 = 10;
-
-/// Where a flow goes. One of a default kind loses its own tests.
-fn place(wish: &CreateFlow, specs: &mut Specs) -> Outcome<Level> {
-    let (traps, priority) = (wish.flags & DONT_TRAP == 0, u32::from(wish.priority));
-    match wish.kind {
-        NORMAL if specs.multicast && traps => Ok(Level::Multicast),
-        NORMAL => Ok(Level::Normal(priority * 2 + u32::from(traps))),
-        ALL_DEFAULT | MULTICAST_DEFAULT if traps && specs.tag.is_none() => {
-            *specs = Specs::default();
-            if wish.kind == MULTICAST_DEFAULT {
-                specs.tests.push(Test {
-                    inner: false,
-                    field: Field::DestinationMac,
-                    mask: 1 << 40,
-                    value: 1 << 40,
-                });
-            }
-            Ok(Level::Leftovers)
-        }
-        SNIFFER => Err(EOPNOTSUPP),
-        _ => Err(EINVAL),
-    }
-}
+pub(super) const GROUP_BIT: u64 = 1 << 40;
 
 impl Call<'_> {
     pub fn create_flow(&mut self) -> Outcome {
@@ -54,46 +32,87 @@ impl Call<'_> {
         )?;
         require(wish.mask == 0 && wish.specs <= MOST_SPECS, EINVAL)?;
         require(wish.flags & !(DONT_TRAP | EGRESS) == 0, EINVAL)?;
-        let mut specs = Specs::parse(rest.get(..wish.size.into()).ok_or(EINVAL)?, wish.specs)?;
+        let specs = Specs::parse(rest.get(..wish.size.into()).ok_or(EINVAL)?, wish.specs)?;
         let port = self.port(wish.port.into())?;
         require(wish.priority <= LAST_PRIORITY, ENOMEM)?;
-        require(wish.flags & EGRESS == 0, EOPNOTSUPP)?;
-        let level = place(&wish, &mut specs)?;
-        let tir = self.qp(wish.qp)?.tir.filter(|_| !specs.drops);
-        require(tir.is_some() || specs.drops, EINVAL)?;
-        let counter = specs.counters.map(|handle| self.bind_counters(handle));
-        let mut action = Action {
-            tir,
-            tag: specs.tag.unwrap_or(0),
-            counter: counter.transpose()?,
-            passes_on: wish.flags & DONT_TRAP != 0,
-        };
         let (kind, flags, names) = (wish.kind, wish.flags, specs.names.join("/"));
         self.note(format!("kind={kind} flags={flags:#x} {names}"));
-
-        let number = self.card.next_number();
-        let mut new = Rule::new(level, &specs.tests);
-        let rules = &mut self.card.ports[port].rules;
-        let start = rules.partition_point(|rule| rule.level < level);
-        let end = rules.partition_point(|rule| rule.level <= level);
-        let mut peers = rules[start..end].iter_mut();
-        if let Some(twin) = peers.find(|rule| rule.has_same_match(&new)) {
-            let (_, first) = twin.actions[0];
-            require(first.tir.is_none() == specs.drops, EEXIST)?;
-            require(specs.tag.is_none_or(|tag| tag == first.tag), EEXIST)?;
-            action.tag = first.tag;
-            twin.actions.push((number, action));
-        } else {
-            let table = self.device().tables.entry(level);
-            let criteria = Criteria::of(&specs.tests);
-            new.group = table.or_default().take(criteria).ok_or(ENOSPC)?;
-            new.actions.push((number, action));
-            self.card.ports[port].rules.insert(end, new);
-        }
-        self.card.ports[port].rules_changed = self.card.clock.nanoseconds;
-        let handle = self.add(Object::Flow { port, number });
+        let tir = self.qp(wish.qp)?.tir;
+        let rules = match kind {
+            NORMAL => vec![self.add_normal(&wish, port, specs, tir)?],
+            ALL_DEFAULT | MULTICAST_DEFAULT if flags == 0 => {
+                self.add_leftovers(port, tir.ok_or(EINVAL)?, kind == ALL_DEFAULT)?
+            }
+            SNIFFER => return Err(EOPNOTSUPP),
+            _ => return Err(EINVAL),
+        };
+        let handle = self.add(Object::Flow(rules));
         self.request.reply(CORE_OUT, &[0, handle]);
         Ok(())
+    }
+
+    fn add_normal(
+        &mut self,
+        wish: &CreateFlow,
+        port: usize,
+        specs: Specs,
+        tir: Option<usize>,
+    ) -> Outcome<RuleId> {
+        let (traps, is_egress) = (wish.flags & DONT_TRAP == 0, wish.flags & EGRESS != 0);
+        let (tir, next) = match (specs.drops, is_egress, traps) {
+            (true, ..) => (None, Next::Drop),
+            (_, true, true) => (None, Next::Default),
+            (_, true, false) => return Err(EOPNOTSUPP),
+            (_, false, true) => (Some(tir.ok_or(EINVAL)?), Next::Default),
+            (_, false, false) => (Some(tir.ok_or(EINVAL)?), Next::Miss),
+        };
+        require(!is_egress || !self.device().spec.switchdev, EINVAL)?;
+        let counter = specs.counters.map(|handle| self.bind_counters(handle));
+        let rule = Rule {
+            tir,
+            next,
+            tag: specs.tag,
+            counter: counter.transpose()?,
+        };
+        let direction = [Direction::Rx, Direction::Tx][usize::from(is_egress)];
+        let place = Place::of(direction, wish.priority, traps, specs.multicast);
+        self.add_for_port(port, place, specs, rule)
+    }
+
+    /// A flow of a default kind loses its specifications. It is one rule for multicast, and
+    /// perhaps one for unicast.
+    fn add_leftovers(&mut self, port: usize, tir: usize, unicast: bool) -> Outcome<Vec<RuleId>> {
+        let add = |call: &mut Self, bit| {
+            let (mut specs, mut rule) = (Specs::default(), Rule::default());
+            specs.set(DMAC, (GROUP_BIT, bit));
+            rule.tir = Some(tir);
+            call.add_for_port(port, Place::LEFTOVERS, specs, rule)
+        };
+        let first = add(self, GROUP_BIT)?;
+        let second = unicast.then(|| add(self, 0)).transpose();
+        let second = second.inspect_err(|_| remove_rule(self.card, self.function, first))?;
+        Ok([first].into_iter().chain(second).collect())
+    }
+
+    /// The ports of a device share its tables, so there a rule also matches its port.
+    fn add_for_port(
+        &mut self,
+        port: usize,
+        place: Place,
+        mut specs: Specs,
+        rule: Rule,
+    ) -> Outcome<RuleId> {
+        if self.device().ports.len() > 1 {
+            specs.set(SOURCE_PORT, (0xffff, self.card.vport_number(port).into()));
+        }
+        let criteria = (specs.mask.criteria(), specs.mask);
+        add_rule(
+            self.card,
+            self.function,
+            place,
+            (&criteria, &specs.value),
+            rule,
+        )
     }
 
     /// The first flow to use a set of counters says what each place in it counts.
@@ -130,21 +149,5 @@ impl Call<'_> {
         }
         self.request.reply(VALUES_OUT, &values[..]);
         Ok(())
-    }
-}
-
-pub(super) fn remove_flow(card: &mut Card, port: usize, number: u32) {
-    let port = &mut card.ports[port];
-    port.rules_changed = card.clock.nanoseconds;
-    let has_flow = |rule: &Rule| rule.actions.iter().any(|&(flow, _)| flow == number);
-    let Some(position) = port.rules.iter().position(has_flow) else {
-        return;
-    };
-    let actions = &mut port.rules[position].actions;
-    actions.retain(|&(flow, _)| flow != number);
-    if actions.is_empty() {
-        let rule = port.rules.remove(position);
-        let tables = &mut card.interrupts.devices[port.function].tables;
-        tables.entry(rule.level).or_default().release(rule.group);
     }
 }

@@ -1,11 +1,11 @@
-//! Reading a flow's specifications into tests of header fields, and actions.
+//! Reading a flow's specifications into a mask, a value and actions.
 
 use std::ops::Range;
 
 use libc::{EINVAL, EOPNOTSUPP};
 
 use super::request::zero_extended;
-use crate::card::steering::{Field, Test};
+use crate::card::steering::fields::{self, Field, MatchParam};
 use crate::front::host::{Outcome, require};
 
 const ETHERNET: u32 = 0x20;
@@ -25,7 +25,8 @@ const HEADER_BYTES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Specs {
-    pub tests: Vec<Test>,
+    pub mask: MatchParam,
+    pub value: MatchParam,
     pub tag: Option<u32>,
     pub drops: bool,
     /// The handle of a set of counters.
@@ -43,45 +44,24 @@ struct Filter {
 }
 
 impl Filter {
-    /// The test of `field`, which lies big-endian at `range`.
-    fn test(&self, field: Field, range: Range<usize>) -> Test {
+    /// The mask and the value that lie big-endian at `range`.
+    fn at(&self, range: Range<usize>) -> (u64, u64) {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |all, &it| all << 8 | u64::from(it));
-        Test {
-            inner: self.inner,
-            field,
-            mask: number(&self.mask[range.clone()]),
-            value: number(&self.value[range]),
-        }
+        (
+            number(&self.mask[range.clone()]),
+            number(&self.value[range]),
+        )
     }
 
-    fn exactly(&self, field: Field, value: u64) -> Test {
-        Test {
-            inner: self.inner,
-            field,
-            mask: 0xff,
-            value,
-        }
+    /// The same, if both fit in `bits`.
+    fn narrow(&self, range: Range<usize>, bits: u32) -> Outcome<(u64, u64)> {
+        let (mask, value) = self.at(range);
+        require((mask | value) >> bits == 0, EINVAL)?;
+        Ok((mask, value))
     }
 
-    /// An IP header: `words` of addresses, and at `at` the protocol and the traffic class. The driver
-    /// cannot match the fields after those.
-    fn ip(&self, version: u64, words: usize, at: usize) -> Outcome<Vec<Test>> {
-        require(self.mask[at + 2..].iter().all(|&it| it == 0), EOPNOTSUPP)?;
-        let address = |n| self.test(Field::AddressWord(n as u8), n * 4..n * 4 + 4);
-        let fields = [
-            self.exactly(Field::IpVersion, version),
-            self.test(Field::Protocol, at..at + 1),
-            self.test(Field::TrafficClass, at + 1..at + 2),
-        ];
-        Ok((0..words).map(address).chain(fields).collect())
-    }
-
-    fn transport(&self, protocol: u64) -> Vec<Test> {
-        vec![
-            self.exactly(Field::Protocol, protocol),
-            self.test(Field::DestinationPort, 0..2),
-            self.test(Field::SourcePort, 2..4),
-        ]
+    fn header(&self, field: Field) -> Field {
+        if self.inner { field.inner() } else { field }
     }
 }
 
@@ -134,75 +114,102 @@ impl Specs {
                 _ => false,
             };
         }
-        let (name, tests) = tests_of(kind, &filter)?;
-        tests.into_iter().try_for_each(|test| self.add_test(test))?;
-        Ok(name)
+        self.translate(kind & !INNER, &filter)
     }
 
-    fn add_test(&mut self, test: Test) -> Outcome {
-        // The driver passes over these two when their mask is empty, whatever their value.
-        let is_idle = test.mask == 0 && matches!(test.field, Field::Vlan | Field::Protocol);
-        require(is_idle || test.value & !test.mask == 0, EINVAL)?;
-        if test.mask != 0 {
-            let earlier = self.find(test.inner, test.field);
-            let agrees = earlier.is_none_or(|it| it == test);
-            require(test.field != Field::Protocol || agrees, EINVAL)?;
-            self.tests.retain(|&other| Some(other) != earlier);
-            self.tests.push(test);
+    fn translate(&mut self, kind: u32, filter: &Filter) -> Outcome<&'static str> {
+        use fields::*;
+        let mut copy = |places: &[(Field, Range<usize>)]| {
+            for (field, range) in places {
+                self.set(filter.header(*field), filter.at(range.clone()));
+            }
+        };
+        Ok(match kind {
+            ETHERNET => {
+                copy(&[(DMAC, 0..6), (SMAC, 6..12), (ETHERTYPE, 12..14)]);
+                if filter.at(14..16).0 != 0 {
+                    self.set(filter.header(FIRST_TCI), filter.at(14..16));
+                    self.set(filter.header(CVLAN_TAG), (1, 1));
+                }
+                "eth"
+            }
+            IPV4 => {
+                copy(&[(SOURCE_IPV4, 0..4), (DESTINATION_IPV4, 4..8)]);
+                self.set_ip(filter, 4, 8)?;
+                "ipv4"
+            }
+            IPV6 => {
+                copy(&[(SOURCE_HIGH, 0..8), (SOURCE_LOW, 8..16)]);
+                copy(&[(DESTINATION_HIGH, 16..24), (DESTINATION_LOW, 24..32)]);
+                let label = [OUTER_FLOW_LABEL, INNER_FLOW_LABEL][usize::from(filter.inner)];
+                self.set(label, filter.narrow(32..36, 20)?);
+                self.set_ip(filter, 6, 36)?;
+                "ipv6"
+            }
+            TCP => {
+                copy(&[(TCP_DPORT, 0..2), (TCP_SPORT, 2..4)]);
+                self.set_protocol(filter, (0xff, 6))?;
+                "tcp"
+            }
+            UDP => {
+                copy(&[(UDP_DPORT, 0..2), (UDP_SPORT, 2..4)]);
+                self.set_protocol(filter, (0xff, 17))?;
+                "udp"
+            }
+            VXLAN => {
+                self.set(VXLAN_VNI, filter.narrow(0..4, 24)?);
+                "vxlan"
+            }
+            GRE => {
+                require(filter.mask[..2] == [0; 2], EOPNOTSUPP)?;
+                self.set_protocol(filter, (0xff, 47))?;
+                self.set(GRE_PROTOCOL, filter.at(2..4));
+                self.set(GRE_KEY, filter.at(4..8));
+                "gre"
+            }
+            ESP | MPLS => return Err(EOPNOTSUPP),
+            _ => return Err(EINVAL),
+        })
+    }
+
+    pub fn set(&mut self, field: Field, (mask, value): (u64, u64)) {
+        self.mask.set(field, mask);
+        self.value.set(field, value);
+    }
+
+    fn get(&self, field: Field) -> (u64, u64) {
+        (self.mask.get(field), self.value.get(field))
+    }
+
+    /// The protocol and the traffic class lie at `at`. The driver cannot match the fields after those.
+    fn set_ip(&mut self, filter: &Filter, version: u64, at: usize) -> Outcome {
+        require(filter.mask[at + 2..].iter().all(|&it| it == 0), EOPNOTSUPP)?;
+        self.set(filter.header(fields::IP_VERSION), (0xf, version));
+        let class = filter.at(at + 1..at + 2);
+        self.set(filter.header(fields::TRAFFIC_CLASS), class);
+        self.set_protocol(filter, filter.at(at..at + 1))
+    }
+
+    fn set_protocol(&mut self, filter: &Filter, protocol: (u64, u64)) -> Outcome {
+        let field = filter.header(fields::IP_PROTOCOL);
+        if protocol.0 != 0 {
+            require(
+                self.mask.get(field) == 0 || self.get(field) == protocol,
+                EINVAL,
+            )?;
+            self.set(field, protocol);
         }
         Ok(())
-    }
-
-    fn find(&self, inner: bool, field: Field) -> Option<Test> {
-        let mut tests = self.tests.iter().copied();
-        tests.find(|test| (test.inner, test.field) == (inner, field))
     }
 
     fn check_ethertypes(&self) -> Outcome {
-        for inner in [false, true] {
-            if let Some(ethertype) = self.find(inner, Field::Ethertype)
-                && let Some(ip) = self.find(inner, Field::IpVersion)
-            {
-                let pair = (ethertype.value, ip.value);
-                let agree = matches!(pair, (0x0800, 4) | (0x86dd, 6) | (0x8847 | 0x8848, _));
-                require(ethertype.mask == 0xffff && agree, EINVAL)?;
-            }
+        let outer = [fields::ETHERTYPE, fields::IP_VERSION];
+        for [ethertype, version] in [outer, outer.map(Field::inner)] {
+            let ((mask, ethertype), version) = (self.get(ethertype), self.value.get(version));
+            let pair = (ethertype, version);
+            let agree = matches!(pair, (0x0800, 4) | (0x86dd, 6) | (0x8847 | 0x8848, _));
+            require(mask == 0 || version == 0 || mask == 0xffff && agree, EINVAL)?;
         }
         Ok(())
     }
-}
-
-fn tests_of(kind: u32, filter: &Filter) -> Outcome<(&'static str, Vec<Test>)> {
-    Ok(match kind & !INNER {
-        ETHERNET => {
-            let tests = vec![
-                filter.test(Field::DestinationMac, 0..6),
-                filter.test(Field::SourceMac, 6..12),
-                filter.test(Field::Ethertype, 12..14),
-                filter.test(Field::Vlan, 14..16),
-            ];
-            ("eth", tests)
-        }
-        IPV4 => ("ipv4", filter.ip(4, 2, 8)?),
-        IPV6 => {
-            let label = filter.test(Field::FlowLabel, 32..36);
-            require(label.mask < 1 << 20, EINVAL)?;
-            ("ipv6", [filter.ip(6, 8, 36)?, vec![label]].concat())
-        }
-        TCP => ("tcp", filter.transport(6)),
-        UDP => ("udp", filter.transport(17)),
-        VXLAN => {
-            let vni = filter.test(Field::Vni, 0..4);
-            require(vni.mask < 1 << 24 && !filter.inner, EINVAL)?;
-            ("vxlan", vec![vni])
-        }
-        GRE => {
-            require(filter.mask[..2] == [0; 2], EOPNOTSUPP)?;
-            let gre = filter.exactly(Field::Protocol, 47);
-            let protocol = filter.test(Field::GreProtocol, 2..4);
-            ("gre", vec![gre, protocol, filter.test(Field::GreKey, 4..8)])
-        }
-        ESP | MPLS => return Err(EOPNOTSUPP),
-        _ => return Err(EINVAL),
-    })
 }

@@ -7,12 +7,11 @@ use slab::Slab;
 
 use super::abi::ClockInfo;
 use super::events::{self, EventFiles, Subscription};
-use super::flow_groups::Groups;
+use super::flow_tables::{FlowTables, RuleId};
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
 use crate::card::bus::{Event, Interrupts};
 use crate::card::rq::QueueState;
-use crate::card::steering::Level;
 use crate::card::tir::Rqt;
 use crate::front::host::{self, Device, Netdev};
 
@@ -40,8 +39,7 @@ pub(super) struct IbDevice {
     pub ports: Vec<usize>,
     pub pinned_pages: usize,
     pub time: Option<ClockInfo>,
-    /// The flow tables, which the ports share.
-    pub tables: BTreeMap<Level, Groups>,
+    pub flow_tables: FlowTables,
 }
 
 /// An open device file.
@@ -75,10 +73,7 @@ pub(super) enum Object {
     Wq(usize),
     Rqt(Rqt),
     Qp(Qp),
-    Flow {
-        port: usize,
-        number: u32,
-    },
+    Flow(Vec<RuleId>),
     /// For each place in the program's array, whether it takes bytes or packets.
     Counters((usize, Vec<(usize, bool)>)),
 }

@@ -13,6 +13,7 @@ mod events;
 mod flow;
 mod flow_groups;
 mod flow_specs;
+mod flow_tables;
 mod kernel;
 mod mr;
 mod objects;

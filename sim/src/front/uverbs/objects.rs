@@ -4,7 +4,7 @@ use libc::{EBUSY, EINVAL};
 
 use super::call::Call;
 use super::events::Subscription;
-use super::flow::remove_flow;
+use super::flow_tables::remove_rule;
 use super::kernel::{Card, Object};
 use crate::front::host::{Outcome, require};
 
@@ -15,7 +15,7 @@ fn class(object: &Object) -> u16 {
         Object::Cq(_) => 3,
         Object::Qp(_) => 4,
         Object::Mr(_) => 7,
-        Object::Flow { .. } => 9,
+        Object::Flow(_) => 9,
         Object::Rqt(_) => 11,
         Object::Wq(_) => 12,
         Object::Counters(_) => 15,
@@ -43,14 +43,17 @@ fn destroy(card: &mut Card, context: usize, handle: usize) -> [u32; 2] {
     for needed in entry.needs {
         context.objects[needed as usize].users -= 1;
     }
-    card.interrupts.devices[context.function].pinned_pages -= entry.pinned_pages;
+    let function = context.function;
+    card.interrupts.devices[function].pinned_pages -= entry.pinned_pages;
     match entry.object {
         Object::Pd(_) | Object::Rqt(_) => {}
         Object::Mr(key) => card.mkeys.destroy(key),
         Object::Uar(uar) => _ = card.uars.remove(uar),
         Object::Wq(rq) => _ = card.rqs.remove(rq),
         Object::Counters((counter, _)) => _ = card.flow_counters.remove(counter),
-        Object::Flow { port, number } => remove_flow(card, port, number),
+        Object::Flow(rules) => rules
+            .into_iter()
+            .for_each(|rule| remove_rule(card, function, rule)),
         Object::Qp(qp) => {
             qp.sq.inspect(|&sq| card.destroy_sq(sq));
             qp.rq.inspect(|&rq| _ = card.rqs.remove(rq));
