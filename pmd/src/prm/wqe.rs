@@ -86,6 +86,11 @@ pub(crate) struct EthSeg {
     pub(crate) inline_start: u16,
 }
 
+impl EthSeg {
+    /// In place of `inline_len`: the card inserts the 802.1Q tag that is in `inline_start`.
+    pub(crate) const INSERT_VLAN: u16 = 1 << 15;
+}
+
 /// The checksums to fill in.
 pub(crate) mod cs_flags {
     pub(crate) const INNER_L3: u8 = 0x10;

@@ -81,6 +81,7 @@ fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu:
         parses_tunnels: caps.tunnels,
         software_parser,
         looks_ahead: false,
+        inserts_tags: false,
         inline_multi: if multi == MultiPacket::Enhanced {
             inline_multi
         } else {

@@ -44,11 +44,19 @@ impl fmt::Display for Dump<'_> {
         for (name, value) in flags.into_iter().filter(|it| it.1 != 0) {
             write!(f, ", {name} {value:#x}")?;
         }
-        let sizes = [("segment size", eth.mss), ("inline header", eth.inline_len)];
-        for (name, bytes) in sizes.into_iter().filter(|it| it.1 != 0) {
-            write!(f, ", {name} {}", u16::from_be(bytes))?;
+        let mut inline_len = u16::from_be(eth.inline_len);
+        if inline_len & EthSeg::INSERT_VLAN != 0 {
+            write!(f, ", VLAN tag {:#x}", u16::from_be(eth.inline_start))?;
+            inline_len = 0;
         }
-        let mut next = prm::inline_header_ds(u16::from_be(eth.inline_len).into());
+        let sizes = [
+            ("segment size", u16::from_be(eth.mss)),
+            ("inline header", inline_len),
+        ];
+        for (name, bytes) in sizes.into_iter().filter(|it| it.1 != 0) {
+            write!(f, ", {name} {bytes}")?;
+        }
+        let mut next = prm::inline_header_ds(inline_len.into());
         while next < ds.min(MAX_DS) {
             let data: DataSeg = transmute!(segments[next]);
             let len = u32::from_be(data.byte_count);
@@ -80,6 +88,12 @@ mod tests {
             Dump(&bytes).to_string(),
             "descriptor 7 of queue 0x12c: enhanced multi-packet send, 5 units, checksum flags 0xc0; \
              20 bytes inline; 60 bytes at 0x1000, key 0xabcd"
+        );
+        bytes[28..32].copy_from_slice(&[0x80, 0, 0x20, 5]);
+        assert!(
+            Dump(&bytes)
+                .to_string()
+                .contains("0xc0, VLAN tag 0x2005; 20 bytes inline")
         );
     }
 }

@@ -126,13 +126,14 @@ impl InFlight {
             self.ring.slot(self.end.held as usize),
             self.ring.as_mut_ptr(),
         );
-        let before_end = count.min(self.ring.len() - slot);
+        let before_end = self.ring.len() - slot;
         // SAFETY: the slots are vacant, and the copy is split at the ring's end.
         unsafe {
-            copy_handles(buffers, ring.add(slot), before_end);
-            if before_end < count {
-                ring.copy_from_nonoverlapping(buffers.add(before_end), count - before_end);
+            if count <= before_end {
+                return copy_handles(buffers, ring.add(slot), count);
             }
+            (ring.add(slot)).copy_from_nonoverlapping(buffers, before_end);
+            ring.copy_from_nonoverlapping(buffers.add(before_end), count - before_end);
         }
     }
 

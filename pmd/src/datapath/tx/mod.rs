@@ -1,9 +1,9 @@
 //! Sending.
 //!
-//! `burst` adds plain packets to a multi-packet WQE (`empw`), or if their checksums
-//! differ often, leaves them to `varied`. The others go to `series`, which
-//! follows each one's `offload` plan and the queue's `rules`, and adds it there too or writes it a
-//! WQE of its own. `sq` holds the WQEs, and `in_flight` their buffers.
+//! `burst` has `plain` add plain packets to a multi-packet WQE (`empw`), or `varied` if their
+//! checksums differ often. The others go to `series`, which follows each one's `offload` plan and
+//! the queue's `rules`, and adds it there too or writes it a WQE of its own. `sq` holds the WQEs,
+//! and `in_flight` their buffers.
 
 mod burst;
 mod completions;
@@ -14,6 +14,7 @@ mod in_flight;
 mod inspect;
 mod latency;
 mod offload;
+mod plain;
 mod pointers;
 mod rules;
 mod sender;

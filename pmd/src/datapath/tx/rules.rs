@@ -45,6 +45,8 @@ pub(crate) struct Rules {
     pub(crate) multi: MultiPacket,
     /// Whether the port's rings are too large to stay in the nearest cache.
     pub(crate) looks_ahead: bool,
+    /// Whether the card puts a tag in a packet that has nothing inline.
+    pub(crate) inserts_tags: bool,
     pub(crate) max_tso: u32,
     /// The longest packet to copy into its own WQE.
     pub(crate) inline_whole: usize,

@@ -18,6 +18,9 @@ use crate::prm::{self, CtrlSeg, MAX_DS, MultiPacket, Opcode};
 /// The longest header that is gathered from a chain, to inline or to inspect.
 const GATHERED: usize = prm::inline_header_room(0);
 
+/// The bytes of a packet that go inline for us to put a tag among them.
+const UNTAGGED_HEADER: usize = TAGGED_HEADER - VLAN_TAG;
+
 /// Packets in a row that make one request.
 pub(super) struct Series<'a, B: TxBuffers> {
     pub(super) state: &'a mut TxState,
@@ -117,6 +120,7 @@ impl<B: TxBuffers> Series<'_, B> {
         let unchained_too = TSO || TAGGED || self.plan.alone || row + 1 == end;
         let (mut sent, mut outcome) = (0, Ok(()));
         let rules = &self.state.rules;
+        let inserts_tags = rules.inserts_tags;
         let bulk = !TSO
             && rules.inline_whole | rules.inline_least == 0
             && !self.buffers.has_fields(&self.request);
@@ -124,9 +128,12 @@ impl<B: TxBuffers> Series<'_, B> {
         unsafe {
             while row < end && outcome.is_ok() {
                 if unchained_too && !self.plan.in_tunnel && self.origin.is_some() {
-                    let (taken, bytes) = match bulk {
-                        true => self.train::<TSO, TAGGED, true>(burst, row..end),
-                        false => self.train::<TSO, TAGGED, false>(burst, row..end),
+                    let (taken, bytes) = match (bulk, TAGGED && inserts_tags) {
+                        (true, true) => self.train::<false, true, true, 0>(burst, row..end),
+                        (true, false) => {
+                            self.train::<false, TAGGED, true, UNTAGGED_HEADER>(burst, row..end)
+                        }
+                        (false, _) => self.train::<TSO, TAGGED, false, 0>(burst, row..end),
                     };
                     (row, sent) = (row + taken, sent + bytes);
                     if taken > 0 {
@@ -148,10 +155,10 @@ impl<B: TxBuffers> Series<'_, B> {
     }
 
     /// Takes the first rows that are like the origin and have nothing unusual, so that their WQEs all
-    /// have one shape: a header and a pointer. With `BULK`, their first lines say all
-    /// that matters, and vectors can judge them. Returns how many, and their bytes.
+    /// have one shape: a header and a pointer. With `BULK`, their first lines say all that matters,
+    /// vectors can judge them, and a tag goes with `FOR_TAG` bytes inline. Returns how many, and their bytes.
     #[inline(never)]
-    unsafe fn train<const TSO: bool, const TAGGED: bool, const BULK: bool>(
+    unsafe fn train<const TSO: bool, const TAGGED: bool, const BULK: bool, const FOR_TAG: usize>(
         &mut self,
         burst: B::Burst,
         rows: Range<usize>,
@@ -164,11 +171,11 @@ impl<B: TxBuffers> Series<'_, B> {
             let (rules, mark) = (state.rules, state.in_flight.end());
             let inline_of = |packet| match (TSO, BULK) {
                 (true, _) => plan.tso_header,
-                (false, true) => inline_for_tag(tag),
+                (false, true) => usize::from(TAGGED) * FOR_TAG,
                 (false, false) => inline_len::<B>(&rules, packet, tag, plan.may_inline),
             };
             let inline = inline_of(buffers.describe(burst, rows.start).0);
-            let ds = prm::inline_header_ds(inline + tag) + 1;
+            let ds = prm::inline_header_ds(if inline > 0 { inline + tag } else { 0 }) + 1;
             let room = state.in_flight.room().min(state.sq.train_room(ds, mark));
             let (skip, mut most) = (inline as u32, rows.len().min(room));
             let longest = if TSO { u16::MAX.into() } else { rules.longest };
@@ -337,12 +344,6 @@ fn on_the_wire(len: usize, header: usize, tag: usize, frames: u16) -> usize {
     len + tag + usize::from(frames - 1) * (header + tag)
 }
 
-/// The bytes of a packet that must go inline for a tag of this length to be put among them.
-#[inline(always)]
-fn inline_for_tag(tag: usize) -> usize {
-    if tag > 0 { TAGGED_HEADER - tag } else { 0 }
-}
-
 /// The bytes of a packet that go inline, if it has that many. A tag adds to them.
 ///
 /// # Safety
@@ -354,7 +355,7 @@ unsafe fn inline_len<B: TxBuffers>(
     tag: usize,
     may_inline: bool,
 ) -> usize {
-    let for_tag = inline_for_tag(tag);
+    let for_tag = usize::from(tag > 0 && !rules.inserts_tags) * UNTAGGED_HEADER;
     if rules.inline_whole | rules.inline_least == 0 {
         return for_tag;
     }

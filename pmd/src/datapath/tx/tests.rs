@@ -148,6 +148,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         allowed: TxFlags::IP_CHECKSUM,
         multi: MultiPacket::Enhanced,
         looks_ahead: false,
+        inserts_tags: false,
         max_tso: 0,
         inline_whole: inline as usize,
         inline_least: 0,

@@ -7,11 +7,12 @@ use zerocopy::FromZeros;
 
 use super::empw::write_header;
 use super::offload::checksums_only;
+use super::plain;
 use super::pointers::{MAX_POINTERS, Pointers, Wanted};
 use super::rules::MIN_FRAME;
 use super::state::{TxLocal, TxState};
 use crate::datapath::buffers::{Origin, Rows, TxBuffers};
-use crate::prm::{DS_SIZE, HEADER_DS, WQEBB_SIZE};
+use crate::prm::{self, DS_SIZE, HEADER_DS, WQEBB_SIZE};
 
 /// So many runs in one burst bring the next here. Half as many keep it so.
 pub(super) const MANY_RUNS: usize = 6;
@@ -21,11 +22,12 @@ pub(super) const MANY_RUNS: usize = 6;
 pub(super) fn send<B: TxBuffers>(
     state: &mut TxState,
     local: &mut TxLocal<B>,
-    origin: Option<Origin<B::Pattern>>,
     rows: &mut Rows<B::Burst>,
 ) {
     state.varied = false;
-    let Some(origin) = origin else { return };
+    let Some(origin) = plain::origin(state, &mut local.own.buffers, rows) else {
+        return;
+    };
     let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
     let (burst, mut pointers) = (rows.burst, Pointers::new_zeroed());
     // No packet adds more than one WQEBB.
@@ -54,12 +56,8 @@ pub(super) fn send<B: TxBuffers>(
             for packet in 0..count {
                 let asked = B::asked(&origin.pattern, burst, first + packet);
                 let new = asked != std::mem::replace(&mut last, asked);
-                const PER_WQEBB: usize = WQEBB_SIZE / DS_SIZE;
-                ds = select_unpredictable(
-                    new,
-                    ((ds + PER_WQEBB - 1) & !(PER_WQEBB - 1)) + HEADER_DS,
-                    ds,
-                );
+                let next_wqe = prm::wqebbs(ds) as usize * (WQEBB_SIZE / DS_SIZE);
+                ds = select_unpredictable(new, next_wqe + HEADER_DS, ds);
                 train.ds(ds).write(0, pointers.get(packet));
                 (ds, starts) = (ds + 1, starts >> 1 | u64::from(new) << 63);
             }

@@ -60,15 +60,24 @@ impl WqeBuilder {
     }
 
     #[inline(always)]
-    pub(super) fn set_eth(&self, EthWords(offloads, metadata): EthWords, inline_len: usize) {
-        let inline_len = u64::from((inline_len as u16).to_be());
-        self.start
-            .write(DS_SIZE, [offloads, u64::from(metadata) | inline_len << 32]);
+    pub(super) fn set_eth(&self, eth: EthWords, inline_len: usize) {
+        self.write_eth(eth, inline_len as u16, 0);
     }
 
-    /// Writes the Ethernet segment with a packet's first bytes, and a tag among them.
+    #[inline(always)]
+    fn write_eth(&self, EthWords(offloads, metadata): EthWords, inline_len: u16, tci: u16) {
+        let last = u64::from(inline_len.to_be()) << 32 | u64::from(tci.to_be()) << 48;
+        self.start
+            .write(DS_SIZE, [offloads, u64::from(metadata) | last]);
+    }
+
+    /// Writes the Ethernet segment with a packet's first bytes, and a tag among them. With no such
+    /// bytes, the tag is for the card to insert.
     #[inline(always)]
     pub(super) fn inline_header(&mut self, eth: EthWords, header: &[u8], vlan_tci: Option<u16>) {
+        if let (Some(tci), []) = (vlan_tci, header) {
+            return self.write_eth(eth, EthSeg::INSERT_VLAN, tci);
+        }
         let len = header.len() + vlan_tci.map_or(0, |_| VLAN_TAG);
         self.set_eth(eth, len);
         self.ds = prm::inline_header_ds(len);

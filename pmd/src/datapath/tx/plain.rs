@@ -1,0 +1,195 @@
+//! Plain packets: unchained, of the usual pool, and asking for checksums at most. Each run that asks
+//! for the same ones goes in an eMPW.
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use super::empw::{Empw, MAX_PACKETS, packet_ds};
+use super::offload::checksums_only;
+use super::rules::{MIN_FRAME, Rules};
+use super::state::TxState;
+use super::varied::MANY_RUNS;
+use super::wqe::EthWords;
+use crate::datapath::buffers::{Origin, Rows, TxBuffers};
+use crate::datapath::simd::Level;
+use crate::prm::MultiPacket;
+
+/// Takes rows for as long as they are plain and fit, and returns their bytes. The last eMPW stays
+/// open. With `INLINE`, short packets are copied into it.
+#[inline(always)]
+pub(super) fn send<B: TxBuffers, L: Level, const INLINE: bool>(
+    state: &mut TxState,
+    buffers: &mut B,
+    rows: &mut Rows<B::Burst>,
+    empw: &mut Empw,
+) -> u64 {
+    // A lone packet is inlined in a WQE of its own kind.
+    let lone = INLINE && rows.left() == 1 && !empw.is_open();
+    let Some(origin) = origin(state, buffers, rows) else {
+        return 0;
+    };
+    if state.rules.multi != MultiPacket::Enhanced || lone || state.in_flight.room() == 0 {
+        return 0;
+    }
+    let bytes = match INLINE {
+        true => copy(state, buffers, &origin, rows, empw),
+        false => point::<B, L>(state, &origin, rows, empw),
+    };
+    if !origin.recyclable {
+        state.in_flight.mark_mixed();
+    }
+    bytes
+}
+
+/// Where most of the rows come from. That becomes the pool to recycle to.
+#[inline(always)]
+pub(super) fn origin<B: TxBuffers>(
+    state: &mut TxState,
+    buffers: &mut B,
+    rows: &Rows<B::Burst>,
+) -> Option<Origin<B::Pattern>> {
+    if rows.left() == 0 {
+        return None;
+    }
+    // SAFETY: the rows hold packets, and there is one at least.
+    unsafe {
+        let origin = buffers.origin(rows.burst, rows.next..rows.end)?;
+        state.in_flight.recycle_to(origin.pool);
+        Some(origin)
+    }
+}
+
+/// The key of the eMPW for packets that ask for this, if they are plain.
+#[inline(always)]
+fn key<B: TxBuffers>(rules: &Rules, asked: u64) -> Option<EthWords> {
+    match asked {
+        0 => Some(EthWords::default()),
+        _ => checksums_only::<B>(rules, asked),
+    }
+}
+
+/// Gives each packet a pointer. There is a row, and room for it in flight.
+#[inline(always)]
+fn point<B: TxBuffers, L: Level>(
+    state: &mut TxState,
+    origin: &Origin<B::Pattern>,
+    rows: &mut Rows<B::Burst>,
+    empw: &mut Empw,
+) -> u64 {
+    let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
+    let (burst, mut row, mut bytes, mut runs) = (rows.burst, rows.next, 0, 1);
+    let end = row + rows.left().min(in_flight.room());
+    // SAFETY: the rows hold packets, and there is room in flight for those before `end`. They are all
+    // staged, and each that is passed is held.
+    unsafe {
+        in_flight.stage_all(B::buffers(burst).add(row), end - row);
+        let mut asked = B::asked(&origin.pattern, burst, row);
+        while let Some(key) = key::<B>(rules, asked) {
+            empw.set_key(sq, in_flight, key);
+            if !empw.admit(sq, in_flight, 1, MAX_PACKETS) {
+                break;
+            }
+            let (pattern, start) = (B::narrow(&origin.pattern, asked), row);
+            let stop = end.min(row + empw.vacancies());
+            if L::VECTOR {
+                let (taken, their_bytes) = empw.push_lanes::<L::Wide>(
+                    stop - row,
+                    rules.longest,
+                    origin.lkey,
+                    #[inline(always)]
+                    |ahead| B::alike_lanes(&pattern, burst, start + ahead),
+                );
+                (row, bytes) = (row + taken, bytes + u64::from(their_bytes));
+            }
+            while row < stop
+                && let Some(packet) = B::alike(&pattern, burst, row)
+                && (MIN_FRAME..=rules.longest).contains(&packet.len)
+            {
+                empw.push(packet.bytes(), Some(origin.lkey));
+                (row, bytes) = (row + 1, bytes + u64::from(packet.len));
+            }
+            in_flight.hold_staged(row - start);
+            if row == end {
+                break;
+            }
+            let before = std::mem::replace(&mut asked, B::asked(&origin.pattern, burst, row));
+            if row < stop {
+                if asked == before {
+                    break;
+                }
+                runs += 1;
+                state.varied = L::VECTOR && runs >= MANY_RUNS;
+            }
+            // With every turn starting on a closed eMPW, the compiler drops the two closings above.
+            empw.close(sq, in_flight);
+        }
+    }
+    rows.next = row;
+    bytes
+}
+
+/// Copies the short packets and frees them, and points to the others. It takes one eMPW's worth.
+#[inline(always)]
+fn copy<B: TxBuffers>(
+    state: &mut TxState,
+    buffers: &mut B,
+    origin: &Origin<B::Pattern>,
+    rows: &mut Rows<B::Burst>,
+    empw: &mut Empw,
+) -> u64 {
+    let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
+    let (burst, first, longest) = (rows.burst, rows.next, rules.longest);
+    let (most, inline) = (MAX_PACKETS.min(in_flight.room()), rules.inline_multi);
+    let (mut row, end, mut bytes) = (first, first + rows.left().min(most), 0);
+    let (mut copies, mut copied) = ([const { MaybeUninit::uninit() }; MAX_PACKETS], 0);
+    // SAFETY: the rows hold packets, and there is room in flight for those before `end`. Each that is
+    // passed is staged and held, or is one of the first `copied` of `copies`.
+    unsafe {
+        while row < end {
+            let asked = B::asked(&origin.pattern, burst, row);
+            let Some(key) = key::<B>(rules, asked) else {
+                break;
+            };
+            empw.set_key(sq, in_flight, key);
+            if !empw.admit(sq, in_flight, packet_ds(inline, true), MAX_PACKETS) {
+                break;
+            }
+            let (pattern, start, mut held) = (B::narrow(&origin.pattern, asked), row, 0);
+            let stop = end.min(row + empw.vacancies());
+            while row < stop
+                && let Some(packet) = B::alike(&pattern, burst, row)
+                && (MIN_FRAME..=longest).contains(&packet.len)
+            {
+                let copy = packet.len <= inline;
+                if !empw.has_room(packet_ds(packet.len, copy)) {
+                    break;
+                }
+                if copy {
+                    empw.push(packet.bytes(), None);
+                    copies[copied % MAX_PACKETS].write(packet.buffer);
+                    copied += 1;
+                } else {
+                    empw.push(packet.bytes(), Some(origin.lkey));
+                    in_flight.stage(held, packet.buffer);
+                    held += 1;
+                }
+                (row, bytes) = (row + 1, bytes + u64::from(packet.len));
+            }
+            in_flight.hold_staged(held);
+            in_flight.accept(row - start - held);
+            if row == start {
+                break;
+            }
+        }
+        // Where all were copied, the burst's own array spares a stall on our fresh stores.
+        let (all, some) = (B::buffers(burst).add(first), copies.as_ptr().cast());
+        let copies = if row - first == copied { all } else { some };
+        match slice::from_raw_parts(copies, copied) {
+            [] => {}
+            copies if origin.recyclable => buffers.recycle(origin.pool, copies),
+            copies => buffers.free(copies),
+        }
+    }
+    rows.next = row;
+    bytes
+}
