@@ -10,10 +10,14 @@ pub(crate) const LONGEST_RUN: u32 = 64;
 pub(crate) const MAX_QUEUE_DEPTH: u32 = 1 << 15;
 pub(crate) const MAX_CQ_ENTRIES: u32 = 1 << 22;
 pub(crate) const MAX_TABLE_SIZE: u32 = 2048;
+pub(crate) const MAX_SEND_WQE_BYTES: u32 = 1024;
+pub(crate) const MAX_RECEIVE_WQE_BYTES: u32 = 512;
 pub(crate) const MAX_TSO_BYTES: u32 = 1 << 18;
 /// In kilobits a second.
 pub(crate) const RATE_LIMITS: RangeInclusive<u32> = 1..=100_000_000;
 pub(crate) const LOG_STRIDE_BYTES: RangeInclusive<u32> = 6..=13;
+/// Of the buffer of a striding WQE.
+pub(crate) const LOG_LEAST_STRIDING_BYTES: u32 = 14;
 
 named_enum! {
     /// A generation of ConnectX.
@@ -51,6 +55,7 @@ pub(crate) enum MultiPacket {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caps {
+    pub model: Model,
     pub pci_id: u16,
     pub firmware: [u16; 3],
     pub megabits: u32,
@@ -66,6 +71,8 @@ pub(crate) struct Caps {
     /// Compression and padding of 128-byte completions.
     pub wide_completions: bool,
     pub rate_limit: bool,
+    /// Whether firmware takes commands from users.
+    pub devx: bool,
 }
 
 impl Caps {
@@ -84,6 +91,7 @@ impl Caps {
         };
         let modern = multi_packet == MultiPacket::Enhanced;
         Self {
+            model,
             pci_id: pci_id + u16::from(vf),
             firmware,
             megabits,
@@ -96,6 +104,7 @@ impl Caps {
             inserts_vlan: modern,
             wide_completions: modern,
             rate_limit: !vf,
+            devx: true,
         }
     }
 }

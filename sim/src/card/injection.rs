@@ -2,7 +2,7 @@
 
 use super::Card;
 use super::bus::{Event, Interrupts, Memory};
-use crate::{Fault, Loss};
+use crate::Fault;
 
 impl<M: Memory, I: Interrupts> Card<M, I> {
     pub fn inject_fault(&mut self, index: usize, fault: Fault) {
@@ -15,8 +15,12 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 self.set_carrier(index, false);
             }
             Fault::CounterWrap => {
-                let count = port.counters.lost(Loss::OutOfBuffer) as u32;
-                port.out_of_buffer_bias = u32::MAX - count;
+                let function = port.function;
+                self.count_drops();
+                let counters = self.queue_counters.iter_mut().map(|(_, it)| it);
+                for counter in counters.filter(|it| it.function == function) {
+                    counter.out_of_buffer = u32::MAX;
+                }
             }
             Fault::Removal => {
                 let function = port.function;

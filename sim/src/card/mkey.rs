@@ -46,14 +46,12 @@ pub(crate) struct Violation {
 #[derive(Default)]
 pub(crate) struct Mkeys<M> {
     table: Slab<Mkey<M>>,
-    /// The key's low byte, which tells a stale key from its index's next owner.
-    variant: u8,
 }
 
 impl<M: Memory> Mkeys<M> {
-    pub fn create(&mut self, pd: u32, start: u64, memory: M, writable: bool) -> u32 {
-        self.variant = self.variant.wrapping_add(1);
-        let key = ((FIRST_INDEX + self.table.vacant_key()) as u32) << 8 | u32::from(self.variant);
+    /// `variant` is the key's low byte, which tells a stale key from its index's next owner.
+    pub fn create(&mut self, variant: u8, pd: u32, start: u64, memory: M, writable: bool) -> u32 {
+        let key = ((FIRST_INDEX + self.table.vacant_key()) as u32) << 8 | u32::from(variant);
         self.table.insert(Mkey {
             key,
             pd,

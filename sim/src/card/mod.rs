@@ -1,6 +1,6 @@
 //! The card: its PCI functions, ports and queues, and one step of its work.
 //!
-//! It knows its host only as the two traits of [`bus`]. A front fills the card's tables with CQs,
+//! It knows its host only as the two traits of [`bus`]. Firmware fills the card's tables with CQs,
 //! RQs, SQs, TIRs, memory keys and rules, and [`Card::step`] then moves frames: out through `tx`,
 //! and in through `rx`.
 
@@ -50,9 +50,17 @@ pub(crate) struct Function {
     pub caps: caps::Caps,
     pub quirks: CqQuirks,
     pub random: random::Random,
+    pub permanent_mac: [u8; 6],
+    /// Whether the vport gives the function's own frames back to it.
+    pub local_loopback: bool,
     /// TIRs that take the function's own frames.
     pub loopback_users: usize,
     pub removed: bool,
+}
+
+/// The GUID of a function with this permanent address.
+pub(crate) fn guid_of([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+    u64::from_be_bytes([a, b, c, 0x03, 0x00, d, e, f])
 }
 
 #[derive(Default)]
@@ -66,6 +74,7 @@ pub(crate) struct Card<M, I> {
     pub rqs: Slab<Rq<M>>,
     pub sqs: Slab<sq::Sq<M>>,
     pub tirs: Slab<tir::Tir>,
+    pub queue_counters: Slab<rq::QueueCounter>,
     pub steering: steering::Steering,
     pub flow_counters: Slab<steering::FlowCounter>,
     /// Pages that show a function's clock.
@@ -78,7 +87,6 @@ pub(crate) struct Card<M, I> {
     pub flows_without_rules: bool,
     pub run: Run,
     recoveries: rx::Recoveries,
-    last_number: u32,
     scratch: Vec<u8>,
     route: steering::Route,
     /// Empty between uses.
@@ -148,15 +156,27 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
     }
 
-    /// A number for a new queue, PD or flow.
-    pub fn next_number(&mut self) -> u32 {
-        self.last_number = self.last_number % 0xff_0000 + 1;
-        self.last_number + 0x100
+    /// Brings the queue counters up to date.
+    pub fn count_drops(&mut self) {
+        for (_, rq) in &mut self.rqs {
+            let drops = mem::take(&mut rq.out_of_buffer);
+            if let Some(counter) = rq.context.counter {
+                let count = &mut self.queue_counters[counter].out_of_buffer;
+                *count = count.wrapping_add(drops);
+            }
+        }
     }
 
     pub fn create_tir(&mut self, tir: tir::Tir) -> usize {
         self.functions[tir.function].loopback_users += usize::from(tir.loopback.contains(&true));
         self.tirs.insert(tir)
+    }
+
+    pub fn replace_tir(&mut self, index: usize, tir: tir::Tir) {
+        let users = &mut self.functions[tir.function].loopback_users;
+        *users += usize::from(tir.loopback.contains(&true));
+        let former = mem::replace(&mut self.tirs[index], tir);
+        *users -= usize::from(former.loopback.contains(&true));
     }
 
     pub fn destroy_tir(&mut self, index: usize) {

@@ -62,8 +62,8 @@ pub(crate) struct PortState {
     pub counters: Counters,
     pub rx_bytes: u64,
     pub tx_bytes: u64,
-    /// Added to the card's `out_of_buffer`, to bring on its wrap.
-    pub out_of_buffer_bias: u32,
+    /// Where the kernel's queue counter starts, to bring on its wrap.
+    pub earlier_out_of_buffer: u32,
     pub kernel: Kept,
     pub report: Option<PathBuf>,
     lost: Kept,
@@ -82,7 +82,7 @@ impl PortState {
     pub fn draw_faults(&mut self, seed: u64) {
         self.faults = Faults::at_random(seed);
         // A jump in mid-run would look like four billion drops, so it starts near its wrap.
-        self.out_of_buffer_bias = u32::MAX - (seed % 8) as u32;
+        self.earlier_out_of_buffer = u32::MAX - (seed % 8) as u32;
     }
 
     #[inline]
@@ -108,16 +108,16 @@ impl PortState {
         }
     }
 
-    pub fn hardware_counters(&self) -> PortCounters {
+    /// `out_of_buffer` is that of some queue counter.
+    pub fn hardware_counters(&self, out_of_buffer: u32) -> PortCounters {
         let counters = &self.counters;
         let rx_packets = counters.arrived - counters.lost(Loss::RxLinkDown);
-        let out_of_buffer = counters.lost(Loss::OutOfBuffer) as u32;
         PortCounters {
             rx_packets,
             rx_bytes: self.rx_bytes + rx_packets * FCS_LEN as u64,
             tx_packets: counters.sent,
             tx_bytes: self.tx_bytes + counters.sent * FCS_LEN as u64,
-            out_of_buffer: out_of_buffer.wrapping_add(self.out_of_buffer_bias),
+            out_of_buffer,
             rx_discards: counters.lost(Loss::RxCongestion),
             rx_oversize: counters.lost(Loss::RxOverMtu),
         }

@@ -50,6 +50,27 @@ pub(crate) struct RqContext<M> {
     pub strip_vlan: bool,
     pub keep_fcs: bool,
     pub pad_end: bool,
+    /// Whether the WQEs of a queue in error get CQEs.
+    pub flushes: bool,
+    /// Its place in the card's `queue_counters`.
+    pub counter: Option<usize>,
+}
+
+impl<M> RqContext<M> {
+    /// For a recording.
+    pub fn layout(&self) -> String {
+        match self.mprq {
+            Some(Mprq { shift, .. }) => format!("striding shift={shift}"),
+            None if self.log_wqe_bytes > 4 => "scatter".into(),
+            None => "plain".into(),
+        }
+    }
+}
+
+/// What the RQs that name it have lost.
+pub(crate) struct QueueCounter {
+    pub function: usize,
+    pub out_of_buffer: u32,
 }
 
 #[derive(Default)]
@@ -85,6 +106,11 @@ impl<M: Memory> Rq<M> {
         if state == QueueState::Reset {
             (self.consumed, self.posted, self.stride) = (0, 0, 0);
         }
+    }
+
+    /// How many WQEs the card has used, and how many it knows to be posted.
+    pub fn progress(&self) -> [u16; 2] {
+        [self.consumed, self.posted]
     }
 
     /// Notes that a frame is lost for the cause that `prepare` gave.
@@ -235,7 +261,7 @@ impl<M: Memory> Rq<M> {
     /// Completes whatever is posted to a queue in error, and says how many that was.
     pub fn flush(&mut self, cq: &mut Cq<M>, journal: &mut Journal) -> usize {
         let mut flushed = 0;
-        while !cq.broken && self.has_wqe(journal) {
+        while self.context.flushes && !cq.broken && self.has_wqe(journal) {
             self.fail(u32::MAX as usize >> 1, Syndrome::Flushed, cq);
             flushed += 1;
         }

@@ -3,7 +3,7 @@
 use super::bus::Memory;
 use super::journal::Journal;
 use super::rq::QueueState;
-use super::wqe::{CtrlSeg, WqeError};
+use super::wqe::{CtrlSeg, Opcode, Wqe, WqeError};
 
 /// How much lateness a limited queue may make up for, in nanoseconds.
 const CATCH_UP: u64 = 2_000_000;
@@ -19,6 +19,11 @@ pub(crate) struct SqContext<M> {
     pub ring: M,
     pub record: M,
     pub wqebbs: u32,
+    /// Whether the WQEs of a queue in error get CQEs.
+    pub flushes: bool,
+    /// The legacy multi-packet send. The enhanced one needs no leave.
+    pub allows_mpw: bool,
+    pub allows_swp: bool,
 }
 
 #[derive(Default)]
@@ -27,7 +32,7 @@ pub(crate) struct Sq<M> {
     pub state: QueueState,
     pub port: usize,
     /// In kilobits a second, or 0 for none.
-    pub rate_limit: u32,
+    rate_limit: u32,
     /// When the rate limit lets the next WQE go, in the card's nanoseconds.
     pub not_before: u64,
     pub consumed: u16,
@@ -67,6 +72,26 @@ impl<M: Memory> Sq<M> {
 
     pub fn forget_pending(&mut self) {
         self.consumed = self.announced;
+    }
+
+    pub fn limit_rate(&mut self, kilobits: u32) {
+        (self.rate_limit, self.not_before) = (kilobits, 0);
+    }
+
+    /// Refuses a WQE that the card could execute, but that this queue was not made for.
+    #[inline]
+    pub fn admit(&self, wqe: Wqe) -> Result<Wqe, WqeError> {
+        if wqe.opcode == Opcode::Mpw && !self.context.allows_mpw {
+            Err(WqeError::Rule(
+                "its queue was not made for multi-packet sends",
+            ))
+        } else if wqe.parser_offsets != [0; 4] && !self.context.allows_swp {
+            Err(WqeError::Rule(
+                "its queue was not made for the software parser",
+            ))
+        } else {
+            Ok(wqe)
+        }
     }
 
     /// Holds the next WQE back for the time that `bytes` take at the limited rate.

@@ -136,7 +136,7 @@ fn fuzz_send_descriptors() {
 
         let mut mkeys = Mkeys::default();
         let region = packet()[..REGION_LEN].to_vec();
-        assert_eq!(mkeys.create(DOMAIN, START, region, false), FIRST_KEY);
+        assert_eq!(mkeys.create(1, DOMAIN, START, region, false), FIRST_KEY);
 
         let mut wqe = descriptor(opcode, ethernet, header, &data);
         let length = wqe.len();

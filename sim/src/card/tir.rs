@@ -3,32 +3,67 @@
 use super::cqe::PacketInfo;
 use crate::frame::{Headers, L3, L4, Parsed, Toeplitz};
 
-/// `enum mlx5_rx_hash_fields`. Each pair is the source's bit, then the destination's.
-pub(crate) mod hash_fields {
-    pub const IPV4: u64 = 0b11;
-    pub const IPV6: u64 = 0b11 << 2;
-    pub const TCP: u64 = 0b11 << 4;
-    pub const UDP: u64 = 0b11 << 6;
-    pub const SPI: u64 = 1 << 8;
-    pub const INNER: u64 = 1 << 31;
-    pub const ALL: u64 = IPV4 | IPV6 | TCP | UDP | SPI | INNER;
+/// The fields to hash. Those of another protocol than the frame's are left out.
+#[derive(Clone, Copy)]
+pub(crate) struct Selector {
+    /// Or else IPv4.
+    pub ipv6: bool,
+    /// Or else TCP.
+    pub udp: bool,
+    /// Bit 0 is the source's, and bit 1 the destination's.
+    pub addresses: u8,
+    pub ports: u8,
+    pub spi: bool,
+}
+
+pub(crate) struct Hash {
+    /// Or else the inverted XOR of all bytes.
+    pub toeplitz: Option<Toeplitz>,
+    pub outer: Selector,
+    /// For a frame in a tunnel, if its inner headers are to be hashed.
+    pub inner: Option<Selector>,
+    /// Whether both directions of a flow get one hash.
+    pub symmetric: bool,
+}
+
+impl Hash {
+    /// Each of `pairs` is the source's bytes and then the destination's, with the halves to take.
+    #[inline(never)]
+    fn of_any(&self, pairs: [(&[u8], u8); 2], is_spi: bool) -> u32 {
+        let (mut input, mut length) = ([0; 36], 0);
+        for (index, (pair, chosen)) in pairs.into_iter().enumerate() {
+            let part = halves(pair, chosen);
+            let place = &mut input[length..][..part.len()];
+            place.copy_from_slice(part);
+            // The card takes the OR of the two and then their XOR.
+            if self.symmetric && chosen == 3 && !(is_spi && index == 1) {
+                let (source, destination) = place.split_at_mut(part.len() / 2);
+                for (a, b) in source.iter_mut().zip(destination) {
+                    (*a, *b) = (*a | *b, *a ^ *b);
+                }
+            }
+            length += part.len();
+        }
+        match &self.toeplitz {
+            Some(key) => key.hash(&input[..length]),
+            None => input.iter().fold(0xff, |sum, &byte| sum ^ u32::from(byte)),
+        }
+    }
 }
 
 /// A power of two of RQs.
 #[derive(Clone)]
 pub(crate) struct Rqt {
-    pub size: usize,
     /// Only one, if all are the same.
     rqs: Vec<usize>,
 }
 
 impl Rqt {
     pub fn new(mut rqs: Vec<usize>) -> Self {
-        let size = rqs.len();
         if rqs.iter().all(|&rq| rq == rqs[0]) {
             rqs.truncate(1);
         }
-        Self { size, rqs }
+        Self { rqs }
     }
 
     #[inline(always)]
@@ -43,7 +78,7 @@ impl Rqt {
 
 pub(crate) struct Tir {
     pub rqt: Rqt,
-    pub hash: Option<(Toeplitz, u64)>,
+    pub hash: Option<Hash>,
     /// Whether completions describe the inner headers of tunnels.
     pub tunnels: bool,
     /// Whether it takes the port's own unicast frames, and its own multicast ones.
@@ -55,35 +90,36 @@ impl Tir {
     /// The hash, and the completion's account of what went into it.
     #[inline(always)]
     pub fn hash(&self, frame: &[u8], parsed: &Parsed) -> (u32, u8) {
-        let Some((key, fields)) = &self.hash else {
+        let Some(hash) = &self.hash else {
             return (0, 0);
         };
-        let headers = if fields & hash_fields::INNER == 0 {
-            &parsed.outer
-        } else {
-            parsed.innermost()
+        let (headers, selector) = match (&parsed.inner, &hash.inner) {
+            (Some(headers), Some(selector)) => (headers, selector),
+            _ => (&parsed.outer, &hash.outer),
         };
         let (addresses, l3_type) = match headers.l3 {
-            L3::Ipv4 => (fields & 3, 1),
-            L3::Ipv6 => (fields >> 2 & 3, 2),
+            L3::Ipv4 => (flag(!selector.ipv6, selector.addresses), 1),
+            L3::Ipv6 => (flag(selector.ipv6, selector.addresses), 2),
             L3::None => return (0, 0),
         };
         let (ports, bytes, l4_type) = match headers.l4 {
-            L4::Tcp => (fields >> 4 & 3, headers.ports(frame), 1),
-            L4::Udp => (fields >> 6 & 3, headers.ports(frame), 2),
-            L4::Esp if fields & hash_fields::SPI != 0 => (3, headers.spi(frame), 3),
+            L4::Tcp => (flag(!selector.udp, selector.ports), headers.ports(frame), 1),
+            L4::Udp => (flag(selector.udp, selector.ports), headers.ports(frame), 2),
+            L4::Esp if selector.spi => (3, headers.spi(frame), 3),
             _ => (0, None, 0),
         };
-        let used = |chosen: u64, kind: u8| if chosen == 0 { 0 } else { kind };
-        let hash_type = used(addresses, l3_type << 2) | used(ports, l4_type << 6);
+        let hash_type = flag(addresses != 0, l3_type << 2) | flag(ports != 0, l4_type << 6);
         let pair = headers.addresses(frame);
         let bytes = bytes.map_or(&[][..], |bytes| bytes);
-        // Whole pairs are the rule, and their known lengths unroll the hash.
-        if (addresses, ports) == (3, 3) {
-            return (key.hash(pair) ^ key.hash_at(pair.len(), bytes), hash_type);
-        }
-        let (pair, bytes) = (halves(pair, addresses), halves(bytes, ports));
-        (key.hash(pair) ^ key.hash_at(pair.len(), bytes), hash_type)
+        let value = match &hash.toeplitz {
+            // Whole pairs are the rule, and their known lengths unroll the hash.
+            Some(key) if (addresses, ports) == (3, 3) && !hash.symmetric => {
+                key.hash(pair) ^ key.hash_at(pair.len(), bytes)
+            }
+            Some(key) if (addresses, ports) == (3, 0) && !hash.symmetric => key.hash(pair),
+            _ => hash.of_any([(pair, addresses), (bytes, ports)], headers.l4 == L4::Esp),
+        };
+        (value, hash_type)
     }
 
     /// The frame's header types and checksum results.
@@ -120,7 +156,7 @@ fn flag<T: Default>(set: bool, bits: T) -> T {
 
 /// The first half of `pair` if bit 0 of `chosen` is set, and the second if bit 1 is.
 #[inline(always)]
-fn halves(pair: &[u8], chosen: u64) -> &[u8] {
+fn halves(pair: &[u8], chosen: u8) -> &[u8] {
     let middle = pair.len() / 2;
     let start = if chosen & 1 == 0 { middle } else { 0 };
     &pair[start..if chosen & 2 == 0 { middle } else { pair.len() }]

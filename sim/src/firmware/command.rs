@@ -4,7 +4,7 @@ use std::mem;
 
 use super::Status::{BadInputLength, BadOperation, BadParameter};
 use super::field::Field;
-use super::objects::{KERNEL, Object, Objects};
+use super::objects::{KERNEL, Object, Objects, SHARED};
 use super::{Card, Firmware, Host, Id, Kind, Verdict, commands};
 use crate::card::caps::Caps;
 
@@ -41,20 +41,20 @@ pub(crate) fn execute<H: Host>(
     output: &mut [u8],
 ) -> Verdict<String> {
     output.fill(0);
-    let opcode = header::OPCODE.get(input);
+    let [opcode, uid] = [header::OPCODE, header::UID].map(|it| it.get(input) as u16);
     let mut command = Command {
         card,
         function,
-        uid: header::UID.get(input) as u16,
+        uid: if uid == SHARED { KERNEL } else { uid },
         input,
         output,
         form: String::new(),
         needs: Vec::new(),
     };
-    let Err(refusal) = command.run(opcode as u16) else {
+    let Err(refusal) = command.run(opcode) else {
         return Ok(command.form);
     };
-    let name = commands::find::<H>(opcode as u16).map(|it| it.name.to_owned());
+    let name = commands::find::<H>(opcode).map(|it| it.name.to_owned());
     let name = name.unwrap_or_else(|| format!("{opcode:#x}"));
     card.journal.refusal(format!("{name}: {refusal}"));
     output.fill(0);
@@ -63,7 +63,7 @@ pub(crate) fn execute<H: Host>(
     Err(refusal)
 }
 
-impl<H: Host> Command<'_, H> {
+impl<'a, H: Host> Command<'a, H> {
     fn run(&mut self, opcode: u16) -> Verdict {
         let known = commands::find(opcode);
         let known = known.ok_or(BadOperation.because("this card has no such command"))?;
@@ -88,6 +88,15 @@ impl<H: Host> Command<'_, H> {
         field.is_set(self.input)
     }
 
+    /// The `length` bytes of a list that begins at `start`.
+    pub fn list(&self, start: usize, length: u64) -> Verdict<&'a [u8]> {
+        let list = self
+            .input
+            .get(start..)
+            .and_then(|it| it.get(..length as usize));
+        list.ok_or(BadInputLength.because("its list is shorter than it says"))
+    }
+
     pub fn reply(&mut self, field: Field, value: impl Into<u64>) {
         field.set(self.output, value);
     }
@@ -104,6 +113,13 @@ impl<H: Host> Command<'_, H> {
     /// Adds a detail to the command's recorded form.
     pub fn note(&mut self, detail: impl AsRef<str>) {
         self.form.extend([" ", detail.as_ref()]);
+    }
+
+    /// Notes the name of each field that is set.
+    pub fn note_flags(&mut self, flags: &[(Field, &str)]) {
+        let input = self.input;
+        let set = flags.iter().filter(|flag| flag.0.is_set(input));
+        set.for_each(|flag| self.note(flag.1));
     }
 
     pub fn caps(&self) -> Caps {
@@ -154,6 +170,40 @@ impl<H: Host> Command<'_, H> {
         self.reply(header::NUMBER, id.1);
     }
 
+    /// Makes an object that has no place in the card's tables.
+    pub fn add_plain(&mut self, kind: Kind) -> Verdict {
+        let id = self.vacant(kind)?;
+        self.add(id, 0, self.input.len());
+        Ok(())
+    }
+
+    /// An object's context as a modify command would leave it. Each bit of the command's `mask` that
+    /// may be set comes with the fields that it changes.
+    pub fn changed(&mut self, id: Id, mask: Field, bits: &[(u32, &[Field])]) -> Verdict<Vec<u8>> {
+        let (mut context, mask) = (self.object(id)?.context.clone(), self.get64(mask));
+        let known: u64 = bits.iter().map(|it| 1 << it.0).sum();
+        BadParameter.unless(mask & !known == 0, "it changes what cannot be changed")?;
+        for (_, fields) in bits.iter().filter(|it| mask >> it.0 & 1 == 1) {
+            fields
+                .iter()
+                .for_each(|it| it.copy(self.input, &mut context));
+        }
+        self.note(format!("changes={mask:#x}"));
+        Ok(context)
+    }
+
+    /// Answers a query whose reply has the context where the command that made it did. Returns the
+    /// object's index in the card.
+    pub fn reply_context(&mut self, kind: Kind, context: Field) -> Verdict<usize> {
+        let (id, firmware) = (
+            self.subject(kind),
+            self.card.interrupts.firmware(self.function),
+        );
+        let object = firmware.objects.owned(self.uid, id)?;
+        context.set_bytes(self.output, context.bytes(&object.context));
+        Ok(object.index)
+    }
+
     /// After a change: of `kinds`, the object now needs only what this command has found.
     pub fn replace_needs(&mut self, id: Id, kinds: &[Kind]) {
         let mut needs = mem::take(&mut self.needs);
@@ -166,5 +216,10 @@ impl<H: Host> Command<'_, H> {
     pub fn remove(&mut self, id: Id) -> Verdict<Object> {
         let uid = self.uid;
         self.objects().remove(uid, id)
+    }
+
+    /// Removes what [`header::NUMBER`] names, and returns its index in the card.
+    pub fn remove_subject(&mut self, kind: Kind) -> Verdict<usize> {
+        Ok(self.remove(self.subject(kind))?.index)
     }
 }

@@ -34,7 +34,15 @@ pub(super) use commands;
 pub(super) fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
     let families: &[fn(u16) -> Option<Known<H>>] = &[
         find_own,
-        // One line for each file of commands.
+        super::caps::find,
+        super::cq::find,
+        super::keys::find,
+        super::pacing::find,
+        super::rq::find,
+        super::sq::find,
+        super::tir::find,
+        super::users::find,
+        super::vport::find,
     ];
     families.iter().find_map(|find| find(opcode))
 }

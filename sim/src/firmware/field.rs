@@ -67,6 +67,13 @@ impl Field {
         }
     }
 
+    pub fn copy(self, source: &[u8], target: &mut [u8]) {
+        match self.width {
+            ..=64 => self.set(target, self.get64(source)),
+            _ => self.set_bytes(target, self.bytes(source)),
+        }
+    }
+
     /// A field of whole bytes, of any width.
     pub fn bytes(self, bytes: &[u8]) -> &[u8] {
         let span = self.span().0;
@@ -87,7 +94,7 @@ mod tests {
     #[test]
     fn a_field_changes_only_its_own_bits() {
         let (field, mut bytes) = (Field::new(6, 12), [0xff; 4]);
-        field.set(&mut bytes, 0xf_4a5u32);
+        field.set(&mut bytes, 0xf4a5u32);
         assert_eq!(bytes, [0xfd, 0x29, 0x7f, 0xff]);
         assert_eq!(field.get(&bytes), 0x4a5);
     }

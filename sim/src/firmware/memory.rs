@@ -10,11 +10,23 @@ pub(crate) const LOG_PAGE: u32 = 12;
 /// Where the page list begins in the commands that make a queue or a key.
 pub(crate) const PAGE_LIST: usize = 272;
 
+/// The flag, in the low bits of a page's address, that lets the card write to a umem's page.
+pub(crate) const WRITABLE: u64 = 1 << 1;
+
 /// A run of bytes that lies in these ranges of bus addresses.
-#[derive(Clone, Default)]
-pub(crate) struct Pages(Vec<Range<u64>>);
+pub(crate) struct Pages {
+    ranges: Vec<Range<u64>>,
+    is_writable: bool,
+}
 
 impl Pages {
+    pub fn at(address: u64, length: u64) -> Self {
+        Self {
+            ranges: Vec::from_iter(Some(address..address.saturating_add(length))),
+            is_writable: true,
+        }
+    }
+
     /// Reads big-endian addresses. Their low bits are flags.
     pub fn parse(list: &[u8], log_size: u32) -> Verdict<Self> {
         let mut ranges: Vec<Range<u64>> = Vec::new();
@@ -27,7 +39,28 @@ impl Pages {
                 _ => ranges.push(start..end),
             }
         }
-        Ok(Self(ranges))
+        let is_writable = true;
+        Ok(Self {
+            ranges,
+            is_writable,
+        })
+    }
+
+    /// As [`parse`](Self::parse), for a list that says whether the card may write.
+    pub fn parse_flagged(list: &[u8], log_size: u32) -> Verdict<Self> {
+        let mut entries = list.as_chunks().0.iter();
+        let is_writable = entries.all(|&entry| u64::from_be_bytes(entry) & WRITABLE != 0);
+        Ok(Self {
+            is_writable,
+            ..Self::parse(list, log_size)?
+        })
+    }
+
+    pub fn check_writable(&self) -> Verdict {
+        BadParameter.unless(
+            self.is_writable,
+            "its umem was registered without write access",
+        )
     }
 
     /// All but the first `offset` bytes.
@@ -37,12 +70,13 @@ impl Pages {
             offset -= skipped;
             Some(range.start + skipped..range.end).filter(|rest| !rest.is_empty())
         };
-        Self(self.0.iter().filter_map(rest).collect())
+        let ranges = self.ranges.iter().filter_map(rest).collect();
+        Self { ranges, ..*self }
     }
 
     /// The first `length` bytes, if there are as many.
     fn first(mut self, mut length: u64) -> Option<Self> {
-        self.0.retain_mut(|range| {
+        self.ranges.retain_mut(|range| {
             range.end = range.start + length.min(range.end - range.start);
             length -= range.end - range.start;
             !range.is_empty()
@@ -56,7 +90,8 @@ impl<H: Host> Command<'_, H> {
     pub fn map(&mut self, pages: Pages, length: u64) -> Verdict<H::Memory> {
         let pages = pages.first(length);
         let pages = pages.ok_or(BadParameter.because("its pages or its umem are too small"))?;
-        let memory = self.card.interrupts.memory(&pages.0);
+        BadParameter.unless(length > 0, "it covers no memory")?;
+        let memory = self.card.interrupts.memory(&pages.ranges);
         memory.ok_or(BadParameter.because("it names an address at which there is no memory"))
     }
 
@@ -79,14 +114,14 @@ impl<H: Host> Command<'_, H> {
     pub fn record(&mut self, umem: Option<u32>, address: u64) -> Verdict<H::Memory> {
         let pages = match umem {
             Some(umem) => self.umem(umem, address)?,
-            None => Pages(Vec::from_iter(Some(address..address.saturating_add(8)))),
+            None => Pages::at(address, 8),
         };
         self.map_aligned(pages, 8, 4)
     }
 
     /// As [`map`](Self::map), for memory whose words the card reads or writes whole.
     pub fn map_aligned(&mut self, pages: Pages, length: u64, unit: u64) -> Verdict<H::Memory> {
-        let is_aligned = pages.0.first().is_none_or(|it| it.start % unit == 0);
+        let is_aligned = pages.ranges.first().is_none_or(|it| it.start % unit == 0);
         BadParameter.unless(is_aligned, "its ring or its doorbell record is misaligned")?;
         self.map(pages, length)
     }

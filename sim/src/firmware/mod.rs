@@ -4,24 +4,36 @@
 //! the front itself. `commands` finds the handler, a method of [`Command`]. Handlers name their
 //! bits with `field`, keep what they make in `objects`, and reach the host through `memory`.
 
-// Until both fronts use it.
-#![allow(dead_code, unused_imports, unused_macros)]
-
+mod caps;
 mod command;
 mod commands;
+pub(crate) mod cq;
 pub(crate) mod field;
+pub(crate) mod keys;
 pub(crate) mod memory;
+mod message;
 pub(crate) mod objects;
+pub(crate) mod pacing;
+pub(crate) mod rq;
+pub(crate) mod sq;
 mod status;
+pub(crate) mod tir;
+pub(crate) mod users;
+mod vport;
+pub(crate) mod wq;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use slab::Slab;
+
 pub(crate) use command::{Command, execute, header};
+pub(crate) use message::Message;
 pub(crate) use objects::{Id, Kind};
-pub(crate) use status::{Refusal, Status, Verdict};
+pub(crate) use status::{Status, Verdict};
 
 use crate::card::bus::{Interrupts, Memory};
+use crate::card::tir::Rqt;
 
 /// What firmware needs of the front, which takes the card's interrupts too.
 pub(crate) trait Host: Interrupts {
@@ -47,4 +59,5 @@ pub(crate) type Card<H> = crate::card::Card<<H as Host>::Memory, H>;
 pub(crate) struct Firmware {
     pub objects: objects::Objects,
     umems: BTreeMap<u32, memory::Pages>,
+    rqts: Slab<Rqt>,
 }

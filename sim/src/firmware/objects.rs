@@ -8,6 +8,8 @@ use super::Verdict;
 
 /// The uid of the kernel's own commands and objects.
 pub(crate) const KERNEL: u16 = 0;
+/// The uid with which the kernel makes what all users share.
+pub(super) const SHARED: u16 = 0xffff;
 /// A UAR's number is that of its page in the BAR, which has other things first.
 pub(crate) const UARS: Range<u32> = 16..1024;
 
@@ -27,6 +29,7 @@ pub(crate) enum Kind {
     Rqt,
     Tir,
     QueueCounter,
+    Rate,
 }
 
 impl Kind {
@@ -46,7 +49,10 @@ impl Kind {
 
     /// Whether any user may name one that the kernel owns.
     fn is_lent(self) -> bool {
-        matches!(self, Self::Eq | Self::QueueCounter | Self::Mkey)
+        matches!(
+            self,
+            Self::Eq | Self::QueueCounter | Self::Mkey | Self::Rate
+        )
     }
 }
 
@@ -83,6 +89,7 @@ impl Objects {
         all.map(|(&number, object)| (number, object))
     }
 
+    #[cfg(test)]
     pub fn count(&self) -> usize {
         self.kinds.values().map(BTreeMap::len).sum()
     }
@@ -102,12 +109,17 @@ impl Objects {
         self.owned(if is_lent { KERNEL } else { uid }, id)
     }
 
+    pub fn has_room(&self, kind: Kind) -> bool {
+        self.kinds.get(&kind).map_or(0, BTreeMap::len) < 1 << Kind::LOG_MOST
+    }
+
     /// A number for a new object. It is not taken until [`insert`](Self::insert).
     pub fn vacant(&mut self, kind: Kind) -> Verdict<u32> {
+        let has_room = self.has_room(kind);
         let taken = self.kinds.entry(kind).or_default();
         let is_free = |number: &u32| !taken.contains_key(number);
         let found = match kind.own_numbers() {
-            _ if taken.len() >= 1 << Kind::LOG_MOST => None,
+            _ if !has_room => None,
             Some(mut numbers) => numbers.find(is_free),
             None => {
                 let series = (self.last_number.max(0x100) + 1..0xff_0000).chain(0x101..);

@@ -20,7 +20,7 @@ fn source(spec: &Spec, mac: [u8; 6], run: &Run) -> Result<Source, WireError> {
     })
 }
 
-fn function(spec: &Spec) -> Function {
+fn function(spec: &Spec, permanent_mac: [u8; 6]) -> Function {
     let faulty = spec.faults.is_some();
     Function {
         caps: spec.caps(),
@@ -31,6 +31,8 @@ fn function(spec: &Spec) -> Function {
             ..CqQuirks::default()
         },
         random: Random::new(spec.seed ^ spec.faults.unwrap_or(0).rotate_left(32)),
+        permanent_mac,
+        local_loopback: false,
         loopback_users: 0,
         removed: false,
     }
@@ -70,8 +72,8 @@ pub(super) fn card<M: Memory, I: Interrupts>(
         spec.faults.inspect(|&seed| port.draw_faults(seed));
         port.faults.removal = spec.removal.map(|it| it.0).or(port.faults.removal);
         port.report.clone_from(&spec.report);
+        card.functions.push(function(spec, port.vport.mac));
         card.ports.push(port);
-        card.functions.push(function(spec));
         card.clock.timers.push(timer(spec));
     }
     for (function, spec) in specs.iter().enumerate() {

@@ -51,7 +51,7 @@ impl Engine {
         let mut devices = Vec::new();
         for (function, slot) in slots.into_iter().enumerate() {
             let device = Device::new(slot, &specs[function], function, &card.ports);
-            card.interrupts.probe(&device);
+            uverbs::probe(&mut card, &device).map_err(io::Error::from_raw_os_error)?;
             let now = card.clock.since_epoch();
             uverbs::set_ptp_time(&mut card, function, now);
             for netdev in &device.ports {
@@ -226,7 +226,7 @@ impl Hardware for Engine {
     }
 
     fn counters(&self, port: usize) -> PortCounters {
-        self.lock().ports[port].hardware_counters()
+        uverbs::port_counters(&mut self.lock(), port)
     }
 
     fn configure(&self, netdev: &Netdev) {

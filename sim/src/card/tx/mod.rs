@@ -12,7 +12,6 @@ use super::cqe::{Syndrome, TxCqe};
 use super::frames::Frames;
 use super::rq::QueueState;
 use super::steering::{Next, Origin};
-use super::uar::Uar;
 use super::wqe::{self, CtrlSeg, Wqe};
 use super::wqe_form::WqeForm;
 use crate::Loss;
@@ -57,7 +56,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     pub fn destroy_sq(&mut self, index: usize) {
         self.abandon_sends(index);
         let uar = self.sqs.remove(index).context.uar;
-        self.uars.get_mut(uar).map(Uar::forget_copies);
+        self.uars[uar].forget_copies();
     }
 
     fn execute(&mut self, index: usize, completes: bool) {
@@ -68,7 +67,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let (caps, pd) = (&self.functions[port.function].caps, sq.context.pd);
         let (control, fetched) = sq.fetch();
         let gather = |()| wqe::gather(&sq.wqe, caps, &self.mkeys, pd, &mut packets);
-        let gathered = fetched.and_then(gather);
+        let gathered = fetched.and_then(gather).and_then(|it| sq.admit(it));
         sq.advance(control);
 
         let outcome = match gathered {
@@ -113,7 +112,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     fn complete(&mut self, index: usize, control: CtrlSeg, counter: u16, error: Option<Syndrome>) {
         let wanted = match error {
             None => control.completion >= 2,
-            Some(Syndrome::Flushed) => control.completion != 1,
+            Some(Syndrome::Flushed) => control.completion != 1 && self.sqs[index].context.flushes,
             Some(_) => true,
         };
         if !wanted {
@@ -146,7 +145,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         });
         let mut outlet = Outlet {
             longest: port.longest_frame(),
-            own_mac: (function.loopback_users > 0).then_some(port.vport.mac),
+            own_mac: (function.local_loopback && function.loopback_users > 0)
+                .then_some(port.vport.mac),
             port,
             journal: &mut self.journal,
             clock: &self.clock,

@@ -76,8 +76,7 @@ impl Device {
     }
 
     pub fn node_guid(&self) -> u64 {
-        let [a, b, c, d, e, f] = self.ports[0].permanent_mac;
-        u64::from_be_bytes([a, b, c, 0x03, 0x00, d, e, f])
+        crate::card::guid_of(self.ports[0].permanent_mac)
     }
 
     pub fn firmware(&self) -> String {

@@ -91,6 +91,8 @@ keys! {
     /// minimum.
     "min_inline" min_inline: Option<u8> = None, set bytes: u8 => Some(bytes),
         takes "0 or 18", if |it| matches!(it, None | Some(0 | 18));
+    /// whether the firmware offers DevX.
+    "devx" devx: bool = true, set on: bool => on, takes SWITCH;
     /// how many ports the verbs device has. Only the first has this cable.
     "ports" ports: u8 = 1, set count: u8 => count,
         takes "a number from 1 to 8", if |it| (1..=8).contains(it);

@@ -38,7 +38,10 @@ impl Spec {
     }
 
     pub(crate) fn caps(&self) -> Caps {
-        Caps::of(self.model, self.vf, self.min_inline)
+        Caps {
+            devx: self.devx,
+            ..Caps::of(self.model, self.vf, self.min_inline)
+        }
     }
 
     pub(crate) fn has(&self, problem: Problem) -> bool {

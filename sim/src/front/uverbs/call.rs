@@ -4,12 +4,12 @@ use std::mem;
 
 use libc::{EINVAL, ENOENT, ENOMEM, EPERM};
 
-use super::kernel::{Card, Context, Entry, IbDevice, Object, Qp};
-use super::pinned::{Pinned, page_size};
+use super::kernel::{Card, Context, Entry, IbDevice, Object, Qp, Ring};
+use super::pinned::page_size;
 use super::request::Request;
 use crate::Problem;
 use crate::card::caps::Caps;
-use crate::card::tir::Rqt;
+use crate::firmware::Kind;
 use crate::front::host::{Outcome, require};
 
 pub(super) struct Call<'a> {
@@ -53,10 +53,6 @@ impl Call<'_> {
         self.card.functions[self.function].caps
     }
 
-    pub fn seed(&mut self) -> u64 {
-        self.card.functions[self.function].random.next()
-    }
-
     /// The card's port with this number in verbs.
     pub fn port(&mut self, number: u64) -> Outcome<usize> {
         let index = (number as usize).wrapping_sub(1);
@@ -98,15 +94,27 @@ impl Call<'_> {
 
     lookups! {
         pd: Pd(u32);
-        cq: Cq(usize);
-        wq: Wq(usize);
-        rqt: Rqt(Rqt);
+        cq: Cq(u32);
+        wq: Wq(Ring);
+        rqt: Rqt((u32, usize));
         qp: Qp(Qp);
         counters: Counters((usize, Vec<(usize, bool)>));
     }
 
+    /// The place in the card's tables of an object that a handle holds.
+    pub fn index(&mut self, kind: Kind, number: u32) -> Outcome<usize> {
+        let object = self.device().firmware.objects.get((kind, number));
+        object.map(|it| it.index).ok_or(EINVAL)
+    }
+
+    /// The place of a QP's TIR in the card's table, if it has one.
+    pub fn tir_of(&mut self, qp: u32) -> Outcome<Option<usize>> {
+        let tir = self.qp(qp)?.tir;
+        tir.map(|tir| self.index(Kind::Tir, tir)).transpose()
+    }
+
     /// Takes a range for the new object, within the limit on pinned memory.
-    pub fn pin(&mut self, address: u64, length: u64) -> Outcome<Pinned> {
+    pub fn pin(&mut self, address: u64, length: u64) -> Outcome {
         let page = page_size() as u64;
         let end = address.checked_add(length).filter(|_| length > 0);
         self.pinned_pages += (end.ok_or(EINVAL)?.div_ceil(page) - address / page) as usize;
@@ -115,26 +123,18 @@ impl Call<'_> {
             let pages = self.device().pinned_pages + self.pinned_pages;
             require(pages as u64 <= limit.0 / page, ENOMEM)?;
         }
-        self.request.memory(address, length)
-    }
-
-    pub fn pin_ring(&mut self, address: u64, length: u64) -> Outcome<Pinned> {
-        // The card takes a ring's offset in its page in units of a sixty-fourth.
-        require(address.is_multiple_of(page_size() as u64 / 64), EINVAL)?;
-        self.pin(address, length)
+        self.request.memory(address, length).map(drop)
     }
 
     /// A doorbell record. Many share one pinned page, which is not counted.
-    pub fn record(&self, address: u64) -> Outcome<Pinned> {
-        require(address.is_multiple_of(4), EINVAL)?;
-        self.request.memory(address, 8)
+    pub fn record(&self, address: u64) -> Outcome<u64> {
+        self.request.memory(address, 8).and(Ok(address))
     }
 
     /// Checks that a UAR, as `create_uar` numbered it, is this context's.
-    pub fn uar(&mut self, index: u32) -> Outcome<usize> {
-        let is_it =
-            |(_, it): (_, &Entry)| matches!(it.object, Object::Uar(n) if n == index as usize);
+    pub fn uar(&mut self, number: u32) -> Outcome<u32> {
+        let is_it = |(_, it): (_, &Entry)| matches!(it.object, Object::Uar(n) if n == number);
         require(self.context().objects.iter().any(is_it), EINVAL)?;
-        Ok(index as usize)
+        Ok(number)
     }
 }

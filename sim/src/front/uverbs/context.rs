@@ -4,28 +4,31 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use libc::{EINVAL, ENOMEM, EOPNOTSUPP};
+use libc::{EINVAL, EOPNOTSUPP};
 use zerocopy::FromZeros;
 
 use super::abi::{CORE_OUT, ClockInfo, ContextReply, ContextRequest, DRIVER_IN, DRIVER_OUT};
 use super::call::Call;
+use super::commands::give;
+use super::device::settle_loopback;
 use super::kernel::{Card, Context, Object};
 use super::objects::destroy_all;
 use super::pinned::{Bar, page_size};
 
-use crate::card::caps::MAX_QUEUE_DEPTH;
-use crate::card::uar::{SEND_REGISTER_BYTES, Uar};
+use crate::card::caps::{MAX_QUEUE_DEPTH, MAX_RECEIVE_WQE_BYTES, MAX_SEND_WQE_BYTES};
+use crate::card::uar::SEND_REGISTER_BYTES;
+use crate::firmware::objects::{KERNEL, UARS};
+use crate::firmware::{Message, users};
 use crate::front::host::{Outcome, require};
 
 /// Pages of the device file. The high byte of each number is an `mmap` command of libmlx5.
 const CLOCK_PAGE: usize = 5 << 8;
 const CLOCK_INFO_PAGE: usize = 7 << 8;
-const FIRST_UAR_PAGE: usize = 9 << 8;
-const MOST_UARS: usize = 1024;
+pub(super) const FIRST_UAR_PAGE: usize = 9 << 8;
 
 /// Returns the new context. The program maps its pages from `memory`.
 pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Result<usize> {
-    let bar = Bar::map(memory, FIRST_UAR_PAGE + MOST_UARS)?;
+    let bar = Bar::map(memory, FIRST_UAR_PAGE + UARS.end as usize)?;
     // SAFETY: `close` takes the one page from the card, and drops the other with the mapping.
     let (timer, clock_info) = unsafe { (bar.page(CLOCK_PAGE), bar.page(CLOCK_INFO_PAGE)) };
     let timer = card.timer_pages.insert((function, timer));
@@ -34,7 +37,9 @@ pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Resul
         .inspect(|time| time.show(&clock_info));
     Ok(card.interrupts.contexts.insert(Context {
         function,
-        is_ready: false,
+        transport_domain: None,
+        uid: KERNEL,
+        listeners: Default::default(),
         objects: Default::default(),
         async_files: Default::default(),
         channels: Default::default(),
@@ -46,9 +51,17 @@ pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Resul
 
 pub(crate) fn close(card: &mut Card, context: usize) {
     destroy_all(card, context);
-    let timer = card.interrupts.contexts[context].timer;
-    card.timer_pages.remove(timer);
-    card.interrupts.contexts.remove(context);
+    let closed = card.interrupts.contexts.remove(context);
+    card.timer_pages.remove(closed.timer);
+    let (domain, uid) = (closed.transport_domain, closed.uid);
+    let domain = domain.map(|it| Message::about(users::DEALLOC_TRANSPORT_DOMAIN, it));
+    let user = (uid != KERNEL).then(|| Message::about(users::DESTROY_UCTX, uid.into()));
+    for command in domain.into_iter().chain(user) {
+        if give(card, closed.function, KERNEL, command).is_err() {
+            card.journal.breach("objects outlived their context".into());
+        }
+    }
+    settle_loopback(card, closed.function);
 }
 
 /// Makes a function's timer, as it stands, mean this time since the epoch.
@@ -85,13 +98,24 @@ fn show_time(card: &Card, function: usize) {
 
 impl Call<'_> {
     pub fn get_context(&mut self) -> Outcome {
+        const DEVX: u32 = 1 << 0;
         const DYNAMIC_UARS: u64 = 1 << 1;
         let wish: ContextRequest = self.request.input(DRIVER_IN)?;
-        // The only flag asks for DevX, which this firmware lacks.
-        require(wish.flags == 0 && !self.context().is_ready, EINVAL)?;
+        require(
+            wish.flags & !DEVX == 0 && self.context().transport_domain.is_none(),
+            EINVAL,
+        )?;
         let is_modern = wish.library & DYNAMIC_UARS != 0;
         require(wish.mask == 0 && is_modern, EOPNOTSUPP)?;
-        self.context().is_ready = true;
+        if wish.flags == DEVX {
+            require(self.caps().devx, EINVAL)?;
+            let rights = u32::from(self.device().spec.net_raw) * users::RAW_TX;
+            let command = Message::new(users::CREATE_UCTX, users::UCTX_BYTES);
+            self.context().uid = self.create(command.with(users::RIGHTS, rights))? as u16;
+        }
+        let domain = self.create(Message::about(users::ALLOC_TRANSPORT_DOMAIN, 0))?;
+        self.context().transport_domain = Some(domain);
+        settle_loopback(self.card, self.function);
         self.describe_context(DRIVER_OUT)
     }
 
@@ -102,8 +126,8 @@ impl Call<'_> {
             qp_table_size: 1 << 18,
             register_bytes: SEND_REGISTER_BYTES,
             cache_line: 64,
-            max_send_wqe: 1024,
-            max_receive_wqe: 512,
+            max_send_wqe: MAX_SEND_WQE_BYTES as u16,
+            max_receive_wqe: MAX_RECEIVE_WQE_BYTES as u16,
             max_send_blocks: MAX_QUEUE_DEPTH,
             max_receives: MAX_QUEUE_DEPTH,
             ports: self.device().ports.len() as u16,
@@ -118,7 +142,8 @@ impl Call<'_> {
             ..ContextReply::new_zeroed()
         };
         self.request.reply(output, &reply);
-        self.request.reply(COMPLETION_VECTORS, &super::cq::VECTORS);
+        self.request
+            .reply(COMPLETION_VECTORS, &super::device::VECTORS);
         self.request.reply(CORE_SUPPORT, &1u64);
         Ok(())
     }
@@ -138,14 +163,11 @@ impl Call<'_> {
     pub fn create_uar(&mut self) -> Outcome {
         let [kind, offset, length, page_id] = [1, 2, 3, 4].map(|id| 0x1000 + id);
         require(self.request.input::<u64>(kind)? <= 1, EOPNOTSUPP)?;
-        require(self.card.uars.vacant_key() < MOST_UARS, ENOMEM)?;
-        let number = FIRST_UAR_PAGE + self.card.uars.vacant_key();
-        // SAFETY: the card keeps the page for a UAR object, and those go before their context.
-        let page = unsafe { self.context().bar.page(number) };
-        let uar = self.card.uars.insert(Uar::new(page));
+        let uar = self.create(Message::about(users::ALLOC_UAR, 0))?;
+        let number = FIRST_UAR_PAGE + uar as usize;
         self.request.reply(offset, &((number * page_size()) as u64));
         self.request.reply(length, &(page_size() as u32));
-        self.request.reply(page_id, &(uar as u32));
+        self.request.reply(page_id, &uar);
         self.add_by_method(Object::Uar(uar))
     }
 }

@@ -4,14 +4,14 @@ use libc::{EINVAL, EOPNOTSUPP};
 
 use super::abi::{CreateCq, DRIVER_IN, DRIVER_OUT};
 use super::call::Call;
+use super::commands::RingFields;
+use super::device::{VECTORS, eqn};
 use super::events::EventFiles;
 use super::kernel::Object;
 use crate::card::caps::{Caps, MAX_CQ_ENTRIES};
-use crate::card::cq::{Cq, CqContext};
-use crate::card::cqe::MiniFormat;
+use crate::firmware::memory::PAGE_LIST;
+use crate::firmware::{Kind, Message, cq};
 use crate::front::host::{Outcome, require};
-
-pub(super) const VECTORS: u32 = 8;
 
 const ENTRIES: u16 = 1;
 const USER_HANDLE: u16 = 2;
@@ -26,15 +26,16 @@ const IGNORE_OVERRUN: u64 = 1 << 1;
 const PADDED: u16 = 1 << 0;
 const NAMES_UAR: u16 = 1 << 1;
 
-fn compression(wish: &CreateCq, caps: Caps) -> Outcome<Option<MiniFormat>> {
+/// Firmware's number for the format of mini CQEs, and its name.
+fn compression(wish: &CreateCq, caps: Caps) -> Outcome<Option<(u32, &'static str)>> {
     if wish.compress == 0 {
         return Ok(None);
     }
     require(wish.entry_bytes == 64 || caps.wide_completions, EOPNOTSUPP)?;
     match wish.mini_format {
-        1 => Ok(Some(MiniFormat::Hash)),
-        2 => Ok(Some(MiniFormat::Checksum)),
-        4 if caps.min_log_strides.is_some() => Ok(Some(MiniFormat::StrideIndex)),
+        1 => Ok(Some((0, "hash"))),
+        2 => Ok(Some((1, "checksum"))),
+        4 if caps.min_log_strides.is_some() => Ok(Some((3, "strideindex"))),
         4 => Err(EOPNOTSUPP),
         _ => Err(EINVAL),
     }
@@ -45,7 +46,8 @@ impl Call<'_> {
         let wish: CreateCq = self.request.input(DRIVER_IN)?;
         let (asked, flags): (u32, _) = (self.request.input(ENTRIES)?, self.request.flags(FLAGS)?);
         require(asked < MAX_CQ_ENTRIES, EINVAL)?;
-        require(self.request.input::<u32>(VECTOR)? < VECTORS, EINVAL)?;
+        let vector = self.request.input(VECTOR)?;
+        require(vector < VECTORS, EINVAL)?;
         require(flags & !(TIMESTAMPS | IGNORE_OVERRUN) == 0, EINVAL)?;
         let (entry, padded) = (wish.entry_bytes, wish.flags & PADDED != 0);
         require(matches!(entry, 64 | 128), EINVAL)?;
@@ -61,30 +63,32 @@ impl Call<'_> {
         let opened = &self.card.interrupts.contexts[self.context];
         let completions = subscribe(&opened.channels, CHANNEL)?;
         let errors = subscribe(&opened.async_files, EVENT_FILE)?;
-        let (entries, has_eq) = ((asked + 1).next_power_of_two(), completions.is_some());
-        let context = CqContext {
-            ring: self.pin_ring(wish.ring, u64::from(entries * entry))?,
-            record: self.record(wish.record)?,
-            compression: compression(&wish, self.caps())?,
-            uar: self.uar(wish.uar.into())?,
-            number: self.card.next_number(),
-            function: self.function,
-            entries,
-            entry_bytes: entry as usize,
-            padded,
-            ignore_overrun: flags & IGNORE_OVERRUN != 0,
-            has_eq,
-        };
-        let format = context.compression.map(|it| format!("{it:?}"));
-        let format = format.map_or("none".into(), |it| it.to_lowercase());
+        let (entries, has_channel) = ((asked + 1).next_power_of_two(), completions.is_some());
+        let command = Message::new(cq::CREATE_CQ, PAGE_LIST);
+        let length = u64::from(entries * entry);
+        let command = self.with_ring(command, RingFields::CQ, wish.ring, length)?;
+        let format = compression(&wish, self.caps())?;
+        let command = command
+            .with(cq::RECORD, self.record(wish.record)?)
+            .with(cq::UAR, self.uar(wish.uar.into())?)
+            .with(cq::EQN, eqn(vector))
+            .with(cq::LOG_SIZE, entries.ilog2())
+            .with(cq::ENTRY_SIZE, entry / 128 + u32::from(padded))
+            .with(cq::IGNORE_OVERRUN, flags & IGNORE_OVERRUN != 0)
+            .with(cq::COMPRESS, format.is_some())
+            .with(cq::MINI_FORMAT, format.map_or(0, |it| it.0));
+        let number = self.create(command)?;
+
+        let format = format.map_or("none", |it| it.1);
         self.note(format!("entry={entry} compression={format}"));
-        self.note(format!("flags={flags:#x} padded={padded} channel={has_eq}"));
+        self.note(format!(
+            "flags={flags:#x} padded={padded} channel={has_channel}"
+        ));
         self.request.reply(ENTRIES_OUT, &(entries - 1));
-        self.request.reply(DRIVER_OUT, &context.number);
-        let (quirks, seed) = (self.card.functions[self.function].quirks, self.seed());
-        let cq = self.card.cqs.insert(Cq::new(context, quirks, seed));
+        self.request.reply(DRIVER_OUT, &number);
+        let index = self.index(Kind::Cq, number)?;
         let kernel = &mut self.card.interrupts;
-        kernel.subscriptions.insert(cq, [completions, errors]);
-        self.add_by_method(Object::Cq(cq))
+        kernel.subscriptions.insert(index, [completions, errors]);
+        self.add_by_method(Object::Cq(number))
     }
 }

@@ -5,6 +5,7 @@ use libc::{EINVAL, EIO, EOPNOTSUPP, EPROTONOSUPPORT};
 use super::call::Call;
 use super::kernel::Card;
 use super::request::Request;
+use crate::card::caps::Caps;
 use crate::front::host::{Outcome, require};
 
 const EXTENDED: u64 = 1 << 31;
@@ -15,14 +16,18 @@ pub(crate) fn run<'a>(card: &'a mut Card, context: usize, request: Request<'a>) 
     let opened = &card.interrupts.contexts[context];
     let function = opened.function;
     require(!card.functions[function].removed, EIO)?;
-    let (name, handler) = find(&request)?;
-    require(opened.is_ready || name == "get_context", EINVAL)?;
+    let (name, handler) = find(&request, card.functions[function].caps)?;
+    require(
+        opened.transport_domain.is_some() || name == "get_context",
+        EINVAL,
+    )?;
 
     let port = &mut card.ports[function];
     if let Some(errno) = port.faults.for_command(name.starts_with("destroy")) {
         port.counters.faults += 1;
         return Err(errno);
     }
+    card.interrupts.caller = context;
     card.tick();
     if name.starts_with("destroy") || name.starts_with("modify") {
         card.drain_sends();
@@ -44,7 +49,7 @@ pub(crate) fn run<'a>(card: &'a mut Card, context: usize, request: Request<'a>) 
 }
 
 /// The numbers are those of `rdma/ib_user_ioctl_cmds.h` and `rdma/mlx5_user_ioctl_cmds.h`.
-fn find<'a>(request: &Request) -> Outcome<(&'static str, Handler<'a>)> {
+fn find<'a>(request: &Request, caps: Caps) -> Outcome<(&'static str, Handler<'a>)> {
     Ok(match (request.object, request.method) {
         (0, 0) => return find_written(request.input(2)?),
         (0, 2) => ("query_port", Call::query_port),
@@ -65,8 +70,29 @@ fn find<'a>(request: &Request) -> Outcome<(&'static str, Handler<'a>)> {
         (15, 1) => ("destroy_counters", Call::destroy),
         (15, 2) => ("read_counters", Call::read_counters),
         (16, 0) => ("create_async_file", Call::create_async_file),
+        (0x1007, 0x1000) if caps.rate_limit => ("create_rate", Call::create_rate),
+        (0x1007, 0x1001) if caps.rate_limit => ("destroy_rate", Call::destroy),
         (0x1008, 0x1000) => ("create_uar", Call::create_uar),
         (0x1008, 0x1001) => ("destroy_uar", Call::destroy),
+        _ if caps.devx => return find_devx(request),
+        _ => return Err(EPROTONOSUPPORT),
+    })
+}
+
+fn find_devx<'a>(request: &Request) -> Outcome<(&'static str, Handler<'a>)> {
+    Ok(match (request.object, request.method) {
+        (0x1000, 0x1000) => ("devx", Call::devx_general),
+        (0x1000, 0x1002) => ("query_eqn", Call::query_eqn),
+        (0x1000, 0x1003) => ("subscribe", Call::subscribe),
+        (0x1001, 0x1000) => ("create_devx", Call::devx_create),
+        (0x1001, 0x1001) => ("destroy_devx", Call::destroy),
+        (0x1001, 0x1002) => ("modify_devx", Call::devx_modify),
+        (0x1001, 0x1003) => ("query_devx", Call::devx_query),
+        (0x1001, 0x1004) => ("query_devx_later", Call::devx_query_later),
+        (0x1002, 0x1000) => ("create_umem", Call::create_umem),
+        (0x1002, 0x1001) => ("destroy_umem", Call::destroy),
+        (0x1004, 0x1000) => ("create_reply_file", Call::create_reply_file),
+        (0x1005, 0x1000) => ("create_event_channel", Call::create_event_channel),
         _ => return Err(EPROTONOSUPPORT),
     })
 }

@@ -15,8 +15,11 @@ pub(super) const DEVICE_FATAL: u64 = 8;
 pub(super) const PORT_ACTIVE: u64 = 9;
 pub(super) const PORT_ERROR: u64 = 10;
 
+/// A DevX event, with its cookie and an EQE.
+pub(super) const LONGEST_EVENT: usize = 72;
+
 /// A socket pair: one message is one event. The program owns the reading end.
-struct EventFile {
+pub(super) struct EventFile {
     sender: OwnedFd,
     reader: RawFd,
     inode: Option<Inode>,
@@ -24,18 +27,18 @@ struct EventFile {
 
 impl EventFile {
     /// Whether the program still has the file under the number that it was given.
-    fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         inode(self.reader) == self.inode
     }
 
-    fn send(&self, message: &[u8]) -> bool {
+    pub fn send(&self, message: &[u8]) -> bool {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         socket::send(self.sender.as_raw_fd(), message, flags).is_ok()
     }
 
     /// Takes back the unread events of an object that is going away, and counts them.
-    fn withdraw(&self, element: u64) -> u32 {
-        let (mut message, mut unread) = ([0; 16], Vec::new());
+    pub fn withdraw(&self, element: u64) -> u32 {
+        let (mut message, mut unread) = ([0; LONGEST_EVENT], Vec::new());
         while self.is_open()
             && let Ok(length @ 1..) =
                 socket::recv(self.reader, &mut message, MsgFlags::MSG_DONTWAIT)
@@ -80,11 +83,14 @@ impl EventFiles {
         }
     }
 
-    pub fn subscribe(&self, fd: u32, element: u64) -> Outcome<Subscription> {
+    pub fn find(&self, fd: u32) -> Outcome<Arc<EventFile>> {
         let is_it = |file: &&Arc<EventFile>| file.reader as u32 == fd && file.is_open();
-        let file = Arc::clone(self.0.iter().find(is_it).ok_or(EBADF)?);
+        self.0.iter().find(is_it).cloned().ok_or(EBADF)
+    }
+
+    pub fn subscribe(&self, fd: u32, element: u64) -> Outcome<Subscription> {
         Ok(Subscription {
-            file,
+            file: self.find(fd)?,
             element,
             sent: 0,
         })

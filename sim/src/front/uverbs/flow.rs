@@ -37,7 +37,7 @@ impl Call<'_> {
         require(wish.priority <= LAST_PRIORITY, ENOMEM)?;
         let (kind, flags, names) = (wish.kind, wish.flags, specs.names.join("/"));
         self.note(format!("kind={kind} flags={flags:#x} {names}"));
-        let tir = self.qp(wish.qp)?.tir;
+        let tir = self.tir_of(wish.qp)?;
         let rules = match kind {
             NORMAL => vec![self.add_normal(&wish, port, specs, tir)?],
             ALL_DEFAULT | MULTICAST_DEFAULT if flags == 0 => {

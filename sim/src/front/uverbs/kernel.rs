@@ -1,19 +1,22 @@
 //! What the kernel keeps about a card and the programs that use it, and how it passes on interrupts.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::abi::ClockInfo;
+use super::devx::DevxObject;
+use super::devx_events::Listeners;
 use super::events::{self, EventFiles, Subscription};
 use super::flow_tables::{FlowTables, RuleId};
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
 use crate::card::bus::{Event, Interrupts};
 use crate::card::rq::QueueState;
-use crate::card::tir::Rqt;
-use crate::front::host::{self, Device, Netdev};
+use crate::firmware::{Firmware, Host};
+use crate::front::host::{self, Netdev};
 
 /// The kernel takes the card's interrupts, so its state is the card's `interrupts`.
 pub(crate) type Card = crate::card::Card<Pinned, Kernel>;
@@ -29,11 +32,20 @@ pub(crate) struct Kernel {
     pub(super) subscriptions: BTreeMap<usize, [Option<Subscription>; 2]>,
     /// Functions that were removed, and that the host still shows.
     pub removed: Vec<usize>,
+    /// The context whose command is running. A new UAR goes in its file.
+    pub(super) caller: usize,
 }
 
 #[derive(Default)]
 pub(super) struct IbDevice {
     pub spec: Spec,
+    pub firmware: Firmware,
+    /// The uid for the few DevX commands that any context may give.
+    pub lent_uid: Option<u16>,
+    /// The counter of the RQs that verbs make.
+    pub queue_counter: u32,
+    /// The low byte of the last memory key.
+    pub key_variant: u8,
     pub node_guid: u64,
     /// The card's ports, in the order of their numbers in verbs.
     pub ports: Vec<usize>,
@@ -45,7 +57,11 @@ pub(super) struct IbDevice {
 /// An open device file.
 pub(super) struct Context {
     pub function: usize,
-    pub is_ready: bool,
+    /// It has one once it is ready for commands.
+    pub transport_domain: Option<u32>,
+    /// 0 without DevX.
+    pub uid: u16,
+    pub listeners: Listeners,
     pub objects: Slab<Entry>,
     pub async_files: EventFiles,
     pub channels: EventFiles,
@@ -64,28 +80,54 @@ pub(super) struct Entry {
     pub pinned_pages: usize,
 }
 
-/// Most hold an index into one of the card's tables.
+/// Most hold the number that firmware gave.
 pub(super) enum Object {
     Pd(u32),
     Mr(u32),
-    Uar(usize),
-    Cq(usize),
-    Wq(usize),
-    Rqt(Rqt),
+    Uar(u32),
+    Cq(u32),
+    Wq(Ring),
+    /// With its size.
+    Rqt((u32, usize)),
+    Devx(DevxObject),
+    Umem(u32),
+    Rate(u32),
     Qp(Qp),
     Flow(Vec<RuleId>),
     /// For each place in the program's array, whether it takes bytes or packets.
     Counters((usize, Vec<(usize, bool)>)),
 }
 
+impl Object {
+    /// The number of the SQ that it holds.
+    pub fn sq(&self) -> Option<u32> {
+        match self {
+            Self::Qp(qp) => qp.sq.map(|it| it.number),
+            Self::Devx(object) => object.number_if(crate::firmware::sq::CREATE_SQ),
+            _ => None,
+        }
+    }
+}
+
+/// An RQ or an SQ.
+#[derive(Clone, Copy)]
+pub(super) struct Ring {
+    pub number: u32,
+    /// What the kernel last heard. The card does not tell it of an error.
+    pub state: QueueState,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Qp {
-    pub sq: Option<usize>,
-    pub rq: Option<usize>,
-    pub tir: Option<usize>,
+    pub sq: Option<Ring>,
+    pub rq: Option<Ring>,
+    pub tis: Option<u32>,
+    pub tir: Option<u32>,
+    /// The index of its rate limit.
+    pub rate: Option<u32>,
+    /// Whether its TIR takes the port's own frames.
+    pub loops_back: bool,
     pub state: QpState,
-    /// The state that the kernel names to the card as the SQ's. The card does not tell it of an error.
-    pub remembered_sq_state: Option<QueueState>,
     pub port: u8,
     pub sizes: [u32; 5],
 }
@@ -103,22 +145,10 @@ pub(super) enum QpState {
 }
 
 impl Kernel {
-    /// Takes on the card's next function.
-    pub fn probe(&mut self, device: &Device) {
-        let mut netdevs = device.ports.clone();
-        netdevs.sort_by_key(|netdev| netdev.number);
-        self.devices.push(IbDevice {
-            spec: device.spec.clone(),
-            node_guid: device.node_guid(),
-            ports: netdevs.iter().map(|netdev| netdev.port).collect(),
-            ..IbDevice::default()
-        });
-        self.netdevs
-            .extend(netdevs.into_iter().map(|it| (it.port, it)));
-    }
-
     pub fn live_objects(&self) -> usize {
-        let count = |(_, it): (_, &Context)| 1 + it.objects.len() + it.channels.count_open();
+        let count = |(_, it): (_, &Context)| {
+            1 + it.objects.len() + it.channels.count_open() + it.listeners.count_open()
+        };
         self.contexts.iter().map(count).sum()
     }
 
@@ -139,6 +169,13 @@ impl Kernel {
 
 impl Interrupts for Kernel {
     fn raise(&mut self, event: Event) {
+        for (_, context) in &self.contexts {
+            let port_number = |port| {
+                let netdev: &Netdev = &self.netdevs[&port];
+                (netdev.function == context.function).then_some(netdev.number)
+            };
+            context.listeners.hear(event, port_number);
+        }
         match event {
             Event::Completion { cq } => self.notify(cq, None),
             Event::CqError { cq } => self.notify(cq, Some(events::CQ_ERROR)),
@@ -153,5 +190,34 @@ impl Interrupts for Kernel {
                 self.removed.push(function);
             }
         }
+    }
+}
+
+impl Host for Kernel {
+    type Memory = Pinned;
+
+    fn firmware(&mut self, function: usize) -> &mut Firmware {
+        &mut self.devices[function].firmware
+    }
+
+    /// A bus address is the program's own, so what it lends is all in one range.
+    fn memory(&mut self, ranges: &[Range<u64>]) -> Option<Pinned> {
+        let [Range { start, end }] = *ranges else {
+            return None;
+        };
+        // SAFETY: only this front writes addresses into commands, as `devx_filter` makes a user's
+        // name umems. It takes them from `Call::pin` and `Call::record`, which a program's object
+        // holds until firmware has destroyed all that uses them.
+        unsafe { Pinned::new(start as usize, (end - start) as usize) }
+    }
+
+    fn all_memory(&mut self) -> Option<Pinned> {
+        None
+    }
+
+    fn uar_page(&mut self, _: usize, number: u32) -> Option<Pinned> {
+        let bar = &self.contexts.get(self.caller)?.bar;
+        // SAFETY: the card keeps the page for a UAR object, and those go before their context.
+        Some(unsafe { bar.page(super::context::FIRST_UAR_PAGE + number as usize) })
     }
 }

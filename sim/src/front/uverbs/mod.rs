@@ -1,13 +1,19 @@
 //! The kernel's verbs layer and its mlx5 driver, behind the device file's `ioctl`.
 //!
 //! `request` reads a command, `dispatch` finds its handler, and each handler is a method of
-//! `call::Call`. The card reaches the program through `pinned` memory and the `kernel`'s files.
+//! `call::Call`. Handlers check what the kernel checks, and give the rest to firmware as `commands`.
+//! The card reaches the program through `pinned` memory and the `kernel`'s files.
 
 mod abi;
 mod call;
 mod clock_info;
+mod commands;
 mod context;
 mod cq;
+mod device;
+mod devx;
+mod devx_events;
+mod devx_filter;
 mod dispatch;
 mod events;
 mod flow;
@@ -25,6 +31,7 @@ mod request;
 mod wq;
 
 pub(super) use context::{close, keep_time, open, set_ptp_time};
+pub(super) use device::{port_counters, probe};
 pub(super) use dispatch::run;
 pub(super) use kernel::Card;
 pub(super) use objects::destroy_removed;

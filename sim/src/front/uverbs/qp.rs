@@ -5,15 +5,26 @@ use zerocopy::FromZeros;
 
 use super::abi::{CreateQp, CreateRssQp, CreateWq, DRIVER_IN, DRIVER_OUT, RAW_PACKET};
 use super::call::Call;
-use super::kernel::{Object, Qp};
-use super::pinned::Pinned;
-use super::wq;
-use crate::card::caps::MAX_QUEUE_DEPTH;
-use crate::card::rq::QueueState;
-use crate::card::sq::{Sq, SqContext};
-use crate::card::tir::{Rqt, Tir, hash_fields};
-use crate::frame::Toeplitz;
+use super::commands::RingFields;
+use super::device::settle_loopback;
+use super::kernel::{Object, Qp, Ring};
+use super::objects::take_apart;
+use super::wq::{KEEP_FCS, PAD_END, STRIP_VLAN};
+use crate::card::caps::{MAX_QUEUE_DEPTH, MultiPacket};
+use crate::firmware::memory::PAGE_LIST;
+use crate::firmware::{Message, sq, tir, wq};
 use crate::front::host::{Outcome, require};
+
+/// `enum mlx5_rx_hash_fields`. Each pair is the source's bit, then the destination's.
+pub(super) mod hash_fields {
+    pub const IPV4: u64 = 0b11;
+    pub const IPV6: u64 = 0b11 << 2;
+    pub const TCP: u64 = 0b11 << 4;
+    pub const UDP: u64 = 0b11 << 6;
+    pub const SPI: u64 = 1 << 8;
+    pub const INNER: u64 = 1 << 31;
+    pub const ALL: u64 = IPV4 | IPV6 | TCP | UDP | SPI | INNER;
+}
 
 const DOMAIN: u16 = 2;
 const SEND_CQ: u16 = 4;
@@ -26,11 +37,8 @@ const SIZES_OUT: u16 = 13;
 const NUMBER_OUT: u16 = 14;
 
 /// Each flag of a QP beside the same flag of a WQ.
-const RECEIVE_FLAGS: [(u64, u64); 3] = [
-    (1 << 8, wq::KEEP_FCS),
-    (1 << 9, wq::STRIP_VLAN),
-    (1 << 11, wq::PAD_END),
-];
+const RECEIVE_FLAGS: [(u64, u64); 3] =
+    [(1 << 8, KEEP_FCS), (1 << 9, STRIP_VLAN), (1 << 11, PAD_END)];
 const BLOCK_MULTICAST_LOOPBACK: u64 = 1 << 1;
 const SIGNAL_ALL: u64 = 1 << 12;
 
@@ -41,7 +49,7 @@ const LOOPBACK: [u32; 2] = [1 << 6, 1 << 7];
 const NAMES_UAR: u32 = 1 << 10;
 const TIR_FLAGS: u32 = TUNNELS | LOOPBACK[0] | LOOPBACK[1];
 
-fn check_hash(wish: &CreateRssQp, rqt: &Rqt) -> Outcome {
+fn check_hash(wish: &CreateRssQp, table_size: usize) -> Outcome {
     use hash_fields::{ALL, INNER, IPV4, IPV6, SPI, TCP, UDP};
     let (fields, flags) = (wish.fields, wish.flags);
     let count = |kinds: &[u64]| kinds.iter().filter(|&kind| fields & kind != 0).count();
@@ -50,9 +58,21 @@ fn check_hash(wish: &CreateRssQp, rqt: &Rqt) -> Outcome {
     require(fields & !ALL == 0, EOPNOTSUPP)?;
     require(fields & INNER == 0 || flags & TUNNELS != 0, EOPNOTSUPP)?;
     require(wish.key_length == 40, EINVAL)?;
-    require(fields != 0 || rqt.size == 1, EINVAL)?;
+    require(fields != 0 || table_size == 1, EINVAL)?;
     require(count(&[IPV4, IPV6]) <= 1, EINVAL)?;
     require(count(&[TCP, UDP, SPI]) <= 1, EINVAL)
+}
+
+/// Firmware's form of the fields to hash, of which [`check_hash`] allows one protocol of each layer.
+fn selector(fields: u64) -> u32 {
+    use hash_fields::{IPV6, SPI, UDP};
+    let flag = |of: u64, bit: u32| if fields & of == 0 { 0 } else { bit };
+    let (addresses, ports) = (fields | fields >> 2, fields >> 2 | fields >> 4);
+    addresses as u32 & tir::select::ADDRESSES
+        | ports as u32 & tir::select::PORTS
+        | flag(SPI, tir::select::SPI)
+        | flag(IPV6, tir::select::IPV6)
+        | flag(UDP, tir::select::UDP)
 }
 
 impl Call<'_> {
@@ -64,49 +84,72 @@ impl Call<'_> {
         require(self.is_ethernet(), EINVAL)?;
         let sizes = self.request.input(SIZES)?;
         self.pd(self.request.handle(DOMAIN)?)?;
-        let qp = match self.request.optional_handle(TABLE) {
-            Some(rqt) => self.create_rss_qp(rqt)?,
-            None => self.create_raw_qp()?,
+        let mut qp = Qp {
+            sizes,
+            ..Qp::default()
         };
-        let number = match (qp.sq, qp.rq) {
-            (Some(sq), _) => self.card.sqs[sq].context.number,
-            (_, Some(rq)) => self.card.rqs[rq].context.number,
-            _ => self.card.next_number(),
+        let outcome = match self.request.optional_handle(TABLE) {
+            Some(rqt) => self.create_rss_qp(&mut qp, rqt),
+            None => self.create_raw_qp(&mut qp),
         };
+        outcome.inspect_err(|_| _ = take_apart(self.card, self.function, &mut qp))?;
+        let number = qp.sq.or(qp.rq).map_or(0, |ring| ring.number);
         self.request.reply(SIZES_OUT, &sizes);
         self.request.reply(NUMBER_OUT, &number);
-        self.request.reply(DRIVER_OUT, &0u32);
-        self.add_by_method(Object::Qp(Qp { sizes, ..qp }))
+        self.describe_qp(qp);
+        self.add_by_method(Object::Qp(qp))?;
+        settle_loopback(self.card, self.function);
+        Ok(())
     }
 
-    fn create_tir(&mut self, rqt: Rqt, hash: Option<(Toeplitz, u64)>, flags: u32) -> usize {
-        self.card.create_tir(Tir {
-            rqt,
-            hash,
-            tunnels: flags & TUNNELS != 0,
-            loopback: LOOPBACK.map(|flag| flags & flag != 0),
-            function: self.function,
-        })
+    /// A DevX context learns the numbers of what the QP is made of.
+    fn describe_qp(&mut self, qp: Qp) {
+        let [rq, sq] = [qp.rq, qp.sq].map(|ring| ring.map(|it| it.number));
+        let is_told = self.devx_uid().is_ok();
+        let parts = [qp.tir, qp.tis, rq, sq].map(|part| part.filter(|_| is_told));
+        let mask = (0..)
+            .zip(parts)
+            .map(|(bit, it)| u32::from(it.is_some()) << bit);
+        let [tir, tis, rq, sq] = parts.map(Option::unwrap_or_default);
+        self.request
+            .reply(DRIVER_OUT, &[0, 0, mask.sum(), tir, tis, rq, sq]);
     }
 
-    fn create_rss_qp(&mut self, rqt: u32) -> Outcome<Qp> {
+    /// Finishes the command that makes a QP's TIR, and gives it.
+    fn create_tir(&mut self, qp: &mut Qp, command: Message, flags: u32) -> Outcome {
+        let [unicast, multicast] = LOOPBACK.map(|flag| flags & flag != 0);
+        let command = command
+            .with(
+                tir::DOMAIN,
+                self.context().transport_domain.unwrap_or_default(),
+            )
+            .with(tir::TUNNELS, flags & TUNNELS != 0)
+            .with(tir::LOOPBACK_UNICAST, unicast)
+            .with(tir::LOOPBACK_MULTICAST, multicast);
+        (qp.tir, qp.loops_back) = (Some(self.create(command)?), unicast || multicast);
+        Ok(())
+    }
+
+    fn create_rss_qp(&mut self, qp: &mut Qp, rqt: u32) -> Outcome {
         let wish: CreateRssQp = self.request.input(DRIVER_IN)?;
         let cqs = [SEND_CQ, RECEIVE_CQ].map(|id| self.request.optional_handle(id));
         require(cqs == [None; 2], EINVAL)?;
         require(self.request.flags(FLAGS)? & !SIGNAL_ALL == 0, EINVAL)?;
-        let rqt = self.rqt(rqt)?.clone();
-        check_hash(&wish, &rqt)?;
+        let (rqt, size) = *self.rqt(rqt)?;
+        check_hash(&wish, size)?;
         let CreateRssQp { fields, flags, .. } = wish;
-        let key = wish.key.first_chunk().filter(|_| fields != 0);
-        let hash = key.map(|key| (Toeplitz::new(key), fields));
+        let place = [tir::OUTER, tir::INNER][usize::from(fields & hash_fields::INNER != 0)];
+        let command = Message::new(tir::CREATE_TIR, tir::BYTES)
+            .with(tir::INDIRECT, true)
+            .with(tir::RQTN, rqt)
+            .with(tir::FUNCTION, tir::TOEPLITZ)
+            .with_bytes(tir::KEY, &wish.key)
+            .with(place, selector(fields));
         self.note(format!("hash fields={fields:#x} driver_flags={flags:#x}"));
-        Ok(Qp {
-            tir: Some(self.create_tir(rqt, hash, flags)),
-            ..Qp::default()
-        })
+        self.create_tir(qp, command, flags)
     }
 
-    fn create_raw_qp(&mut self) -> Outcome<Qp> {
+    fn create_raw_qp(&mut self, qp: &mut Qp) -> Outcome {
         let wish: CreateQp = self.request.input(DRIVER_IN)?;
         let flags = self.request.flags(FLAGS)?;
         let (sends, receives) = (wish.send_blocks > 0, wish.depth > 0);
@@ -134,36 +177,45 @@ impl Call<'_> {
         };
         let asked = RECEIVE_FLAGS.iter().filter(|it| flags & it.0 != 0);
         let wq_flags = asked.map(|it| it.1).sum();
-        let rq = receives.then(|| self.plan_rq(&as_wq, pd, receive_cq, wq_flags));
-        let sq = sends.then(|| self.plan_sq(&wish, pd, send_cq));
-        let (rq, sq) = (rq.transpose()?, sq.transpose()?);
-
         self.note(format!("raw sends={sends} receives={receives}"));
         self.note(format!("flags={flags:#x} driver_flags={tir_flags:#x}"));
-        let rq = rq.map(|rq| self.card.rqs.insert(rq));
-        Ok(Qp {
-            sq: sq.map(|sq| self.card.sqs.insert(sq)),
-            remembered_sq_state: Some(QueueState::Reset),
-            rq,
-            tir: rq.map(|rq| self.create_tir(Rqt::new(vec![rq]), None, wish.flags)),
-            ..Qp::default()
-        })
+        if sends {
+            self.create_sq(qp, &wish, pd, send_cq)?;
+        }
+        if receives {
+            let rq = *qp
+                .rq
+                .insert(self.create_rq(&as_wq, pd, receive_cq, wq_flags)?);
+            let command = Message::new(tir::CREATE_TIR, tir::BYTES).with(tir::RQN, rq.number);
+            self.create_tir(qp, command, wish.flags)?;
+        }
+        Ok(())
     }
 
-    fn plan_sq(&mut self, wish: &CreateQp, pd: u32, cq: u32) -> Outcome<Sq<Pinned>> {
-        let wqebbs = wish.send_blocks;
+    fn create_sq(&mut self, qp: &mut Qp, wish: &CreateQp, pd: u32, cq: u32) -> Outcome {
+        let (wqebbs, caps) = (wish.send_blocks, self.caps());
         require(wqebbs.is_power_of_two(), EINVAL)?;
         require(wqebbs <= MAX_QUEUE_DEPTH, EINVAL)?;
-        let context = SqContext {
-            pd: *self.pd(pd)?,
-            cq: *self.cq(cq)?,
-            uar: self.uar(wish.uar)?,
-            ring: self.pin_ring(wish.send_ring, u64::from(wqebbs) * 64)?,
-            record: self.record(wish.record)?,
-            number: self.card.next_number(),
-            user_index: wish.user_index,
-            wqebbs,
-        };
-        Ok(Sq::new(context, self.port(1)?))
+        let domain = self.context().transport_domain.unwrap_or_default();
+        let tis = Message::new(sq::CREATE_TIS, sq::tis::BYTES).with(sq::tis::DOMAIN, domain);
+        let tis = *qp.tis.insert(self.create(tis)?);
+        let command = Message::new(sq::CREATE_SQ, PAGE_LIST)
+            .with(wq::TYPE, wq::CYCLIC)
+            .with(wq::PD, *self.pd(pd)?)
+            .with(wq::CQN, *self.cq(cq)?)
+            .with(wq::UAR, self.uar(wish.uar)?)
+            .with(wq::USER_INDEX, wish.user_index)
+            .with(wq::LOG_DEPTH, wqebbs.ilog2())
+            .with(wq::LOG_WQE_BYTES, sq::LOG_WQEBB_BYTES)
+            .with(sq::FLUSH, true)
+            .with(sq::ALLOW_MPW, caps.multi_packet != MultiPacket::None)
+            .with(sq::ALLOW_SWP, caps.software_parser)
+            .with(sq::TIS_COUNT, 1u32)
+            .with(sq::TIS, tis);
+        let length = u64::from(wqebbs) * 64;
+        let command = self.with_ring(command, RingFields::WQ, wish.send_ring, length)?;
+        let command = command.with(wq::RECORD, self.record(wish.record)?);
+        qp.sq = Some(Ring::new(self.create(command)?));
+        self.send_on_port(*qp, 1)
     }
 }

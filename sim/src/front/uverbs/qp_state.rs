@@ -1,14 +1,18 @@
-//! A raw queue pair's states, and what each change does to its rings.
+//! A raw queue pair's states and what each change does to its rings, and rate limits.
 
-use libc::{EINVAL, ENOSYS, EOPNOTSUPP};
+use libc::{EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP};
 use zerocopy::FromZeros;
 
 use super::abi::{CORE_IN, CORE_OUT, DRIVER_OUT, ModifyQp, QpReply};
 use super::call::Call;
-use super::kernel::Qp;
+use super::commands::give;
 use super::kernel::QpState::{self, Error, Init, Reset, Rtr, Rts, SendError};
+use super::kernel::{Object, Qp, Ring};
+use super::objects::free_rate;
 use crate::card::caps::RATE_LIMITS;
 use crate::card::rq::QueueState;
+use crate::firmware::objects::KERNEL;
+use crate::firmware::{Kind, Message, pacing, rq, sq, wq};
 use crate::front::host::{Outcome, require};
 
 const SETS_STATE: u32 = 1 << 0;
@@ -39,19 +43,21 @@ impl Call<'_> {
         let (needed, optional) = attributes(qp.state, state)?;
         require(wish.mask & !(SETS_STATE | optional) == needed, EINVAL)?;
         if wish.mask & SETS_PORT != 0 {
-            let port = self.port(wish.port.into())?;
+            self.send_on_port(qp, wish.port)?;
             qp.port = wish.port;
-            qp.sq.inspect(|&sq| self.card.sqs[sq].port = port);
         }
         let rate = (wish.mask & SETS_RATE != 0).then_some(wish.rate_limit);
         if let Some(rate @ 1..) = rate {
             require(self.caps().rate_limit, EOPNOTSUPP)?;
             require(RATE_LIMITS.contains(&rate), EINVAL)?;
         }
-        let is_stale = qp.sq.is_some() && qp.remembered_sq_state != self.sq_state(qp);
-        self.move_rings(qp, state, rate)?;
-        (qp.state, qp.remembered_sq_state) = (state, self.sq_state(qp));
+        let is_stale = match qp.sq {
+            Some(ring) => self.refreshed(sq::QUERY_SQ, ring)?.state != ring.state,
+            None => false,
+        };
+        let outcome = self.move_rings(&mut qp, state, rate);
         *self.qp(wish.qp)? = qp;
+        outcome?;
         self.request.reply(CORE_OUT, &[0u32, 8]);
         self.request.reply(DRIVER_OUT, &0u32);
         let name = format!("{state:?}").to_lowercase();
@@ -63,42 +69,106 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn sq_state(&self, qp: Qp) -> Option<QueueState> {
-        qp.sq.map(|sq| self.card.sqs[sq].state)
+    /// The kernel does this with a rule in the card's switch, which is not simulated.
+    pub fn send_on_port(&mut self, qp: Qp, number: u8) -> Outcome {
+        let port = self.port(number.into())?;
+        if let Some(ring) = qp.sq {
+            let index = self.index(Kind::Sq, ring.number)?;
+            self.card.sqs[index].port = port;
+        }
+        Ok(())
     }
 
-    fn move_rings(&mut self, qp: Qp, state: QpState, rate: Option<u32>) -> Outcome {
+    /// A ring in the state that firmware gives for it.
+    fn refreshed(&mut self, query: u16, ring: Ring) -> Outcome<Ring> {
+        let reply = self.firmware(Message::about(query, ring.number))?;
+        let state = wq::state_of(wq::STATE.get(&reply)).ok_or(EINVAL)?;
+        Ok(Ring { state, ..ring })
+    }
+
+    fn move_rings(&mut self, qp: &mut Qp, state: QpState, rate: Option<u32>) -> Outcome {
         let (rq_state, sq_state) = match (qp.state, state) {
             (_, Reset) => (Some(QueueState::Reset), Some(QueueState::Reset)),
             (_, Error) => (Some(QueueState::Error), Some(QueueState::Error)),
-            (Reset, Init) => (Some(QueueState::Ready), None),
+            (Reset, Init) => (Some(QueueState::Ready), Some(QueueState::Reset)),
             (_, Rts) => (None, Some(QueueState::Ready)),
             _ => (None, None),
         };
-        if let (Some(index), Some(state)) = (qp.sq, sq_state) {
-            let may = self.card.sqs[index].state.may_become(state);
-            require(state != QueueState::Ready || may, EINVAL)?;
-            if state == QueueState::Reset {
-                self.card.abandon_sends(index);
+        if let (Some(ring), Some(state)) = (qp.rq, rq_state) {
+            qp.rq = Some(self.modify_rq(ring, state, None)?);
+        }
+        if let (Some(ring), Some(state)) = (qp.sq, sq_state) {
+            self.modify_sq(qp, ring.change(sq::MODIFY_SQ, state), rate)?;
+            qp.sq = Some(Ring { state, ..ring });
+            // The kernel lets go of the rate of an SQ that is no longer ready.
+            if let Some(index) = qp.rate.take_if(|_| state != QueueState::Ready) {
+                give(self.card, self.function, KERNEL, free_rate(index))?;
             }
-            let sq = &mut self.card.sqs[index];
-            sq.enter(state);
-            rate.inspect(|&rate| (sq.rate_limit, sq.not_before) = (rate, 0));
         }
-        if let (Some(rq), Some(state)) = (qp.rq, rq_state) {
-            self.card.rqs[rq].enter(state);
-        }
+        qp.state = state;
         Ok(())
+    }
+
+    fn modify_sq(&mut self, qp: &mut Qp, command: Message, rate: Option<u32>) -> Outcome {
+        let Some(rate) = rate else {
+            return self.firmware(command).map(drop);
+        };
+        let context = rate.to_be_bytes();
+        let mut index = (rate != 0)
+            .then(|| self.add_rate(&context, KERNEL))
+            .transpose()?;
+        let command = command
+            .with(wq::CHANGES, 1u32 << sq::CHANGES_RATE)
+            .with(sq::RATE_INDEX, index.unwrap_or(0));
+        let outcome = self
+            .firmware(command)
+            .map(|_| std::mem::swap(&mut qp.rate, &mut index));
+        if let Some(unused) = index {
+            give(self.card, self.function, KERNEL, free_rate(unused))?;
+        }
+        outcome
+    }
+
+    /// Enters a rate in the card's table, and returns its index.
+    fn add_rate(&mut self, context: &[u8], uid: u16) -> Outcome<u32> {
+        let objects = &self.device().firmware.objects;
+        let index = { pacing::INDICES }.find(|&it| objects.get((Kind::Rate, it)).is_none());
+        let command = free_rate(index.ok_or(ENOSPC)?).with_bytes(pacing::CONTEXT, context);
+        require(pacing::KILOBITS.is_set(&command), EINVAL)?;
+        give(self.card, self.function, uid, command)?;
+        index.ok_or(ENOSPC)
+    }
+
+    /// A rate for DevX SQs.
+    pub fn create_rate(&mut self) -> Outcome {
+        const DEDICATED: u64 = 1 << 0;
+        let [context, flags, index_out] = [1, 2, 3].map(|id| 0x1000 + id);
+        let (uid, flags) = (self.devx_uid()?, self.request.flags(flags)?);
+        let context = self.request.bytes(context).to_vec();
+        require(
+            flags & !DEDICATED == 0 && context.len() <= pacing::CONTEXT.width / 8,
+            EINVAL,
+        )?;
+        let index = self.add_rate(&context, if flags == DEDICATED { uid } else { KERNEL })?;
+        self.request.reply(index_out, &(index as u16));
+        self.add_by_method(Object::Rate(index))
     }
 
     pub fn query_qp(&mut self) -> Outcome {
         let [_, _, handle, _]: [u32; 4] = self.request.input(CORE_IN)?;
         let qp = *self.qp(handle)?;
         require(qp.sq.is_some() || qp.rq.is_some(), ENOSYS)?;
-        let sq_state = self.sq_state(qp);
-        self.qp(handle)?.remembered_sq_state = sq_state;
+        let sq = qp
+            .sq
+            .map(|it| self.refreshed(sq::QUERY_SQ, it))
+            .transpose()?;
+        let rq = qp
+            .rq
+            .map(|it| self.refreshed(rq::QUERY_RQ, it))
+            .transpose()?;
+        *self.qp(handle)? = Qp { sq, rq, ..qp };
         // Without an RQ, the kernel gives the state that it was last asked for, even after an error.
-        let state = match (qp.rq.map(|rq| self.card.rqs[rq].state), sq_state) {
+        let state = match (rq.map(|it| it.state), sq.map(|it| it.state)) {
             (Some(QueueState::Error), _) => Error,
             (Some(QueueState::Ready), Some(QueueState::Error)) => SendError,
             _ => qp.state,

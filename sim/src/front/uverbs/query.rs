@@ -7,8 +7,8 @@ use super::abi::{
     CORE_IN, CORE_OUT, DRIVER_OUT, DeviceReply, DriverDeviceReply, PortReply, RAW_PACKET,
 };
 use super::call::Call;
+use super::qp::hash_fields;
 use crate::card::caps::{self, Caps, MultiPacket};
-use crate::card::tir::hash_fields;
 use crate::front::host::{Outcome, require};
 
 const RAW_ONLY: u32 = 1 << RAW_PACKET;

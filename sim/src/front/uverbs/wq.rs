@@ -4,11 +4,12 @@ use libc::{EINVAL, ENOSPC, EOPNOTSUPP};
 
 use super::abi::{CORE_IN, CORE_OUT, CreateWq, DRIVER_IN, DRIVER_OUT, ModifyWq};
 use super::call::Call;
-use super::kernel::Object;
-use super::pinned::Pinned;
+use super::commands::RingFields;
+use super::kernel::{Object, Ring};
 use crate::card::caps::{Caps, LOG_STRIDE_BYTES, MAX_QUEUE_DEPTH, MAX_TABLE_SIZE};
-use crate::card::rq::{Mprq, QueueState, Rq, RqContext};
-use crate::card::tir::Rqt;
+use crate::card::rq::QueueState;
+use crate::firmware::memory::PAGE_LIST;
+use crate::firmware::{Kind, Message, header, rq, tir, wq};
 use crate::front::host::{Outcome, require};
 
 const DOMAIN: u16 = 1;
@@ -25,55 +26,84 @@ pub(super) const STRIP_VLAN: u64 = 1 << 0;
 pub(super) const KEEP_FCS: u64 = 1 << 1;
 const DELAY_DROP: u64 = 1 << 2;
 pub(super) const PAD_END: u64 = 1 << 3;
-/// The firmware's least striding buffer, as a power of two. The kernel does not know it.
-const LOG_LEAST_STRIDING_BYTES: u32 = 14;
 
-fn mprq(wish: &CreateWq, caps: Caps) -> Outcome<Option<Mprq>> {
+/// The start of the command that makes a plain RQ or a striding one.
+fn layout(wish: &CreateWq, caps: Caps) -> Outcome<Message> {
+    let command = Message::new(rq::CREATE_RQ, PAGE_LIST);
     require(wish.mask <= 1, EOPNOTSUPP)?;
     if wish.mask == 0 {
-        return Ok(None);
+        return Ok(command.with(wq::TYPE, wq::CYCLIC));
     }
     let (log_bytes, log_strides) = (wish.log_stride_bytes, wish.log_strides);
     let fewest = caps.min_log_strides.ok_or(EOPNOTSUPP)?;
     require(LOG_STRIDE_BYTES.contains(&log_bytes), EINVAL)?;
     require((fewest..=16).contains(&log_strides), EINVAL)?;
-    require(log_bytes + log_strides >= LOG_LEAST_STRIDING_BYTES, EINVAL)?;
-    require(wish.log_wqe_bytes >= 5, EINVAL)?;
-    let shift = if wish.shift == 0 { 0 } else { 2 };
-    Ok(Some(Mprq {
-        log_bytes,
-        strides: 1 << log_strides,
-        shift,
-    }))
+    Ok(command
+        .with(wq::TYPE, wq::CYCLIC_STRIDING)
+        .with(rq::LOG_STRIDE_SIZE, log_bytes - LOG_STRIDE_BYTES.start())
+        .with(
+            rq::LOG_STRIDES,
+            log_strides.wrapping_sub(rq::USUAL_LOG_STRIDES),
+        )
+        .with(rq::SHIFT, wish.shift != 0))
+}
+
+impl Ring {
+    pub fn new(number: u32) -> Self {
+        let state = QueueState::Reset;
+        Self { number, state }
+    }
+
+    /// The command that takes it from the state that the kernel remembers to `next`.
+    pub fn change(self, opcode: u16, next: QueueState) -> Message {
+        Message::new(opcode, PAGE_LIST)
+            .with(header::NUMBER, self.number)
+            .with(wq::CURRENT_STATE, wq::code_of(self.state))
+            .with(wq::STATE, wq::code_of(next))
+    }
 }
 
 impl Call<'_> {
-    /// Checks and pins the RQ of a WQ or a QP. `pd` and `cq` are handles.
-    pub fn plan_rq(
-        &mut self,
-        wish: &CreateWq,
-        pd: u32,
-        cq: u32,
-        flags: u64,
-    ) -> Outcome<Rq<Pinned>> {
+    /// Makes the RQ of a WQ or a QP. `pd` and `cq` are handles.
+    pub fn create_rq(&mut self, wish: &CreateWq, pd: u32, cq: u32, flags: u64) -> Outcome<Ring> {
         require(wish.depth.is_power_of_two(), EINVAL)?;
-        require(wish.depth <= MAX_QUEUE_DEPTH, EINVAL)?;
-        require((4..=9).contains(&wish.log_wqe_bytes), EINVAL)?;
-        let context = RqContext {
-            pd: *self.pd(pd)?,
-            cq: *self.cq(cq)?,
-            mprq: mprq(wish, self.caps())?,
-            ring: self.pin_ring(wish.ring, u64::from(wish.depth) << wish.log_wqe_bytes)?,
-            record: self.record(wish.record)?,
-            number: self.card.next_number(),
-            user_index: wish.user_index,
-            depth: wish.depth,
-            log_wqe_bytes: wish.log_wqe_bytes,
-            strip_vlan: flags & STRIP_VLAN != 0,
-            keep_fcs: flags & KEEP_FCS != 0,
-            pad_end: flags & PAD_END != 0,
-        };
-        Ok(Rq::new(context, self.seed()))
+        require(
+            wish.depth <= MAX_QUEUE_DEPTH && wish.log_wqe_bytes < 16,
+            EINVAL,
+        )?;
+        let command = layout(wish, self.caps())?
+            .with(wq::PD, *self.pd(pd)?)
+            .with(wq::CQN, *self.cq(cq)?)
+            .with(wq::USER_INDEX, wish.user_index)
+            .with(wq::LOG_DEPTH, wish.depth.ilog2())
+            .with(wq::LOG_WQE_BYTES, wish.log_wqe_bytes)
+            .with(rq::FLUSH, true)
+            .with(rq::KEEP_VLAN, flags & STRIP_VLAN == 0)
+            .with(rq::KEEP_FCS, flags & KEEP_FCS != 0)
+            .with(rq::PAD_END, flags & PAD_END != 0);
+        let length = u64::from(wish.depth) << wish.log_wqe_bytes;
+        let command = self.with_ring(command, RingFields::WQ, wish.ring, length)?;
+        let command = command.with(wq::RECORD, self.record(wish.record)?);
+        self.create(command).map(Ring::new)
+    }
+
+    /// Moves an RQ, and perhaps changes whether it strips tags. One that becomes ready gets the
+    /// kernel's counter.
+    pub fn modify_rq(
+        &mut self,
+        ring: Ring,
+        state: QueueState,
+        strips: Option<bool>,
+    ) -> Outcome<Ring> {
+        let starts = (ring.state, state) == (QueueState::Reset, QueueState::Ready);
+        let changes = u32::from(starts) << rq::CHANGES_COUNTER
+            | u32::from(strips.is_some()) << rq::CHANGES_VLAN;
+        let command = (ring.change(rq::MODIFY_RQ, state))
+            .with(wq::CHANGES, changes)
+            .with(rq::COUNTER, self.device().queue_counter)
+            .with(rq::KEEP_VLAN, strips == Some(false));
+        self.firmware(command)?;
+        Ok(Ring { state, ..ring })
     }
 
     pub fn create_wq(&mut self) -> Outcome {
@@ -84,19 +114,15 @@ impl Call<'_> {
         require(flags & DELAY_DROP == 0 && wish.flags == 0, EOPNOTSUPP)?;
         require(self.is_ethernet(), EOPNOTSUPP)?;
         let (pd, cq) = (self.request.handle(DOMAIN)?, self.request.handle(CQ)?);
-        let rq = self.plan_rq(&wish, pd, cq, flags)?;
-        let layout = match rq.context.mprq {
-            Some(Mprq { shift, .. }) => format!("striding shift={shift}"),
-            None if wish.log_wqe_bytes > 4 => "scatter".into(),
-            None => "plain".into(),
-        };
+        let ring = self.create_rq(&wish, pd, cq, flags)?;
+        let index = self.index(Kind::Rq, ring.number)?;
+        let layout = self.card.rqs[index].context.layout();
         self.note(format!("{layout} flags={flags:#x}"));
         self.request.reply(DEPTH_OUT, &sizes[0]);
         self.request.reply(SEGMENTS_OUT, &sizes[1]);
-        self.request.reply(NUMBER_OUT, &rq.context.number);
+        self.request.reply(NUMBER_OUT, &ring.number);
         self.request.reply(DRIVER_OUT, &8u32);
-        let rq = self.card.rqs.insert(rq);
-        self.add_by_method(Object::Wq(rq))
+        self.add_by_method(Object::Wq(ring))
     }
 
     pub fn modify_wq(&mut self) -> Outcome {
@@ -105,23 +131,19 @@ impl Call<'_> {
         const SETS_FLAGS: u32 = 1 << 2;
         let wish: ModifyWq = self.request.input(CORE_IN)?;
         require((1..8).contains(&wish.mask), EINVAL)?;
-        let rq = *self.wq(wish.wq)?;
-        let rq = &mut self.card.rqs[rq];
+        let mut ring = *self.wq(wish.wq)?;
         let states = [QueueState::Reset, QueueState::Ready, QueueState::Error];
-        let state = match wish.mask & SETS_STATE {
-            0 => rq.state,
-            _ => *states.get(wish.state as usize).ok_or(EINVAL)?,
+        let given = |bit: u32, code: u32, otherwise| match wish.mask & bit {
+            0 => Ok(otherwise),
+            _ => states.get(code as usize).copied().ok_or(EINVAL),
         };
-        let (from, names_current) = (rq.state, wish.mask & NAMES_CURRENT != 0);
-        let is_current = states.get(wish.current as usize) == Some(&from);
-        require(!names_current || is_current, EINVAL)?;
+        ring.state = given(NAMES_CURRENT, wish.current, ring.state)?;
+        let (from, state) = (ring.state, given(SETS_STATE, wish.state, ring.state)?);
+        let names_current = wish.mask & NAMES_CURRENT != 0;
         let changed = u64::from(wish.flags_mask) * u64::from(wish.mask & SETS_FLAGS != 0);
         require(changed & PAD_END == 0, EOPNOTSUPP)?;
-        require(rq.state.may_become(state), EINVAL)?;
-        if changed & STRIP_VLAN != 0 {
-            rq.context.strip_vlan = u64::from(wish.flags) & STRIP_VLAN != 0;
-        }
-        rq.enter(state);
+        let strips = (changed & STRIP_VLAN != 0).then_some(u64::from(wish.flags) & STRIP_VLAN != 0);
+        *self.wq(wish.wq)? = self.modify_rq(ring, state, strips)?;
         let form = match wish.mask & SETS_STATE {
             0 if from == QueueState::Reset => format!("flags={changed:#x} from=reset"),
             0 => format!("flags={changed:#x}"),
@@ -139,10 +161,15 @@ impl Call<'_> {
         require(*mask == 0, EOPNOTSUPP)?;
         require(*log_size <= MAX_TABLE_SIZE.ilog2(), EINVAL)?;
         let handles = handles.get(..1 << log_size).ok_or(ENOSPC)?;
-        let rqs = handles.iter().map(|&handle| self.wq(handle).copied());
-        let rqt = Rqt::new(rqs.collect::<Outcome<_>>()?);
-        let handle = self.add(Object::Rqt(rqt));
-        let number = self.card.next_number();
+        let rqs = handles
+            .iter()
+            .map(|&handle| Ok(self.wq(handle)?.number.to_be_bytes()));
+        let command = Message::new(tir::CREATE_RQT, tir::BYTES)
+            .with(tir::MAX_SIZE, 1u32 << log_size)
+            .with(tir::SIZE, 1u32 << log_size)
+            .and_list(rqs.collect::<Outcome<Vec<_>>>()?);
+        let number = self.create(command)?;
+        let handle = self.add(Object::Rqt((number, handles.len())));
         self.request.reply(CORE_OUT, &[0, 16, handle, number]);
         self.request.reply(DRIVER_OUT, &8u32);
         Ok(())

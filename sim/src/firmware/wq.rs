@@ -1,0 +1,94 @@
+//! What SQs and RQs have in common: a ring of WQEs, a CQ, and three states.
+
+use super::Status::{BadParameter, BadResourceState};
+use super::field::fields;
+use super::objects::KERNEL;
+use super::{Command, Host, Kind, Verdict};
+use crate::card::caps::MAX_QUEUE_DEPTH;
+use crate::card::rq::QueueState::{self, Error, Ready, Reset};
+
+fields! { pub CURRENT_STATE = 0x40:4, pub CHANGES = 0x80:64 }
+fields! {
+    at 0x100;
+    pub(super) CONTEXT = 0x0:1920, pub STATE = 0x8:4, HAIRPIN = 0xe:1, TIMESTAMPS = 0x1a:2,
+    pub USER_INDEX = 0x28:24, pub CQN = 0x48:24,
+}
+fields! {
+    at 0x280;
+    pub TYPE = 0x0:4, SIGNATURE = 0x4:1, CROSS_CHANNEL = 0x7:1, pub PAGE_OFFSET = 0x2b:5,
+    pub PD = 0x48:24, pub UAR = 0x68:24, pub RECORD = 0x80:64, pub(super) CONSUMED = 0xc0:32,
+    pub(super) POSTED = 0xe0:32, pub LOG_WQE_BYTES = 0x10c:4, pub LOG_PAGE_SIZE = 0x113:5,
+    pub LOG_DEPTH = 0x11b:5, pub RECORD_UMEM_VALID = 0x120:1, pub UMEM_VALID = 0x121:1,
+    pub RECORD_UMEM = 0x140:32, pub UMEM = 0x160:32, pub UMEM_OFFSET = 0x180:64,
+}
+
+/// Types of ring.
+pub(crate) const CYCLIC: u32 = 1;
+pub(crate) const CYCLIC_STRIDING: u32 = 3;
+
+pub(crate) fn code_of(state: QueueState) -> u32 {
+    match state {
+        Reset => 0,
+        Ready => 1,
+        Error => 3,
+    }
+}
+
+pub(crate) fn state_of(code: u32) -> Option<QueueState> {
+    [Reset, Ready, Error]
+        .into_iter()
+        .find(|&it| code_of(it) == code)
+}
+
+pub(super) struct Ring<M> {
+    pub pd: u32,
+    pub cq: usize,
+    pub depth: u32,
+    pub ring: M,
+    pub record: M,
+}
+
+impl<H: Host> Command<'_, H> {
+    pub(super) fn ring(&mut self) -> Verdict<Ring<H::Memory>> {
+        self.forbid(&[STATE], "a queue must be made in reset")?;
+        let reason = "this card has no hairpin, signed or cross-channel queues";
+        self.forbid(&[HAIRPIN, SIGNATURE, CROSS_CHANNEL], reason)?;
+        // Either free-running, or the card's default, which is that.
+        let is_free_running = self.get(TIMESTAMPS) <= 1;
+        BadParameter.unless(is_free_running, "this card has no real-time clock")?;
+        let (depth, wqe_bytes) = (1 << self.get(LOG_DEPTH), 1 << self.get(LOG_WQE_BYTES));
+        BadParameter.unless(depth <= MAX_QUEUE_DEPTH, "the ring is too deep")?;
+        // Linux gives no PD to the RQ that drops frames.
+        let pd = self.get(PD);
+        if (self.uid, pd) != (KERNEL, 0) {
+            self.need(Kind::Pd, pd)?;
+        }
+        let pages = match self.is_set(UMEM_VALID) {
+            true => self.umem(self.get(UMEM), self.get64(UMEM_OFFSET))?,
+            false => self.listed_pages(self.get(LOG_PAGE_SIZE), self.get(PAGE_OFFSET))?,
+        };
+        let record_umem = self
+            .is_set(RECORD_UMEM_VALID)
+            .then(|| self.get(RECORD_UMEM));
+        Ok(Ring {
+            pd,
+            depth,
+            cq: self.need(Kind::Cq, self.get(CQN))?,
+            ring: self.map_aligned(pages, u64::from(depth) * wqe_bytes, 64)?,
+            record: self.record(record_umem, self.get64(RECORD))?,
+        })
+    }
+
+    /// The state to which a modify command takes a queue that is in `actual`.
+    pub(super) fn next_state(&mut self, actual: QueueState) -> Verdict<QueueState> {
+        let states = state_of(self.get(CURRENT_STATE)).zip(state_of(self.get(STATE)));
+        let (named, next) = states.ok_or(BadParameter.because("a queue has no such state"))?;
+        // The kernel is not told when a queue fails, and stock on verbs recovers through it.
+        let is_unaware = (named, actual) == (Ready, Error) && next != Ready;
+        let is_current = named == actual || is_unaware;
+        BadResourceState.unless(is_current, "the queue is not in the state that it names")?;
+        BadParameter.unless(actual.may_become(next), "the queue cannot go to that state")?;
+        self.note(format!("from={named:?} state={next:?}").to_lowercase());
+        Ok(next)
+    }
+}
