@@ -125,6 +125,10 @@ impl MatchParam {
         Self(array::from_fn(word))
     }
 
+    pub fn to_bytes(self) -> Vec<u8> {
+        self.0.into_iter().flat_map(u64::to_be_bytes).collect()
+    }
+
     /// Every bit of these fields.
     pub fn covering(fields: impl IntoIterator<Item = Field>) -> Self {
         let mut mask = Self::default();

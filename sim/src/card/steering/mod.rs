@@ -7,6 +7,8 @@ pub(crate) mod fields;
 mod key;
 mod route;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 
@@ -59,28 +61,35 @@ pub(crate) struct FlowCounter {
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SteeringError {
-    #[error("a table leads only to one of its own type, on a higher level")]
     Level,
-    #[error("the index lies outside its table or group")]
     OutOfRange,
-    #[error("another group or entry has this index")]
     Taken,
-    #[error("no group or entry has this index")]
     Missing,
-    #[error("it still has groups or entries, or something leads to it")]
     InUse,
-    #[error("the mask has a field that the card cannot match")]
     UnknownField,
-    #[error("the mask has a section that the criteria do not enable")]
     Criteria,
-    #[error("the value has a bit that its group's mask lacks")]
     ValueOutsideMask,
-    #[error("the entry has too many destinations or counters")]
     LongList,
-    #[error("this type of table cannot do these actions")]
     Actions,
+}
+
+impl SteeringError {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Level => "a table leads only to one of its own type, on a higher level",
+            Self::OutOfRange => "the index lies outside its table or group",
+            Self::Taken => "another group or entry has this index",
+            Self::Missing => "no group or entry has this index",
+            Self::InUse => "it still has groups or entries, or something leads to it",
+            Self::UnknownField => "the mask has a field that the card cannot match",
+            Self::Criteria => "the mask has a section that the criteria do not enable",
+            Self::ValueOutsideMask => "the value has a bit that its group's mask lacks",
+            Self::LongList => "the entry has too many destinations or counters",
+            Self::Actions => "this type of table cannot do these actions",
+        }
+    }
 }
 
 /// Where a function's frames start.

@@ -184,6 +184,15 @@ impl FlowTable {
         Some(actions)
     }
 
+    pub fn value_at(&self, index: u32) -> Option<MatchParam> {
+        let used = &self.subtables[self.group_at(index)?.1.subtable].used_words;
+        let mut value = MatchParam::default();
+        for (&place, &word) in used.iter().zip(self.values.get(&index)?) {
+            value.0[place] = word;
+        }
+        Some(value)
+    }
+
     /// The index of the first entry with just this mask and value.
     pub fn index_of(&self, mask: &MatchParam, value: &MatchParam) -> Option<u32> {
         let subtable = &self.subtables[self.subtable_with(mask)?];

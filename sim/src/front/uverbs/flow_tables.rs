@@ -135,7 +135,7 @@ pub(super) fn remove_rule(card: &mut Card, function: usize, rule: RuleId) {
     let table = tables.tables.get_mut(&rule.place);
     let removed = table.map_or(Ok(()), |table| table.remove(steering, rule));
     if let Err(error) = removed.and_then(|()| tables.close(steering, function, rule.place)) {
-        log::error!("a steering rule could not be removed: {error}");
+        log::error!("a steering rule could not be removed: {}", error.reason());
     }
 }
 
