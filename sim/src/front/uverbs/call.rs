@@ -4,6 +4,8 @@ use std::mem;
 
 use libc::{EINVAL, ENOENT, ENOMEM, EPERM};
 
+use super::devx::DevxObject;
+use super::flow_matcher::Matcher;
 use super::kernel::{Card, Context, Entry, IbDevice, Object, Qp, Ring};
 use super::pinned::page_size;
 use super::request::Request;
@@ -98,6 +100,8 @@ impl Call<'_> {
         wq: Wq(Ring);
         rqt: Rqt((u32, usize));
         qp: Qp(Qp);
+        devx_object: Devx(DevxObject);
+        matcher: Matcher(Matcher);
         counters: Counters((usize, Vec<(usize, bool)>));
     }
 

@@ -10,6 +10,7 @@ use super::abi::ClockInfo;
 use super::devx::DevxObject;
 use super::devx_events::Listeners;
 use super::events::{self, EventFiles, Subscription};
+use super::flow_matcher::Matcher;
 use super::flow_tables::{FlowTables, RuleId};
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
@@ -94,6 +95,7 @@ pub(super) enum Object {
     Rate(u32),
     Qp(Qp),
     Flow(Vec<RuleId>),
+    Matcher(Matcher),
     /// For each place in the program's array, whether it takes bytes or packets.
     Counters((usize, Vec<(usize, bool)>)),
 }

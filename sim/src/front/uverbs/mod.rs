@@ -18,6 +18,7 @@ mod dispatch;
 mod events;
 mod flow;
 mod flow_groups;
+mod flow_matcher;
 mod flow_specs;
 mod flow_tables;
 mod kernel;

@@ -25,6 +25,7 @@ fn class(object: &Object) -> u16 {
         Object::Counters(_) => 15,
         Object::Devx(_) => 0x1001,
         Object::Umem(_) => 0x1002,
+        Object::Matcher(_) => 0x1003,
         Object::Rate(_) => 0x1007,
         Object::Uar(_) => 0x1008,
     }
@@ -36,7 +37,9 @@ impl Call<'_> {
         let handle = self.request.handle(id)?;
         let entry = self.entry(handle)?;
         require(class(&entry.object) == named, EINVAL)?;
-        require(entry.users == 0, EBUSY)?;
+        // It is firmware that refuses to part with what a rule leads to.
+        let is_devx = matches!(entry.object, Object::Devx(_));
+        require(entry.users == 0, if is_devx { EINVAL } else { EBUSY })?;
         let events_read = destroy(self.card, self.context, handle as usize)?;
         self.request.reply(id + 1, &events_read);
         Ok(())
@@ -78,6 +81,7 @@ fn take_from_card(card: &mut Card, function: usize, object: &mut Object) -> Outc
         Object::Rate(index) => free_rate(index),
         Object::Devx(ref object) => object.destroy.clone(),
         Object::Qp(ref mut qp) => return take_apart(card, function, qp),
+        Object::Matcher(_) => return Ok(()),
         Object::Counters((counter, _)) => {
             card.flow_counters.remove(counter);
             return Ok(());
