@@ -2,7 +2,7 @@
 //!
 //! | Layer | Modules | Job |
 //! |---|---|---|
-//! | subcommands | `bench`, `devices`, `doctor`, `l2fwd`, `manual`, `run`, `selftest`, `testpmd` | each has its `Options` and a `run`, and uses no other subcommand |
+//! | subcommands | `bench`, `devices`, `doctor`, `l2fwd`, `manual`, `run`, `selftest`, `testpmd`, `vm` | each has its `Options` and a `run`, and uses no other subcommand |
 //! | forwarding | `workers`, `watch`, `losses` | the polling threads, their live view, and the frames lost by cause |
 //! | ports | `ports` | `-a`, `--sim` and `--take-over`, which give open ports, real or simulated |
 //! | the process | `cores`, `interrupt`, `logging`, `output`, `values` | pinning, signals, printing and shared option values |
@@ -22,6 +22,7 @@ mod run;
 mod selftest;
 mod testpmd;
 mod values;
+mod vm;
 mod watch;
 mod workers;
 
@@ -54,6 +55,10 @@ enum Command {
     Bench(bench::Options),
     /// Run any program on simulated cards
     Run(run::Options),
+    /// Run any program under the distribution's kernel, with simulated cards on its PCI bus
+    Vm(vm::Options),
+    #[command(hide = true)]
+    VmInit,
     /// Print a completion script for a shell
     Completions(manual::CompletionOptions),
     /// Write the manual pages
@@ -89,6 +94,8 @@ fn run() -> Result<ExitCode> {
         Command::Testpmd(options) => testpmd::run(options),
         Command::Bench(options) => bench::run(options),
         Command::Run(options) => run::run(options),
+        Command::Vm(options) => vm::run(options),
+        Command::VmInit => vm::init::run(),
         Command::Completions(options) => manual::completions(options),
         Command::Man(options) => manual::man(options),
     }

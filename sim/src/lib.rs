@@ -29,7 +29,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `simulator`, `port`, `c_api` | the test's side: stepping, cables, counters and faults |
-//! | `front` | the driver's side: it stands in for the kernel, behind the C library's functions |
+//! | `front` | the driver's side: a stand-in for the kernel behind the C library's functions, or a PCI device for a real one |
 //! | `firmware` | the card's commands, and the objects that they make |
 //! | `card` | CQs, RQs, SQs, TIRs, memory keys and steering; it knows memory and interrupts as two traits |
 //! | `wire` | the far end of a cable: captures, pipes, a generator, TAP interfaces |
@@ -58,6 +58,8 @@ pub use behaviour::{Fault, Quirk, Runs};
 pub use card::caps::Model;
 pub use counters::{Counters, Loss};
 pub use error::Error;
+#[doc(hidden)]
+pub use front::{PciCards, Qemu};
 pub use front::{Problem, Spec, SpecError, preload};
 pub use port::Port;
 pub use simulator::Simulator;

@@ -107,4 +107,27 @@ impl Caps {
             devx: true,
         }
     }
+
+    /// Those of the port's cable.
+    pub fn lanes(&self) -> u32 {
+        if self.megabits > 25_000 { 4 } else { 1 }
+    }
+
+    /// What a passive copper cable says of itself: SFP28 or QSFP28.
+    pub fn cable_eeprom(&self) -> [u8; 256] {
+        let (identifier, page) = if self.lanes() == 1 {
+            (0x03, 0)
+        } else {
+            (0x11, 128)
+        };
+        let mut eeprom = [0; 256];
+        eeprom[0] = identifier;
+        let fields = &mut eeprom[page..];
+        fields[0] = identifier;
+        fields[2] = 0x23;
+        fields[20..36].copy_from_slice(b"POLLUX          ");
+        fields[40..56].copy_from_slice(b"SIMULATED CABLE ");
+        fields[63] = fields[..63].iter().fold(0, |sum, it| it.wrapping_add(sum));
+        eeprom
+    }
 }

@@ -62,6 +62,27 @@ impl<M: Memory> Mkeys<M> {
         key
     }
 
+    /// Gives a key new contents and a new variant, and returns it.
+    pub fn remake(
+        &mut self,
+        key: u32,
+        variant: u8,
+        pd: u32,
+        start: u64,
+        memory: M,
+        writable: bool,
+    ) -> u32 {
+        let key = key & !0xff | u32::from(variant);
+        self.table[index_of(key)] = Mkey {
+            key,
+            pd,
+            start,
+            memory,
+            writable,
+        };
+        key
+    }
+
     pub fn destroy(&mut self, key: u32) {
         self.table.remove(index_of(key));
     }

@@ -11,12 +11,13 @@ pub(crate) mod caps;
 pub(crate) mod clock;
 pub(crate) mod cq;
 pub(crate) mod cqe;
+pub(crate) mod eq;
 mod faults;
 mod files;
 mod frames;
 mod injection;
 mod journal;
-mod mkey;
+pub(crate) mod mkey;
 mod port;
 pub(crate) mod random;
 pub(crate) mod rq;
@@ -70,9 +71,12 @@ pub(crate) struct Card<M, I> {
     pub ports: Vec<PortState>,
     pub mkeys: mkey::Mkeys<M>,
     pub uars: Slab<uar::Uar<M>>,
+    pub eqs: Slab<eq::Eq<M>>,
     pub cqs: Slab<Cq<M>>,
     pub rqs: Slab<Rq<M>>,
     pub sqs: Slab<sq::Sq<M>>,
+    /// The SQs of QPs that only change memory keys. Firmware executes those.
+    pub umr_queues: Slab<sq::Sq<M>>,
     pub tirs: Slab<tir::Tir>,
     pub queue_counters: Slab<rq::QueueCounter>,
     pub steering: steering::Steering,
@@ -140,7 +144,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
     }
 
-    fn has_pending_sends(&self) -> bool {
+    pub fn has_pending_sends(&self) -> bool {
         self.sqs.iter().any(|(_, sq)| sq.pending() > 0)
     }
 

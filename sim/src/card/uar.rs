@@ -12,7 +12,7 @@ pub(crate) const SEND_REGISTER_BYTES: u32 = 512;
 
 #[derive(Default)]
 pub(crate) struct Uar<M> {
-    pub(super) page: M,
+    pub page: M,
     blue_flame: BlueFlame,
 }
 

@@ -14,7 +14,13 @@ commands! {
 
 fields! { OTHER_FUNCTION = 0x40:1 }
 
+pub(super) const LOG_MAX_EQ_ENTRIES: u32 = 22;
+pub(super) const LOG_MAX_SRQ_DEPTH: u32 = 15;
+/// How many unicast addresses, multicast addresses and VLANs a vport can list.
+pub(super) const LOG_VPORT_LISTS: [u32; 3] = [7, 11, 12];
+
 const GENERAL: u32 = 0;
+const CURRENT: u32 = 1;
 const ETHERNET: u32 = 1;
 const QOS: u32 = 0xc;
 const GENERAL_2: u32 = 0x20;
@@ -26,19 +32,23 @@ macro_rules! page {
     )*};
 }
 
-fn general(page: &mut [u8], caps: Caps, function: usize) {
+pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     let (most, depth) = (Kind::LOG_MOST, caps::MAX_QUEUE_DEPTH.ilog2());
     let strides = caps.min_log_strides.is_some();
     let with_devx = |value: u32| if caps.devx { value } else { 0 };
     page! { page;
         hca_cap_2 0x20:1 = true,
         vhca_id 0x30:16 = function as u32,
+        log_max_srq_sz 0x80:8 = LOG_MAX_SRQ_DEPTH,
         log_max_qp_sz 0x88:8 = depth,
         log_max_qp 0x9b:5 = 18u32,
         log_max_cq_sz 0xc8:8 = caps::MAX_CQ_ENTRIES.ilog2(),
         log_max_cq 0xdb:5 = most,
+        log_max_eq_sz 0xe0:8 = LOG_MAX_EQ_ENTRIES,
         log_max_mkey 0xea:6 = most,
+        log_max_eq 0xfc:4 = 7u32,
         log_max_mrw_sz 0x109:7 = 64u32,
+        umr_extended_translation_offset 0x118:1 = true,
         end_pad 0x160:1 = true,
         cache_line_128byte 0x164:1 = caps.wide_completions,
         vport_counters 0x181:1 = true,
@@ -47,6 +57,8 @@ fn general(page: &mut [u8], caps: Caps, function: usize) {
         vport_group_manager 0x1a0:1 = !caps.virtual_function,
         eth_virt 0x1a3:1 = true,
         nic_flow_table 0x1a6:1 = true,
+        mcam_reg 0x1a9:1 = true,
+        pcam_reg 0x1aa:1 = true,
         port_type 0x1b6:2 = 1u32,
         num_ports 0x1b8:8 = 1u32,
         log_max_msg 0x1c3:5 = 30u32,
@@ -56,6 +68,8 @@ fn general(page: &mut [u8], caps: Caps, function: usize) {
         eth_net_offloads 0x21c:1 = true,
         cq_oi 0x220:1 = true,
         cq_moderation 0x222:1 = true,
+        // Linux 6.1 insists on it.
+        xrc 0x23c:1 = true,
         uar_sz 0x24a:6 = 5u32,
         log_pg_sz 0x258:8 = super::memory::LOG_PAGE,
         bf 0x260:1 = true,
@@ -76,6 +90,9 @@ fn general(page: &mut [u8], caps: Caps, function: usize) {
         log_max_wq_sz 0x3db:5 = depth,
         disable_local_lb_uc 0x3e1:1 = true,
         disable_local_lb_mc 0x3e2:1 = true,
+        log_max_vlan_list 0x3eb:5 = LOG_VPORT_LISTS[2],
+        log_max_current_mc_list 0x3f3:5 = LOG_VPORT_LISTS[1],
+        log_max_current_uc_list 0x3fb:5 = LOG_VPORT_LISTS[0],
         log_max_uctx 0x463:5 = with_devx(15),
         log_max_umem 0x46b:5 = with_devx(most),
         device_frequency_mhz 0x4c0:32 = (caps.clock_khz / 1000) as u32,
@@ -133,7 +150,7 @@ fn qos(page: &mut [u8]) {
 }
 
 impl<H: Host> Command<'_, H> {
-    /// The lowest bit of `op_mod` asks for the current values or the greatest, which are the same.
+    /// The lowest bit of `op_mod` asks for the current values or the greatest. Few can differ.
     fn query_hca_cap(&mut self) -> Verdict {
         self.forbid(&[OTHER_FUNCTION], "it asks about another function")?;
         let (caps, kind) = (self.caps(), self.get(header::OP_MOD) >> 1);
@@ -147,6 +164,13 @@ impl<H: Host> Command<'_, H> {
             // The page of a feature that the card lacks is empty.
             ..GENERAL_2 => {}
             _ => return Err(BadParameter.because("there is no such page of capabilities")),
+        }
+        if header::OP_MOD.get(self.input) == GENERAL << 1 | CURRENT {
+            self.card
+                .interrupts
+                .firmware(self.function)
+                .hca
+                .apply_settings(page);
         }
         Ok(())
     }

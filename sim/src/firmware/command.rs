@@ -41,16 +41,8 @@ pub(crate) fn execute<H: Host>(
     output: &mut [u8],
 ) -> Verdict<String> {
     output.fill(0);
-    let [opcode, uid] = [header::OPCODE, header::UID].map(|it| it.get(input) as u16);
-    let mut command = Command {
-        card,
-        function,
-        uid: if uid == SHARED { KERNEL } else { uid },
-        input,
-        output,
-        form: String::new(),
-        needs: Vec::new(),
-    };
+    let opcode = header::OPCODE.get(input) as u16;
+    let mut command = Command::new(card, function, input, output);
     let Err(refusal) = command.run(opcode) else {
         return Ok(command.form);
     };
@@ -64,9 +56,28 @@ pub(crate) fn execute<H: Host>(
 }
 
 impl<'a, H: Host> Command<'a, H> {
+    pub(super) fn new(
+        card: &'a mut Card<H>,
+        function: usize,
+        input: &'a [u8],
+        output: &'a mut [u8],
+    ) -> Self {
+        let uid = header::UID.get(input) as u16;
+        Self {
+            card,
+            function,
+            uid: if uid == SHARED { KERNEL } else { uid },
+            input,
+            output,
+            form: String::new(),
+            needs: Vec::new(),
+        }
+    }
+
     fn run(&mut self, opcode: u16) -> Verdict {
         let known = commands::find(opcode);
         let known = known.ok_or(BadOperation.because("this card has no such command"))?;
+        self.firmware().hca.admit(opcode)?;
         let is_whole = self.input.len() >= known.least_input;
         BadInputLength.unless(is_whole, "the command is cut short")?;
         let user = (Kind::Uctx, self.uid.into());

@@ -36,6 +36,7 @@ pub(super) fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
         find_own,
         super::caps::find,
         super::cq::find,
+        super::kernel::find,
         super::keys::find,
         super::pacing::find,
         super::rq::find,

@@ -5,7 +5,7 @@ use super::commands::commands;
 use super::field::fields;
 use super::memory::{LOG_PAGE, PAGE_LIST, Pages};
 use super::objects::KERNEL;
-use super::{Command, Host, Kind, Verdict};
+use super::{Command, Host, Id, Kind, Verdict};
 
 commands! {
     pub(super) fn find;
@@ -27,7 +27,7 @@ fields! {
 }
 fields! {
     at 0x80;
-    CONTEXT = 0x0:512, FREE = 0x1:1, MODE_HIGH = 0x3:3, pub LOCAL_WRITE = 0x14:1,
+    CONTEXT = 0x0:512, pub FREE = 0x1:1, pub ALLOWS_UMR = 0x10:1, MODE_HIGH = 0x3:3, pub LOCAL_WRITE = 0x14:1,
     pub LOCAL_READ = 0x15:1, pub MODE = 0x16:2, pub VARIANT = 0x38:8, WHOLE_BUS = 0x60:1,
     SIGNATURES = 0x61:1, pub PD = 0x68:24, pub START = 0x80:64, pub LENGTH = 0xc0:64,
     pub OCTWORDS = 0x1a0:32, pub LOG_PAGE_SIZE = 0x1db:5,
@@ -108,7 +108,30 @@ impl<H: Host> Command<'_, H> {
         LimitExceeded.unless(has_room, "the function has all the keys that it can")?;
         let (variant, writable) = (self.get(VARIANT) as u8, self.is_set(LOCAL_WRITE));
         let key = self.card.mkeys.create(variant, pd, start, memory, writable);
-        self.add((Kind::Mkey, key >> 8), key as usize, PAGE_LIST);
+        // A UMR may change all but the pages.
+        let kept = if self.is_set(ALLOWS_UMR) {
+            self.input.len()
+        } else {
+            PAGE_LIST
+        };
+        self.add((Kind::Mkey, key >> 8), key as usize, kept);
+        Ok(())
+    }
+
+    /// Makes a key what this command would have made.
+    pub(super) fn remake_mkey(&mut self, id: Id) -> Verdict {
+        let pd = self.get(PD);
+        self.need(Kind::Pd, pd)?;
+        let (start, memory) = self.key_memory()?;
+        let (variant, writable) = (self.get(VARIANT) as u8, self.is_set(LOCAL_WRITE));
+        let (former, context) = (self.object(id)?.index as u32, self.input.to_vec());
+        let key = self
+            .card
+            .mkeys
+            .remake(former, variant, pd, start, memory, writable);
+        self.replace_needs(id, &[Kind::Pd]);
+        let object = self.object(id)?;
+        (object.index, object.context) = (key as usize, context);
         Ok(())
     }
 

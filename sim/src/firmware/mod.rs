@@ -9,6 +9,7 @@ mod command;
 mod commands;
 pub(crate) mod cq;
 pub(crate) mod field;
+mod kernel;
 pub(crate) mod keys;
 pub(crate) mod memory;
 mod message;
@@ -28,6 +29,7 @@ use std::ops::Range;
 use slab::Slab;
 
 pub(crate) use command::{Command, execute, header};
+pub(crate) use kernel::ring_qp;
 pub(crate) use message::Message;
 pub(crate) use objects::{Id, Kind};
 pub(crate) use status::{Status, Verdict};
@@ -60,4 +62,6 @@ pub(crate) struct Firmware {
     pub objects: objects::Objects,
     umems: BTreeMap<u32, memory::Pages>,
     rqts: Slab<Rqt>,
+    hca: kernel::Hca,
+    port: kernel::PortSettings,
 }

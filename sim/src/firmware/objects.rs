@@ -30,6 +30,10 @@ pub(crate) enum Kind {
     Tir,
     QueueCounter,
     Rate,
+    Qp,
+    Xrcd,
+    XrcSrq,
+    Rmp,
 }
 
 impl Kind {
@@ -89,7 +93,6 @@ impl Objects {
         all.map(|(&number, object)| (number, object))
     }
 
-    #[cfg(test)]
     pub fn count(&self) -> usize {
         self.kinds.values().map(BTreeMap::len).sum()
     }

@@ -5,9 +5,11 @@
 pub(crate) enum Status {
     BadOperation = 0x02,
     BadParameter = 0x03,
+    BadSystemState = 0x04,
     BadResource = 0x05,
     LimitExceeded = 0x08,
     BadResourceState = 0x09,
+    NoResources = 0x0f,
     BadInputLength = 0x50,
 }
 

@@ -23,10 +23,10 @@ fields! {
 fields! { RECEIVED = 0x480:64, SENT = 0x500:64 }
 
 /// What the card's MTU counts beside the interface's: the header, a tag and the FCS.
-const MTU_OVERHEAD: u32 = 22;
+pub(super) const MTU_OVERHEAD: u32 = 22;
 
 impl<H: Host> Command<'_, H> {
-    fn own_vport(&self) -> Verdict {
+    pub(super) fn own_vport(&self) -> Verdict {
         match self.is_set(OTHER_VPORT) {
             true => self.forbid(&[VPORT], "the function manages no other vport"),
             false => Ok(()),

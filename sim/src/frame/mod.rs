@@ -10,7 +10,7 @@ mod toeplitz;
 
 pub(crate) use checksum::{Fill, fcs, raw_sum};
 pub(crate) use headers::{Headers, L3, L4, Parsed, Tunnel};
-pub(crate) use parser::{parse, parse_to_send};
+pub(crate) use parser::{VXLAN_PORT, parse, parse_to_send};
 pub(crate) use segmentation::segment;
 pub(crate) use toeplitz::Toeplitz;
 

@@ -13,7 +13,7 @@ const SERVICE_TAG: u16 = 0x88a8;
 const MPLS: [u16; 2] = [0x8847, 0x8848];
 const BRIDGED_ETHERNET: u16 = 0x6558;
 const MAX_VLANS: u8 = 2;
-const VXLAN_PORT: u16 = 4789;
+pub(crate) const VXLAN_PORT: u16 = 4789;
 const VXLAN_LEN: usize = 8;
 const GRE: u8 = 47;
 /// Keeps every offset within 16 bits.

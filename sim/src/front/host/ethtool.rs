@@ -162,7 +162,14 @@ pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Outcome {
         request @ (GMODULEINFO | GMODULEEEPROM) => {
             interface.require_admin()?;
             require(owns_port, libc::EOPNOTSUPP)?;
-            let (standard, eeprom) = module(device.caps.megabits);
+            const SFF_8079: u32 = 1;
+            const SFF_8636: u32 = 3;
+            let standard = if device.caps.lanes() == 1 {
+                SFF_8079
+            } else {
+                SFF_8636
+            };
+            let eeprom = device.caps.cable_eeprom();
             if request == GMODULEINFO {
                 command.put_words(4, &[standard, eeprom.len() as u32]);
             } else {
@@ -215,24 +222,4 @@ fn link_settings(interface: &Interface, command: &Command) {
     command.put(8, &[duplex, PORT_DIRECT_ATTACH, 0, 1, 0, 0, 0, MASK_WORDS]);
     let modes = [0, 32, 64, 96].map(|shift| (link_modes(interface) >> shift) as u32);
     command.put_words(48, &[modes, modes, [0; 4]].concat());
-}
-
-/// The standard and the contents of a passive copper cable's EEPROM: SFP28 or QSFP28.
-fn module(megabits: u32) -> (u32, [u8; 256]) {
-    const SFF_8079: u32 = 1;
-    const SFF_8636: u32 = 3;
-    let (standard, identifier, page) = if megabits <= 25_000 {
-        (SFF_8079, 0x03, 0)
-    } else {
-        (SFF_8636, 0x11, 128)
-    };
-    let mut eeprom = [0; 256];
-    eeprom[0] = identifier;
-    let fields = &mut eeprom[page..];
-    fields[0] = identifier;
-    fields[2] = 0x23;
-    fields[20..36].copy_from_slice(b"POLLUX          ");
-    fields[40..56].copy_from_slice(b"SIMULATED CABLE ");
-    fields[63] = fields[..63].iter().fold(0, |sum, it| it.wrapping_add(sum));
-    (standard, eeprom)
 }

@@ -80,6 +80,25 @@ impl Spec {
         )))
     }
 
+    /// Refuses what only the stand-in for the kernel can show.
+    pub(crate) fn validate_for_guest(specs: &[Self]) -> Result<(), SpecError> {
+        const REMEDIES: [(&[&str], &str); 4] = [
+            (&["ports", "switchdev"], "a card there has one port"),
+            (&["net_raw"], "drop the capability there, with setpriv"),
+            (&["memlock"], "set the limit there, with prlimit"),
+            (&["problem"], "make the problem there"),
+        ];
+        if specs.len() > 8 {
+            return Err(SpecError("a guest takes at most 8 cards".into()));
+        }
+        for (keys, remedy) in REMEDIES {
+            if let Some(key) = specs.iter().flat_map(|it| it.given_of(keys)).next() {
+                return Err(SpecError(format!("`{key}=` is not for a guest; {remedy}")));
+            }
+        }
+        Ok(())
+    }
+
     /// Checks each description, and that every `peer=` names a port whose cable is free.
     pub(crate) fn validate_all(specs: &[Self]) -> Result<(), SpecError> {
         for (index, spec) in specs.iter().enumerate() {

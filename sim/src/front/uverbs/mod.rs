@@ -24,13 +24,13 @@ mod flow_tables;
 mod kernel;
 mod mr;
 mod objects;
-mod pinned;
 mod qp;
 mod qp_state;
 mod query;
 mod request;
 mod wq;
 
+use super::pinned;
 pub(super) use context::{close, keep_time, open, set_ptp_time};
 pub(super) use device::{port_counters, probe};
 pub(super) use dispatch::run;

@@ -1,7 +1,8 @@
-//! The program's memory as the card reaches it: by address, since both are in one process.
+//! Memory as the card reaches it: by its address in this process.
 
 use std::fs::File;
 use std::io;
+use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -114,20 +115,13 @@ impl Memory for Pinned {
 }
 
 /// The card's view of the pages that a program maps from its device file.
-pub(super) struct Bar(Pinned);
+pub(super) struct Bar(Mapping);
 
 impl Bar {
     pub fn map(file: &File, pages: usize) -> io::Result<Self> {
         let length = pages * page_size();
         file.set_len(length as u64)?;
-        let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { libc::mmap(ptr::null_mut(), length, access, libc::MAP_SHARED, fd, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let address = start.expose_provenance();
-        Ok(Self(Pinned { address, length }))
+        Mapping::new(Some((file, 0)), length).map(Self)
     }
 
     /// # Safety
@@ -139,9 +133,38 @@ impl Bar {
     }
 }
 
-impl Drop for Bar {
+/// Memory that stays mapped until this is dropped.
+pub(super) struct Mapping(Pinned);
+
+impl Mapping {
+    /// Shares a file from an offset on. With no file, the memory is new.
+    pub fn new(file: Option<(&File, i64)>, length: usize) -> io::Result<Self> {
+        let (flags, fd, offset) = match file {
+            Some((file, offset)) => (libc::MAP_SHARED, file.as_raw_fd(), offset),
+            None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0),
+        };
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping, at an address of the kernel's choice.
+        let start = unsafe { libc::mmap(ptr::null_mut(), length, access, flags, fd, offset) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let address = start.expose_provenance();
+        Ok(Self(Pinned { address, length }))
+    }
+}
+
+impl Deref for Mapping {
+    type Target = Pinned;
+
+    fn deref(&self) -> &Pinned {
+        &self.0
+    }
+}
+
+impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: `map` made this mapping, and no page of it outlives `self`.
+        // SAFETY: `new` made this mapping, and no page of it outlives `self`.
         unsafe { libc::munmap(self.0.at(0, 0).cast(), self.0.length) };
     }
 }
