@@ -31,7 +31,7 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, script.text()).unwrap();
     let mut command = Command::new(c_program::with_simulator("tests/c/scripted"));
-    command.arg(spec);
+    command.arg(format!("devx=0,{spec}").trim_end_matches(','));
     if ours {
         dpdk::with_plugin(&mut command);
     } else {
