@@ -33,6 +33,8 @@ pub struct PortInfo {
     pub firmware: String,
     /// The libraries beneath the driver, with their versions.
     pub libraries: String,
+    /// The way in which the driver reaches the card: `devx` or `verbs`.
+    pub backend: &'static str,
     /// What the port can do.
     pub capabilities: Capabilities,
 }

@@ -11,7 +11,7 @@ pub struct StridingLimits {
     pub log_stride_size: RangeInclusive<u32>,
     /// Log2 of the strides in a buffer.
     pub log_strides: RangeInclusive<u32>,
-    /// Log2 of the smallest buffer. Verbs cannot read it, so this is what DPDK assumes.
+    /// Log2 of the smallest buffer. Where the card cannot be asked, it is what DPDK assumes.
     pub log_min_buffer: u32,
 }
 
@@ -50,6 +50,8 @@ pub struct Caps {
     pub software_parser_tso: bool,
     /// The bytes that each send descriptor must hold inline, `txq_inline_min` considered.
     pub min_inline: u32,
+    /// The card inserts VLAN tags, so that no header need be inline for that.
+    pub vlan_insert: bool,
     /// What the card offers, whatever `txq_mpw_en` says.
     pub multi_packet: MultiPacket,
     /// The formats in which the card compresses CQEs.

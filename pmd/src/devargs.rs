@@ -7,9 +7,20 @@ use pollux_ethdev::{Error, Result, Simd};
 
 use crate::prm::MiniFormat;
 
+/// The ways to make a port's queues.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendChoice {
+    /// By the firmware's own commands.
+    Devx,
+    /// By the kernel's.
+    Verbs,
+}
+
 /// The settings. One that is `None` is chosen for each queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Devargs {
+    /// The back end, from `backend` or `dv_flow_en`. By default it is DevX wherever that works.
+    pub backend: Option<BackendChoice>,
     /// A cap on the instruction set, for both directions.
     pub simd: Option<Simd>,
     /// Vector receive routines.
@@ -47,6 +58,7 @@ pub struct Devargs {
 impl Default for Devargs {
     fn default() -> Self {
         Self {
+            backend: None,
             simd: None,
             rx_vec_en: true,
             rxq_cqe_comp_en: true,
@@ -75,6 +87,8 @@ const INLINE: RangeInclusive<u32> = 0..=960;
 
 #[rustfmt::skip]
 const SETTINGS: &[(&str, Setter)] = &[
+    ("backend", Devargs::set_backend),
+    ("dv_flow_en", Devargs::set_flow_engine),
     ("simd", |to, text| text.parse().map(|level| to.simd = Some(level))),
     ("rx_vec_en", |to, text| switch(text).map(|on| to.rx_vec_en = on)),
     ("rxq_cqe_comp_en", Devargs::set_compression),
@@ -101,8 +115,8 @@ const RENAMED: &[(&str, &str)] = &[
 /// DPDK's arguments that change nothing here, by the reason.
 #[rustfmt::skip]
 const IGNORED: &[(&str, &[&str])] = &[
-    ("flow rules always go through verbs", &[
-        "dv_flow_en", "dv_esw_en", "dv_xmeta_en", "decap_en", "l3_vxlan_en", "lacp_by_user",
+    ("flow rules always go in the kernel's root table", &[
+        "dv_esw_en", "dv_xmeta_en", "decap_en", "l3_vxlan_en", "lacp_by_user",
         "reclaim_mem_mode", "allow_duplicate_pattern", "fdb_def_rule_en", "repr_matching_en",
         "service_core", "svc_cycle_time", "vf_nl_en",
     ]),
@@ -160,6 +174,27 @@ impl Devargs {
                 )))
             }
         }
+    }
+
+    fn set_backend(&mut self, text: &str) -> Result<()> {
+        self.backend = Some(match text.to_ascii_lowercase().as_str() {
+            "devx" => BackendChoice::Devx,
+            "verbs" => BackendChoice::Verbs,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "'{text}' is neither devx nor verbs"
+                )));
+            }
+        });
+        Ok(())
+    }
+
+    /// DPDK's 1 and 2 are two engines for rules, both above DevX. `backend` has the last word.
+    fn set_flow_engine(&mut self, text: &str) -> Result<()> {
+        if number(text, 0..=2)? == 0 {
+            self.backend.get_or_insert(BackendChoice::Verbs);
+        }
+        Ok(())
     }
 
     fn set_compression(&mut self, text: &str) -> Result<()> {
@@ -220,6 +255,7 @@ mod tests {
     fn a_dpdk_command_line_is_understood() {
         let given = "class=eth,dv_flow_en=0,MPRQ_EN=1,txq_inline=0x80,rxq_cqe_comp_en=0,simd=AVX2";
         let expected = Devargs {
+            backend: Some(BackendChoice::Verbs),
             mprq_en: true,
             txq_inline_max: Some(128),
             rxq_cqe_comp_en: false,
@@ -245,6 +281,7 @@ mod tests {
     fn a_refusal_names_the_argument_and_the_way_out() {
         for (text, way_out) in [
             ("mprq=1", "mprq_en"),
+            ("backend=dv", "neither devx nor verbs"),
             ("rx_vec_en=yes", "from 0 to 1"),
             ("mprq_log_stride_size=14", "from 6 to 13"),
             ("rxq_cqe_comp_en=4", "hash, checksum or stride"),

@@ -34,10 +34,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `prm` | the card's formats: WQEs and CQEs |
+//! | `prm` | the card's formats: WQEs, CQEs and the firmware's commands |
 //! | `memory` | where rings and queue state live, bounded views of them, and the barriers |
 //! | `datapath` | the bursts, written once for every kind of buffer and width of vector |
-//! | `hw` | CQs, RQs, SQs, RQTs and TIRs, and every call into rdma-core |
+//! | `hw` | CQs, RQs, SQs, RQTs and TIRs, by DevX or by verbs, and every call into rdma-core |
 //! | `steering` | filters and flow rules, as the card's flows |
 //! | `device` | what a port shares with its queues |
 //! | `queue` | one life cycle for both directions: create, start, recover, stop, destroy |

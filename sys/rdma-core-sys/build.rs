@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-/// All of these are in rdma-core 28 (2020), so no particular release or OFED is needed.
+/// All of these are in rdma-core 32 (2020), so no particular release or OFED is needed.
 const FUNCTIONS: &[&str] = &[
     "ibv_(get|free)_device_list|ibv_get_device_name|ibv_(open|close)_device",
     "ibv_query_(device_ex|rt_values_ex)|___ibv_query_port",
@@ -13,7 +13,12 @@ const FUNCTIONS: &[&str] = &[
     "ibv_destroy_cq|ibv_(create|modify|destroy)_wq|ibv_(create|destroy)_rwq_ind_table",
     "ibv_create_qp_ex|ibv_(modify|query|destroy)_qp|ibv_modify_qp_rate_limit",
     "ibv_(create|destroy)_flow|ibv_(create|destroy|read)_counters|ibv_attach_counters_point_flow",
-    "mlx5dv_(query_device|set_context_attr|init_obj|create_(cq|wq|qp))",
+    "ibv_qp_to_qp_ex|ibv_wr_(start|send|set_sge|abort)",
+    "mlx5dv_((open|query)_device|set_context_attr|init_obj|create_(cq|wq|qp))",
+    "mlx5dv_((create|destroy)_flow_matcher|create_flow|pp_(alloc|free))",
+    "mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|(qp|wq)_query|ind_tbl_modify)",
+    "mlx5dv_devx_(umem_(reg|dereg)|(alloc|free)_uar|query_eqn)",
+    "mlx5dv_devx_((create|destroy)_event_channel|subscribe_devx_event|get_event)",
 ];
 
 /// Types that are passed as integers or through void pointers, so that no function names them.
@@ -23,7 +28,8 @@ const TYPES: &[&str] = &[
     "ibv_rx_hash_(fields|function_flags)|ibv_flow_spec_.*",
     "mlx5dv_(context_(comp_mask|flags)|ctx_allocators|obj_type|qp_create_flags|qp_comp_mask)",
     "mlx5dv_((cq|wq|qp)_init_attr_(mask|flags)|cqe_comp_res_format)",
-    "mlx5dv_(sw_parsing_offloads|tunnel_offloads)",
+    "mlx5dv_(sw_parsing_offloads|tunnel_offloads|context_attr_flags)",
+    "ibv_qp_create_send_ops_flags|mlx5_ib_uapi_uar_alloc_type",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

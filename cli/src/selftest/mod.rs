@@ -124,10 +124,7 @@ fn advice(outcome: &Outcome) -> Option<String> {
     };
     (failed && outcome.check == checks::FIRST).then(|| match outcome.paths {
         None => String::new(),
-        Some(_) => format!(
-            " {path}\nA card that needs its headers inline drops frames in silence: try -a {},txq_inline_min=18",
-            outcome.from
-        ),
+        Some(_) => format!(" {path}"),
     })
 }
 

@@ -91,12 +91,13 @@ pub fn setting(ports: &[Port], simulated: bool) -> (String, Value) {
             .link()
             .map_or("unknown".into(), |link| link.to_string());
         lines.push(format!(
-            "{} ({}): {}, firmware {}, MTU {}, link {link}\n  {}",
+            "{} ({}): {}, firmware {}, MTU {}, link {link}\n  {} through {}",
             info.name,
             info.interface,
             info.model,
             info.firmware,
             mtu.map_or("unknown".into(), |mtu| mtu.to_string()),
+            info.backend,
             info.libraries
         ));
         described.push(json!({
@@ -105,6 +106,7 @@ pub fn setting(ports: &[Port], simulated: bool) -> (String, Value) {
             "model": info.model,
             "virtual_function": info.virtual_function,
             "firmware": info.firmware,
+            "backend": info.backend,
             "libraries": info.libraries,
             "mtu": mtu,
             "link": link,

@@ -18,7 +18,7 @@ use signal::Signals;
 
 use crate::caps::Caps;
 use crate::devargs::Devargs;
-use crate::hw::{Context, Wq};
+use crate::hw::{Backend, Context, Wq};
 use crate::lock;
 use crate::netdev::Interface;
 use crate::shared::find_or_make;
@@ -31,6 +31,8 @@ type Shared = HashMap<(TypeId, u64), Weak<dyn Any + Send + Sync>>;
 pub struct Device {
     /// The open device.
     pub context: Arc<Context>,
+    /// How its objects are made.
+    pub(crate) backend: Arc<Backend>,
     /// What it can do.
     pub caps: Caps,
     /// The user's device arguments.
@@ -52,14 +54,15 @@ pub struct Device {
 impl Device {
     /// A stopped port with no queues.
     pub(crate) fn new(
-        context: Arc<Context>,
+        backend: Arc<Backend>,
         caps: Caps,
         devargs: Devargs,
         info: PortInfo,
     ) -> Arc<Self> {
         Arc::new(Self {
-            steering: Mutex::new(Steering::new(context.clone(), info.port_number)),
-            context,
+            steering: Mutex::new(Steering::new(backend.clone(), info.port_number)),
+            context: backend.context.clone(),
+            backend,
             caps,
             devargs,
             info,
@@ -175,7 +178,11 @@ impl Device {
 
     pub(crate) fn set_vlan_strip(&self, strip: bool) -> Result<()> {
         let (steering, mut offloads) = (self.steering(), self.rx_offloads());
-        let set_all = |strip| steering.rqs().try_for_each(|rq| rq.set_vlan_strip(strip));
+        let set_all = |strip| {
+            steering
+                .rqs()
+                .try_for_each(|(_, rq)| rq.set_vlan_strip(strip))
+        };
         set_all(strip).inspect_err(|_| _ = set_all(offloads.contains(RxOffloads::VLAN_STRIP)))?;
         offloads.set(RxOffloads::VLAN_STRIP, strip);
         self.rx_offloads.store(offloads.bits(), Relaxed);
@@ -215,7 +222,12 @@ impl Drop for RxAttachment {
     fn drop(&mut self) {
         let Self { device, index } = self;
         if !device.context.is_inherited() && lock(&device.rx_mtus).remove(index).is_some() {
-            device.steering().detach(*index);
+            let mut steering = device.steering();
+            if device.context.is_removed() {
+                // The RQ has the queue's buffers now, and can be destroyed only after the flows.
+                steering.stop();
+            }
+            steering.detach(*index);
         }
     }
 }

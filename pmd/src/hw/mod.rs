@@ -2,9 +2,10 @@
 //!
 //! | Object | Made from | Is |
 //! |---|---|---|
-//! | [`Context`] | a PCI function | the open device, with its clock and its events |
+//! | [`Context`] | a PCI function | the open device, with its clock |
 //! | [`MemoryRegion`] | a context | memory that WQEs may name |
-//! | [`Cq`] | a context | a ring of CQEs, which may interrupt through a [`CompChannel`] |
+//! | [`Backend`] | a context | the choice between DevX and verbs, with the device's events |
+//! | [`Cq`] | a back end | a ring of CQEs, which may interrupt through a [`CompChannel`] |
 //! | [`Wq`] | a CQ | an RQ or an SQ: a ring of WQEs, which moves between the states RST and RDY |
 //! | [`Rqt`] | RQs | an indirection table |
 //! | [`Tir`] | an RQT | a hash that picks one of its RQs |
@@ -12,19 +13,28 @@
 //!
 //! Dropping an object destroys it. Each holds what it was made from, so any order will do.
 //!
-//! The files here decide which commands the card gets, and when. `verbs` gives them: it makes an
-//! object from its options, says where its ring is, and changes its state.
+//! The files here decide which commands the card gets, and when. `devx` and `verbs` give them: each
+//! makes an object from its options, says where its ring is, and changes its state. Only their
+//! `calls` and `context` are unsafe.
 
+mod backend;
+mod context;
 mod cq;
+mod devx;
+mod events;
+mod inline;
 mod options;
 mod tir;
 mod verbs;
 mod wq;
 
-pub use cq::{Cq, CqOptions};
+pub use backend::Backend;
+pub use context::Context;
+pub use cq::{CompChannel, Cq};
+pub(crate) use events::AsyncEvent;
+pub use options::{CqOptions, RqOptions, SqOptions};
 pub(crate) use options::{FlowOptions, HashFields, TirOptions};
-pub use options::{RqOptions, SqOptions};
-pub(crate) use tir::{Rqt, Tir};
-pub(crate) use verbs::{AsyncEvent, Flow, FlowCounter, LIBRARY_VERSIONS, query_caps};
-pub use verbs::{CompChannel, Context, MemoryRegion};
+pub(crate) use rdma_core_sys::LIBRARY_VERSIONS;
+pub(crate) use tir::{Flow, FlowCounter, Rqt, Tir};
+pub use verbs::MemoryRegion;
 pub use wq::Wq;

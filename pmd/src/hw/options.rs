@@ -1,10 +1,43 @@
-//! What RQs, SQs, TIRs and flows are made with.
+//! What CQs, RQs, SQs, TIRs and flows are made with.
 
 use std::sync::Arc;
 
 use pollux_ethdev::flow::Layers;
 
-use crate::prm::Striding;
+use crate::prm::{DS_SIZE, MiniFormat, Striding, WQEBB_SIZE};
+
+/// `flag` if it is wanted, and otherwise no bits.
+pub(super) fn flag(wanted: bool, flag: u32) -> u32 {
+    if wanted { flag } else { 0 }
+}
+
+/// Whether the user has told libmlx5, and so us, to ring doorbells through non-cached mappings.
+pub(super) fn blue_flame_is_off() -> bool {
+    std::env::var_os("MLX5_SHUT_UP_BF").is_some_and(|it| it != "0")
+}
+
+/// How to make a CQ.
+#[derive(Debug, Clone, Default)]
+pub struct CqOptions {
+    /// The size of the ring, which is rounded up to a power of two, and to at least 2.
+    pub entries: u32,
+    /// CQEs of 128 bytes instead of 64, whatever `MLX5_CQE_SIZE` says.
+    pub wide_entries: bool,
+    /// Has the card write the whole of a wide CQE.
+    pub pad_entries: bool,
+    /// Lets the card compress.
+    pub compression: Option<MiniFormat>,
+    /// Where the ring goes.
+    pub numa_node: Option<u32>,
+}
+
+impl CqOptions {
+    /// The ring's entries, and the bytes of each.
+    pub(super) fn ring(&self) -> (u32, u32) {
+        let entries = self.entries.clamp(2, 1 << 30).next_power_of_two();
+        (entries, if self.wide_entries { 128 } else { 64 })
+    }
+}
 
 /// How to make an RQ.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +56,16 @@ pub struct RqOptions {
     pub end_padding: bool,
     /// Where the ring goes.
     pub numa_node: Option<u32>,
+}
+
+impl RqOptions {
+    /// The ring's entries, and the bytes of each. It is at least a WQEBB long.
+    pub(super) fn ring(&self) -> (u32, u32) {
+        let header = u32::from(self.striding.is_some());
+        let entry_size = (self.segments.max(1) + header).next_power_of_two() * DS_SIZE as u32;
+        let fewest = WQEBB_SIZE as u32 / entry_size;
+        (self.entries.next_power_of_two().max(fewest), entry_size)
+    }
 }
 
 /// How to make an SQ.

@@ -1,53 +1,226 @@
 //! Where steered frames go: a table of RQs, and a hash that picks one of them.
 
-use std::sync::Arc;
+use std::iter::repeat_n;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
+use pollux_ethdev::flow::Count;
+use rdma_core_sys::ibv_flow;
 
-use super::verbs::{self, Context, Flow, FlowCounter};
-use super::wq::Object;
-use super::{Cq, CqOptions, FlowOptions, RqOptions, TirOptions, Wq};
+use super::backend::Backend;
+use super::context::Object;
+use super::cq::Cq;
+use super::options::{CqOptions, FlowOptions, HashFields, RqOptions, TirOptions};
+use super::wq::{Wq, WqObject};
+use super::{devx, verbs};
+use crate::lock;
 
-/// An indirection table. It cannot be edited.
+/// An indirection table.
 #[derive(Debug)]
-pub(crate) struct Rqt(Arc<verbs::Rqt>);
+pub(crate) struct Rqt {
+    table: Table,
+    /// Those that it leads to, or none if it is for flows that drop.
+    rqs: Arc<Mutex<Vec<Arc<Wq>>>>,
+    backend: Arc<Backend>,
+}
+
+#[derive(Debug)]
+enum Table {
+    Devx(devx::Rqt),
+    /// On a DevX port it is made with an idle RQ in every entry, and then edited.
+    Verbs(verbs::Rqt),
+}
+
+fn of_devx(rqs: &[Arc<Wq>]) -> Vec<&devx::Wq> {
+    let objects = rqs.iter().map(|wq| match &wq.object {
+        WqObject::Devx(rq) => rq,
+        _ => unreachable!("a DevX port has only DevX RQs"),
+    });
+    objects.collect()
+}
+
+fn of_verbs(wq: &Arc<Wq>) -> &verbs::Rq {
+    match &wq.object {
+        WqObject::VerbsRq(rq) => rq,
+        _ => unreachable!("a port of verbs has only its RQs"),
+    }
+}
 
 impl Rqt {
-    /// The number of RQs is a power of two, or zero for flows that drop.
-    pub fn new(context: &Arc<Context>, mut rqs: Vec<Arc<Wq>>) -> Result<Arc<Self>> {
-        if rqs.is_empty() {
-            // Even a flow that drops must name a TIR. This one leads to an RQ that is never ready.
-            let smallest = RqOptions {
-                entries: 1,
-                ..RqOptions::default()
-            };
-            let cq = Cq::new(context, &CqOptions::default())?;
-            rqs.push(Wq::rq(cq, &smallest)?);
+    /// The number of RQs is a power of two, or zero for flows that drop. Even those must name a
+    /// TIR, whose table has an RQ that is never ready. `by_verbs` is as the back end says.
+    pub fn new(backend: &Arc<Backend>, rqs: Vec<Arc<Wq>>, by_verbs: bool) -> Result<Arc<Self>> {
+        let context = &backend.context;
+        let table = match backend.devx.as_ref() {
+            Some(devx) if !by_verbs && rqs.is_empty() => {
+                let cq = Cq::for_rq(backend, &CqOptions::default(), None)?;
+                let idle = [Wq::rq(cq, &RqOptions::default())?];
+                let table = devx::Rqt::new(devx, &of_devx(&idle))?;
+                table.object.keep(Arc::new(idle));
+                Table::Devx(table)
+            }
+            Some(devx) if !by_verbs => Table::Devx(devx::Rqt::new(devx, &of_devx(&rqs))?),
+            None if !rqs.is_empty() => {
+                Table::Verbs(verbs::Rqt::new(context, rqs.iter().map(of_verbs))?)
+            }
+            _ => {
+                let idle = backend.idle_rq()?;
+                let table = verbs::Rqt::new(context, repeat_n(&*idle, rqs.len().max(1)))?;
+                table.object.keep(idle);
+                if !rqs.is_empty() {
+                    devx::edit_verbs_rqt(&table, &of_devx(&rqs))?;
+                }
+                Table::Verbs(table)
+            }
+        };
+        let (rqs, backend) = (Arc::new(Mutex::new(rqs)), backend.clone());
+        match &table {
+            Table::Devx(table) => table.object.keep(rqs.clone()),
+            Table::Verbs(table) => table.object.keep(rqs.clone()),
         }
-        let rqs = rqs.iter().map(|wq| match &wq.object {
-            Object::Rq(rq) => rq.clone(),
-            Object::Sq(..) => unreachable!("frames are steered only to RQs"),
-        });
-        Ok(Arc::new(Self(verbs::Rqt::new(context, rqs.collect())?)))
+        Ok(Arc::new(Self {
+            table,
+            rqs,
+            backend,
+        }))
+    }
+
+    /// Whether its TIRs and their flows are those of verbs.
+    pub fn is_by_verbs(&self) -> bool {
+        matches!(self.table, Table::Verbs(_))
+    }
+
+    /// Whether `edit` can give it so many RQs.
+    pub fn can_take(&self, count: usize) -> bool {
+        let now = lock(&self.rqs).len();
+        let fits = !self.is_by_verbs() || count == now;
+        self.backend.devx.is_some() && now > 0 && count > 0 && fits
+    }
+
+    /// Has it lead to other RQs from one frame to the next, and returns those before.
+    pub fn edit(&self, rqs: Vec<Arc<Wq>>) -> Result<Vec<Arc<Wq>>> {
+        match &self.table {
+            Table::Devx(table) => table.edit(&of_devx(&rqs))?,
+            Table::Verbs(table) => devx::edit_verbs_rqt(table, &of_devx(&rqs))?,
+        }
+        Ok(mem::replace(&mut lock(&self.rqs), rqs))
     }
 }
 
 /// Spreads one kind of packet over an RQT.
 #[derive(Debug)]
 pub(crate) struct Tir {
-    object: Arc<verbs::Tir>,
-    _rqt: Arc<Rqt>,
+    object: TirObject,
+    options: Mutex<TirOptions>,
+    pub rqt: Arc<Rqt>,
+}
+
+#[derive(Debug)]
+enum TirObject {
+    Devx {
+        tir: devx::Tir,
+        /// The kernel lets a port's frames come back only while a TIR of verbs asks for them.
+        _loopback: Option<verbs::Tir>,
+    },
+    Verbs(verbs::Tir),
 }
 
 impl Tir {
     /// With `loopback` it takes the unicast frames that its own port sends.
     pub fn new(rqt: Arc<Rqt>, options: &TirOptions, loopback: bool) -> Result<Arc<Self>> {
-        let object = verbs::Tir::new(&rqt.0, options, loopback)?;
-        Ok(Arc::new(Self { object, _rqt: rqt }))
+        let idle_tir = || {
+            let Table::Verbs(table) = &Rqt::new(&rqt.backend, Vec::new(), true)?.table else {
+                unreachable!("a table of verbs was asked for");
+            };
+            let unhashed = TirOptions {
+                fields: HashFields::empty(),
+                ..options.clone()
+            };
+            verbs::Tir::new(table, &unhashed, true)
+        };
+        let object = match &rqt.table {
+            Table::Devx(table) => TirObject::Devx {
+                tir: devx::Tir::new(table, options, loopback)?,
+                _loopback: loopback.then(idle_tir).transpose()?,
+            },
+            Table::Verbs(table) => TirObject::Verbs(verbs::Tir::new(table, options, loopback)?),
+        };
+        let options = Mutex::new(options.clone());
+        Ok(Arc::new(Self {
+            object,
+            options,
+            rqt,
+        }))
+    }
+
+    /// Gives it other options from one frame to the next, if it can, and returns those before.
+    pub fn edit(&self, options: &TirOptions) -> Result<Option<TirOptions>> {
+        let mut now = lock(&self.options);
+        match &self.object {
+            TirObject::Devx { tir, .. } if now.tunnels == options.tunnels => tir.edit(options)?,
+            _ => return Ok(None),
+        }
+        Ok(Some(mem::replace(&mut now, options.clone())))
+    }
+
+    /// A counter for flows to this TIR, or to another that is made in the same way.
+    pub fn counter(&self) -> Result<Arc<FlowCounter>> {
+        Ok(Arc::new(FlowCounter(match &self.object {
+            TirObject::Devx { tir, .. } => Counter::Devx(devx::FlowCounter::new(&tir.devx)?),
+            TirObject::Verbs(_) => {
+                Counter::Verbs(verbs::FlowCounter::new(&self.rqt.backend.context)?)
+            }
+        })))
     }
 
     /// Leads frames here for as long as the flow is kept.
-    pub fn flow(&self, options: &FlowOptions, counter: Option<&Arc<FlowCounter>>) -> Result<Flow> {
-        Flow::new(&self.object, options, counter)
+    pub fn flow(&self, options: &FlowOptions, counter: Option<&FlowCounter>) -> Result<Flow> {
+        let (of_devx, of_verbs) = match counter {
+            Some(FlowCounter(Counter::Devx(counter))) => (Some(counter), None),
+            Some(FlowCounter(Counter::Verbs(counter))) => (None, Some(counter)),
+            None => (None, None),
+        };
+        let flow = match &self.object {
+            TirObject::Devx { tir, .. } => tir.flow(options, of_devx),
+            TirObject::Verbs(tir) => tir.flow(options, of_verbs),
+        };
+        let explained = flow.map_err(|error| match error.errno() {
+            libc::ENOSPC => error.with_remedy(
+                "the table of this priority is full, so remove rules, give some another priority, \
+                 or use fewer different masks: those after the sixth share 9,364 entries",
+            ),
+            _ => error,
+        });
+        Ok(Flow {
+            _object: explained?,
+        })
+    }
+}
+
+/// One rule in the card.
+#[derive(Debug)]
+pub(crate) struct Flow {
+    _object: Object<ibv_flow>,
+}
+
+/// The packets and bytes that some flows have matched. Read it only while one exists.
+#[derive(Debug)]
+pub(crate) struct FlowCounter(Counter);
+
+#[derive(Debug)]
+enum Counter {
+    Devx(devx::FlowCounter),
+    Verbs(verbs::FlowCounter),
+}
+
+impl FlowCounter {
+    pub fn read(&self) -> Result<Count> {
+        let mut count = Count::default();
+        [count.packets, count.bytes] = match &self.0 {
+            Counter::Devx(counter) => counter.read()?,
+            Counter::Verbs(counter) => counter.read()?,
+        };
+        Ok(count)
     }
 }

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
 
-use super::{Cq, RqOptions, SqOptions, verbs};
+use super::cq::{Cq, CqObject};
+use super::options::{RqOptions, SqOptions};
+use super::{devx, verbs};
 use crate::lock;
 use crate::memory::{KeepAlive, RingLayout};
 
@@ -12,14 +14,26 @@ use crate::memory::{KeepAlive, RingLayout};
 #[derive(Debug)]
 pub struct Wq {
     pub(crate) cq: Arc<Cq>,
-    pub(super) object: Object,
+    pub(super) object: WqObject,
     state: Mutex<State>,
 }
 
 #[derive(Debug)]
-pub(super) enum Object {
-    Rq(Arc<verbs::Rq>),
-    Sq(verbs::Sq, SqOptions),
+pub(super) enum WqObject {
+    Devx(devx::Wq),
+    VerbsRq(verbs::Rq),
+    VerbsSq(verbs::Sq),
+}
+
+/// Evaluates the same expression for whichever object a queue has.
+macro_rules! on_object {
+    ($wq:expr, |$it:ident| $expression:expr) => {
+        match &$wq.object {
+            WqObject::Devx($it) => $expression,
+            WqObject::VerbsRq($it) => $expression,
+            WqObject::VerbsSq($it) => $expression,
+        }
+    };
 }
 
 #[derive(Debug, Default)]
@@ -33,37 +47,39 @@ struct State {
 
 impl Wq {
     pub(crate) fn rq(cq: Arc<Cq>, options: &RqOptions) -> Result<Arc<Self>> {
-        let rq = verbs::on_node(options.numa_node, || verbs::Rq::new(&cq.object, options))?;
-        let (object, mut state) = (Object::Rq(rq), State::default());
-        (state.strips_vlan, state.wants_vlan_strip) = (options.vlan_strip, options.vlan_strip);
-        let state = Mutex::new(state);
+        let object = match &cq.object {
+            CqObject::Devx(cq) => WqObject::Devx(devx::Wq::rq(cq, options)?),
+            CqObject::Verbs(cq) => WqObject::VerbsRq(verbs::Rq::new(cq, options)?),
+        };
+        let state = Mutex::new(State {
+            live: false,
+            strips_vlan: options.vlan_strip,
+            wants_vlan_strip: options.vlan_strip,
+        });
         Ok(Arc::new(Self { cq, object, state }))
     }
 
     pub(crate) fn sq(cq: Arc<Cq>, options: &SqOptions) -> Result<Arc<Self>> {
-        let sq = verbs::on_node(options.numa_node, || verbs::Sq::new(&cq.object, options))?;
-        let (object, state) = (Object::Sq(sq, options.clone()), Mutex::default());
+        let object = match &cq.object {
+            CqObject::Devx(cq) => WqObject::Devx(devx::Wq::sq(cq, options)?),
+            CqObject::Verbs(cq) => WqObject::VerbsSq(verbs::Sq::new(cq, options)?),
+        };
+        let state = Mutex::default();
         Ok(Arc::new(Self { cq, object, state }))
     }
 
     /// The rings of its CQ and of itself.
     pub(crate) fn layouts(&self) -> [RingLayout; 2] {
-        match &self.object {
-            Object::Rq(rq) => [self.cq.object.layout(), rq.layout()],
-            Object::Sq(sq, _) => [self.cq.object.layout(), sq.layout()],
-        }
+        [self.cq.layout(), on_object!(self, |it| it.layout)]
     }
 
     /// To RDY, by way of RST. After a failure it may be in neither, but has been posted nothing.
     pub(crate) fn ready(&self) -> Result<()> {
         self.reset()?;
         let mut state = lock(&self.state);
-        // An SQ takes several commands, so even a failure may move it.
-        state.live = matches!(self.object, Object::Sq(..));
-        match &self.object {
-            Object::Rq(rq) => rq.rst_to_rdy()?,
-            Object::Sq(sq, options) => sq.rst_to_rdy(options)?,
-        }
+        // An SQ of verbs takes several commands, so even a failure may move it.
+        state.live = matches!(self.object, WqObject::VerbsSq(_));
+        on_object!(self, |it| it.rst_to_rdy())?;
         state.live = true;
         let wanted = state.wants_vlan_strip;
         let stripped = self.strip_vlan(&mut state, wanted);
@@ -75,10 +91,8 @@ impl Wq {
     /// To RST, unless it is there. Once this succeeds the card touches no buffer.
     pub(crate) fn reset(&self) -> Result<()> {
         let mut state = lock(&self.state);
-        match &self.object {
-            Object::Rq(rq) if state.live => rq.to_rst()?,
-            Object::Sq(sq, _) if state.live => sq.to_rst()?,
-            _ => {}
+        if state.live {
+            on_object!(self, |it| it.to_rst())?;
         }
         state.live = false;
         Ok(())
@@ -86,10 +100,7 @@ impl Wq {
 
     /// Holds buffers or regions until the queue is destroyed.
     pub(crate) fn keep_until_destroyed(&self, used: KeepAlive) {
-        match &self.object {
-            Object::Rq(rq) => rq.keep(used),
-            Object::Sq(sq, _) => sq.keep(used),
-        }
+        on_object!(self, |it| it.object.keep(used));
     }
 
     /// Turns an RQ's VLAN stripping on or off, now or when it is next ready.
@@ -98,11 +109,12 @@ impl Wq {
     }
 
     fn strip_vlan(&self, state: &mut State, strip: bool) -> Result<()> {
-        if let Object::Rq(rq) = &self.object
-            && state.live
-            && state.strips_vlan != strip
-        {
-            rq.set_vlan_strip(strip)?;
+        if state.live && state.strips_vlan != strip {
+            match &self.object {
+                WqObject::Devx(rq) => rq.set_vlan_strip(strip)?,
+                WqObject::VerbsRq(rq) => rq.set_vlan_strip(strip)?,
+                WqObject::VerbsSq(_) => {}
+            }
             state.strips_vlan = strip;
         }
         state.wants_vlan_strip = strip;

@@ -8,6 +8,6 @@ pub(crate) mod barrier;
 mod ring;
 
 pub use arena::KeepAlive;
-pub(crate) use arena::{Arena, Array, Placed, SharedArray, Site, page_size};
+pub(crate) use arena::{Arena, Array, Placed, RING_SLACK, SharedArray, Site, page_size};
 pub(crate) use ring::{CardRing, RingLayout, Window};
 pub use ring::{Rings, Word};

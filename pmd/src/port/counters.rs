@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use pollux_ethdev::{CardDrops, sysfs};
 
+use crate::hw::Backend;
 use crate::netdev::{Netdev, RdmaDevice};
 
 const OUT_OF_BUFFER: &str = "rx_out_of_buffer";
@@ -41,6 +43,8 @@ const PERCENTAGES: [&str; 2] = ["outbound_pci_stalled_rd", "outbound_pci_stalled
 /// too, but only for the kernel's own queues.
 #[derive(Debug)]
 pub(super) enum OutOfBuffer {
+    /// A DevX port has a counter of its own. The others are shared by every program on the card.
+    Own(Arc<Backend>),
     File(PathBuf),
     /// A network namespace that only shares the verbs device has none of its counters in sysfs.
     Netlink(RdmaDevice, u8),
@@ -48,7 +52,15 @@ pub(super) enum OutOfBuffer {
 
 impl OutOfBuffer {
     /// `directory` is that of the verbs device in sysfs.
-    pub fn find(directory: &Path, device: Option<RdmaDevice>, port: u8) -> Option<Self> {
+    pub fn find(
+        backend: &Arc<Backend>,
+        directory: &Path,
+        device: Option<RdmaDevice>,
+        port: u8,
+    ) -> Option<Self> {
+        if backend.counts_missed_frames() {
+            return Some(Self::Own(backend.clone()));
+        }
         // Only in switchdev mode has the device its own. Then an uplink's always reads zero.
         let files = [directory.into(), directory.join(format!("ports/{port}"))]
             .map(|owner: PathBuf| Self::File(owner.join("hw_counters/out_of_buffer")));
@@ -59,6 +71,7 @@ impl OutOfBuffer {
 
     fn read(&self) -> Option<u64> {
         match self {
+            Self::Own(backend) => backend.out_of_buffer(),
             Self::File(path) => sysfs::read(path)?.parse().ok(),
             Self::Netlink(device, port) => device.counter(*port, "out_of_buffer"),
         }
@@ -87,6 +100,10 @@ impl CardCounters {
             out_of_buffer,
             by_name: BTreeMap::new(),
         };
+        if let Some(OutOfBuffer::Own(_)) = counters.out_of_buffer {
+            // It is new, so it starts at zero even if it cannot be read just now.
+            counters.by_name.entry(OUT_OF_BUFFER).or_default();
+        }
         let readings = counters.read_ethtool().into_iter();
         for (name, last_reading) in readings.chain(counters.read_out_of_buffer()) {
             counters.by_name.entry(name).or_default().last_reading = last_reading;

@@ -164,9 +164,11 @@ impl Shared {
     fn run(&self) {
         let mut counted = Instant::now();
         loop {
-            let [kernel, read_ahead] = self.device.context.events.sources();
-            let sources = [self.nudge.as_fd(), self.news.as_fd(), kernel, read_ahead];
-            let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+            let sources = [self.nudge.as_fd(), self.news.as_fd()].into_iter();
+            let sources = sources.chain(self.device.backend.event_sources());
+            let mut sources: Vec<_> = sources
+                .map(|it| PollFd::new(it, PollFlags::POLLIN))
+                .collect();
             // After a removal there is no more news, and the card's descriptor may stay readable.
             let heeded = if lock(&self.inbox).removed {
                 1
@@ -205,7 +207,7 @@ impl Shared {
             return;
         }
         let mut link_may_differ = self.news.take();
-        for event in context.events.take() {
+        for event in self.device.backend.take_events() {
             match event {
                 AsyncEvent::Port => link_may_differ = true,
                 AsyncEvent::QueueFailed(cause) => {

@@ -13,7 +13,7 @@ use crate::caps::Caps;
 use crate::devargs::Devargs;
 use crate::device::Device;
 use crate::diagnosis;
-use crate::hw::{self, Context};
+use crate::hw::{self, Backend, Context};
 use crate::models::Model;
 use crate::netdev::{Changes, Netdev, RdmaDevice};
 
@@ -150,10 +150,8 @@ fn open_port(
     devargs: Devargs,
 ) -> Result<Mlx5> {
     let context = Context::open(pci, diagnosis::explain_device)?;
-    let caps = hw::query_caps(
-        &context,
-        model.generation.min_inline(devargs.txq_inline_min),
-    )?;
+    let virtual_function = model.virtual_function || pci.virtual_function;
+    let (backend, caps) = Backend::choose(&context, &devargs, virtual_function)?;
     let rdma = RdmaDevice::named(context.name());
     let number = verbs_port(pci, port, rdma, &caps).map_err(|error| error.about(&name))?;
     if !context.is_ethernet(number)? {
@@ -180,19 +178,20 @@ fn open_port(
     info.port_number = number;
     info.mac_address = netdev.state()?.address.unwrap_or_default();
     info.numa_node = pci.numa_node;
-    info.virtual_function = model.virtual_function || pci.virtual_function;
+    info.virtual_function = virtual_function;
     info.firmware = caps.firmware.clone();
     info.libraries = hw::LIBRARY_VERSIONS.to_owned();
+    info.backend = backend.name();
     info.capabilities = offer::capabilities(&caps, &netdev)?;
 
     let directory = pci.path.join("infiniband").join(context.name());
-    let out_of_buffer = OutOfBuffer::find(&directory, rdma, number);
+    let out_of_buffer = OutOfBuffer::find(&backend, &directory, rdma, number);
     if out_of_buffer.is_none() {
         let name = &info.name;
         log::warn!("{name}: the kernel has no count of frames that find the receive ring empty");
     }
     let counters = Arc::new(Mutex::new(CardCounters::new(netdev.clone(), out_of_buffer)));
-    let device = Device::new(context, caps, devargs, info);
+    let device = Device::new(backend, caps, devargs, info);
     // This listens before the link is brought up, so that the change cannot be missed.
     let monitor = Monitor::start(device.clone(), netdev.clone(), counters.clone())
         .map_err(|cause| Error::system("cannot watch for events", &cause).about(pci.address))?;

@@ -1,5 +1,6 @@
 //! The card's formats, under the names of its programmer's reference manual (PRM).
 
+pub(crate) mod cmd;
 mod cqe;
 mod wqe;
 

@@ -299,7 +299,8 @@ impl<D: Direction> Drop for Queue<D> {
             return;
         }
         *lock(&self.gauge.watcher) = None;
-        let quiet = context.is_removed() || self.quiesce().is_ok() || context.check_removed();
+        // The kernel reports a card as fatal before it has destroyed its queues.
+        let quiet = !context.is_removed() && self.quiesce().is_ok();
         // SAFETY: the queue is being dropped, so it is not used again.
         let resident = unsafe { ManuallyDrop::take(&mut self.resident) };
         if !quiet {

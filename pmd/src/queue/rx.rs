@@ -41,7 +41,9 @@ impl<B: RxBuffers> Direction for Receiving<B> {
     type Datapath = Receiver<B>;
 
     fn create(&mut self, device: &Device) -> Result<Arc<Wq>> {
-        let rq = Wq::rq(Cq::new(&device.context, &self.plan.cq)?, &self.plan.rq)?;
+        let channel = self.interrupt.as_ref().map(|it| &it.channel);
+        let cq = Cq::for_rq(&device.backend, &self.plan.cq, channel)?;
+        let rq = Wq::rq(cq, &self.plan.rq)?;
         rq.keep_until_destroyed(self.kept.clone());
         Ok(rq)
     }
@@ -120,8 +122,7 @@ impl<B: RxBuffers> Rx<B> {
         let plan = RxPlan::new(&setup, config, buffers.shape(), &name);
         let (mut plan, mut interrupt) = (plan.map_err(|error| error.about(&name))?, None);
         if setup.config.interrupts {
-            let made = interrupt.insert(Interrupt::new(&device.context)?);
-            plan.cq.channel = Some(made.channel.clone());
+            let made = interrupt.insert(Interrupt::new(&device.backend)?);
             setup.signal.wake_by(made.alarm.clone());
         }
         let mut kept = buffers.keep_alive();

@@ -76,7 +76,6 @@ impl RxPlan {
                 wide_entries: devargs.wide_cqes,
                 pad_entries: devargs.wide_cqes && caps.pad_wide_entries,
                 compression,
-                channel: None,
                 numa_node: setup.numa_node,
             },
             rq: RqOptions {

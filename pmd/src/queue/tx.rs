@@ -32,7 +32,7 @@ impl<B: TxBuffers> Direction for Sending<B> {
     type Datapath = Sender<B>;
 
     fn create(&mut self, device: &Device) -> Result<Arc<Wq>> {
-        let new_cq = || Cq::new(&device.context, &self.plan.cq);
+        let new_cq = || Cq::for_sqs(&device.backend, &self.plan.cq);
         let Some(mut key) = self.plan.group.map(u64::from) else {
             return Wq::sq(new_cq()?, &self.plan.sq);
         };

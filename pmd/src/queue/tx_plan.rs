@@ -81,7 +81,7 @@ fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu:
         parses_tunnels: caps.tunnels,
         software_parser,
         looks_ahead: false,
-        inserts_tags: false,
+        inserts_tags: caps.vlan_insert,
         inline_multi: if multi == MultiPacket::Enhanced {
             inline_multi
         } else {

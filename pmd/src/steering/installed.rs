@@ -1,9 +1,10 @@
 //! The flows in the card, and how they change with no frame lost or doubled.
 //!
-//! Verbs cannot edit a flow, and the kernel joins two with the same level and pattern, so that each
-//! gets a copy of a frame. At different levels only the earlier gets it. So a flow is replaced at
-//! the next level, and then moved back. Flows at that level make way first, which keeps their order.
-//! In every move the new flow is made before the old is destroyed.
+//! A change of RSS or of an RQ may need only an edit of what the flows lead to. Otherwise they are
+//! replaced. The kernel cannot edit a flow, and joins two with the same level and pattern, so that
+//! each gets a copy of a frame. At different levels only the earlier gets it. So a flow is replaced
+//! at the next level, and then moved back. Flows at that level make way first, which keeps their
+//! order. In every move the new flow is made before the old is destroyed.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -14,7 +15,7 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::Owner;
 use super::plan::{LAST_LEVEL, Place, Target};
-use super::tirs::Tirs;
+use super::tirs::{Tirs, Undo};
 use crate::hw::{Flow, FlowCounter, FlowOptions, Tir};
 
 /// What should be at a place, if anything.
@@ -26,8 +27,9 @@ type Occupants = HashMap<Place, Occupant>;
 #[derive(Debug, Clone)]
 struct Occupant {
     owner: Owner,
-    target: Target,
     tir: Arc<Tir>,
+    drops: bool,
+    tag: Option<u32>,
     counter: Option<Arc<FlowCounter>>,
 }
 
@@ -69,26 +71,64 @@ impl Installed {
         self.move_back()?;
         // Narrow flows come first and go last, so that a wide one never takes their frames.
         wanted.sort_by_key(|(place, wanted)| (place.level, wanted.map(|(owner, _)| owner)));
+        let mut edits = Vec::new();
+        let edited = self.edit_tirs(tirs, &wanted, &mut edits);
+        let outcome = edited.and_then(|()| self.update_flows(tirs, &wanted));
+        if outcome.is_err()
+            && let Err(error) = tirs.undo(edits)
+        {
+            self.doubt(wanted.iter().map(|(place, _)| *place), &error);
+        }
+        outcome
+    }
+
+    /// Serves flows that keep their owners by editing what they lead to, as far as that goes.
+    fn edit_tirs(&self, tirs: &mut Tirs, wanted: &[Wanted], edits: &mut Vec<Undo>) -> Result<()> {
+        let is_outdated = |(place, wanted): &Wanted| {
+            let now = self.places.get(place).map(|placed| &placed.occupant);
+            now.zip(*wanted).is_some_and(|(now, (owner, target))| {
+                now.owner == owner && !tirs.serves(&now.tir, target)
+            })
+        };
+        // Adding or removing a rule must not cost a look at all the others.
+        if !wanted.iter().any(is_outdated) {
+            return Ok(());
+        }
+        let wanted: HashMap<_, _> = wanted.iter().copied().collect();
+        let uses = self.places.iter().filter_map(|(place, placed)| {
+            let Occupant { owner, tir, .. } = &placed.occupant;
+            match wanted.get(place) {
+                Some(None) => None,
+                Some(Some((next, target))) if next == owner => Some((tir, Some(*target))),
+                _ => Some((tir, None)),
+            }
+        });
+        tirs.edit(&uses.collect::<Vec<_>>(), edits)
+    }
+
+    fn update_flows(&mut self, tirs: &mut Tirs, wanted: &[Wanted]) -> Result<()> {
         let (mut added, mut replaced, mut removed) = (Vec::new(), Occupants::new(), Vec::new());
-        for (place, wanted) in wanted {
+        for &(place, wanted) in wanted {
             let Some((owner, target)) = wanted else {
                 removed.push(place);
                 continue;
             };
-            let tir = tirs.get(target)?;
+            let tir = tirs.get(&place, target)?;
             let old = self.places.get(&place).map(|placed| &placed.occupant);
             let own = old.filter(|old| old.owner == owner);
-            if own.is_some_and(|it| it.target == *target && Arc::ptr_eq(&it.tir, &tir)) {
+            // An owner never changes its tag, or whether it counts.
+            if own.is_some_and(|it| Arc::ptr_eq(&it.tir, &tir)) {
                 continue;
             }
             let counter = match own.and_then(|own| own.counter.clone()) {
-                None if target.counted => Some(FlowCounter::new(&tirs.context)?),
+                None if target.counted => Some(tir.counter()?),
                 kept => kept,
             };
             let new = Occupant {
                 owner,
-                target: target.clone(),
                 tir,
+                drops: target.queues.is_empty(),
+                tag: target.tag,
                 counter,
             };
             match old {
@@ -181,12 +221,15 @@ impl Installed {
         if let Err(error) = self.replace(former, &mut Occupants::new())
             && !places.is_empty()
         {
-            log::error!(
-                "a failed change of steering is partly in force until the next one, or a stop: \
-                 {error}"
-            );
-            self.doubtful.extend(places);
+            self.doubt(places, &error);
         }
+    }
+
+    fn doubt(&mut self, places: impl IntoIterator<Item = Place>, error: &Error) {
+        log::error!(
+            "a failed change of steering is partly in force until the next one, or a stop: {error}"
+        );
+        self.doubtful.extend(places);
     }
 
     fn free_level_near(&self, level: u16) -> Result<u16> {
@@ -220,11 +263,11 @@ impl Installed {
             level,
             keep_level: level != LAST_LEVEL,
             layers: &place.layers,
-            drops: occupant.target.queues.is_empty(),
-            tag: occupant.target.tag,
+            drops: occupant.drops,
+            tag: occupant.tag,
         };
         let placed = Placed {
-            _flow: occupant.tir.flow(&options, occupant.counter.as_ref())?,
+            _flow: occupant.tir.flow(&options, occupant.counter.as_deref())?,
             level,
             occupant,
         };

@@ -21,7 +21,7 @@ use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
 use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
 use tirs::Tirs;
 
-use crate::hw::{Context, Wq};
+use crate::hw::{Backend, Wq};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Owner {
@@ -40,9 +40,9 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
-    pub fn new(context: Arc<Context>, port: u8) -> Self {
+    pub fn new(backend: Arc<Backend>, port: u8) -> Self {
         Self {
-            tirs: Tirs::new(context),
+            tirs: Tirs::new(backend),
             installed: Installed::new(port),
             started: false,
             places: BTreeMap::new(),
@@ -112,8 +112,8 @@ impl Steering {
             .count(id, self.places.get(&Owner::Rule(id)).into_iter().flatten())
     }
 
-    /// The RQs of the queues that exist.
-    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Wq>> {
+    /// The RQs of the queues that exist, by their index.
+    pub fn rqs(&self) -> impl Iterator<Item = (u16, &Arc<Wq>)> {
         self.tirs.rqs()
     }
 

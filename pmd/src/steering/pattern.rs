@@ -1,4 +1,4 @@
-//! Which patterns verbs can express, and one way to write each.
+//! Which patterns both back ends can express, and one way to write each.
 
 use pollux_ethdev::flow::{
     Action, Ethernet, Layers, Masked, Network, Rule, Stack, Transport, Tunnel,

@@ -1,32 +1,47 @@
 //! The TIRs and RQTs that flows lead to. Flows that need the same one share it.
+//!
+//! One whose flows all need the same other one is edited into that, where the back end can.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 use pollux_ethdev::{Error, Result};
 
-use super::plan::Target;
-use crate::hw::{Context, Rqt, Tir, TirOptions, Wq};
+use super::plan::{Place, Target};
+use crate::hw::{Backend, Rqt, Tir, TirOptions, Wq};
 use crate::shared::find_or_make;
 
-type Queues = Arc<[u16]>;
+/// An RQT's queues, and whether its flows are those of verbs.
+type RqtKey = (Arc<[u16]>, bool);
+/// The address of a TIR's RQT, which an edit of that keeps.
+type TirKey = (usize, TirOptions);
+
+/// A flow's TIR, and what the flow is to do from now on. With no target, it must stay as it is.
+pub(super) type Use<'a> = (&'a Arc<Tir>, Option<&'a Target>);
+
+/// What an RQT or a TIR was before an edit.
+pub(super) enum Undo {
+    Rqt(Arc<Rqt>, Option<RqtKey>, Vec<Arc<Wq>>),
+    Tir(Arc<Tir>, TirOptions),
+}
 
 #[derive(Debug)]
 pub(super) struct Tirs {
-    pub context: Arc<Context>,
+    backend: Arc<Backend>,
     /// That of new TIRs. It changes only while there are none.
     pub loopback: bool,
     /// Queues that were dropped while the port ran. RQTs need their RQs until it stops.
     pub abandoned: BTreeSet<u16>,
     rqs: BTreeMap<u16, Arc<Wq>>,
-    rqts: HashMap<Queues, Weak<Rqt>>,
-    tirs: HashMap<(Queues, TirOptions), Weak<Tir>>,
+    rqts: HashMap<RqtKey, Weak<Rqt>>,
+    tirs: HashMap<TirKey, Weak<Tir>>,
 }
 
 impl Tirs {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub fn new(backend: Arc<Backend>) -> Self {
         Self {
-            context,
+            backend,
             loopback: false,
             abandoned: BTreeSet::new(),
             rqs: BTreeMap::new(),
@@ -35,15 +50,14 @@ impl Tirs {
         }
     }
 
-    pub fn rqs(&self) -> impl Iterator<Item = &Arc<Wq>> {
-        let all = self.rqs.iter();
-        all.filter_map(|(index, rq)| (!self.abandoned.contains(index)).then_some(rq))
+    pub fn rqs(&self) -> impl Iterator<Item = (u16, &Arc<Wq>)> {
+        let all = self.rqs.iter().map(|(index, rq)| (*index, rq));
+        all.filter(|(index, _)| !self.abandoned.contains(index))
     }
 
     /// Sets a queue's RQ, and returns the one before. New flows lead to the new one.
     pub fn set_rq(&mut self, index: u16, rq: Option<Arc<Wq>>) -> Option<Arc<Wq>> {
-        self.rqts.retain(|queues, _| !queues.contains(&index));
-        self.tirs.retain(|(queues, _), _| !queues.contains(&index));
+        self.rqts.retain(|(queues, _), _| !queues.contains(&index));
         match rq {
             Some(rq) => self.rqs.insert(index, rq),
             None => self.rqs.remove(&index),
@@ -60,14 +74,109 @@ impl Tirs {
         entries(&self.rqs, &target.queues).map(drop)
     }
 
-    pub fn get(&mut self, target: &Target) -> Result<Arc<Tir>> {
-        let (queues, options) = (&target.queues, &target.tir);
-        let make_rqt = || Rqt::new(&self.context, entries(&self.rqs, queues)?);
-        find_or_make(&mut self.tirs, (queues.clone(), options.clone()), || {
-            let rqt = find_or_make(&mut self.rqts, queues.clone(), make_rqt)?;
-            Tir::new(rqt, options, self.loopback)
+    pub fn get(&mut self, place: &Place, target: &Target) -> Result<Arc<Tir>> {
+        let (queues, by_verbs) = (&target.queues, self.backend.steers_by_verbs(&place.layers));
+        let make_rqt = || Rqt::new(&self.backend, entries(&self.rqs, queues)?, by_verbs);
+        let rqt = find_or_make(&mut self.rqts, (queues.clone(), by_verbs), make_rqt)?;
+        let key = tir_key(&rqt, &target.tir);
+        find_or_make(&mut self.tirs, key, || {
+            Tir::new(rqt, &target.tir, self.loopback)
         })
     }
+
+    /// Whether `get` would give this TIR for a flow that has it.
+    pub fn serves(&self, tir: &Arc<Tir>, target: &Target) -> bool {
+        let found = find(&self.tirs, &tir_key(&tir.rqt, &target.tir));
+        self.lists(&tir.rqt, target) && found.is_some_and(|it| Arc::ptr_eq(&it, tir))
+    }
+
+    fn lists(&self, rqt: &Arc<Rqt>, target: &Target) -> bool {
+        find(&self.rqts, &rqt_key(rqt, target)).is_some_and(|it| Arc::ptr_eq(&it, rqt))
+    }
+
+    /// Edits what it can into what `get` will be asked for. `uses` has every flow that will stay.
+    pub fn edit(&mut self, uses: &[Use], undo: &mut Vec<Undo>) -> Result<()> {
+        for (tir, target) in agreed(uses, |tir| Arc::as_ptr(&tir.rqt), |it| &it.queues) {
+            let (rqt, key) = (&tir.rqt, rqt_key(&tir.rqt, target));
+            if rqt.can_take(target.queues.len()) && find(&self.rqts, &key).is_none() {
+                let before = rqt.edit(entries(&self.rqs, &target.queues)?)?;
+                let key = rekey(&mut self.rqts, rqt, Some(key));
+                undo.push(Undo::Rqt(rqt.clone(), key, before));
+            }
+        }
+        for (tir, target) in agreed(uses, Arc::as_ptr, |it| (&it.queues, &it.tir)) {
+            if self.lists(&tir.rqt, target)
+                && find(&self.tirs, &tir_key(&tir.rqt, &target.tir)).is_none()
+                && let Some(before) = self.edit_tir(tir, &target.tir)?
+            {
+                undo.push(Undo::Tir(tir.clone(), before));
+            }
+        }
+        Ok(())
+    }
+
+    /// After a failure the rest stay as they are, and are known as what they are.
+    pub fn undo(&mut self, edits: Vec<Undo>) -> Result<()> {
+        for edit in edits.into_iter().rev() {
+            match edit {
+                Undo::Rqt(rqt, key, rqs) => {
+                    rqt.edit(rqs)?;
+                    rekey(&mut self.rqts, &rqt, key);
+                }
+                Undo::Tir(tir, options) => _ = self.edit_tir(&tir, &options)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn edit_tir(&mut self, tir: &Arc<Tir>, options: &TirOptions) -> Result<Option<TirOptions>> {
+        let before = tir.edit(options)?;
+        if before.is_some() {
+            rekey(&mut self.tirs, tir, Some(tir_key(&tir.rqt, options)));
+        }
+        Ok(before)
+    }
+}
+
+fn rqt_key(rqt: &Rqt, target: &Target) -> RqtKey {
+    (target.queues.clone(), rqt.is_by_verbs())
+}
+
+fn tir_key(rqt: &Arc<Rqt>, options: &TirOptions) -> TirKey {
+    (Arc::as_ptr(rqt).addr(), options.clone())
+}
+
+fn find<K: Hash + Eq, T>(known: &HashMap<K, Weak<T>>, key: &K) -> Option<Arc<T>> {
+    known.get(key)?.upgrade()
+}
+
+/// Files an object under another key, or none, and returns the one that it had.
+fn rekey<K: Hash + Eq, T>(
+    known: &mut HashMap<K, Weak<T>>,
+    object: &Arc<T>,
+    key: Option<K>,
+) -> Option<K> {
+    let object = Arc::downgrade(object);
+    let before = known.extract_if(|_, it| it.ptr_eq(&object)).next();
+    known.extend(key.map(|key| (key, object)));
+    before.map(|(key, _)| key)
+}
+
+/// One use of each object whose uses all want the same of it.
+fn agreed<'a, T, W: PartialEq>(
+    uses: &[Use<'a>],
+    object: impl Fn(&Arc<Tir>) -> *const T,
+    wish: impl Fn(&'a Target) -> W,
+) -> Vec<(&'a Arc<Tir>, &'a Target)> {
+    let mut first = HashMap::new();
+    for &(tir, target) in uses {
+        let (_, wanted) = first.entry(object(tir)).or_insert((tir, target));
+        wanted.take_if(|wanted| target.is_none_or(|it| wish(it) != wish(wanted)));
+    }
+    let unanimous = first.into_values();
+    unanimous
+        .filter_map(|(tir, target)| Some((tir, target?)))
+        .collect()
 }
 
 fn entries(rqs: &BTreeMap<u16, Arc<Wq>>, queues: &[u16]) -> Result<Vec<Arc<Wq>>> {

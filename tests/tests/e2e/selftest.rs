@@ -69,11 +69,11 @@ fn injected_faults_fail_it_and_the_report_has_the_descriptor_and_versions() {
 }
 
 #[test]
-fn a_card_that_drops_in_silence_gets_the_argument_that_cures_it() {
-    let cure = "-a 0000:7f:00.0,txq_inline_min=18";
-    let report = failed("--sim min_inline=18", cure);
-    assert_eq!(report["checks"].as_array().unwrap().len(), 1);
-    selftest(&format!("--sim min_inline=18 {cure}")).succeeded();
+fn a_card_that_needs_headers_inline_gets_them_whatever_its_model() {
+    let report = selftest("--sim min_inline=18 --only frame")
+        .succeeded()
+        .json();
+    assert_eq!(report["checks"][0]["tx_path"], "scalar, inline");
 }
 
 #[test]

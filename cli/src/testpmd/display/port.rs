@@ -38,6 +38,7 @@ pub fn info(number: usize, test_port: &TestPort) -> Result<()> {
         info.model,
         info.interface
     );
+    say!("Back end: {}", info.backend);
     say!("Connect to socket: {}", test_port.socket());
     say!("Link status: {}", either(link.up, "up", "down"));
     say!("Link speed: {}", speed(link));

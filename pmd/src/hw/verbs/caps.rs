@@ -1,13 +1,13 @@
-//! What the libraries report of a device, and what suits the machine.
+//! What the libraries report of a device.
 
 use std::sync::LazyLock;
 
 use pollux_ethdev::Result;
-use procfs::{CpuInfo, Current};
 use rdma_core_sys::*;
 
-use super::context::{Context, text};
+use super::region::RELAXED_ORDERING_IS_SLOW;
 use crate::caps::{Caps, StridingLimits};
+use crate::hw::context::{Context, text};
 use crate::prm::{MiniFormat, MultiPacket};
 
 /// The card's ring indices have 16 bits.
@@ -15,8 +15,8 @@ const MAX_RING: u32 = 1 << 15;
 /// A macro in verbs.h, too wide for its enum.
 const DEVICE_END_PADDING: u64 = 1 << 36;
 
-/// Asks the device. Verbs cannot read its inline mode, so that is given.
-pub(crate) fn query_caps(context: &Context, min_inline: u32) -> Result<Caps> {
+/// Asks the device. What verbs cannot read has the value that DPDK assumes without DevX.
+pub(in crate::hw) fn query_caps(context: &Context) -> Result<Caps> {
     // A burst may be the first to register memory, and must not wait for a file.
     LazyLock::force(&RELAXED_ORDERING_IS_SLOW);
     let (device, own) = context.attributes()?;
@@ -56,7 +56,8 @@ pub(crate) fn query_caps(context: &Context, min_inline: u32) -> Result<Caps> {
         software_parser: parser(0),
         software_parser_checksum: parser(MLX5DV_SW_PARSING_CSUM),
         software_parser_tso: parser(MLX5DV_SW_PARSING_LSO),
-        min_inline,
+        min_inline: 0,
+        vlan_insert: false,
         multi_packet: match (
             flag(MLX5DV_CONTEXT_FLAGS_MPW_ALLOWED),
             flag(MLX5DV_CONTEXT_FLAGS_ENHANCED_MPW),
@@ -91,13 +92,3 @@ pub(super) fn format_bit(format: MiniFormat) -> u32 {
         MiniFormat::StrideIndex => MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX,
     }
 }
-
-/// PCIe's relaxed ordering speeds the card's writes up, except on Intel's Haswell and Broadwell.
-pub(super) static RELAXED_ORDERING_IS_SLOW: LazyLock<bool> = LazyLock::new(|| {
-    const MODELS: [u32; 8] = [0x3c, 0x3d, 0x3f, 0x45, 0x46, 0x47, 0x4f, 0x56];
-    CpuInfo::current().is_ok_and(|cpus| {
-        let number = |field| cpus.get_field(0, field)?.parse().ok();
-        (cpus.vendor_id(0), number("cpu family")) == (Some("GenuineIntel"), Some(6))
-            && number("model").is_some_and(|model| MODELS.contains(&model))
-    })
-});

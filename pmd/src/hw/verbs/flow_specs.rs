@@ -4,7 +4,7 @@ use pollux_ethdev::flow::{Field, Masked, Network, Stack, Transport, Tunnel};
 use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
-use crate::hw::FlowOptions;
+use crate::hw::options::FlowOptions;
 
 /// A header's values and masks, in the order and byte order of its `ibv_flow_*_filter`.
 #[derive(Default)]

@@ -1,12 +1,14 @@
-//! An open verbs device, with its protection domain.
+//! An open device with its protection domain, and the ownership of what is made on it.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::collections::VecDeque;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
-use std::{fs, io, process, slice};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::{any, fmt, fs, io, mem, process, slice};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use pollux_ethdev::pci::PciDevice;
@@ -14,8 +16,9 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
-use super::events::AsyncEvents;
-use crate::memory::Arena;
+use super::events::{AsyncEvent, AsyncEvents};
+use crate::lock;
+use crate::memory::{Arena, KeepAlive};
 
 thread_local! {
     /// The allocator hook has no argument for the node, but runs inside the call that makes the ring.
@@ -23,7 +26,7 @@ thread_local! {
 }
 
 /// Runs `create` so that the rings it makes lie on `node`.
-pub(crate) fn on_node<T>(node: Option<u32>, create: impl FnOnce() -> T) -> T {
+pub(super) fn on_node<T>(node: Option<u32>, create: impl FnOnce() -> T) -> T {
     NODE.set(node);
     create()
 }
@@ -60,7 +63,8 @@ pub struct Context {
     domain: *mut ibv_pd,
     name: String,
     process: u32,
-    pub(crate) events: AsyncEvents,
+    has_devx: bool,
+    events: AsyncEvents,
     arena: Arc<Arena>,
 }
 
@@ -76,16 +80,16 @@ impl Context {
             let cause = io::Error::last_os_error();
             explain(Error::system(format_args!("{call} failed"), &cause)).about(pci.address)
         };
-        let unread = AsyncEvents::flag().map_err(|_| failed("eventfd"))?;
-        let (raw, name) = open_device(pci, failed)?;
+        let events = AsyncEvents::new().map_err(|_| failed("eventfd"))?;
+        let (raw, name, has_devx) = open_device(pci, failed)?;
         let mut context = Self {
             raw,
             explain,
             domain: ptr::null_mut(),
             name,
             process: process::id(),
-            // SAFETY: the device is closed only when this context, which holds them, is dropped.
-            events: unsafe { AsyncEvents::new(raw, unread) },
+            has_devx,
+            events,
             arena: Arc::default(),
         };
         let mut hook = allocator_hook(&context.arena);
@@ -94,7 +98,7 @@ impl Context {
         let status =
             unsafe { mlx5dv_set_context_attr(context.raw(), kind, (&raw mut hook).cast()) };
         context.check("mlx5dv_set_context_attr", status)?;
-        context.set_nonblocking(context.events.sources()[0])?;
+        context.set_nonblocking(context.event_sources()[0])?;
         // SAFETY: the context is open.
         let domain = unsafe { ibv_alloc_pd(context.raw()) };
         context.domain = context.created("ibv_alloc_pd", domain)?;
@@ -109,6 +113,11 @@ impl Context {
     /// The device's name, such as `mlx5_0`.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether the kernel lets this context give the firmware commands of its own.
+    pub(super) fn has_devx(&self) -> bool {
+        self.has_devx
     }
 
     /// What libibverbs and libmlx5 say of the device.
@@ -165,8 +174,47 @@ impl Context {
     /// As `is_removed`, after a call has failed, which can happen before the event is read.
     pub(crate) fn check_removed(&self) -> bool {
         // A live card gives EIO too, and so does one whose queues the kernel is still destroying.
-        self.events.read_fatal()
-            || (self.query_device().0 == libc::EIO && self.events.await_fatal())
+        let next = || self.next_event();
+        self.events.read_fatal(next)
+            || (self.query_device().0 == libc::EIO && self.events.await_fatal(next))
+    }
+
+    /// One of these is readable while an event waits. The first is the kernel's.
+    pub(super) fn event_sources(&self) -> [BorrowedFd<'_>; 2] {
+        // SAFETY: the descriptor is open for as long as the context.
+        let kernel = unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) };
+        [kernel, self.events.read_ahead_flag()]
+    }
+
+    /// Takes the events so far, oldest first.
+    pub(super) fn take_events(&self) -> VecDeque<AsyncEvent> {
+        self.events.take(|| self.next_event())
+    }
+
+    fn next_event(&self) -> Option<AsyncEvent> {
+        let mut event = ibv_async_event::default();
+        // SAFETY: the context is open. A CQ is not destroyed until its event is acknowledged, and
+        // its context pointer is its `broken` flag, which outlives it.
+        unsafe {
+            while ibv_get_async_event(self.raw(), &mut event) == 0 {
+                let kind = event.event_type;
+                if kind == IBV_EVENT_CQ_ERR {
+                    (*(*event.element.cq).cq_context.cast::<AtomicBool>()).store(true, Relaxed);
+                }
+                ibv_ack_async_event(&mut event);
+                return Some(match kind {
+                    IBV_EVENT_DEVICE_FATAL => AsyncEvent::Removed,
+                    IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => AsyncEvent::Port,
+                    IBV_EVENT_CQ_ERR | IBV_EVENT_WQ_FATAL | IBV_EVENT_QP_FATAL => {
+                        let words = CStr::from_ptr(ibv_event_type_str(kind));
+                        AsyncEvent::QueueFailed(words.to_string_lossy().into_owned())
+                    }
+                    // The rest concern only RDMA.
+                    _ => continue,
+                });
+            }
+        }
+        None
     }
 
     /// Whether this is a forked child's copy. The objects are the parent's, and must be left alone.
@@ -189,11 +237,15 @@ impl Context {
             -1 => io::Error::last_os_error(),
             _ => io::Error::from_raw_os_error(status.abs()),
         };
-        if self.check_removed() {
-            return Err(Error::removed(&self.name));
+        Err(self.failure(Error::system(format_args!("{call} failed"), &cause)))
+    }
+
+    /// Completes the error of a call, unless a removal is behind it.
+    pub(super) fn failure(&self, error: Error) -> Error {
+        match self.check_removed() {
+            true => Error::removed(&self.name),
+            false => (self.explain)(error).about(&self.name),
         }
-        let error = Error::system(format_args!("{call} failed"), &cause);
-        Err((self.explain)(error).about(&self.name))
     }
 
     /// Judges a call that has just returned an object, or null and an errno.
@@ -252,16 +304,97 @@ impl Drop for Context {
     }
 }
 
+type Destroy<T> = unsafe fn(*mut T) -> c_int;
+
+/// Destroys its object, and only then lets go of what the object uses.
+pub(super) struct Object<T> {
+    pub raw: *mut T,
+    destroy: Destroy<T>,
+    kept: Mutex<Vec<KeepAlive>>,
+    pub context: Arc<Context>,
+}
+
+// SAFETY: libibverbs lets any thread use or destroy an object.
+unsafe impl<T> Send for Object<T> {}
+// SAFETY: its calls lock what they change.
+unsafe impl<T> Sync for Object<T> {}
+
+impl<T> Object<T> {
+    /// # Safety
+    /// `call` has just returned `raw`: null, or a new object of `context` that `destroy` destroys.
+    pub unsafe fn new(
+        context: &Arc<Context>,
+        call: &str,
+        raw: *mut T,
+        destroy: Destroy<T>,
+    ) -> Result<Self> {
+        Ok(Self {
+            raw: context.created(call, raw)?,
+            destroy,
+            kept: Mutex::default(),
+            context: Arc::clone(context),
+        })
+    }
+
+    /// Holds something until the object is destroyed.
+    pub fn keep(&self, used: KeepAlive) {
+        let mut kept = lock(&self.kept);
+        // Repeats come from a queue that is restarted, so they are among the last.
+        if !kept.iter().rev().take(8).any(|it| Arc::ptr_eq(it, &used)) {
+            kept.push(used);
+        }
+    }
+}
+
+impl<T> fmt::Debug for Object<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.raw.fmt(f)
+    }
+}
+
+impl<T> Drop for Object<T> {
+    fn drop(&mut self) {
+        if self.context.is_inherited() {
+            return;
+        }
+        // SAFETY: the object is ours, and everything that used it kept it.
+        let status = unsafe { (self.destroy)(self.raw) };
+        if status != 0 && !self.context.check_removed() {
+            let cause = io::Error::from_raw_os_error(status.abs());
+            let kind = any::type_name::<T>();
+            log::error!("cannot destroy a {kind}: {cause}; the memory that it uses is leaked");
+            mem::forget((mem::take(&mut *lock(&self.kept)), self.context.clone()));
+        }
+    }
+}
+
+/// Makes a call that returns an errno.
+macro_rules! call {
+    ($object:expr, $call:ident $arguments:tt) => {
+        $object.context.check(stringify!($call), $call $arguments)
+    };
+}
+
+/// Makes a call that returns a new object, which `$destroy` destroys.
+macro_rules! create {
+    ($context:expr, $call:ident $arguments:tt, $destroy:expr) => {
+        Object::new($context, stringify!($call), $call $arguments.cast(), |it| $destroy(it))
+    };
+}
+
+pub(super) use {call, create};
+
 /// The text in one of the library's arrays.
 pub(super) fn text(array: &[c_char]) -> String {
     let bytes = array.as_bytes().split(|&byte| byte == 0).next();
     String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
 }
 
+/// Returns the context, its name, and whether it has DevX.
 fn open_device(
     pci: &PciDevice,
     failed: impl Fn(&str) -> Error,
-) -> Result<(NonNull<ibv_context>, String)> {
+) -> Result<(NonNull<ibv_context>, String, bool)> {
     let slot = format!("PCI_SLOT_NAME={}", pci.address);
     let is_ours = |directory: String| {
         let facts = fs::read_to_string(PathBuf::from(directory).join("device/uevent"));
@@ -276,9 +409,17 @@ fn open_device(
         }
         let mut devices = slice::from_raw_parts(list, count as usize).iter();
         let opened = match devices.find(|&&device| is_ours(text(&(*device).ibdev_path))) {
-            Some(&device) => NonNull::new(ibv_open_device(device))
-                .ok_or_else(|| failed("ibv_open_device"))
-                .map(|context| (context, text(&(*device).name))),
+            Some(&device) => {
+                // A plain open asks for DevX too, but does not tell whether it got it.
+                let with_devx = &mut mlx5dv_context_attr {
+                    flags: MLX5DV_CONTEXT_FLAGS_DEVX,
+                    comp_mask: 0,
+                };
+                let devx = NonNull::new(mlx5dv_open_device(device, with_devx));
+                devx.or_else(|| NonNull::new(ibv_open_device(device)))
+                    .ok_or_else(|| failed("ibv_open_device"))
+                    .map(|context| (context, text(&(*device).name), devx.is_some()))
+            }
             None => Err(Error::new(
                 ErrorKind::NotFound,
                 "libibverbs lists no device for it; check that ibverbs-providers is installed",

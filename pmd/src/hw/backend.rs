@@ -1,0 +1,116 @@
+//! Whether a port's objects are made through DevX or through verbs.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, Weak};
+
+use pollux_ethdev::flow::Layers;
+use pollux_ethdev::{Error, Result};
+
+use super::context::Context;
+use super::devx::{self, Devx, HcaCaps};
+use super::events::AsyncEvent;
+use super::{inline, verbs};
+use crate::caps::Caps;
+use crate::devargs::{BackendChoice, Devargs};
+use crate::lock;
+use crate::shared::find_or_make;
+
+/// The way to make one port's objects.
+#[derive(Debug)]
+pub struct Backend {
+    pub(crate) context: Arc<Context>,
+    pub(super) devx: Option<Arc<Devx>>,
+    /// Some firmware limits the rate only of SQs that the kernel has made.
+    pub(super) sends_by_verbs: bool,
+    idle_rq: Mutex<HashMap<(), Weak<verbs::Rq>>>,
+}
+
+impl Backend {
+    /// Asks the device what it can do, and takes DevX unless the user or the device rules it out.
+    pub(crate) fn choose(
+        context: &Arc<Context>,
+        devargs: &Devargs,
+        virtual_function: bool,
+    ) -> Result<(Arc<Self>, Caps)> {
+        let (mut caps, firmware) = (verbs::query_caps(context)?, HcaCaps::query(context)?);
+        let (needed, asked) = (
+            firmware.as_ref().and_then(|it| it.min_inline),
+            devargs.txq_inline_min,
+        );
+        caps.min_inline = inline::min_inline(context, needed, virtual_function, asked)?;
+        if let Some(firmware) = &firmware {
+            caps.vlan_insert = firmware.vlan_insert && asked.is_none();
+            if let (Some(limits), Some(log)) = (&mut caps.striding, firmware.log_min_stride_wqe) {
+                limits.log_min_buffer = log;
+            }
+        }
+        let usable = match firmware {
+            // The kernel ties only the SQs and the flows of verbs to one port of a switch.
+            _ if caps.ports > 1 => Err("the device has several ports, as in switchdev mode"),
+            Some(firmware) if context.has_devx() => Ok(firmware),
+            _ => Err("the device offers none; that takes Linux 5.3 and UCTX_EN=1 in mlxconfig"),
+        };
+        let firmware = match (devargs.backend, usable) {
+            (Some(BackendChoice::Verbs) | None, _) => None,
+            (_, Ok(firmware)) => Some(firmware),
+            (Some(BackendChoice::Devx), Err(cause)) => {
+                let error = Error::unsupported(format!("cannot use DevX, as {cause}"));
+                return Err(error
+                    .with_remedy("leave out backend=devx")
+                    .about(context.name()));
+            }
+        };
+        let paces = firmware.as_ref().is_some_and(|it| it.paces_devx_sqs);
+        let devx = firmware.map(|it| Devx::new(context, it).map(Arc::new));
+        let backend = Self {
+            context: context.clone(),
+            devx: devx.transpose()?,
+            sends_by_verbs: caps.rate_limit_kbps.is_some() && !paces,
+            idle_rq: Mutex::default(),
+        };
+        Ok((Arc::new(backend), caps))
+    }
+
+    /// As the device argument has it.
+    pub(crate) fn name(&self) -> &'static str {
+        if self.devx.is_some() { "devx" } else { "verbs" }
+    }
+
+    /// One of these is readable while an event waits.
+    pub(crate) fn event_sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let failures = self.devx.as_ref().map(|it| it.failures.descriptor());
+        self.context.event_sources().into_iter().chain(failures)
+    }
+
+    /// Takes the events so far.
+    pub(crate) fn take_events(&self) -> VecDeque<AsyncEvent> {
+        let mut events = self.context.take_events();
+        events.extend(std::iter::from_fn(|| self.devx.as_ref()?.failures.take()));
+        events
+    }
+
+    /// Whether the port has its own count of the frames that found no buffer.
+    pub(crate) fn counts_missed_frames(&self) -> bool {
+        self.devx.as_ref().is_some_and(|it| it.counter.is_own())
+    }
+
+    /// The low 32 bits of that count, if they can be read.
+    pub(crate) fn out_of_buffer(&self) -> Option<u64> {
+        self.devx.as_ref()?.counter.read()
+    }
+
+    /// Whether flows with this pattern are those of verbs, and so need its RQTs and TIRs.
+    ///
+    /// The kernel moves a matcher's flow for multicast behind all levels, into one table with no
+    /// order. RSS and priorities both rest on levels, and only a flow of verbs can keep its own.
+    pub(crate) fn steers_by_verbs(&self, layers: &Layers) -> bool {
+        self.devx.is_none() || devx::loses_its_level(layers)
+    }
+
+    /// An RQ of verbs that is never ready.
+    pub(super) fn idle_rq(&self) -> Result<Arc<verbs::Rq>> {
+        let make = || verbs::Rq::smallest(&self.context).map(Arc::new);
+        find_or_make(&mut lock(&self.idle_rq), (), make)
+    }
+}

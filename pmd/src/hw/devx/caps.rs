@@ -1,0 +1,121 @@
+//! What the firmware says of the card, beyond what verbs passes on.
+
+use pollux_ethdev::Result;
+
+use super::calls;
+use super::request::Request;
+use crate::hw::context::Context;
+use crate::prm::cmd::*;
+
+/// The capabilities that decide what commands and WQEs hold.
+#[derive(Debug, Clone)]
+pub(in crate::hw) struct HcaCaps {
+    /// The bytes that each WQE must hold, unless the vport decides that and cannot be asked.
+    pub min_inline: Option<u32>,
+    /// The card can insert a VLAN tag, and needs no header inline.
+    pub vlan_insert: bool,
+    /// Log2 of the smallest buffer of a striding RQ, if the card tells.
+    pub log_min_stride_wqe: Option<u32>,
+    /// A DevX SQ can have a rate limit.
+    pub paces_devx_sqs: bool,
+    /// The vport's inline mode, if that counts.
+    pub(super) sq_inline_mode: u32,
+    pub(super) multi_packet: bool,
+    pub(super) software_parser: bool,
+    pub(super) rq_ts_format: u32,
+    pub(super) sq_ts_format: u32,
+    /// The bytes in each of a register's two BlueFlame buffers.
+    pub(super) blue_flame: u16,
+    pub(super) max_rqt_size: u32,
+    /// Flows can match the IP version, outside a tunnel and inside.
+    pub(super) matches_ip_version: [bool; 2],
+}
+
+/// What a query has answered. With no answer every field is zero.
+struct Answer(Option<Vec<u8>>);
+
+impl Answer {
+    fn get(&self, field: Field) -> u32 {
+        let read = |output: &[u8]| field.of(query_out::ANSWER).get(output) as u32;
+        self.0.as_deref().map_or(0, read)
+    }
+
+    fn has(&self, field: Field) -> bool {
+        self.get(field) != 0
+    }
+}
+
+/// A context without DevX may still ask some things, on a device that has it.
+fn ask(context: &Context, request: &Request) -> Result<Answer> {
+    const NOT_ALLOWED: [i32; 4] = [
+        libc::EINVAL,
+        libc::ENOTTY,
+        libc::EOPNOTSUPP,
+        libc::EPROTONOSUPPORT,
+    ];
+    match calls::query(context, request) {
+        Err(error) if !context.has_devx() && NOT_ALLOWED.contains(&error.errno()) => {
+            Ok(Answer(None))
+        }
+        outcome => Ok(Answer(Some(outcome?))),
+    }
+}
+
+impl HcaCaps {
+    /// Asks the card, if it can be asked.
+    pub fn query(context: &Context) -> Result<Option<Self>> {
+        let in_force = |kind: u32| {
+            let request = Request::new(Command::QUERY_HCA_CAP);
+            ask(context, &request.with(input::OP_MOD, kind << 1 | 1))
+        };
+        let general = in_force(cap_type::GENERAL)?;
+        if general.0.is_none() {
+            return Ok(None);
+        }
+        let offered = |bit, kind| match general.has(bit) {
+            true => in_force(kind),
+            false => Ok(Answer(None)),
+        };
+        let second = offered(hca_cap::HCA_CAP_2, cap_type::GENERAL_2)?;
+        let ethernet = offered(hca_cap::ETH_NET_OFFLOADS, cap_type::ETHERNET_OFFLOADS)?;
+        let tables = offered(hca_cap::NIC_FLOW_TABLE, cap_type::FLOW_TABLE)?;
+        let qos = offered(hca_cap::QOS, cap_type::QOS)?;
+
+        let inline_mode = ethernet.get(ethernet_cap::WQE_INLINE_MODE);
+        let (min_inline, sq_inline_mode) = match inline_mode {
+            wqe_inline_mode::NOT_REQUIRED => (Some(0), 0),
+            wqe_inline_mode::VPORT_CONTEXT => {
+                let vport = ask(context, &Request::new(Command::QUERY_NIC_VPORT_CONTEXT))?;
+                let mode = vport.get(nic_vport_context::MIN_WQE_INLINE_MODE);
+                (vport.0.map(|_| INLINE_BYTES[mode as usize]), mode)
+            }
+            _ => (Some(INLINE_BYTES[1]), 0),
+        };
+        // The clock that can be read is the free-running one, so the kernel prefers it too.
+        let stamps = |field| match general.get(field) {
+            ONLY_REAL_TIME => ts_format::DEFAULT,
+            _ => ts_format::FREE_RUNNING,
+        };
+        let register = general.get(hca_cap::BF) << general.get(hca_cap::LOG_BF_REG_SIZE);
+        let versions = [
+            flow_table_cap::OUTER_IP_VERSION,
+            flow_table_cap::INNER_IP_VERSION,
+        ];
+        Ok(Some(Self {
+            min_inline,
+            vlan_insert: inline_mode == wqe_inline_mode::NOT_REQUIRED
+                && ethernet.has(ethernet_cap::WQE_VLAN_INSERT),
+            log_min_stride_wqe: Some(second.get(hca_cap_2::LOG_MIN_STRIDE_WQE_SZ))
+                .filter(|&log| log > 0),
+            paces_devx_sqs: qos.has(qos_cap::PACKET_PACING_UID),
+            sq_inline_mode,
+            multi_packet: ethernet.has(ethernet_cap::MULTI_PKT_SEND_WQE),
+            software_parser: ethernet.has(ethernet_cap::SWP),
+            rq_ts_format: stamps(hca_cap::RQ_TS_FORMAT),
+            sq_ts_format: stamps(hca_cap::SQ_TS_FORMAT),
+            blue_flame: (register / 2) as u16,
+            max_rqt_size: 1 << general.get(hca_cap::LOG_MAX_RQT_SIZE),
+            matches_ip_version: versions.map(|field| tables.has(field)),
+        }))
+    }
+}

@@ -1,0 +1,79 @@
+//! What the card says of itself.
+
+/// The kinds of capabilities. QUERY_HCA_CAP's modifier is twice one, plus 1 for those in force.
+pub(crate) mod cap_type {
+    pub(crate) const GENERAL: u32 = 0x0;
+    pub(crate) const ETHERNET_OFFLOADS: u32 = 0x1;
+    pub(crate) const FLOW_TABLE: u32 = 0x7;
+    pub(crate) const QOS: u32 = 0xc;
+    pub(crate) const GENERAL_2: u32 = 0x20;
+}
+
+layout! {
+    /// The output of QUERY_HCA_CAP, QUERY_NIC_VPORT_CONTEXT and QUERY_TIS.
+    query_out, 4112 {
+        ANSWER = 0x80: 32768,
+    }
+}
+
+layout! {
+    hca_cap, 256 {
+        HCA_CAP_2 = 0x20: 1,
+        NIC_FLOW_TABLE = 0x1a6: 1,
+        QOS = 0x21b: 1,
+        ETH_NET_OFFLOADS = 0x21c: 1,
+        BF = 0x260: 1,
+        LOG_BF_REG_SIZE = 0x26b: 5,
+        LOG_MAX_RQT_SIZE = 0x393: 5,
+        SQ_TS_FORMAT = 0x440: 2,
+        RQ_TS_FORMAT = 0x442: 2,
+    }
+}
+
+/// The value of `*_TS_FORMAT` on a card that cannot stamp with its free-running clock.
+pub(crate) const ONLY_REAL_TIME: u32 = 1;
+
+layout! {
+    hca_cap_2, 256 {
+        LOG_MIN_STRIDE_WQE_SZ = 0xc3: 5,
+    }
+}
+
+layout! {
+    ethernet_cap, 256 {
+        WQE_VLAN_INSERT = 0x7: 1,
+        MULTI_PKT_SEND_WQE = 0x10: 2,
+        WQE_INLINE_MODE = 0x12: 2,
+        SWP = 0x20: 1,
+    }
+}
+
+/// The values of `WQE_INLINE_MODE`. With any other, the Ethernet header must be inline.
+pub(crate) mod wqe_inline_mode {
+    pub(crate) const VPORT_CONTEXT: u32 = 1;
+    pub(crate) const NOT_REQUIRED: u32 = 2;
+}
+
+layout! {
+    nic_vport_context, 256 {
+        MIN_WQE_INLINE_MODE = 0x5: 3,
+    }
+}
+
+/// The bytes that DPDK inlines for each `MIN_WQE_INLINE_MODE`: none; up to a tagged Ethernet, an
+/// IPv6 or a TCP header; a reserved mode; and up to the same three inside VXLAN.
+pub(crate) const INLINE_BYTES: [u32; 8] = [0, 18, 58, 78, 152, 92, 132, 152];
+
+layout! {
+    /// Two of the fields that receive tables can match.
+    flow_table_cap, 4096 {
+        OUTER_IP_VERSION = 0x303: 1,
+        INNER_IP_VERSION = 0x323: 1,
+    }
+}
+
+layout! {
+    qos_cap, 256 {
+        PACKET_PACING_UID = 0xb: 1,
+    }
+}
