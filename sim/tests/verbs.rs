@@ -43,6 +43,16 @@ fn libmlx5_sends_and_receives() {
 }
 
 #[test]
+fn matchers_steer_as_in_linux() {
+    run_cases("matchers");
+}
+
+#[test]
+fn firmware_tables_steer_and_are_judged() {
+    run_cases("flow_tables");
+}
+
+#[test]
 fn blue_flame_copies_are_judged() {
     run_cases("blue_flame");
 }

@@ -71,6 +71,8 @@ pub(crate) struct Caps {
     /// Compression and padding of 128-byte completions.
     pub wide_completions: bool,
     pub rate_limit: bool,
+    /// Flow counters that are made in bulks, and written to memory.
+    pub counter_bulks: bool,
     /// Whether firmware takes commands from users.
     pub devx: bool,
 }
@@ -104,6 +106,7 @@ impl Caps {
             inserts_vlan: modern,
             wide_completions: modern,
             rate_limit: !vf,
+            counter_bulks: modern,
             devx: true,
         }
     }

@@ -3,7 +3,7 @@
 use super::Status::BadParameter;
 use super::commands::commands;
 use super::field::{Field, fields};
-use super::{Command, Host, Kind, Verdict, header, pacing, users};
+use super::{Command, Host, Kind, Verdict, flow, header, pacing, users};
 use crate::Model;
 use crate::card::caps::{self, Caps, MultiPacket};
 
@@ -22,6 +22,7 @@ pub(super) const LOG_VPORT_LISTS: [u32; 3] = [7, 11, 12];
 const GENERAL: u32 = 0;
 const CURRENT: u32 = 1;
 const ETHERNET: u32 = 1;
+const FLOW_TABLES: u32 = 7;
 const QOS: u32 = 0xc;
 const GENERAL_2: u32 = 0x20;
 
@@ -31,11 +32,13 @@ macro_rules! page {
         Field::new($offset, $width).set($page, u32::from($value));
     )*};
 }
+pub(super) use page;
 
 pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     let (most, depth) = (Kind::LOG_MOST, caps::MAX_QUEUE_DEPTH.ilog2());
     let strides = caps.min_log_strides.is_some();
     let with_devx = |value: u32| if caps.devx { value } else { 0 };
+    flow::caps::general(page, caps);
     page! { page;
         hca_cap_2 0x20:1 = true,
         vhca_id 0x30:16 = function as u32,
@@ -160,6 +163,7 @@ impl<H: Host> Command<'_, H> {
             GENERAL => general(page, caps, self.function),
             GENERAL_2 => general_2(page, caps),
             ETHERNET => ethernet(page, caps),
+            FLOW_TABLES => flow::caps::flow_tables(page, caps),
             QOS if caps.rate_limit => qos(page),
             // The page of a feature that the card lacks is empty.
             ..GENERAL_2 => {}

@@ -9,6 +9,7 @@ mod command;
 mod commands;
 pub(crate) mod cq;
 pub(crate) mod field;
+pub(crate) mod flow;
 mod kernel;
 pub(crate) mod keys;
 pub(crate) mod memory;
@@ -32,7 +33,7 @@ pub(crate) use command::{Command, execute, header};
 pub(crate) use kernel::ring_qp;
 pub(crate) use message::Message;
 pub(crate) use objects::{Id, Kind};
-pub(crate) use status::{Status, Verdict};
+pub(crate) use status::{Refusal, Status, Verdict};
 
 use crate::card::bus::{Interrupts, Memory};
 use crate::card::tir::Rqt;
@@ -60,6 +61,7 @@ pub(crate) type Card<H> = crate::card::Card<<H as Host>::Memory, H>;
 #[derive(Default)]
 pub(crate) struct Firmware {
     pub objects: objects::Objects,
+    pub flows: flow::Flows,
     umems: BTreeMap<u32, memory::Pages>,
     rqts: Slab<Rqt>,
     hca: kernel::Hca,

@@ -9,6 +9,7 @@ use super::flow_tables::{LAST_PRIORITY, Place, Rule, add_rule};
 use super::kernel::Object;
 use crate::card::steering::fields::{DESTINATION_IPV4, DMAC};
 use crate::card::steering::{Direction, MatchParam, Next};
+use crate::firmware::flow::{counter, table};
 use crate::firmware::{Kind, tir};
 use crate::front::host::{Outcome, require};
 
@@ -19,6 +20,8 @@ const QP: u16 = 0x1002;
 const DEVX_DESTINATION: u16 = 0x1003;
 const MATCHER: u16 = 0x1004;
 const TAG: u16 = 0x1006;
+const COUNTER: u16 = 0x1007;
+const COUNTER_OFFSET: u16 = 0x1008;
 const FLAGS: u16 = 0x1009;
 
 const DEFAULT_MISS: u64 = 1;
@@ -83,6 +86,7 @@ impl Call<'_> {
         let (value, direction) = (self.match_param(VALUE)?, matcher.direction);
         self.note(format!("{direction:?}").to_lowercase());
         let mut rule = self.destination(direction)?;
+        rule.counter = self.devx_counter()?;
         rule.tag = self.request.input(TAG).ok();
         require(rule.tag < Some(1 << 24), EINVAL)?;
         rule.tag.inspect(|_| self.note("tag".into()));
@@ -121,7 +125,24 @@ impl Call<'_> {
         let number = object.numbers.start;
         Ok(match object.class {
             tir::CREATE_TIR => ("tir", Some(self.index(Kind::Tir, number)?), Next::Default),
+            table::CREATE_FLOW_TABLE => {
+                let table = self.index(Kind::FlowTable, number)?;
+                ("table", None, Next::Table(table))
+            }
             _ => return Err(EINVAL),
         })
+    }
+
+    fn devx_counter(&mut self) -> Outcome<Option<usize>> {
+        let Ok(handle) = self.request.input(COUNTER) else {
+            return Ok(None);
+        };
+        let offset: u32 = self.request.input(COUNTER_OFFSET).unwrap_or(0);
+        let object = self.devx_object(handle)?;
+        require(object.class == counter::ALLOC_FLOW_COUNTER, EINVAL)?;
+        let number = object.numbers.clone().nth(offset as usize).ok_or(EINVAL)?;
+        self.note("count".into());
+        let found = self.device().firmware.flows.counter(number);
+        Ok(Some(found.ok_or(EINVAL)?.1))
     }
 }
