@@ -20,6 +20,15 @@ use crate::memory::Registry;
 /// From `data_off` to the RSS hash: all that reception writes.
 const RECEIVED: usize = offset_of!(rte_mbuf, data_off);
 
+/// What the mbufs of one vector loop share.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    rearm: u64,
+    lasting_flags: u64,
+    /// Their flags and packet type, if they have one status.
+    marks: Option<[u32; 2]>,
+}
+
 pub struct RxMbufs {
     pool: *mut rte_mempool,
     /// A new packet's `data_off`, `refcnt`, `nb_segs` and `port`.
@@ -141,7 +150,7 @@ impl RxMbufs {
 // SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
 unsafe impl RxBuffers for RxMbufs {
     type Burst = *mut *mut rte_mbuf;
-    type Stamp = (u64, u64);
+    type Stamp = Stamp;
     const ATTACHES: bool = true;
 
     fn shape(&self) -> PoolShape {
@@ -205,14 +214,22 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
-    fn stamp(&self) -> (u64, u64) {
-        (self.rearm, self.lasting_flags)
+    fn stamp(&self, status: Option<u32>) -> Stamp {
+        Stamp {
+            rearm: self.rearm,
+            lasting_flags: self.lasting_flags,
+            marks: status.map(|it| [marks::flags(it), marks::packet_type(it, &self.tunnel)]),
+        }
     }
 
     #[inline(always)]
     unsafe fn deliver_lanes<V: Lanes>(
         &self,
-        (rearm, lasting_flags): (u64, u64),
+        Stamp {
+            rearm,
+            lasting_flags,
+            marks,
+        }: Stamp,
         burst: Self::Burst,
         row: usize,
         buffers: &[BufferPtr],
@@ -221,15 +238,17 @@ unsafe impl RxBuffers for RxMbufs {
     ) {
         let rearm = V::repeat(u128::from(rearm) << 64 | u128::from(rearm));
         let upper_flags = V::splat((lasting_flags >> 32) as u32);
-        let [low, high] = marks::all_flags(status).zip32(upper_flags);
+        let [flags, types] = match marks {
+            Some([flags, packet_type]) => [V::splat(flags), V::splat(packet_type)],
+            None => [
+                marks::all_flags(status),
+                marks::packet_types(status, &self.tunnel),
+            ],
+        };
+        let [low, high] = flags.zip32(upper_flags);
         let ([a, b], [c, d]) = (rearm.zip64(low), rearm.zip64(high));
         let len_and_tag = len.mask(0xffff) | status.mask(!0 << VLAN_SHIFT);
-        let [e, f, g, h] = V::transpose([
-            marks::packet_types(status, &self.tunnel),
-            len,
-            len_and_tag,
-            hash,
-        ]);
+        let [e, f, g, h] = V::transpose([types, len, len_and_tag, hash]);
         // SAFETY: the rows are free, and every mbuf is ours. Those not delivered keep one owner and one
         // segment, as their pool expects.
         unsafe {

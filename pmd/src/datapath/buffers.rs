@@ -226,8 +226,8 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// The burst has that row, and the buffer came from `take` and is not used again. If the
     /// length is over the data room, `chain` follows.
     unsafe fn deliver(&self, burst: Self::Burst, row: usize, buffer: BufferPtr, frame: RxMeta<u32>);
-    /// It never changes.
-    fn stamp(&self) -> Self::Stamp;
+    /// For any frames, or for those with this status.
+    fn stamp(&self, status: Option<u32>) -> Self::Stamp;
     /// As `deliver`, for the first `count` of `V::WORDS` buffers. It may write the others' headers.
     ///
     /// # Safety

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use crate::memory::{CardRing, Rings, Window, barrier};
-use crate::prm::{CQE_SIZE, Cqe, CqeTail, cqe_opcode};
+use crate::prm::{CQE_SIZE, CqLayout, Cqe, CqeTail, cqe_opcode};
 
 /// Reads a CQ. A copy that only polls disturbs nobody.
 #[derive(Clone, Copy)]
@@ -25,9 +25,23 @@ impl Cq {
         (self.ring.entries - (self.index & (self.ring.entries - 1))) as usize
     }
 
+    /// Which bits of its tail show that the CQE `ahead` places on is new, and their value then.
     #[inline(always)]
-    pub(super) fn is_odd_lap(&self, ahead: usize) -> bool {
-        self.index.wrapping_add(ahead as u32) & self.ring.entries != 0
+    pub(super) fn ownership(&self, layout: CqLayout, ahead: usize) -> (u64, u64) {
+        let (index, entries) = (self.index.wrapping_add(ahead as u32), self.ring.entries);
+        match layout {
+            CqLayout::Basic => (
+                CqeTail::OWNER,
+                CqeTail::OWNER * u64::from(index & entries != 0),
+            ),
+            CqLayout::Enhanced => {
+                let lap = (index >> entries.trailing_zeros()) as u8;
+                (
+                    CqeTail::LAP,
+                    u64::from(lap) << CqeTail::LAP.trailing_zeros(),
+                )
+            }
+        }
     }
 
     /// The CQE `ahead` places on, which is the end of its entry.
@@ -40,9 +54,10 @@ impl Cq {
     /// The end of the CQE `ahead` places on, if the card has written it. The rest of it, and
     /// whatever it vouches for, may then be read.
     #[inline(always)]
-    pub(super) fn poll(&self, ahead: usize) -> Option<CqeTail> {
+    pub(super) fn poll(&self, layout: CqLayout, ahead: usize) -> Option<CqeTail> {
         let tail = CqeTail(self.slot(ahead).poll(CqeTail::OFFSET));
-        tail.is_ours(self.is_odd_lap(ahead)).then(|| {
+        let (bits, new) = self.ownership(layout, ahead);
+        ((tail.0 & bits == new) & (tail.opcode() != cqe_opcode::INVALID)).then(|| {
             barrier::after_owner();
             tail
         })
@@ -54,13 +69,17 @@ impl Cq {
     }
 
     /// Counts the completions that wait, up to the ring's size. The next `in_run` are compressed.
-    pub(super) fn waiting(&self, in_run: usize) -> usize {
+    pub(super) fn waiting(&self, layout: CqLayout, in_run: usize) -> usize {
         let (mut ahead, most) = (in_run, self.ring.entries as usize);
-        while let Some(tail) = self.poll(ahead).filter(|_| ahead < most) {
+        while let Some(tail) = self.poll(layout, ahead).filter(|_| ahead < most) {
             // A burst may be releasing the title meanwhile, so its count is polled too.
             let count = || self.slot(ahead).poll(offset_of!(Cqe, byte_count) - 4);
-            let run = tail.is_title().then(|| count().swap_bytes() as u32);
-            ahead += (run.unwrap_or(1) as usize).clamp(1, most - ahead);
+            let run = match layout {
+                _ if !tail.is_compressed() => 1,
+                CqLayout::Basic => count().swap_bytes() as u32,
+                CqLayout::Enhanced => tail.block_len(),
+            };
+            ahead += (run as usize).clamp(1, most - ahead);
         }
         ahead
     }

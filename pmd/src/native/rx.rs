@@ -104,7 +104,7 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 
     #[inline(always)]
-    fn stamp(&self) -> u32 {
+    fn stamp(&self, _: Option<u32>) -> u32 {
         self.uniform.offset
     }
 

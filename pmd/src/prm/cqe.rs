@@ -6,8 +6,11 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) const CQE_SIZE: usize = 64;
-/// The mini CQEs in one array of a compressed run. Each is a hash and a byte count.
+/// The mini CQEs in one array of a compressed run. Each has two words, of which the second is a
+/// byte count.
 pub(crate) const MINI_CQES: usize = 8;
+/// In the enhanced layout the last one's place is the block's own tail.
+pub(crate) const BLOCK_MINI_CQES: usize = 7;
 /// Where the register that arms a CQ is, in a UAR.
 pub(crate) const CQ_ARM_REGISTER: usize = 0x20;
 
@@ -38,6 +41,20 @@ pub enum MiniFormat {
     Checksum,
     /// The checksum and the stride index.
     StrideIndex,
+    /// The flow tag's low half and the stride index. The tag's top byte displaces the count's.
+    FlowTag,
+    /// In its second byte, the low half of a CQE's `headers`; then the stride index.
+    Headers,
+}
+
+/// How compressed CQEs lie in their ring.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum CqLayout {
+    /// A run has a title of its own, and an owner bit marks what is new.
+    Basic,
+    /// Blocks of mini CQEs follow an ordinary CQE, their title. A count of laps marks what is new.
+    Enhanced,
 }
 
 /// A CQE, or the second half of a 128-byte one.
@@ -63,7 +80,8 @@ pub(crate) struct Cqe {
     flow_tag: U32,
     /// The WQE's index; on an MPRQ, the stride's.
     pub(crate) wqe_counter: U16,
-    _signature: u8,
+    /// In the enhanced layout, the lap on which it was written.
+    _lap: u8,
     pub(crate) op_own: u8,
 }
 
@@ -98,15 +116,13 @@ pub(crate) struct CqeTail(pub(crate) u64);
 
 impl CqeTail {
     pub(crate) const OFFSET: usize = 56;
-    /// The opcode, the format and the owner bit.
-    pub(crate) const OP_OWN: u64 = 0xfd << 56;
+    /// The opcode and the format.
+    pub(crate) const KIND: u64 = 0xfc << 56;
+    /// The `KIND` of an ordinary received frame.
+    pub(crate) const FRAME: u64 = (cqe_opcode::RECEIVED as u64) << 60;
+    pub(crate) const OWNER: u64 = 1 << 56;
+    pub(crate) const LAP: u64 = 0xff << 48;
     pub(crate) const FLOW_TAG: u64 = 0xffff_ff00;
-
-    /// The `OP_OWN` of an ordinary received frame on this lap of the ring.
-    #[inline(always)]
-    pub(crate) fn of_frame(odd_lap: bool) -> u64 {
-        u64::from(cqe_opcode::RECEIVED << 4 | u8::from(odd_lap)) << 56
-    }
 
     #[inline(always)]
     pub(crate) fn opcode(self) -> u8 {
@@ -122,16 +138,16 @@ impl CqeTail {
         (self.0 as u32).swap_bytes() & 0xff_ffff
     }
 
-    /// Whether the card has written it on this lap.
+    /// Whether it is the title of a compressed run, or in the enhanced layout a block.
     #[inline(always)]
-    pub(crate) fn is_ours(self, odd_lap: bool) -> bool {
-        (self.0 >> 56 & 1 == u64::from(odd_lap)) & (self.opcode() != cqe_opcode::INVALID)
+    pub(crate) fn is_compressed(self) -> bool {
+        self.0 >> 58 & 3 == 3
     }
 
-    /// Whether it starts a compressed run.
+    /// The mini CQEs in a block.
     #[inline(always)]
-    pub(crate) fn is_title(self) -> bool {
-        self.0 >> 58 & 3 == 3
+    pub(crate) fn block_len(self) -> u32 {
+        u32::from(self.opcode()) + 1
     }
 }
 

@@ -11,7 +11,7 @@ use crate::datapath::{Isa, PoolShape};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
 use crate::hw::{CqOptions, RqOptions};
-use crate::prm::{MiniFormat, Striding};
+use crate::prm::{CqLayout, MiniFormat, Striding};
 
 /// An Ethernet header with one VLAN tag.
 pub(super) const OVERHEAD: u32 = 18;
@@ -82,7 +82,7 @@ impl RxPlan {
                 entries,
                 segments: if striding.is_some() { 1 } else { segments },
                 striding,
-                vlan_strip: setup.device.rx_offloads().contains(RxOffloads::VLAN_STRIP),
+                vlan_strip: wants(RxOffloads::VLAN_STRIP),
                 keep_fcs,
                 end_padding: devargs.rxq_pkt_pad_en,
                 numa_node: setup.numa_node,
@@ -94,7 +94,9 @@ impl RxPlan {
                     rule: StatusRule::new(wants(RxOffloads::CHECKSUM), wants(RxOffloads::RSS_HASH)),
                     trim: if shape.counts_fcs { 0 } else { fcs },
                     format: compression.unwrap_or(MiniFormat::Hash),
+                    layout: CqLayout::Basic,
                     timestamps,
+                    log_stride_size: striding.map(|it| it.log_stride_size as u8),
                 },
                 segments,
                 slab: None,

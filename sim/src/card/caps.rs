@@ -70,6 +70,8 @@ pub(crate) struct Caps {
     pub inserts_vlan: bool,
     /// Compression and padding of 128-byte completions.
     pub wide_completions: bool,
+    /// Mini entries with flow tags or header types, and the enhanced layout.
+    pub newer_compression: bool,
     pub rate_limit: bool,
     /// Flow counters that are made in bulks, and written to memory.
     pub counter_bulks: bool,
@@ -105,6 +107,7 @@ impl Caps {
             software_parser: model != Model::Cx4,
             inserts_vlan: modern,
             wide_completions: modern,
+            newer_compression: model == Model::Cx6Dx,
             rate_limit: !vf,
             counter_bulks: modern,
             devx: true,

@@ -10,6 +10,9 @@ use super::random::Random;
 use crate::Runs;
 use crate::frame::raw_sum;
 
+/// The mini entries in a block of the enhanced layout.
+const BLOCK: usize = 7;
+
 /// How a driver asked for its CQ.
 #[derive(Default)]
 pub(crate) struct CqContext<M> {
@@ -21,6 +24,8 @@ pub(crate) struct CqContext<M> {
     pub entry_bytes: usize,
     pub padded: bool,
     pub compression: Option<MiniFormat>,
+    /// The enhanced layout: blocks of mini entries follow an ordinary one, and laps are counted.
+    pub enhanced: bool,
     pub ignore_overrun: bool,
     pub uar: usize,
     /// Whether it can be armed.
@@ -53,6 +58,8 @@ pub(crate) struct Cq<M> {
     run_key: (u64, u64),
     run: Vec<[u8; 8]>,
     run_limit: usize,
+    /// In the enhanced layout: whether `run_first` is the last ordinary entry, which blocks may follow.
+    titled: bool,
     /// A title and its slot, held back although its mini arrays are written.
     withheld: Option<(u32, Cqe)>,
     /// The consumer index past which a completion raises an event.
@@ -132,6 +139,7 @@ impl<M: Memory> Cq<M> {
         self.check_room()?;
         self.release_title();
         self.publish(self.produced, entry);
+        self.titled = false;
         self.produced = self.produced.wrapping_add(1);
         Ok(())
     }
@@ -139,23 +147,45 @@ impl<M: Memory> Cq<M> {
     /// The completion's checksum is the sum of `summed`, worked out only if it will be seen.
     #[inline(always)]
     pub fn push_received(&mut self, mut completion: RxCqe, summed: &[u8]) -> Result<(), Broken> {
-        let joins = self.run.len() < self.run_limit && self.run_key == completion.common.key();
-        if !joins || !matches!(self.context.compression, Some(MiniFormat::Hash)) {
+        let Some(format) = self.context.compression.filter(|&it| completion.fits(it)) else {
             completion.checksum = raw_sum(summed);
-        }
-        let Some(format) = self.context.compression else {
             return self.push(completion.entry());
         };
+        let key = completion.common.key(format);
+        let joins = self.run.len() < self.run_limit && self.run_key == key;
+        if !joins || !matches!(format, MiniFormat::Hash) {
+            completion.checksum = raw_sum(summed);
+        }
         self.check_room()?;
         if !joins {
             self.open_run();
             if self.run_limit == 1 {
+                self.run_limit = 0;
                 return self.push(completion.entry());
             }
-            (self.run_first, self.run_key) = (completion, completion.common.key());
+            if self.context.enhanced && !self.keeps_title(key) {
+                return self.push_title(completion, key);
+            }
+            (self.run_first, self.run_key) = (completion, key);
         }
         self.run.push(completion.mini(format));
         self.produced = self.produced.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Whether a new run goes on under the last title, however long ago that was.
+    #[inline(never)]
+    fn keeps_title(&mut self, key: (u64, u64)) -> bool {
+        self.titled && self.run_key == key && !self.random.one_in(2)
+    }
+
+    /// Starts a run of the enhanced layout with an ordinary entry.
+    #[inline(never)]
+    fn push_title(&mut self, completion: RxCqe, key: (u64, u64)) -> Result<(), Broken> {
+        let others = self.run_limit - 1;
+        self.push(completion.entry())?;
+        (self.run_first, self.run_key) = (completion, key);
+        (self.run_limit, self.titled) = (others, true);
         Ok(())
     }
 
@@ -173,7 +203,7 @@ impl<M: Memory> Cq<M> {
     /// Whether the last completion joined the one before it.
     #[inline]
     pub fn is_compressing(&self) -> bool {
-        self.run.len() > 1
+        self.run.len() > usize::from(!self.context.enhanced)
     }
 
     #[inline(never)]
@@ -207,12 +237,14 @@ impl<M: Memory> Cq<M> {
         let packets = self.run.len() as u32;
         self.release_title();
         let title_slot = self.produced.wrapping_sub(packets);
+        if self.context.enhanced {
+            return self.write_blocks(title_slot);
+        }
         if packets == 1 {
             self.run.clear();
             return self.publish(title_slot, self.run_first.entry());
         }
-        let garbage =
-            self.quirks.garbage || (self.quirks.runs == Runs::Random && self.random.one_in(4));
+        let garbage = self.leaves_garbage();
         if garbage {
             for hole in 1..packets {
                 let offset = self.offset(title_slot.wrapping_add(hole));
@@ -231,6 +263,34 @@ impl<M: Memory> Cq<M> {
         if !self.quirks.pause_before_title {
             self.release_title();
         }
+    }
+
+    fn leaves_garbage(&mut self) -> bool {
+        self.quirks.garbage || (self.quirks.runs == Runs::Random && self.random.one_in(4))
+    }
+
+    /// Writes out a run of the enhanced layout. Each block has a hole for each further mini entry.
+    fn write_blocks(&mut self, mut slot: u32) {
+        let (run, garbage) = (mem::take(&mut self.run), self.leaves_garbage());
+        for minis in run.chunks(BLOCK) {
+            for hole in (1..minis.len() as u32).map(|it| slot.wrapping_add(it)) {
+                // No driver repairs a hole, so the card must, before its count of laps comes round.
+                let lap = self.lap(hole);
+                if garbage || lap % 128 == 127 {
+                    let mut line = self.random.line();
+                    line[62] = lap;
+                    self.context.ring.write(self.offset(hole), &line);
+                }
+            }
+            self.publish(slot, Cqe::block(minis));
+            slot = slot.wrapping_add(minis.len() as u32);
+        }
+        self.run = run;
+        self.run.clear();
+    }
+
+    fn lap(&self, slot: u32) -> u8 {
+        (slot >> self.context.entries.trailing_zeros()) as u8
     }
 
     /// Publishes a withheld title, and says whether there was one.
@@ -256,8 +316,10 @@ impl<M: Memory> Cq<M> {
         if self.context.padded {
             self.pad(offset - 64);
         }
-        let owner = u8::from(slot & self.context.entries != 0);
-        let line = entry.with_owner(owner);
+        let line = match self.context.enhanced {
+            true => entry.with_lap(self.lap(slot)),
+            false => entry.with_owner(u8::from(slot & self.context.entries != 0)),
+        };
         self.context.ring.publish_line(offset, line);
     }
 

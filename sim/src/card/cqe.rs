@@ -10,6 +10,22 @@ impl Cqe {
         put(&mut self, 63, [owner]);
         self.0
     }
+
+    /// In the enhanced layout, which has no owner bit.
+    pub fn with_lap(mut self, lap: u8) -> [u64; 8] {
+        put(&mut self, 62, [lap]);
+        self.0
+    }
+
+    /// An entry of the enhanced layout, with up to seven mini entries.
+    pub fn block(minis: &[[u8; 8]]) -> Self {
+        let mut block = Self::default();
+        for (word, &mini) in block.0.iter_mut().zip(minis) {
+            *word = u64::from_le_bytes(mini);
+        }
+        put(&mut block, 63, [(minis.len() as u8 - 1) << 4 | COMPRESSED]);
+        block
+    }
 }
 
 const SENT: u8 = 0x0;
@@ -81,8 +97,13 @@ pub(crate) struct Common {
 impl Common {
     /// Equal for completions that can share a title. The user index goes with the queue.
     #[inline(always)]
-    pub fn key(&self) -> (u64, u64) {
-        let kind = self.kind;
+    pub fn key(&self, format: MiniFormat) -> (u64, u64) {
+        let mut kind = self.kind;
+        match format {
+            MiniFormat::FlowTag => kind.tag = 0,
+            MiniFormat::Headers => (kind.headers, kind.hash_type) = (kind.headers & 0xff00, 0),
+            _ => {}
+        }
         let error = self.error.map_or(0, |error| error as u64);
         (
             u64::from(kind.tag) << 32 | u64::from(self.queue) << 8 | error,
@@ -112,6 +133,10 @@ pub(crate) enum MiniFormat {
     Hash,
     Checksum,
     StrideIndex,
+    /// With the stride index. The tag's top byte displaces the byte count's.
+    FlowTag,
+    /// The L3 and L4 header types, with the stride index.
+    Headers,
 }
 
 /// Sets a field, which must be clear and lie within one word.
@@ -165,14 +190,28 @@ impl RxCqe {
         entry
     }
 
+    /// Whether a mini entry can say all that sets it apart. A flow tag hides the mark of a filler.
+    #[inline(always)]
+    pub fn fits(&self, format: MiniFormat) -> bool {
+        !matches!(format, MiniFormat::FlowTag)
+            || (self.byte_count >> 31 == 0 && self.common.error.is_none())
+    }
+
     #[inline(always)]
     pub fn mini(&self, format: MiniFormat) -> [u8; 8] {
-        let first = match format {
-            MiniFormat::Hash => self.hash,
-            MiniFormat::Checksum => u32::from(self.checksum) << 16,
-            MiniFormat::StrideIndex => u32::from(self.checksum) << 16 | u32::from(self.counter),
+        let (kind, count) = (self.common.kind, self.byte_count);
+        let with_index = |high: u16| u32::from(high) << 16 | u32::from(self.counter);
+        let (first, second) = match format {
+            MiniFormat::Hash => (self.hash, count),
+            MiniFormat::Checksum => (u32::from(self.checksum) << 16, count),
+            MiniFormat::StrideIndex => (with_index(self.checksum), count),
+            MiniFormat::FlowTag => (
+                with_index(kind.tag as u16),
+                kind.tag >> 16 << 24 | count & 0xff_ffff,
+            ),
+            MiniFormat::Headers => (with_index(kind.headers & 0xff), count),
         };
-        (u64::from(first) << 32 | u64::from(self.byte_count)).to_be_bytes()
+        (u64::from(first) << 32 | u64::from(second)).to_be_bytes()
     }
 }
 

@@ -38,14 +38,15 @@ impl<H: Host> Command<'_, H> {
         }
         let can = entry_bytes == 64 || self.caps().wide_completions;
         BadParameter.unless(can, "this card does not compress 128-byte CQEs")?;
-        self.forbid(
-            &[LAYOUT],
-            "this card has only the basic layout of compression",
-        )?;
+        let newer = self.caps().newer_compression;
+        let known = self.get(LAYOUT) <= u32::from(newer);
+        BadParameter.unless(known, "this card lacks that layout of compression")?;
         match self.get(MINI_FORMAT_HIGH) << 2 | self.get(MINI_FORMAT) {
             0 => Ok(Some(MiniFormat::Hash)),
             1 => Ok(Some(MiniFormat::Checksum)),
             3 if self.caps().min_log_strides.is_some() => Ok(Some(MiniFormat::StrideIndex)),
+            2 if newer => Ok(Some(MiniFormat::FlowTag)),
+            4 if newer => Ok(Some(MiniFormat::Headers)),
             _ => Err(BadParameter.because("this card lacks that format of mini CQE")),
         }
     }
@@ -78,6 +79,7 @@ impl<H: Host> Command<'_, H> {
             .then(|| self.get(RECORD_UMEM));
         let context = CqContext {
             compression: self.compression(entry_bytes)?,
+            enhanced: self.is_set(COMPRESS) && self.is_set(LAYOUT),
             uar: self.need(Kind::Uar, self.get(UAR))?,
             ring: self.cq_ring(u64::from(entries) * entry_bytes as u64)?,
             record: self.record(record_umem, self.get64(RECORD))?,
@@ -92,7 +94,7 @@ impl<H: Host> Command<'_, H> {
         let format = context.compression.map(|it| format!("{it:?}"));
         let format = format.map_or("none".into(), |it| it.to_lowercase());
         self.note(format!("entry={entry_bytes} compression={format}"));
-        self.note_flags(&[(IGNORE_OVERRUN, "ignore_overrun")]);
+        self.note_flags(&[(LAYOUT, "enhanced"), (IGNORE_OVERRUN, "ignore_overrun")]);
         let (id, function) = (
             (Kind::Cq, context.number),
             &mut self.card.functions[self.function],

@@ -24,7 +24,7 @@ const FEWEST_FOR_VECTORS: usize = 4;
 pub(super) struct Inbox {
     pub(super) fault: Option<Fault>,
     pub(super) isa: Isa,
-    /// Whether it has wide CQEs, scatter, trimming or timestamps.
+    /// Whether it has scatter, trimming, or a reader that is not simple.
     pub(super) general: bool,
     pub(super) reader: Reader,
 }
@@ -54,15 +54,27 @@ impl<W> RxState<W> {
         W: WorkQueue<B>,
     {
         let sound = self.inbox.fault.is_none();
-        if sound && (self.inbox.reader.has_more() || self.wq.is_hungry()) {
-            let short = rows.left() < FEWEST_FOR_VECTORS;
-            let isa = if short { Isa::SCALAR } else { self.inbox.isa };
-            match GENERAL || self.inbox.general {
-                true => isa.run::<Receive<B, W, true>>(self, local, rows),
-                false => isa.run::<Receive<B, W, GENERAL>>(self, local, rows),
-            }
+        match GENERAL || self.inbox.general {
+            _ if !sound => {}
+            true => self.receive_if_due::<B, true>(local, rows),
+            false => self.receive_if_due::<B, GENERAL>(local, rows),
         }
         sound
+    }
+
+    #[inline(always)]
+    fn receive_if_due<B: RxBuffers, const GENERAL: bool>(
+        &mut self,
+        local: &mut RxLocal<B>,
+        rows: &mut Rows<B::Burst>,
+    ) where
+        W: WorkQueue<B>,
+    {
+        if self.inbox.reader.has_more::<GENERAL>() || self.wq.is_hungry() {
+            let short = rows.left() < FEWEST_FOR_VECTORS;
+            let isa = if short { Isa::SCALAR } else { self.inbox.isa };
+            isa.run::<Receive<B, W, GENERAL>>(self, local, rows);
+        }
     }
 }
 
@@ -84,9 +96,11 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
                 let RxState { wq, inbox } = state;
                 let reader = &mut inbox.reader;
                 if reader.run.left == 0 {
-                    let Some(tail) = reader.cq.poll(0) else { break };
-                    if tail.is_title()
-                        && let Err(corrupt) = reader.open_run(wq.outstanding())
+                    let Some(tail) = reader.poll::<GENERAL>() else {
+                        break;
+                    };
+                    if tail.is_compressed()
+                        && let Err(corrupt) = reader.open_run::<GENERAL>(tail, wq.outstanding())
                     {
                         inbox.fault = Some(Fault::Corrupt(corrupt));
                         break;
@@ -124,7 +138,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
         rows: &mut Rows<B::Burst>,
     ) -> Option<u32> {
         let RxState { wq, inbox } = state;
-        let peeked = inbox.reader.peek(wq.outstanding());
+        let peeked = inbox.reader.peek::<GENERAL>(wq.outstanding());
         let cqe = peeked
             .inspect_err(|&it| inbox.fault = Some(Fault::Corrupt(it)))
             .ok()??;
@@ -139,7 +153,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
         if let Some(extras) = cqe.extras {
             rows.annotate(&local.buffers, 1, extras);
         }
-        inbox.reader.pass();
+        inbox.reader.pass::<GENERAL>();
         Some(len)
     }
 
@@ -147,7 +161,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
     #[cold]
     fn lose(RxState { wq, inbox }: &mut RxState<W>, local: &mut RxLocal<B>, miss: Miss) -> bool {
         // Read again, so that the ordinary course need not keep it in memory.
-        let Ok(Some(completion @ Completion { error, .. })) = inbox.reader.peek(0) else {
+        let Ok(Some(completion @ Completion { error, .. })) = inbox.reader.peek::<true>(0) else {
             return false;
         };
         inbox.fault = match (miss, error) {
@@ -165,7 +179,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
         if let Some(Fault::Corrupt(_)) = inbox.fault {
             return false;
         }
-        inbox.reader.pass();
+        inbox.reader.pass::<true>();
         let (index, counters, reporter) =
             (inbox.reader.cq.index, &local.counters, &mut local.reporter);
         let cause: &dyn Display = match (miss, &error) {

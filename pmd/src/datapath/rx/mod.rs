@@ -4,6 +4,7 @@
 //! work queue. That makes packets of its own buffers (`rq`), or of copies (`mprq`).
 
 mod burst;
+mod minis;
 mod mprq;
 mod reader;
 mod receiver;

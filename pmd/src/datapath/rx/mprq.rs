@@ -231,7 +231,8 @@ impl<B: RxBuffers> LaneSink for (&mut Mprq, Output<'_, B>) {
                 }
             }
             let meta = RxMeta { len, ..meta };
-            buffers.deliver_lanes(buffers.stamp(), rows.burst, rows.next, heads, meta, taken);
+            let stamp = buffers.stamp(out.status);
+            buffers.deliver_lanes(stamp, rows.burst, rows.next, heads, meta, taken);
             for (head, data, _, attached) in each.take_while(|_| lent) {
                 if let Some(room) = attached {
                     mprq.attach(buffers, head, data, room);

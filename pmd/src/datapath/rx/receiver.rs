@@ -17,7 +17,6 @@ use crate::datapath::local::{Local, Reporter};
 use crate::datapath::recovery::{Datapath, Fault, Watcher};
 use crate::datapath::simd::Isa;
 use crate::memory::{Placed, Rings, Site};
-use crate::prm::CQE_SIZE;
 
 /// How a queue receives.
 pub(crate) struct RxSettings {
@@ -55,12 +54,12 @@ impl<B: RxBuffers> Receiver<B> {
     /// It has no buffers yet.
     pub(crate) fn new(site: &mut Site, settings: &RxSettings, local: RxLocal<B>) -> Result<Self> {
         let (reading, segments, rings) = (settings.reading, settings.segments, local.rings);
-        let wide = rings.cq.entry_size as usize > CQE_SIZE;
+        let reader = Reader::new(Cq::new(rings.cq), reading);
         let inbox = Inbox {
             fault: None,
             isa: settings.isa,
-            general: wide || segments > 1 || reading.trim > 0 || reading.timestamps,
-            reader: Reader::new(Cq::new(rings.cq), reading),
+            general: segments > 1 || reading.trim > 0 || !reader.is_simple(),
+            reader,
         };
         inbox.reader.show_position(&local.counters);
         let state = match &settings.slab {
@@ -88,7 +87,10 @@ impl<B: RxBuffers> Receiver<B> {
     pub(crate) fn outlook(&mut self) -> Outlook {
         let copies = matches!(self.state, State::Mprq(_));
         let (inbox, wq, local) = self.parts();
-        match (inbox.reader.has_more(), wq.is_starved(&mut local.buffers)) {
+        match (
+            inbox.reader.has_more::<true>(),
+            wq.is_starved(&mut local.buffers),
+        ) {
             (true, true) if copies => Outlook::Retry,
             (true, _) => Outlook::Work,
             (false, true) => Outlook::Retry,
@@ -134,10 +136,14 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
     /// Counts the completions that wait.
     fn watcher(&self) -> Watcher {
         let (ring, counters) = (self.local.rings.cq, self.local.counters.clone());
+        let layout = match &self.state {
+            State::Rq(state) => state.inbox.reader.reading.layout,
+            State::Mprq(state) => state.inbox.reader.reading.layout,
+        };
         Box::new(move || {
             let position = counters.position.load(Relaxed);
             let index = position as u32;
-            Cq { ring, index }.waiting((position >> 32) as usize)
+            Cq { ring, index }.waiting(layout, (position >> 32) as usize)
         })
     }
 

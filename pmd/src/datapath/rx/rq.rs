@@ -215,7 +215,7 @@ impl<B: RxBuffers> WorkQueue<B> for Rq {
             data_room: self.shape.data_room,
             free: Rows { ..*out.rows },
             done: 0,
-            stamp: out.buffers.stamp(),
+            stamp: out.buffers.stamp(out.status),
             rq: self,
             out,
         }

@@ -6,7 +6,7 @@ use pollux_mempool::driver::status::*;
 
 use crate::datapath::buffers::{Extras, RxMeta};
 use crate::datapath::simd::Lanes;
-use crate::memory::{Window, Word};
+use crate::memory::Window;
 use crate::prm::Cqe;
 
 /// The tag of a rule that flags frames without a mark. Marks are carried plus one.
@@ -31,6 +31,24 @@ const PACKED_TRANSPORT: u32 = {
     packed
 };
 
+/// The status bits that come from the low byte of a CQE's `headers`.
+pub(super) const KINDS: u32 = L4 | IPV4 | IPV6 | VLAN_STRIPPED;
+
+/// Those bits.
+#[inline(always)]
+pub(super) fn kinds(headers: u32) -> u32 {
+    PACKED_TRANSPORT >> (headers >> 3 & 0x1e) & L4
+        | headers & (IPV4 | IPV6)
+        | headers << 4 & VLAN_STRIPPED
+}
+
+#[inline(always)]
+pub(super) fn kinds_in_lanes<V: Lanes>(headers: V) -> V {
+    headers.shr(4).mask(0xf).look_up(TRANSPORT)
+        | headers.mask(IPV4 | IPV6)
+        | headers.shl(4).mask(VLAN_STRIPPED)
+}
+
 /// Which status bits a queue reports.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
@@ -50,9 +68,7 @@ impl StatusRule {
     #[inline(always)]
     pub(super) fn status(self, cqe: &Cqe) -> u32 {
         let headers = u32::from(cqe.headers.get());
-        let found = PACKED_TRANSPORT >> (headers >> 3 & 0x1e) & L4
-            | headers & (IPV4 | IPV6)
-            | headers << 4 & VLAN_STRIPPED
+        let found = kinds(headers)
             | headers >> 4 & (L3_GOOD | L4_GOOD)
             | u32::from(cqe.tunnel) << 8 & (TUNNEL | OUTER_IPV6)
             | u32::from(cqe.vlan.get()) << VLAN_SHIFT;
@@ -73,9 +89,8 @@ impl StatusRule {
         }
         // The header bits below, the VLAN tag above.
         let headers = headers.arrange([1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14]);
-        let found = headers.shr(4).mask(0xf).look_up(TRANSPORT)
-            | headers.mask(IPV4 | IPV6 | !0 << VLAN_SHIFT)
-            | headers.shl(4).mask(VLAN_STRIPPED)
+        let found = kinds_in_lanes(headers)
+            | headers.mask(!0 << VLAN_SHIFT)
             | headers.shr(4).mask(L3_GOOD | L4_GOOD)
             | tunnel.shl(8).mask(TUNNEL | OUTER_IPV6);
         RxMeta {
@@ -98,27 +113,12 @@ fn digests<V: Lanes>(cqes: &Window, first: usize, size: usize) -> [V; 4] {
     ])
 }
 
-/// Decodes `V::WORDS` mini CQEs. `four` gives a line that starts with each four of them.
-#[inline(always)]
-pub(super) fn mini_frames<'a, V: Lanes>(
-    four: impl Fn(usize) -> &'a [Word; 16],
-    status: V,
-) -> RxMeta<V> {
-    let [low, high, ..] = V::load_quarters(four);
-    let hashes_then_lengths = [3, 2, 1, 0, 11, 10, 9, 8, 7, 6, 5, 4, 15, 14, 13, 12];
-    let [hash, len] = low
-        .arrange(hashes_then_lengths)
-        .zip64(high.arrange(hashes_then_lengths));
-    RxMeta { len, status, hash }
-}
-
 /// A frame's flow mark and timestamp, if it has either.
 #[inline(always)]
-pub(super) fn extras(cqe: &Cqe, timestamps: bool) -> Option<Extras> {
-    let tag = cqe.flow_tag();
-    (tag != 0 || timestamps).then(|| Extras {
+pub(super) fn extras(tag: u32, timestamp: Option<u64>) -> Option<Extras> {
+    (tag != 0 || timestamp.is_some()).then(|| Extras {
         flagged: tag != 0,
         mark: tag.checked_sub(1).filter(|_| tag != FLAG_ONLY),
-        timestamp: timestamps.then(|| cqe.timestamp.get()),
+        timestamp,
     })
 }

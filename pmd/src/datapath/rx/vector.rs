@@ -4,13 +4,12 @@
 use std::mem::offset_of;
 
 use super::reader::{Reader, Reading, mini_array};
-use super::status::{self, mini_frames};
 use super::wq::{Frames, LaneSink, Output, WorkQueue};
 use crate::datapath::buffers::{Rows, RxBuffers};
 use crate::datapath::cq::{self, Cq};
 use crate::datapath::simd::{Lanes, Level};
 use crate::memory::{Word, barrier};
-use crate::prm::{CQE_SIZE, Cqe, CqeTail, MINI_CQES};
+use crate::prm::{CqLayout, Cqe, CqeTail, MINI_CQES, MiniFormat};
 
 /// The CQEs whose owners are checked at once.
 const BLOCK: usize = 4;
@@ -26,7 +25,7 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// Delivers what it can. Without `GENERAL`, CQEs have 64 bytes and no timestamps are read.
+    /// Delivers what it can.
     #[inline(always)]
     pub(super) fn take<B: RxBuffers, L: Level, const GENERAL: bool>(
         reader: &mut Reader,
@@ -34,10 +33,7 @@ impl Batch {
         buffers: &mut B,
         rows: &mut Rows<B::Burst>,
     ) -> Self {
-        let (mut cq, mut reading) = (reader.cq, reader.reading);
-        if !GENERAL {
-            (cq.ring.entry_size, reading.timestamps) = (CQE_SIZE as u32, false);
-        }
+        let (cq, reading) = reader.view::<GENERAL>();
         let mut batch = Self {
             cq,
             reading,
@@ -55,23 +51,33 @@ impl Batch {
             }
             drop(sink);
             for i in (0..batch.frames).take_while(|_| tagged || reading.timestamps) {
-                if let Some(extras) = status::extras(&cq.read(i), reading.timestamps) {
+                if let Some(extras) = reading.extras(&cq.read(i)) {
                     rows.annotate(buffers, batch.frames - i, extras);
                 }
             }
+            reader.pass_plain::<GENERAL>(batch.frames);
         } else if reader.run.error.is_none() {
-            let count = most.min(reader.run.left);
+            let (mut count, start) = (most.min(reader.run.left), reader.run.position);
+            let own_tags = reading.format == MiniFormat::FlowTag;
+            if own_tags {
+                reader.run.hold_new_array(&cq, reading.layout);
+                count = count.min(MINI_CQES - start % MINI_CQES);
+            }
             batch.prepare_to_invalidate(count);
             batch.prepare_refill(wq, buffers, count);
-            let out = Output::new(buffers, rows, &reading, GENERAL);
+            let mut out = Output::new(buffers, rows, &reading, GENERAL);
+            out.status = (reading.format != MiniFormat::Headers).then_some(reader.run.status);
             batch.compressed::<L>(reader, &mut wq.lanes::<GENERAL>(out), count);
-            let run = &mut reader.run;
-            (run.left, run.position) = (run.left - batch.frames, run.position + batch.frames);
-            if let Some(extras) = run.extras {
-                (0..batch.frames).for_each(|i| rows.annotate(buffers, i + 1, extras));
+            let (run, frames) = (&reader.run, batch.frames);
+            if own_tags || run.extras(&reading, start).is_some() {
+                for i in 0..frames {
+                    if let Some(extras) = run.extras(&reading, start + i) {
+                        rows.annotate(buffers, frames - i, extras);
+                    }
+                }
             }
+            reader.pass_in_run(frames);
         }
-        reader.cq.advance(batch.frames);
         batch
     }
 
@@ -102,12 +108,13 @@ impl Batch {
     /// The ordinary CQEs that wait, in whole blocks, and whether any has a flow tag.
     #[inline(always)]
     fn count_plain(&self, most: usize) -> (usize, bool) {
-        let (expected, mut ready, mut seen) = (CqeTail::of_frame(self.cq.is_odd_lap(0)), 0, 0);
+        let (owner, new) = self.cq.ownership(self.reading.layout, 0);
+        let (expected, mut ready, mut seen) = (CqeTail::FRAME | new, 0, 0);
         while ready + BLOCK <= most {
             let cqes = self.cq.slot(ready);
             let tail = |i| cqes.poll(i * self.cqe_size() + CqeTail::OFFSET);
             let differences = (0..BLOCK).fold(0, |all, i| all | tail(i) ^ expected);
-            if differences & CqeTail::OP_OWN != 0 {
+            if differences & (CqeTail::KIND | owner) != 0 {
                 break;
             }
             (ready, seen) = (ready + BLOCK, seen | differences);
@@ -149,13 +156,13 @@ impl Batch {
     ) {
         let (run, mut whole, mut parts) =
             (&mut reader.run, L::Medium::splat(0), L::Narrow::splat(0));
-        let (start, status) = (run.position, run.status);
+        let (start, status, layout) = (run.position, run.status, self.reading.layout);
         'run: while self.frames < count {
             while (start + self.frames).is_multiple_of(MINI_CQES)
                 && self.frames + MINI_CQES <= count
             {
                 let (array, first) = (
-                    mini_array(&self.cq, start + self.frames, self.frames),
+                    mini_array(&self.cq, layout, start + self.frames, self.frames),
                     self.frames,
                 );
                 for part in 0..MINI_CQES / L::Medium::WORDS {
@@ -173,7 +180,7 @@ impl Batch {
             if part == 0 {
                 break;
             }
-            let array = mini_array(&self.cq, start + first, first);
+            let array = mini_array(&self.cq, layout, start + first, first);
             if entry == 0 {
                 run.hold(array);
             }
@@ -205,9 +212,11 @@ impl Batch {
         bytes: &mut V,
     ) -> bool {
         let frames = Frames {
-            meta: mini_frames(|lane| from(4 * lane), V::splat(status)),
+            meta: self
+                .reading
+                .mini_frames(|lane| from(4 * lane), V::splat(status)),
             count,
-            strides: |i| self.reading.mini_stride(&from(i)[0]),
+            strides: |i| self.reading.mini_stride(from(i)),
         };
         let taken = sink.take(frames, bytes);
         self.frames += taken;
@@ -216,7 +225,9 @@ impl Batch {
 
     #[inline(always)]
     fn invalidate(&self, first: usize, count: usize) {
-        let slots = self.cq.slot(first);
-        (0..count.min(MINI_CQES)).for_each(|i| cq::invalidate(slots, i * self.cqe_size()));
+        if self.reading.layout == CqLayout::Basic {
+            let slots = self.cq.slot(first);
+            (0..count.min(MINI_CQES)).for_each(|i| cq::invalidate(slots, i * self.cqe_size()));
+        }
     }
 }

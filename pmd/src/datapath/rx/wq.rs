@@ -35,6 +35,8 @@ pub(super) struct Output<'a, B: RxBuffers> {
     pub(super) rows: &'a mut Rows<B::Burst>,
     /// The bytes at a frame's end that do not count in its length.
     pub(super) trim: u32,
+    /// The status of all the frames, if they share one.
+    pub(super) status: Option<u32>,
 }
 
 impl<'a, B: RxBuffers> Output<'a, B> {
@@ -50,6 +52,7 @@ impl<'a, B: RxBuffers> Output<'a, B> {
             buffers,
             rows,
             trim,
+            status: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use pollux_ethdev::{Error, Result};
 use crate::datapath::cq::Cq;
 use crate::lock;
 use crate::memory::CardRing;
-use crate::prm::{CQE_SIZE, CqError, CqeTail, cqe_opcode};
+use crate::prm::{CQE_SIZE, CqError, CqLayout, CqeTail, cqe_opcode};
 
 /// What a queue's CQEs have said, with the indices of WQEs.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ fn read_all(cq: &mut Cq, mut each: impl FnMut(&Cq, CqeTail)) {
     let mut next = *cq;
     // A send queue's CQEs are never wide.
     next.ring.entry_size = CQE_SIZE as u32;
-    while let Some(tail) = next.poll(0) {
+    while let Some(tail) = next.poll(CqLayout::Basic, 0) {
         each(&next, tail);
         next.advance(1);
     }

@@ -11,7 +11,7 @@ use super::sender::Sender;
 use super::wqe::EthWords;
 use crate::datapath::buffers::TxBuffers;
 use crate::datapath::cq::Cq;
-use crate::prm::{self, EthSeg, INLINE_HEADER, Opcode, cqe_opcode};
+use crate::prm::{self, CqLayout, EthSeg, INLINE_HEADER, Opcode, cqe_opcode};
 
 /// The longest frame whose WQE fits the 256 bytes of a BlueFlame buffer.
 pub(crate) const BLUE_FLAME_FRAME: usize = 256 - INLINE_HEADER;
@@ -83,7 +83,7 @@ impl<B: TxBuffers> Sender<B> {
         }
         let index = first.cqe.wrapping_add((number - first.number) as u32);
         let cq = Cq { ring, index };
-        match cq.poll(0).map(|tail| tail.opcode()) {
+        match cq.poll(CqLayout::Basic, 0).map(|tail| tail.opcode()) {
             Some(cqe_opcode::SENT) => Departure::At(cq.read(0).timestamp.get()),
             None if self.state.fault.is_none() => Departure::Pending,
             _ => Departure::Unknown,

@@ -19,7 +19,7 @@ use crate::datapath::local::{Local, Reporter};
 use crate::datapath::recovery::{Datapath, Fault, Watcher};
 use crate::datapath::simd::{Isa, Routine, Scalar};
 use crate::memory::{Placed, Rings, Site};
-use crate::prm::{Opcode, cqe_opcode};
+use crate::prm::{CqLayout, Opcode, cqe_opcode};
 
 /// How a queue sends.
 #[derive(Clone, Copy)]
@@ -153,8 +153,8 @@ impl<B: TxBuffers> Datapath for Sender<B> {
         Box::new(move || {
             let index = ring.record.read();
             fence(Ordering::Acquire);
-            let unread =
-                (0..ring.entries as usize).map_while(|ahead| Cq { ring, index }.poll(ahead));
+            let unread = (0..ring.entries as usize)
+                .map_while(|ahead| Cq { ring, index }.poll(CqLayout::Basic, ahead));
             let reported = unread
                 .filter(|tail| group.is_none() || tail.sqn() == sqn)
                 .take_while(|tail| tail.opcode() == cqe_opcode::SENT)

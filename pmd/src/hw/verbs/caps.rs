@@ -90,5 +90,6 @@ pub(super) fn format_bit(format: MiniFormat) -> u32 {
         MiniFormat::Hash => MLX5DV_CQE_RES_FORMAT_HASH,
         MiniFormat::Checksum => MLX5DV_CQE_RES_FORMAT_CSUM,
         MiniFormat::StrideIndex => MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX,
+        MiniFormat::FlowTag | MiniFormat::Headers => 0,
     }
 }

@@ -12,7 +12,7 @@ use super::ledger::{GUARD, KEY, Ledger, Row};
 use crate::datapath::rx::{Reading, Receiver, RxSettings, Slab, SlabShape, StatusRule};
 use crate::datapath::{Datapath, Isa, Local, Quiet, Reporter, Rows, SlabMemory};
 use crate::memory::{Rings, Site, Window};
-use crate::prm::{MiniFormat, Striding};
+use crate::prm::{CqLayout, MiniFormat, Striding};
 
 const DATA_ROOM: u32 = 100;
 const STRIDING: Striding = Striding {
@@ -32,10 +32,13 @@ pub(super) struct QueueShape {
     pub(super) timestamps: bool,
     pub(super) striding: bool,
     pub(super) uniform: bool,
+    pub(super) format: MiniFormat,
+    pub(super) layout: CqLayout,
 }
 
-/// What a poll must deliver: the first buffer (unless striding), the length and the hash.
-pub(super) type Expected = (Option<usize>, u32, u32);
+/// What a poll must deliver: the first buffer (unless striding), the length, the hash (if every
+/// format in use has it) and the mark.
+pub(super) type Expected = (Option<usize>, u32, Option<u32>, Option<u32>);
 
 pub(super) struct Bench {
     receiver: Receiver<Ledger>,
@@ -83,7 +86,9 @@ impl Bench {
             reading: Reading {
                 rule: StatusRule::new(shape.uniform, !shape.wide),
                 trim: shape.trim,
-                format: MiniFormat::Hash,
+                format: shape.format,
+                layout: shape.layout,
+                log_stride_size: shape.striding.then_some(STRIDING.log_stride_size as u8),
                 timestamps: shape.timestamps,
             },
             segments: shape.segments,
@@ -128,8 +133,9 @@ impl Bench {
             false => self.ledger.shape.room(self.shape.segments),
         };
         let (mut cqes, tagged) = (Vec::new(), random.u8(..4) == 0);
+        let (format, mut tag) = (self.shape.format, None);
         while cqes.len() < count as usize {
-            let len = random.u32(..=longest);
+            let len = random.u32(u32::from(format == MiniFormat::FlowTag)..=longest);
             let hash = random.u32(..) * u32::from(random.u8(..20) != 0);
             let Some((head, byte_count, counter)) = self.take(len + self.shape.trim) else {
                 break;
@@ -140,34 +146,59 @@ impl Bench {
             cqe[16] *= u8::from(random.bool());
             cqe[44..48].copy_from_slice(&byte_count.to_be_bytes());
             cqe[60..62].copy_from_slice(&counter.to_be_bytes());
-            cqe[57..60]
-                .iter_mut()
-                .for_each(|it| *it *= u8::from(tagged));
+            tag = tag.filter(|_| run && format != MiniFormat::FlowTag);
+            let tag = *tag.get_or_insert(random.u32(..0xff_ffff) * u32::from(tagged));
+            cqe[57..60].copy_from_slice(&tag.to_be_bytes()[1..]);
             (cqe[55], cqe[63]) = if too_long { (1, 0xe0) } else { (0, 0x20) };
             cqes.push(cqe);
             if !too_long {
                 let len = (byte_count & 0xffff) - self.shape.trim;
-                self.expected.push_back((head, len, hash));
+                let hash = (format == MiniFormat::Hash).then_some(hash);
+                (self.expected).push_back((head, len, hash, tag.checked_sub(1)));
             }
         }
-        let mut slots = cqes.clone();
-        let run = run && cqes.len() > 1;
+        let (mut slots, run) = (cqes.clone(), run && cqes.len() > 1);
         if run {
             slots[1..].iter_mut().for_each(|hole| random.fill(hole));
-            for (i, cqe) in cqes.iter().enumerate() {
-                let mini = [&cqe[12..16], &cqe[44..48]].concat();
-                slots[(i / 8 * 8).max(1)][i % 8 * 8..][..8].copy_from_slice(&mini);
-            }
-            slots[0][44..48].copy_from_slice(&(cqes.len() as u32).to_be_bytes());
-            slots[0][63] |= 0x0c;
+            self.compress(&cqes, &mut slots);
         }
         for (i, mut slot) in slots.into_iter().enumerate() {
-            if i == 0 || !run {
-                slot[63] |= u8::from(self.produced & self.rings.cq.entries != 0);
+            let lap = self.produced / self.rings.cq.entries;
+            match self.shape.layout {
+                CqLayout::Enhanced => slot[62] = lap as u8,
+                CqLayout::Basic if i == 0 || !run => slot[63] |= lap as u8 & 1,
+                CqLayout::Basic => {}
             }
             self.slot(self.produced).write(0, slot);
             self.produced = self.produced.wrapping_add(1);
         }
+    }
+
+    /// Lays a run out in its slots, of which the first has the title.
+    fn compress(&self, cqes: &[[u8; 64]], slots: &mut [[u8; 64]]) {
+        let mini = |cqe: &[u8; 64]| {
+            let bytes = match self.shape.format {
+                MiniFormat::Hash => [12, 13, 14, 15, 44, 45, 46, 47],
+                MiniFormat::Checksum => [20, 21, 0, 1, 44, 45, 46, 47],
+                MiniFormat::StrideIndex => [20, 21, 60, 61, 44, 45, 46, 47],
+                MiniFormat::FlowTag => [58, 59, 60, 61, 57, 45, 46, 47],
+                MiniFormat::Headers => [0, 29, 60, 61, 44, 45, 46, 47],
+            };
+            bytes.map(|at| cqe[at])
+        };
+        let minis: Vec<_> = cqes.iter().map(mini).collect();
+        if self.shape.layout == CqLayout::Enhanced {
+            for (block, slots) in minis[1..].chunks(7).zip(slots[1..].chunks_mut(7)) {
+                slots[0][..8 * block.len()].copy_from_slice(block.as_flattened());
+                slots[0][63] = (block.len() as u8 - 1) << 4 | 0x0c;
+            }
+            return;
+        }
+        for (number, array) in minis.chunks(8).enumerate() {
+            slots[(8 * number).max(1)][..8 * array.len()].copy_from_slice(array.as_flattened());
+        }
+        slots[0][44..48].copy_from_slice(&(cqes.len() as u32).to_be_bytes());
+        slots[0][63] |= 0x0c;
     }
 
     /// Takes the room for a frame, and gives its first buffer, byte count and counter.

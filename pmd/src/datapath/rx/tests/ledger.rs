@@ -145,7 +145,7 @@ unsafe impl RxBuffers for Ledger {
     }
 
     #[inline(always)]
-    fn stamp(&self) {}
+    fn stamp(&self, _: Option<u32>) {}
 
     unsafe fn deliver_lanes<V: Lanes>(
         &self,

@@ -9,6 +9,8 @@ use ledger::Row;
 use pollux_ethdev::{RxStats, Simd};
 use pollux_fuzz::{Result, Unstructured, list};
 
+use crate::prm::{CqLayout, MiniFormat};
+
 #[derive(Debug, Clone, Copy)]
 enum Step {
     Arrive {
@@ -29,6 +31,7 @@ enum Step {
 }
 
 fn shape(input: &mut Unstructured) -> Result<QueueShape> {
+    use MiniFormat::{Checksum, FlowTag, Hash, Headers, StrideIndex};
     let wrap: u32 = *input.choose(&[0, 1 << 16, 1 << 24, 1 << 31])?;
     Ok(QueueShape {
         depth: 1 << input.int_in_range(2..=8)?,
@@ -39,6 +42,14 @@ fn shape(input: &mut Unstructured) -> Result<QueueShape> {
         timestamps: input.ratio(1u8, 7)?,
         striding: input.ratio(1u8, 7)?,
         uniform: input.arbitrary()?,
+        format: match input.ratio(1u8, 3)? {
+            true => *input.choose(&[Checksum, StrideIndex, FlowTag, FlowTag, Headers, Headers])?,
+            false => Hash,
+        },
+        layout: match input.ratio(1u8, 4)? {
+            true => CqLayout::Enhanced,
+            false => CqLayout::Basic,
+        },
     })
 }
 
@@ -93,7 +104,8 @@ fn play(shape: QueueShape, steps: &[Step], seed: u64, simd: Simd) -> Outcome {
                 for row in rows.iter().flatten() {
                     let head = Some(row.buffers[0]).filter(|_| !shape.striding);
                     let expected = bench.expected.pop_front();
-                    assert!(!honest || expected == Some((head, row.len, row.hash)));
+                    let hash = (shape.format == MiniFormat::Hash).then_some(row.hash);
+                    assert!(!honest || expected == Some((head, row.len, hash, row.mark)));
                     kept.extend(&row.buffers);
                 }
                 if !keep {
@@ -126,10 +138,10 @@ fn all_levels_agree(
 
 #[test]
 fn vector_routines_deliver_what_the_scalar_one_does() {
-    pollux_fuzz::run(600, |input| all_levels_agree(input, honest_step));
+    pollux_fuzz::run(900, |input| all_levels_agree(input, honest_step));
 }
 
 #[test]
 fn fuzz_receive_completions() {
-    pollux_fuzz::run(600, |input| all_levels_agree(input, any_step));
+    pollux_fuzz::run(900, |input| all_levels_agree(input, any_step));
 }
