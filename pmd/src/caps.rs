@@ -56,6 +56,8 @@ pub struct Caps {
     pub multi_packet: MultiPacket,
     /// The formats in which the card compresses CQEs.
     pub mini_formats: Vec<MiniFormat>,
+    /// Compression in the enhanced layout.
+    pub enhanced_compression: bool,
     /// Compression with 128-byte entries.
     pub compress_wide_entries: bool,
     /// Padding of 128-byte entries.

@@ -29,6 +29,8 @@ pub struct Devargs {
     pub rxq_cqe_comp_en: bool,
     /// The format of compressed completions, if `rxq_cqe_comp_en` names one.
     pub mini_format: Option<MiniFormat>,
+    /// Whether it asks for the enhanced layout.
+    pub enhanced_compression: bool,
     /// Completion entries of 128 bytes, from `rxq_cqe_size`.
     pub wide_cqes: bool,
     /// Padding of received frames to the end of a cache line.
@@ -63,6 +65,7 @@ impl Default for Devargs {
             rx_vec_en: true,
             rxq_cqe_comp_en: true,
             mini_format: None,
+            enhanced_compression: false,
             wide_cqes: false,
             rxq_pkt_pad_en: false,
             mprq_en: false,
@@ -198,19 +201,30 @@ impl Devargs {
     }
 
     fn set_compression(&mut self, text: &str) -> Result<()> {
-        (self.rxq_cqe_comp_en, self.mini_format) = match text.to_ascii_lowercase().as_str() {
-            "hash" => (true, Some(MiniFormat::Hash)),
-            "checksum" => (true, Some(MiniFormat::Checksum)),
-            "stride" | "3" => (true, Some(MiniFormat::StrideIndex)),
-            other => match switch(other) {
-                Ok(on) => (on, None),
-                Err(_) => {
-                    return Err(Error::invalid(format!(
-                        "'{text}' is no format that verbs offers; choose 0, 1, hash, checksum or stride"
-                    )));
-                }
-            },
+        /// DPDK's bit for the enhanced layout.
+        const ENHANCED: u32 = 0x80;
+        let lower = text.to_ascii_lowercase();
+        let (format, enhanced) = match (number(text, ANY), lower.strip_suffix("enhanced")) {
+            (Ok(ENHANCED), _) | (_, Some("")) => ("1".into(), true),
+            (Ok(value), _) => ((value & !ENHANCED).to_string(), value & ENHANCED != 0),
+            (_, Some(rest)) if rest.ends_with('+') => (rest.trim_end_matches('+').into(), true),
+            _ => (lower, false),
         };
+        self.mini_format = match format.as_str() {
+            "0" | "1" => None,
+            "hash" => Some(MiniFormat::Hash),
+            "checksum" => Some(MiniFormat::Checksum),
+            "mark" | "2" => Some(MiniFormat::FlowTag),
+            "stride" | "3" => Some(MiniFormat::StrideIndex),
+            "headers" | "4" => Some(MiniFormat::Headers),
+            _ => {
+                return Err(Error::invalid(format!(
+                    "'{text}' is no format; choose 0 to 4, hash, checksum, stride, mark or headers, \
+                     and add +enhanced for that layout"
+                )));
+            }
+        };
+        (self.rxq_cqe_comp_en, self.enhanced_compression) = (format != "0", enhanced);
         Ok(())
     }
 
@@ -284,7 +298,8 @@ mod tests {
             ("backend=dv", "neither devx nor verbs"),
             ("rx_vec_en=yes", "from 0 to 1"),
             ("mprq_log_stride_size=14", "from 6 to 13"),
-            ("rxq_cqe_comp_en=4", "hash, checksum or stride"),
+            ("rxq_cqe_comp_en=5", "stride, mark or headers"),
+            ("rxq_cqe_comp_en=hashenhanced", "add +enhanced"),
             ("rxq_cqe_size=96", "64 nor 128"),
             ("representor=[0,1]", "leave it out"),
         ] {
@@ -350,5 +365,24 @@ mod tests {
             }
             Ok(())
         });
+    }
+
+    #[test]
+    fn compression_takes_dpdks_numbers_and_our_names() {
+        use MiniFormat::{FlowTag, Hash, Headers};
+        for (text, expected) in [
+            ("0", (false, None, false)),
+            ("2", (true, Some(FlowTag), false)),
+            ("0x81", (true, None, true)),
+            ("128", (true, None, true)),
+            ("0x84", (true, Some(Headers), true)),
+            ("Enhanced", (true, None, true)),
+            ("hash+enhanced", (true, Some(Hash), true)),
+        ] {
+            let mut it = Devargs::default();
+            it.set_compression(text).unwrap();
+            let got = (it.rxq_cqe_comp_en, it.mini_format, it.enhanced_compression);
+            assert_eq!(got, expected, "{text}");
+        }
     }
 }

@@ -61,6 +61,10 @@ impl Backend {
                     .about(context.name()));
             }
         };
+        if let Some(firmware) = &firmware {
+            caps.mini_formats.extend(&firmware.mini_formats);
+            caps.enhanced_compression = firmware.enhanced_compression;
+        }
         let paces = firmware.as_ref().is_some_and(|it| it.paces_devx_sqs);
         let devx = firmware.map(|it| Devx::new(context, it).map(Arc::new));
         let backend = Self {

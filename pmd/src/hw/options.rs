@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::flow::Layers;
 
-use crate::prm::{DS_SIZE, MiniFormat, Striding, WQEBB_SIZE};
+use crate::prm::{CqLayout, DS_SIZE, MiniFormat, Striding, WQEBB_SIZE};
 
 /// `flag` if it is wanted, and otherwise no bits.
 pub(super) fn flag(wanted: bool, flag: u32) -> u32 {
@@ -27,6 +27,8 @@ pub struct CqOptions {
     pub pad_entries: bool,
     /// Lets the card compress.
     pub compression: Option<MiniFormat>,
+    /// Only DevX has a choice.
+    pub layout: CqLayout,
     /// Where the ring goes.
     pub numa_node: Option<u32>,
 }

@@ -48,13 +48,14 @@ pub enum MiniFormat {
 }
 
 /// How compressed CQEs lie in their ring.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u8)]
 pub enum CqLayout {
     /// A run has a title of its own, and an owner bit marks what is new.
-    Basic,
+    #[default]
+    Basic = 0,
     /// Blocks of mini CQEs follow an ordinary CQE, their title. A count of laps marks what is new.
-    Enhanced,
+    Enhanced = 1,
 }
 
 /// A CQE, or the second half of a 128-byte one.

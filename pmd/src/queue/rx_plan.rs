@@ -69,6 +69,11 @@ impl RxPlan {
         }
         let timestamps = wants(RxOffloads::TIMESTAMP);
         let compression = compression(caps, devargs, striding.is_some(), timestamps, name)?;
+        // As in DPDK, a card without the enhanced layout gives the basic one.
+        let layout = match devargs.enhanced_compression && caps.enhanced_compression {
+            true if compression.is_some() => CqLayout::Enhanced,
+            _ => CqLayout::Basic,
+        };
         let room = striding.map_or(u32::MAX, Striding::buffer_size);
         Ok(Self {
             cq: CqOptions {
@@ -76,6 +81,7 @@ impl RxPlan {
                 wide_entries: devargs.wide_cqes,
                 pad_entries: devargs.wide_cqes && caps.pad_wide_entries,
                 compression,
+                layout,
                 numa_node: setup.numa_node,
             },
             rq: RqOptions {
@@ -94,7 +100,7 @@ impl RxPlan {
                     rule: StatusRule::new(wants(RxOffloads::CHECKSUM), wants(RxOffloads::RSS_HASH)),
                     trim: if shape.counts_fcs { 0 } else { fcs },
                     format: compression.unwrap_or(MiniFormat::Hash),
-                    layout: CqLayout::Basic,
+                    layout,
                     timestamps,
                     log_stride_size: striding.map(|it| it.log_stride_size as u8),
                 },
@@ -115,6 +121,7 @@ impl RxPlan {
             (self.rq.striding.is_some(), ", striding"),
             (self.settings.segments > 1, ", scatter"),
             (self.cq.compression.is_some(), ", compressed"),
+            (self.cq.layout == CqLayout::Enhanced, ", enhanced"),
         ];
         let used = features
             .into_iter()
@@ -280,7 +287,7 @@ fn compression(
     let works = caps.compresses(format) && (!devargs.wide_cqes || caps.compress_wide_entries);
     if !works && devargs.mini_format.is_some() {
         return Err(Error::unsupported(
-            "this card cannot compress completions in that format; use rxq_cqe_comp_en=1",
+            "this card, or its back end, cannot compress completions in that format; use rxq_cqe_comp_en=1",
         ));
     }
     Ok(works.then_some(format))

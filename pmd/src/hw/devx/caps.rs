@@ -5,6 +5,7 @@ use pollux_ethdev::Result;
 use super::calls;
 use super::request::Request;
 use crate::hw::context::Context;
+use crate::prm::MiniFormat;
 use crate::prm::cmd::*;
 
 /// The capabilities that decide what commands and WQEs hold.
@@ -18,6 +19,10 @@ pub(in crate::hw) struct HcaCaps {
     pub log_min_stride_wqe: Option<u32>,
     /// A DevX SQ can have a rate limit.
     pub paces_devx_sqs: bool,
+    /// The formats of mini CQE that only a DevX CQ can have.
+    pub mini_formats: Vec<MiniFormat>,
+    /// It can have the enhanced layout.
+    pub enhanced_compression: bool,
     /// The vport's inline mode, if that counts.
     pub(super) sq_inline_mode: u32,
     pub(super) multi_packet: bool,
@@ -101,6 +106,11 @@ impl HcaCaps {
             flow_table_cap::OUTER_IP_VERSION,
             flow_table_cap::INNER_IP_VERSION,
         ];
+        let formats = [
+            (hca_cap::MINI_CQE_RESP_FLOW_TAG, MiniFormat::FlowTag),
+            (hca_cap::MINI_CQE_RESP_L3_L4_TAG, MiniFormat::Headers),
+        ];
+        let formats = formats.into_iter().filter(|it| general.has(it.0));
         Ok(Some(Self {
             min_inline,
             vlan_insert: inline_mode == wqe_inline_mode::NOT_REQUIRED
@@ -108,6 +118,8 @@ impl HcaCaps {
             log_min_stride_wqe: Some(second.get(hca_cap_2::LOG_MIN_STRIDE_WQE_SZ))
                 .filter(|&log| log > 0),
             paces_devx_sqs: qos.has(qos_cap::PACKET_PACING_UID),
+            mini_formats: formats.map(|it| it.1).collect(),
+            enhanced_compression: general.has(hca_cap::ENHANCED_CQE_COMPRESSION),
             sq_inline_mode,
             multi_packet: ethernet.has(ethernet_cap::MULTI_PKT_SEND_WQE),
             software_parser: ethernet.has(ethernet_cap::SWP),

@@ -111,13 +111,17 @@ impl Cq {
         let format = match options.compression {
             None | Some(MiniFormat::Hash) => 0,
             Some(MiniFormat::Checksum) => 1,
+            Some(MiniFormat::FlowTag) => 2,
             Some(MiniFormat::StrideIndex) => 3,
+            Some(MiniFormat::Headers) => 4,
         };
         let context = [
             (cqc::LOG_CQ_SIZE, ring.entries.ilog2()),
             (cqc::CQE_SZ, size),
             (cqc::CQE_COMP_EN, options.compression.is_some().into()),
-            (cqc::MINI_CQE_RES_FORMAT, format),
+            (cqc::MINI_CQE_RES_FORMAT, format & 3),
+            (cqc::MINI_CQE_RES_FORMAT_EXT, format >> 2),
+            (cqc::CQE_COMP_LAYOUT, options.layout as u32),
             (cqc::UAR_PAGE, uar.page_id),
             (cqc::C_EQN, devx.eqn),
             (cqc::LOG_PAGE_SIZE, Ring::log_page_size()),

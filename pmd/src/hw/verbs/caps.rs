@@ -67,6 +67,7 @@ pub(in crate::hw) fn query_caps(context: &Context) -> Result<Caps> {
             (true, true) => MultiPacket::Enhanced,
         },
         mini_formats: formats.into_iter().filter(compresses).collect(),
+        enhanced_compression: false,
         compress_wide_entries: flag(MLX5DV_CONTEXT_FLAGS_CQE_128B_COMP),
         pad_wide_entries: flag(MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD),
         striding: for_raw(strides.supported_qpts).then_some(StridingLimits {

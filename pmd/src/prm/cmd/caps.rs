@@ -27,6 +27,9 @@ layout! {
         LOG_MAX_RQT_SIZE = 0x393: 5,
         SQ_TS_FORMAT = 0x440: 2,
         RQ_TS_FORMAT = 0x442: 2,
+        ENHANCED_CQE_COMPRESSION = 0x5b0: 1,
+        MINI_CQE_RESP_L3_L4_TAG = 0x5b9: 1,
+        MINI_CQE_RESP_FLOW_TAG = 0x5ba: 1,
     }
 }
 
