@@ -33,6 +33,11 @@ fn refuses_what_the_kernel_refuses() {
 }
 
 #[test]
+fn devx_is_offered_as_the_kernel_offers_it() {
+    run_cases("devx");
+}
+
+#[test]
 fn reports_each_breach() {
     run_cases("breaches");
 }

@@ -108,6 +108,11 @@ impl<M: Memory> Rq<M> {
         }
     }
 
+    /// Whether it is ready and has been given buffers. Stock drops frames with one that gets none.
+    pub fn is_in_service(&self) -> bool {
+        self.state == QueueState::Ready && self.context.record.load_be32(0) != 0
+    }
+
     /// How many WQEs the card has used, and how many it knows to be posted.
     pub fn progress(&self) -> [u16; 2] {
         [self.consumed, self.posted]

@@ -1,11 +1,11 @@
-//! One command in progress, and what all commands have in common.
+//! One command in progress, and what its handler can reach.
 
 use std::mem;
 
 use super::Status::{BadInputLength, BadOperation, BadParameter};
 use super::field::Field;
 use super::objects::{KERNEL, Object, Objects, SHARED};
-use super::{Card, Firmware, Host, Id, Kind, Verdict, commands};
+use super::{Card, Firmware, Host, Id, Kind, Verdict};
 use crate::card::caps::Caps;
 
 /// What commands and replies begin with.
@@ -27,32 +27,9 @@ pub(crate) struct Command<'a, H: Host> {
     /// All zero at first.
     pub output: &'a mut [u8],
     /// What a recording says of the command.
-    form: String,
+    pub(super) form: String,
     /// The objects that [`need`](Self::need) has found.
     needs: Vec<Id>,
-}
-
-/// Runs a command and writes its reply. Returns its form, for a recording: its name and the choices
-/// that it made. A refused command changes nothing.
-pub(crate) fn execute<H: Host>(
-    card: &mut Card<H>,
-    function: usize,
-    input: &[u8],
-    output: &mut [u8],
-) -> Verdict<String> {
-    output.fill(0);
-    let opcode = header::OPCODE.get(input) as u16;
-    let mut command = Command::new(card, function, input, output);
-    let Err(refusal) = command.run(opcode) else {
-        return Ok(command.form);
-    };
-    let name = commands::find::<H>(opcode).map(|it| it.name.to_owned());
-    let name = name.unwrap_or_else(|| format!("{opcode:#x}"));
-    card.journal.refusal(format!("{name}: {refusal}"));
-    output.fill(0);
-    header::STATUS.set(output, refusal.status as u8);
-    header::SYNDROME.set(output, refusal.syndrome());
-    Err(refusal)
 }
 
 impl<'a, H: Host> Command<'a, H> {
@@ -72,19 +49,6 @@ impl<'a, H: Host> Command<'a, H> {
             form: String::new(),
             needs: Vec::new(),
         }
-    }
-
-    fn run(&mut self, opcode: u16) -> Verdict {
-        let known = commands::find(opcode);
-        let known = known.ok_or(BadOperation.because("this card has no such command"))?;
-        self.firmware().hca.admit(opcode)?;
-        let is_whole = self.input.len() >= known.least_input;
-        BadInputLength.unless(is_whole, "the command is cut short")?;
-        let user = (Kind::Uctx, self.uid.into());
-        let is_user = self.uid == KERNEL || self.objects().get(user).is_some();
-        BadParameter.unless(is_user, "no user context has its uid")?;
-        self.form = known.name.to_owned();
-        (known.handler)(self)
     }
 
     pub fn get(&self, field: Field) -> u32 {

@@ -1,4 +1,4 @@
-//! Finding a command's handler.
+//! Declaring commands.
 
 use super::{Command, Host, Verdict};
 
@@ -30,34 +30,3 @@ macro_rules! commands {
     };
 }
 pub(super) use commands;
-
-pub(super) fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
-    let families: &[fn(u16) -> Option<Known<H>>] = &[
-        find_own,
-        super::caps::find,
-        super::cq::find,
-        super::flow::counter::find,
-        super::flow::entry::find,
-        super::flow::table::find,
-        super::kernel::find,
-        super::keys::find,
-        super::pacing::find,
-        super::rq::find,
-        super::sq::find,
-        super::tir::find,
-        super::users::find,
-        super::vport::find,
-    ];
-    families.iter().find_map(|find| find(opcode))
-}
-
-commands! {
-    fn find_own;
-    NOP = 0x80d, nop, 16;
-}
-
-impl<H: Host> Command<'_, H> {
-    fn nop(&mut self) -> Verdict {
-        Ok(())
-    }
-}

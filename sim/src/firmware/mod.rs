@@ -1,13 +1,14 @@
 //! The card's firmware: it decodes commands, judges them, and fills the card's tables.
 //!
 //! A front gives [`execute`] the bytes of a command, whether Linux wrote them, a DevX program, or
-//! the front itself. `commands` finds the handler, a method of [`Command`]. Handlers name their
+//! the front itself. `dispatch` finds the handler, a method of [`Command`]. Handlers name their
 //! bits with `field`, keep what they make in `objects`, and reach the host through `memory`.
 
 mod caps;
 mod command;
 mod commands;
 pub(crate) mod cq;
+mod dispatch;
 pub(crate) mod field;
 pub(crate) mod flow;
 mod kernel;
@@ -19,6 +20,8 @@ pub(crate) mod pacing;
 pub(crate) mod rq;
 pub(crate) mod sq;
 mod status;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tir;
 pub(crate) mod users;
 mod vport;
@@ -29,7 +32,8 @@ use std::ops::Range;
 
 use slab::Slab;
 
-pub(crate) use command::{Command, execute, header};
+pub(crate) use command::{Command, header};
+pub(crate) use dispatch::execute;
 pub(crate) use kernel::ring_qp;
 pub(crate) use message::Message;
 pub(crate) use objects::{Id, Kind};

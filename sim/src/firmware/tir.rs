@@ -120,7 +120,10 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn create_tir(&mut self) -> Verdict {
-        self.need(Kind::TransportDomain, self.get(DOMAIN))?;
+        // Stock gives none to a TIR that it makes before its first SQ.
+        if self.is_set(DOMAIN) {
+            self.need(Kind::TransportDomain, self.get(DOMAIN))?;
+        }
         let (tir, id) = (self.tir(self.input)?, self.vacant(Kind::Tir)?);
         let index = self.card.create_tir(tir);
         self.add(id, index, BYTES);

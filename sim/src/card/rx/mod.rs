@@ -10,7 +10,6 @@ use std::mem;
 use super::Card;
 use super::bus::{Interrupts, Memory};
 use super::cable::{Patience, Source, Start};
-use super::rq::QueueState;
 use intake::Intake;
 pub(super) use recoveries::Recoveries;
 
@@ -70,7 +69,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         if let Start::After(delay) = port.start
             && has_rules
             && u128::from(now - port.rules_seen.1) >= delay.as_nanos()
-            && rqs.any(|rq| rq.state == QueueState::Ready)
+            && rqs.any(|rq| rq.is_in_service())
         {
             port.start = Start::Released;
         }

@@ -4,9 +4,8 @@ use std::mem;
 
 use libc::{EINVAL, ENOENT, ENOMEM, EPERM};
 
-use super::devx::DevxObject;
 use super::flow_matcher::Matcher;
-use super::kernel::{Card, Context, Entry, IbDevice, Object, Qp, Ring};
+use super::kernel::{Card, Context, DevxObject, Entry, IbDevice, Object, Qp, Ring};
 use super::pinned::page_size;
 use super::request::Request;
 use crate::Problem;

@@ -11,7 +11,7 @@ use super::abi::{CORE_OUT, ClockInfo, ContextReply, ContextRequest, DRIVER_IN, D
 use super::call::Call;
 use super::commands::give;
 use super::device::settle_loopback;
-use super::kernel::{Card, Context, Object};
+use super::kernel::{Card, Context, FIRST_UAR_PAGE, Object};
 use super::objects::destroy_all;
 use super::pinned::{Bar, page_size};
 
@@ -24,7 +24,6 @@ use crate::front::host::{Outcome, require};
 /// Pages of the device file. The high byte of each number is an `mmap` command of libmlx5.
 const CLOCK_PAGE: usize = 5 << 8;
 const CLOCK_INFO_PAGE: usize = 7 << 8;
-pub(super) const FIRST_UAR_PAGE: usize = 9 << 8;
 
 /// Returns the new context. The program maps its pages from `memory`.
 pub(crate) fn open(card: &mut Card, function: usize, memory: &File) -> io::Result<usize> {

@@ -1,13 +1,11 @@
 //! DevX: a program's own commands, which the kernel passes to firmware under the context's uid.
 
-use std::ops::Range;
-
 use libc::{EAGAIN, EINVAL, EREMOTEIO};
 
 use super::call::Call;
 use super::device::{VECTORS, eqn};
 use super::devx_filter as filter;
-use super::kernel::Object;
+use super::kernel::{DevxObject, Object};
 use crate::firmware::objects::KERNEL;
 use crate::firmware::{self, Message, cq, header, rq, sq, tir};
 use crate::front::host::{Outcome, require};
@@ -16,20 +14,6 @@ use crate::front::host::{Outcome, require};
 const HANDLE: u16 = 0x1000;
 const COMMAND: u16 = 0x1001;
 const REPLY: u16 = 0x1002;
-
-pub(super) struct DevxObject {
-    /// The opcode that made it.
-    pub class: u16,
-    pub numbers: Range<u32>,
-    pub destroy: Message,
-}
-
-impl DevxObject {
-    /// Its number, if this opcode made it.
-    pub fn number_if(&self, class: u16) -> Option<u32> {
-        (self.class == class).then_some(self.numbers.start)
-    }
-}
 
 impl Object {
     /// Whether DevX commands about this object of firmware's may come through this handle.

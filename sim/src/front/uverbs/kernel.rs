@@ -7,17 +7,19 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::abi::ClockInfo;
-use super::devx::DevxObject;
-use super::devx_events::Listeners;
 use super::events::{self, EventFiles, Subscription};
 use super::flow_matcher::Matcher;
 use super::flow_tables::{FlowTables, RuleId};
+use super::listeners::Listeners;
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
 use crate::card::bus::{Event, Interrupts};
 use crate::card::rq::QueueState;
-use crate::firmware::{Firmware, Host};
+use crate::firmware::{Firmware, Host, Message};
 use crate::front::host::{self, Netdev};
+
+/// Of the device file. The high byte is an `mmap` command of libmlx5.
+pub(super) const FIRST_UAR_PAGE: usize = 9 << 8;
 
 /// The kernel takes the card's interrupts, so its state is the card's `interrupts`.
 pub(crate) type Card = crate::card::Card<Pinned, Kernel>;
@@ -108,6 +110,20 @@ impl Object {
             Self::Devx(object) => object.number_if(crate::firmware::sq::CREATE_SQ),
             _ => None,
         }
+    }
+}
+
+pub(super) struct DevxObject {
+    /// The opcode that made it.
+    pub class: u16,
+    pub numbers: Range<u32>,
+    pub destroy: Message,
+}
+
+impl DevxObject {
+    /// Its number, if this opcode made it.
+    pub fn number_if(&self, class: u16) -> Option<u32> {
+        (self.class == class).then_some(self.numbers.start)
     }
 }
 
@@ -220,6 +236,6 @@ impl Host for Kernel {
     fn uar_page(&mut self, _: usize, number: u32) -> Option<Pinned> {
         let bar = &self.contexts.get(self.caller)?.bar;
         // SAFETY: the card keeps the page for a UAR object, and those go before their context.
-        Some(unsafe { bar.page(super::context::FIRST_UAR_PAGE + number as usize) })
+        Some(unsafe { bar.page(FIRST_UAR_PAGE + number as usize) })
     }
 }

@@ -22,6 +22,7 @@ mod flow_matcher;
 mod flow_specs;
 mod flow_tables;
 mod kernel;
+mod listeners;
 mod mr;
 mod objects;
 mod qp;
