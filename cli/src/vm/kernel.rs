@@ -67,6 +67,15 @@ impl Kernel {
         format!("/boot/{name}-{}", self.release).into()
     }
 
+    /// An option that it was built with, such as `HZ`.
+    pub fn option(&self, name: &str) -> Option<String> {
+        let all = fs::read_to_string(self.in_boot("config")).ok()?;
+        let prefix = format!("CONFIG_{name}=");
+        all.lines()
+            .find_map(|it| it.strip_prefix(&prefix))
+            .map(Into::into)
+    }
+
     /// In the order of loading. A driver that is built in has none.
     fn files_of(&self, driver: &str) -> Result<Vec<&str>> {
         let is_it = |file: &str| {
@@ -107,9 +116,7 @@ impl Kernel {
             }
             (_, path) => anyhow!("cannot read {path}: {error}"),
         })?;
-        let options = fs::read_to_string(self.in_boot("config")).unwrap_or_default();
-        let has_pvh = options.lines().any(|it| it == "CONFIG_PVH=y");
-        let packed = payload(&image).filter(|_| has_pvh);
+        let packed = payload(&image).filter(|_| self.option("PVH").is_some());
         let unpacked = packed.and_then(|it| tools::unpack(it.to_vec()).ok());
         Ok(unpacked
             .filter(|it| it.starts_with(b"\x7fELF"))

@@ -122,13 +122,22 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// A busy host spoils the guest's own measure of its clock, and the boot then hangs.
     fn kernel_arguments(&self) -> String {
+        // A busy host spoils the guest's own measures of time, and the boot then hangs.
+        let kilohertz = time_stamp_kilohertz();
+        let mut clock = format!("no_timer_check tsc=reliable tsc_early_khz={kilohertz}");
+        if let Some(hertz) = self
+            .kernel
+            .option("HZ")
+            .and_then(|it| it.parse::<u128>().ok())
+        {
+            clock += &format!(" lpj={}", kilohertz * 1000 / hertz.max(1));
+        }
+        // With its default profile, mlx5_ib spends seconds on 7,000 spare keys for each card.
+        let shortcuts = "mitigations=off init_on_alloc=0 cryptomgr.notests mlx5_core.prof_sel=1";
+        let huge_pages = self.memory / 4 / 2;
         format!(
-            "console=ttyS0 panic=-1 reboot=t mitigations=off cryptomgr.notests no_timer_check \
-             tsc=reliable tsc_early_khz={} hugepages={} {MARK}=1",
-            time_stamp_kilohertz(),
-            self.memory / 4 / 2
+            "console=ttyS0 panic=-1 reboot=t {clock} {shortcuts} hugepages={huge_pages} {MARK}=1"
         )
     }
 }

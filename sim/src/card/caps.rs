@@ -128,6 +128,8 @@ impl Caps {
         };
         let mut eeprom = [0; 256];
         eeprom[0] = identifier;
+        // A QSFP28 says here that it has no further pages.
+        eeprom[2] = 1 << 2;
         let fields = &mut eeprom[page..];
         fields[0] = identifier;
         fields[2] = 0x23;

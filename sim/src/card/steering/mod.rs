@@ -52,6 +52,8 @@ pub(crate) struct Actions {
     /// Each gets a copy.
     pub tirs: Vec<usize>,
     pub next: Next,
+    /// Whether `next` may be a table on any level.
+    pub ignores_level: bool,
 }
 
 /// What a counting entry has matched. Bytes include the FCS.
@@ -155,14 +157,14 @@ impl Steering {
         mut table: FlowTable,
         miss: Next,
     ) -> Result<usize, SteeringError> {
-        self.check_step(&table, miss)?;
+        self.check_step(&table, miss, false)?;
         table.miss = miss;
         self.redirect(Next::Default, miss);
         Ok(self.tables.insert(table))
     }
 
     pub fn set_miss(&mut self, table: usize, miss: Next) -> Result<(), SteeringError> {
-        self.check_step(&self.tables[table], miss)?;
+        self.check_step(&self.tables[table], miss, false)?;
         let old = mem::replace(&mut self.tables[table].miss, miss);
         self.redirect(old, miss);
         Ok(())
@@ -244,13 +246,18 @@ impl Steering {
         Ok(())
     }
 
-    fn check_step(&self, from: &FlowTable, next: Next) -> Result<(), SteeringError> {
+    fn check_step(
+        &self,
+        from: &FlowTable,
+        next: Next,
+        ignores_level: bool,
+    ) -> Result<(), SteeringError> {
         let Next::Table(to) = next else {
             return Ok(());
         };
         let to = &self.tables[to];
         let is_alike = (to.function, to.direction) == (from.function, from.direction);
-        match is_alike && to.level > from.level {
+        match is_alike && (ignores_level || to.level > from.level) {
             true => Ok(()),
             false => Err(SteeringError::Level),
         }
@@ -267,7 +274,7 @@ impl Steering {
         if !may_deliver && !actions.tirs.is_empty() {
             return Err(SteeringError::Actions);
         }
-        self.check_step(table, actions.next)
+        self.check_step(table, actions.next, actions.ignores_level)
     }
 
     fn redirect(&mut self, old: Next, new: Next) {

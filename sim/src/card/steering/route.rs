@@ -7,6 +7,9 @@ use super::{FlowCounter, Next, Steering};
 use crate::card::Vport;
 use crate::frame::FCS_LEN;
 
+/// More tables than there are levels.
+const MOST_VISITS: usize = 256;
+
 /// A copy of the frame for a TIR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Delivery {
@@ -45,7 +48,7 @@ impl Route {
 }
 
 impl Steering {
-    /// Finds a frame's route from `next` on. The walk ends, since levels only rise.
+    /// Finds a frame's route from `next` on. One that goes round in a circle is dropped.
     pub fn route(
         &self,
         function: usize,
@@ -59,6 +62,7 @@ impl Steering {
         route.is_general = true;
         let (mut tag, mut miss) = (0, Next::Default);
         let mut leftovers = self.roots(function).leftovers;
+        let mut visits = 0;
         route.end = loop {
             next = match next {
                 Next::Default => break End::Default,
@@ -66,7 +70,9 @@ impl Steering {
                 Next::Interface if vport.accepts(key.frame) => break End::Interface,
                 Next::Interface => leftovers.take().map_or(Next::Default, Next::Table),
                 Next::Miss => std::mem::take(&mut miss),
+                Next::Table(_) if visits == MOST_VISITS => break End::Drop,
                 Next::Table(table) => {
+                    visits += 1;
                     let table = &self.tables[table];
                     miss = table.miss;
                     let found = table.look_up(&key, &mut route.words, &mut route.is_general);

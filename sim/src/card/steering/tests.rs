@@ -233,6 +233,7 @@ impl Dice {
             counters: (0..self.below(2)).map(|_| self.below(1000)).collect(),
             tirs: (0..copies).map(|_| self.below(1000)).collect(),
             next,
+            ignores_level: false,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the capabilities say of steering.
 
 use super::{LOG_MAX_TABLE_SIZE, MAX_LEVEL, counter};
-use crate::card::caps::Caps;
+use crate::card::caps::{Caps, Model};
 use crate::card::steering::fields::{self as matched, Field as Matched, *};
 use crate::card::steering::{Direction, LOG_MAX_LIST};
 use crate::firmware::Kind;
@@ -67,7 +67,12 @@ pub(in crate::firmware) fn flow_tables(page: &mut [u8], caps: Caps) {
     }
 }
 
-fn table_type(page: &mut [u8], _caps: Caps, direction: Direction) {
+/// Whether an entry may lead to a table on any level. Linux warns of a card that says no.
+pub(super) fn ignores_levels(caps: Caps) -> bool {
+    !matches!(caps.model, Model::Cx4 | Model::Cx4Lx)
+}
+
+fn table_type(page: &mut [u8], caps: Caps, direction: Direction) {
     page! { page;
         ft_support 0x0:1 = true,
         flow_tag 0x1:1 = direction == Direction::Rx,
@@ -76,6 +81,7 @@ fn table_type(page: &mut [u8], _caps: Caps, direction: Direction) {
         modify_root 0x4:1 = true,
         identified_miss_table_mode 0x5:1 = true,
         flow_table_modify 0x6:1 = true,
+        ignore_flow_level 0x15:1 = ignores_levels(caps),
         log_max_ft_size 0x22:6 = LOG_MAX_TABLE_SIZE,
         max_ft_level 0x38:8 = MAX_LEVEL,
         log_max_ft_num 0x78:8 = Kind::LOG_MOST,

@@ -15,7 +15,7 @@ commands! {
 }
 
 /// Where the destinations begin, in bytes. The counters follow them.
-const LISTS: usize = 816;
+const LISTS: usize = 832;
 
 fields! {
     IGNORE_LEVEL = 0xc0:1, MODIFIED = 0xd8:8, pub INDEX = 0x100:32, HEAD = 0x200:512,
@@ -86,6 +86,7 @@ impl<H: Host> Command<'_, H> {
         BadParameter.unless(agree, "its lists disagree with its actions")?;
         let mut actions = Actions {
             tag: TAG.get(&context.head),
+            ignores_level: self.is_set(IGNORE_LEVEL),
             ..Actions::default()
         };
         if action & DROP != 0 {
@@ -121,10 +122,12 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn set_flow_table_entry(&mut self) -> Verdict {
-        self.forbid(
-            &[IGNORE_LEVEL],
-            "this card cannot ignore the levels of tables",
-        )?;
+        if !super::caps::ignores_levels(self.caps()) {
+            self.forbid(
+                &[IGNORE_LEVEL],
+                "this card cannot ignore the levels of tables",
+            )?;
+        }
         let (table, context) = (self.flow_table()?.1, Context::parse(self.input)?);
         let value = MatchParam::from_bytes(VALUE.bytes(self.input));
         match self.get(header::OP_MOD) {

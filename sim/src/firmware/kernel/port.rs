@@ -37,6 +37,7 @@ pub(in crate::firmware) struct PortSettings {
     pub(super) pause: [bool; 2],
     /// The link modes that are advertised, if not all; and whether they are forced.
     pub(super) link_modes: Option<(u32, bool)>,
+    pub(super) description: Option<Vec<u8>>,
 }
 
 /// The interface's MTU, from the card's.

@@ -23,7 +23,7 @@ commands! {
 
 fields! {
     at 0xc0;
-    STATE = 0x0:4, TRANSPORT = 0x8:8, PD = 0x28:24, LOG_SQ_SIZE = 0x51:4, UAR = 0x68:24,
+    STATE = 0x0:4, TRANSPORT = 0x8:8, LOG_SQ_SIZE = 0x51:4, UAR = 0x68:24,
     USER_INDEX = 0x88:24, LOG_PAGE_SIZE = 0xa3:5, SEND_CQN = 0x3e8:24, PAGE_OFFSET = 0x494:6,
     RECORD = 0x500:64, RQ_TYPE = 0x565:3,
 }
@@ -42,8 +42,7 @@ impl<H: Host> Command<'_, H> {
         BadParameter.unless(is_known, "this card has no RDMA transport")?;
         self.kernel_only()?;
         self.forbid(&[STATE], "a queue must be made in reset")?;
-        let (pd, wqebbs) = (self.get(PD), 1 << self.get(LOG_SQ_SIZE));
-        self.need(Kind::Pd, pd)?;
+        let wqebbs = 1 << self.get(LOG_SQ_SIZE);
         let pages = self.listed_pages(self.get(LOG_PAGE_SIZE), self.get(PAGE_OFFSET))?;
         let context = SqContext {
             cq: self.need(Kind::Cq, self.get(SEND_CQN))?,
@@ -52,7 +51,6 @@ impl<H: Host> Command<'_, H> {
             record: self.record(None, self.get64(RECORD))?,
             number: self.vacant(Kind::Qp)?.1,
             user_index: self.get(USER_INDEX),
-            pd,
             wqebbs,
             ..SqContext::default()
         };
@@ -120,10 +118,10 @@ fn execute<H: Host>(card: &mut Card<H>, index: usize) {
     let (counter, function, number) = (sq.consumed, sq.port, sq.context.number);
     let (control, fetched) = sq.fetch();
     sq.advance(control);
-    let (wqe, pd, has_failed) = (sq.wqe.clone(), sq.context.pd, sq.state == QueueState::Error);
+    let (wqe, has_failed) = (sq.wqe.clone(), sq.state == QueueState::Error);
     let run = || {
         fetched.map_err(|it| it.to_string())?;
-        super::umr::execute(card, function, pd, &wqe)
+        super::umr::execute(card, function, &wqe)
     };
     let error = match (!has_failed).then(run) {
         None => Some(Syndrome::Flushed),

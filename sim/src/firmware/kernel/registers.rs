@@ -25,6 +25,7 @@ const PAOS: u32 = 0x5006;
 const PFCC: u32 = 0x5007;
 const PPCNT: u32 = 0x5008;
 const PCAM: u32 = 0x507f;
+const NODE_DESCRIPTION: u32 = 0x6001;
 const HOST_ENDIANNESS: u32 = 0x7004;
 const MCIA: u32 = 0x9014;
 const MCQS: u32 = 0x9060;
@@ -68,6 +69,7 @@ impl<H: Host> Command<'_, H> {
             (MCAM, false) => self.list_registers(0x9000, &[MCQS, MCQI]),
             (MCQS, false) => self.image_status(),
             (MCQI, false) => self.image_version(),
+            (NODE_DESCRIPTION, _) => self.node_description(writes),
             (HOST_ENDIANNESS, true) => Ok(()),
             _ => {
                 Err(BadParameter.because("this card has no such register, or it cannot be written"))
@@ -241,6 +243,19 @@ impl<H: Host> Command<'_, H> {
             Some(bytes) => BYTES.set_bytes(self.output, bytes),
             None => self.reply(STATUS, I2C_ERROR),
         }
+        Ok(())
+    }
+
+    fn node_description(&mut self, writes: bool) -> Verdict {
+        fields! { at DATA; TEXT = 0x0:512 }
+        if writes {
+            self.firmware().port.description = Some(TEXT.bytes(self.input).to_vec());
+        }
+        let text = self.firmware().port.description.clone();
+        TEXT.set_bytes(
+            self.output,
+            text.as_deref().unwrap_or(b"Pollux simulated card"),
+        );
         Ok(())
     }
 

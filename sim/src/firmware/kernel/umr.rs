@@ -35,7 +35,7 @@ fn require(is_well: bool, reason: &str) -> Result<(), String> {
 }
 
 /// The part of a key's list of pages that the WQE gives.
-fn pages<H: Host>(card: &Card<H>, pd: u32, wqe: &[u8]) -> Result<Vec<u8>, String> {
+fn pages<H: Host>(card: &mut Card<H>, function: usize, wqe: &[u8]) -> Result<Vec<u8>, String> {
     let length = OCTWORDS.get(wqe) as usize * 16;
     let given = |length| wqe.get(PAGES..PAGES + length).ok_or("it is cut short");
     if INLINE.is_set(wqe) || length == 0 {
@@ -46,6 +46,13 @@ fn pages<H: Host>(card: &Card<H>, pd: u32, wqe: &[u8]) -> Result<Vec<u8>, String
         pointer.length as usize >= length,
         "its pointer covers too few pages",
     )?;
+    // The QP is in no PD, and may use the keys of any.
+    let key = card
+        .interrupts
+        .firmware(function)
+        .objects
+        .get((Kind::Mkey, pointer.key >> 8));
+    let pd = key.map_or(0, |it| PD.get(&it.context));
     let (memory, offset) = card
         .mkeys
         .resolve(pd, pointer, false)
@@ -58,11 +65,10 @@ fn pages<H: Host>(card: &Card<H>, pd: u32, wqe: &[u8]) -> Result<Vec<u8>, String
 pub(super) fn execute<H: Host>(
     card: &mut Card<H>,
     function: usize,
-    pd: u32,
     wqe: &[u8],
 ) -> Result<(), String> {
     require(OPCODE.get(wqe) == UMR, "this queue takes only UMRs")?;
-    let (pages, id) = (pages(card, pd, wqe)?, (Kind::Mkey, KEY.get(wqe) >> 8));
+    let (pages, id) = (pages(card, function, wqe)?, (Kind::Mkey, KEY.get(wqe) >> 8));
     let key = card.interrupts.firmware(function).objects.get(id);
     let mut context = key.ok_or("it names no key")?.context.clone();
     require(
@@ -86,14 +92,16 @@ pub(super) fn execute<H: Host>(
         0
     };
     let end = offset + pages.len();
+    let room = keys::OCTWORDS.get64(&context);
+    // Lists come in whole lines of 64 bytes.
     require(
-        end as u64 <= keys::OCTWORDS.get64(&context) * 16,
+        end as u64 <= room.next_multiple_of(4) * 16,
         "the key has no room for its pages",
     )?;
     context.resize(context.len().max(PAGE_LIST + end), 0);
     context[PAGE_LIST + offset..PAGE_LIST + end].copy_from_slice(&pages);
     let octwords = (context.len() - PAGE_LIST) as u64 / 16;
-    keys::OCTWORDS_GIVEN.set(&mut context, octwords);
+    keys::OCTWORDS_GIVEN.set(&mut context, octwords.min(room));
     for (_, field) in CHANGEABLE
         .iter()
         .filter(|it| CHANGES.get64(wqe) >> it.0 & 1 == 1)
