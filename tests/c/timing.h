@@ -11,9 +11,9 @@
 
 /* From 25.07, stock by default keeps its send queues in memory that only DevX can register. */
 #if RTE_VERSION >= RTE_VERSION_NUM(25, 7, 0, 0)
-#define WITHOUT_DEVX "dv_flow_en=0,txq_mem_algn=0"
+#define FOR_VERBS ",txq_mem_algn=0"
 #else
-#define WITHOUT_DEVX "dv_flow_en=0"
+#define FOR_VERBS ""
 #endif
 
 /* It is no card, and keeps DPDK from probing any by itself. */
@@ -63,7 +63,7 @@ static inline void print_slice(FILE *to, unsigned contender, struct tally tally,
 }
 
 /* Starts the card on the first processor that we may use. `lcores` then gives DPDK the last. */
-static inline struct pollux_sim *start_card(unsigned ports, bool threaded, char **lcores)
+static inline struct pollux_sim *start_card(const char *spec, unsigned ports, bool threaded, char **lcores)
 {
 	const char *specs[RTE_MAX_ETHPORTS];
 	cpu_set_t allowed, one;
@@ -79,7 +79,7 @@ static inline struct pollux_sim *start_card(unsigned ports, bool threaded, char 
 	CPU_SET(first, &one);
 	CHECK(sched_setaffinity(0, sizeof(one), &one) == 0);
 	for (unsigned i = 0; i < ports; i++)
-		specs[i] = "";
+		specs[i] = spec;
 	struct pollux_sim *sim = pollux_sim_start(specs, ports, threaded);
 	CHECK(sim != NULL && sched_setaffinity(0, sizeof(allowed), &allowed) == 0);
 	CHECK(asprintf(lcores, "--lcores=0@%d", last) > 0);
@@ -99,7 +99,8 @@ static inline char *device_option(struct pollux_sim *sim, unsigned cable, const 
 	char *option;
 
 	if (is_stock(contender))
-		CHECK(asprintf(&option, "--allow=%s,driver=mlx5," WITHOUT_DEVX "%s", address, devargs) > 0);
+		CHECK(asprintf(&option, "--allow=%s,driver=mlx5%s%s", address, devargs,
+			       strstr(devargs, "dv_flow_en=0") ? FOR_VERBS : "") > 0);
 	else
 		CHECK(asprintf(&option, "--vdev=net_pollux%u,pci=%s%s", cable, address, devargs) > 0);
 	return option;

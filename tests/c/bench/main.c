@@ -22,7 +22,7 @@ static struct {
 } settings[] = {
 	{"work", "io"}, {"frame", "64"}, {"burst", "32"}, {"descriptors", "256"}, {"queues", "1"},
 	{"runs", "long"}, {"rx-offloads", "true"}, {"fast-free", "true"}, {"free-running", "false"},
-	{"slices", "5"}, {"packets", "64000"},
+	{"slices", "5"}, {"packets", "64000"}, {"card", ""},
 };
 
 static const char **setting(const char *key)
@@ -82,7 +82,7 @@ static void start_dpdk(char **options)
 	char *eal[64] = {"bench", NO_OTHER_CARD};
 	int count = 2;
 
-	sim = start_card(contender_count * row.ports, row.free_running, &eal[count++]);
+	sim = start_card(*setting("card"), contender_count * row.ports, row.free_running, &eal[count++]);
 	while (*options && count < 32)
 		eal[count++] = *options++;
 	for (unsigned cable = 0; cable < contender_count * row.ports; cable++)

@@ -33,7 +33,7 @@ int rte_eal_init(int argc, char **argv)
 	const int added = 3;
 
 	CHECK(argc + added < (int)RTE_DIM(all));
-	sim = start_card(1, false, &all[2]);
+	sim = start_card("", 1, false, &all[2]);
 	all[3] = device_option(sim, 0, setting("CONTENDER"));
 	memcpy(all + 1 + added, argv + 1, (argc - 1) * sizeof(*argv));
 	int used = original(argc + added, all);

@@ -21,6 +21,7 @@ fn the_benchmark_gives_a_table_json_and_a_chart() {
     let json: serde_json::Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
     assert_eq!(json["rows"][0]["native"]["burst"], 32.0);
     assert_eq!(json["rows"][1]["plugin"]["burst"], 32.0);
+    assert!(json["rows"][1]["verbs_against_devx"].is_f64());
     assert!(
         std::fs::read_to_string(chart)
             .unwrap()

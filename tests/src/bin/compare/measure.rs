@@ -47,10 +47,13 @@ impl Figures {
 pub struct Outcome {
     pub row: &'static Row,
     pub stock: Figures,
-    pub stock_devargs: &'static str,
+    pub stock_devargs: String,
     /// A second port with stock's first choice, over the first: the noise of the method.
     pub stock_against_itself: f64,
+    /// On DevX.
     pub plugin: Figures,
+    /// The plugin's cycles on verbs, over those on DevX.
+    pub verbs_against_devx: f64,
     pub native: Option<Figures>,
 }
 
@@ -76,7 +79,9 @@ impl Outcome {
             stock_against_itself: quartiles(runs.iter().map(|it| it.stock_against_itself))[1],
             plugin,
             native: of(|it| it.native),
-            ..*middle.unwrap_or(&runs[0])
+            verbs_against_devx: quartiles(runs.iter().map(|it| it.verbs_against_devx))[1],
+            stock_devargs: middle.unwrap_or(&runs[0]).stock_devargs.clone(),
+            row: runs[0].row,
         }
     }
 }
@@ -91,8 +96,11 @@ pub fn row(row: &'static Row, effort: &Effort) -> Result<Outcome> {
     }
     let contender =
         |number: usize| -> Rounds { through_dpdk.iter().map(|it| it[number].clone()).collect() };
-    let against_first = |number| Figures::of(&contender(number), &contender(1)).ratio;
-    let choices = (1..).zip(row.stock_choices);
+    let (devx, verbs, first) = (0, 1, 2);
+    let against_first = |number| Figures::of(&contender(number), &contender(first)).ratio;
+    let ways = row.stock_contenders();
+    let again = first + ways.len();
+    let choices = (first..).zip(ways);
     let best = choices.max_by(|a, b| against_first(a.0).total_cmp(&against_first(b.0)));
     let (best, stock_devargs) = best.ok_or("the row gives stock no choice")?;
     let stock = contender(best);
@@ -100,8 +108,9 @@ pub fn row(row: &'static Row, effort: &Effort) -> Result<Outcome> {
         row,
         stock: Figures::of(&stock, &stock),
         stock_devargs,
-        stock_against_itself: against_first(row.stock_choices.len() + 1),
-        plugin: Figures::of(&contender(0), &stock),
+        stock_against_itself: against_first(again),
+        plugin: Figures::of(&contender(devx), &stock),
+        verbs_against_devx: Figures::of(&contender(devx), &contender(verbs)).ratio,
         native: row.native.then(|| Figures::of(&native, &stock)),
     })
 }
@@ -122,7 +131,8 @@ mod tests {
         let run = |(plugin, native)| Outcome {
             row: &crate::rows::ALL[0],
             stock: figures(1.0),
-            stock_devargs: "",
+            stock_devargs: String::new(),
+            verbs_against_devx: 1.0,
             stock_against_itself: 1.0,
             plugin: figures(plugin),
             native: Some(figures(native)),

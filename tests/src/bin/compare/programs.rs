@@ -24,7 +24,7 @@ pub struct Effort {
 
 impl Effort {
     pub const FULL: Self = Self {
-        rounds: 11,
+        rounds: 7,
         slices: 5,
         packets: 64_000,
         memory: "--in-memory",
@@ -55,7 +55,7 @@ fn settings(row: &Row, effort: &Effort) -> [String; 7] {
     ]
 }
 
-/// The plugin, stock with each of its choices, and stock with its first choice again.
+/// The plugin on DevX and on verbs, stock in each of its ways, and stock in the first way again.
 fn contenders(row: &Row) -> Vec<String> {
     let compression = if row.runs == "off" {
         "rxq_cqe_comp_en=0"
@@ -72,10 +72,13 @@ fn contenders(row: &Row) -> Vec<String> {
         parts.retain(|part| !part.is_empty());
         parts.join(",")
     };
-    let choices = row.stock_choices.iter().chain(&row.stock_choices[..1]);
-    let stock = choices.map(|choice| named("stock", [doorbell, choice]));
-    let plugin = named("pollux", [&format!("simd={}", row.simd), ""]);
-    [plugin].into_iter().chain(stock).collect()
+    let ways = row.stock_contenders();
+    let stock = (ways.iter().chain(&ways[..1])).map(|way| named("stock", [doorbell, way]));
+    let plugin = ["devx", "verbs"].map(|backend| {
+        let settings = format!("backend={backend},simd={}", row.simd);
+        named("pollux", [&settings, row.own_devargs])
+    });
+    plugin.into_iter().chain(stock).collect()
 }
 
 /// `program` finds our libraries ahead of any others.
@@ -99,6 +102,7 @@ pub fn through_dpdk(row: &Row, effort: &Effort) -> Result<Vec<Slices>> {
     }
     let mut command = on_dpdk("c/bench")?;
     command.args(settings(row, effort));
+    command.arg(format!("card={}", row.card));
     command.arg(format!("frame={}", row.frame));
     command.arg(format!("rx-offloads={}", row.rx_offloads));
     command.arg(format!("fast-free={}", row.fast_free));

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::measure::{Figures, Outcome};
 
 pub const HEADING: &str = "\
-| On the simulator: cycles a packet | Stock | Plugin | Ratio | Native | Ratio | Stock against itself |
-|---|---:|---:|---:|---:|---:|---:|";
+| On the simulator: cycles a packet | Stock | Plugin | Ratio | Native | Ratio | Plugin: verbs over DevX | Stock against itself | Stock's best |
+|---|---:|---:|---:|---:|---:|---:|---:|---|";
 
 pub fn line(outcome: &Outcome) -> String {
     let Outcome { row, stock, .. } = outcome;
@@ -18,16 +18,17 @@ pub fn line(outcome: &Outcome) -> String {
         false => format!("{:.1} ±{:.1}", it.cycles, it.spread),
     };
     let ours = |it: &Figures| format!("{} | **{:.2}**", cost(it), it.ratio);
-    let devargs = match outcome.stock_devargs {
-        "" => String::new(),
-        devargs => format!(" (stock with `{devargs}`)"),
+    let devargs = match outcome.stock_devargs.as_str() {
+        "" => "default".into(),
+        devargs => format!("`{devargs}`"),
     };
     format!(
-        "| {}{devargs} | {} | {} | {} | {:.2} |",
+        "| {} | {} | {} | {} | {:.2} | {:.2} | {devargs} |",
         row.name,
         cost(stock),
         ours(&outcome.plugin),
         outcome.native.as_ref().map_or("|".into(), ours),
+        outcome.verbs_against_devx,
         outcome.stock_against_itself
     )
 }
@@ -41,6 +42,7 @@ pub fn json(outcomes: &[Outcome]) -> Value {
             "stock_devargs": outcome.stock_devargs,
             "stock_against_itself": outcome.stock_against_itself,
             "plugin": figures(outcome.plugin),
+            "verbs_against_devx": outcome.verbs_against_devx,
             "native": outcome.native.map(figures),
         })
     };

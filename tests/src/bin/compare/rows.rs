@@ -18,9 +18,13 @@ pub struct Row {
     pub non_cached_doorbell: bool,
     /// For every contender.
     pub devargs: &'static str,
+    /// The simulator's SPEC, and device arguments for the plugin alone.
+    pub card: &'static str,
+    pub own_devargs: &'static str,
     /// A cap for ours.
     pub simd: &'static str,
-    /// Other device arguments that may suit the row. Stock is given the best of them.
+    /// Other device arguments that may suit the row. Stock is given the best of them, on the better
+    /// of DevX and verbs.
     pub stock_choices: &'static [&'static str],
     /// Whether `pollux bench` can do it.
     pub native: bool,
@@ -39,10 +43,25 @@ const FIRST: Row = Row {
     free_running: false,
     non_cached_doorbell: false,
     devargs: "",
+    card: "",
+    own_devargs: "",
     simd: "avx512",
     stock_choices: &[""],
     native: true,
 };
+
+impl Row {
+    /// Every way to run stock, as device arguments.
+    pub fn stock_contenders(&self) -> Vec<String> {
+        let on_verbs = |choice: &str| -> String {
+            format!("dv_flow_en=0,{choice}")
+                .trim_end_matches(',')
+                .into()
+        };
+        let both = |&choice: &&str| [choice.into(), on_verbs(choice)];
+        self.stock_choices.iter().flat_map(both).collect()
+    }
+}
 
 pub const L3FWD: &str = "l3fwd";
 
@@ -72,6 +91,7 @@ pub const ALL: &[Row] = &[
     FIRST,
     Row { name: "short runs", runs: "short", ..FIRST },
     Row { name: "no compression", runs: "off", ..FIRST },
+    Row { name: "enhanced compression, ours only", card: "model=cx6dx", own_devargs: "rxq_cqe_comp_en=enhanced", native: false, ..FIRST },
     Row { name: "no fast free", fast_free: false, ..FIRST },
     Row { name: "no compression or fast free", runs: "off", fast_free: false, ..FIRST },
     Row { name: "no Rx offloads", ..BARE },

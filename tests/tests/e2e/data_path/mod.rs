@@ -1,6 +1,7 @@
 //! Receiving and sending through the Rust API, on every burst routine.
 
 mod attaching;
+mod compression;
 mod interrupts;
 mod latency;
 mod model;

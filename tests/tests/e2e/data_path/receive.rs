@@ -325,28 +325,6 @@ fn timestamps_follow_the_clock_and_turn_compression_off() {
 }
 
 #[test]
-fn every_mini_format_and_entry_size_delivers_the_same_frames() {
-    let input = mixed(600, 3);
-    for format in ["hash", "checksum", "stride"] {
-        for rest in ["simd=scalar", "rxq_cqe_size=64", "rxq_cqe_size=128"] {
-            Setup::new("", &format!("rxq_cqe_comp_en={format},{rest}")).run(|rig| {
-                rig.card.cable().set_runs(Runs::None);
-                let plain = rig.feed(&input);
-                rig.card.cable().set_runs(Runs::Long);
-                let (compressed, mut hashless) = (rig.feed(&input), 0);
-                assert_eq!(compressed.len(), input.len());
-                for ((frame, info), expected) in compressed.iter().zip(&plain) {
-                    assert!(*frame == expected.0 && info.l4() == expected.1.l4());
-                    assert!([None, expected.1.rss_hash()].contains(&info.rss_hash()));
-                    hashless += usize::from(info.rss_hash().is_none());
-                }
-                assert_eq!(hashless > 0, format != "hash");
-            });
-        }
-    }
-}
-
-#[test]
 fn marks_reach_every_packet_of_a_run() {
     for setup in Setup::rx_routines() {
         setup.receiving(RxOffloads::FLOW_MARK).run(|rig| {
