@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
+use crate::frame::FlexParser;
 use crate::named::{Named, named_enum};
 
 /// The most packets in one compressed run.
@@ -75,6 +76,9 @@ pub(crate) struct Caps {
     pub rate_limit: bool,
     /// Flow counters that are made in bulks, and written to memory.
     pub counter_bulks: bool,
+    /// Whether steering has registers, rewrites headers, and adds and takes off tags and tunnels.
+    pub edits_frames: bool,
+    pub flex_parser: FlexParser,
     /// Whether firmware takes commands from users.
     pub devx: bool,
 }
@@ -110,6 +114,8 @@ impl Caps {
             newer_compression: model == Model::Cx6Dx,
             rate_limit: !vf,
             counter_bulks: modern,
+            edits_frames: modern,
+            flex_parser: modern.then(|| FlexParser::profile(0)).unwrap_or_default(),
             devx: true,
         }
     }

@@ -55,7 +55,7 @@ pub(crate) struct Cq<M> {
     /// The consumer index when its record was last read.
     consumed: u32,
     run_first: RxCqe,
-    run_key: (u64, u64),
+    run_key: (u64, u64, u32),
     run: Vec<[u8; 8]>,
     run_limit: usize,
     /// In the enhanced layout: whether `run_first` is the last ordinary entry, which blocks may follow.
@@ -175,13 +175,13 @@ impl<M: Memory> Cq<M> {
 
     /// Whether a new run goes on under the last title, however long ago that was.
     #[inline(never)]
-    fn keeps_title(&mut self, key: (u64, u64)) -> bool {
+    fn keeps_title(&mut self, key: (u64, u64, u32)) -> bool {
         self.titled && self.run_key == key && !self.random.one_in(2)
     }
 
     /// Starts a run of the enhanced layout with an ordinary entry.
     #[inline(never)]
-    fn push_title(&mut self, completion: RxCqe, key: (u64, u64)) -> Result<(), Broken> {
+    fn push_title(&mut self, completion: RxCqe, key: (u64, u64, u32)) -> Result<(), Broken> {
         let others = self.run_limit - 1;
         self.push(completion.entry())?;
         (self.run_first, self.run_key) = (completion, key);

@@ -89,6 +89,8 @@ pub(crate) struct Common {
     pub queue: u32,
     pub user_index: u32,
     pub vlan: u16,
+    /// Steering's register B.
+    pub metadata: u32,
     /// The descriptor's index, on a striding queue.
     pub wqe_id: u16,
     pub error: Option<Syndrome>,
@@ -97,7 +99,7 @@ pub(crate) struct Common {
 impl Common {
     /// Equal for completions that can share a title. The user index goes with the queue.
     #[inline(always)]
-    pub fn key(&self, format: MiniFormat) -> (u64, u64) {
+    pub fn key(&self, format: MiniFormat) -> (u64, u64, u32) {
         let mut kind = self.kind;
         match format {
             MiniFormat::FlowTag => kind.tag = 0,
@@ -112,6 +114,7 @@ impl Common {
                 | u64::from(kind.hash_type) << 24
                 | u64::from(self.vlan) << 32
                 | u64::from(self.wqe_id) << 48,
+            self.metadata,
         )
     }
 }
@@ -174,6 +177,7 @@ impl RxCqe {
         put(&mut entry, 20, self.checksum.to_be_bytes());
         put(&mut entry, 28, kind.headers.to_be_bytes());
         put(&mut entry, 30, common.vlan.to_be_bytes());
+        put(&mut entry, 36, common.metadata.to_be_bytes());
         put(&mut entry, 48, self.timestamp.to_be_bytes());
         put(&mut entry, 56, kind.tag.to_be_bytes());
         put(&mut entry, 63, [RECEIVED << 4]);

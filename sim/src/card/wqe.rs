@@ -5,6 +5,7 @@ use super::caps::{Caps, MAX_TSO_BYTES, MultiPacket};
 use super::cqe::Syndrome;
 use super::frames::Frames;
 use super::mkey::{DataSeg, Mkeys, Violation};
+use crate::frame::FlexParser;
 
 const INLINE: u32 = 1 << 31;
 const INSERT_VLAN: u16 = 1 << 15;
@@ -60,6 +61,8 @@ pub(crate) struct Wqe {
     /// In units of two bytes: outer L4, outer L3, inner L4, inner L3.
     pub parser_offsets: [u8; 4],
     pub parser_flags: u8,
+    /// The card's own.
+    pub flex_parser: FlexParser,
     pub checksums: u8,
     pub mss: u16,
     pub metadata: u32,
@@ -126,6 +129,7 @@ fn parse_ethernet(wqe: &[u8], opcode: Opcode, caps: &Caps) -> Result<Wqe, WqeErr
         parser_offsets: array(wqe, 16),
         checksums: wqe[20],
         parser_flags: wqe[21],
+        flex_parser: caps.flex_parser,
         mss: u16::from_be_bytes(array(wqe, 22)),
         metadata: u32::from_be_bytes(array(wqe, 24)),
         vlan: inserts.then(|| u16::from_be_bytes(array(wqe, 30))),

@@ -126,6 +126,7 @@ fn inline_mode(caps: Caps) -> u32 {
 }
 
 fn ethernet(page: &mut [u8], caps: Caps) {
+    flow::caps::tunnels(page, caps);
     page! { page;
         csum_cap 0x0:1 = true,
         vlan_cap 0x1:1 = true,

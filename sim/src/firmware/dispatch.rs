@@ -34,6 +34,7 @@ fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
         super::caps::find,
         super::cq::find,
         super::flow::counter::find,
+        super::flow::edit::find,
         super::flow::entry::find,
         super::flow::table::find,
         super::kernel::find,

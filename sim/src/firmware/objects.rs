@@ -32,6 +32,8 @@ pub(crate) enum Kind {
     FlowGroup,
     FlowEntry,
     FlowCounter,
+    ModifyHeader,
+    Reformat,
     QueueCounter,
     Rate,
     Qp,

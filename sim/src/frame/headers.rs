@@ -34,6 +34,10 @@ pub(crate) enum Tunnel {
         protocol: u16,
         key: Option<u32>,
     },
+    Geneve,
+    VxlanGpe,
+    Gtpu,
+    MplsOverUdp,
 }
 
 /// One stack of headers. Offsets count from the start of the whole frame.
@@ -133,6 +137,12 @@ impl Headers {
     #[inline]
     pub fn spi<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8; 4]> {
         array(frame, self.l4_at.into()).filter(|_| self.l4 == L4::Esp)
+    }
+
+    /// Where the GRE header ends, if that is what follows IP.
+    pub fn gre_payload_at(&self, frame: &[u8]) -> usize {
+        let at = usize::from(self.l4_at);
+        at + super::parser::gre_length(be16(frame, at).unwrap_or(0))
     }
 
     /// Where the last header that the card knows ends.

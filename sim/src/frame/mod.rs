@@ -1,6 +1,7 @@
 //! What a card computes from a frame's bytes: its headers, checksums, hash and segments.
 
 mod checksum;
+mod flex;
 mod headers;
 mod parser;
 mod segmentation;
@@ -9,9 +10,10 @@ mod tests;
 mod toeplitz;
 
 pub(crate) use checksum::{Fill, fcs, raw_sum};
+pub(crate) use flex::FlexParser;
 pub(crate) use headers::{Headers, L3, L4, Parsed, Tunnel};
 pub(crate) use parser::{VXLAN_PORT, parse, parse_to_send};
-pub(crate) use segmentation::segment;
+pub(crate) use segmentation::{encapsulate, segment};
 pub(crate) use toeplitz::Toeplitz;
 
 pub(crate) const CUSTOMER_TAG: u16 = 0x8100;

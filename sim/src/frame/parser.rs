@@ -1,23 +1,24 @@
 //! Finds the headers that a ConnectX finds. Length fields are left to the checksums, as a
 //! frame that awaits segmentation need not have true ones.
 
+use super::flex::{FlexParser, beneath_labels};
 use super::{
     CUSTOMER_TAG, ETHERNET_LEN, Headers, IPV4_LEN, IPV6_LEN, L3, L4, Parsed, TCP_LEN, Tunnel,
     UDP_LEN, VLAN_LEN, array, be16, be32,
 };
 
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
+pub(super) const IPV4: u16 = 0x0800;
+pub(super) const IPV6: u16 = 0x86dd;
 
 const SERVICE_TAG: u16 = 0x88a8;
-const MPLS: [u16; 2] = [0x8847, 0x8848];
-const BRIDGED_ETHERNET: u16 = 0x6558;
+pub(super) const MPLS: [u16; 2] = [0x8847, 0x8848];
+pub(super) const BRIDGED_ETHERNET: u16 = 0x6558;
 const MAX_VLANS: u8 = 2;
 pub(crate) const VXLAN_PORT: u16 = 4789;
 const VXLAN_LEN: usize = 8;
 const GRE: u8 = 47;
 /// Keeps every offset within 16 bits.
-const PARSED_SPAN: usize = 1 << 14;
+pub(super) const PARSED_SPAN: usize = 1 << 14;
 
 impl Parsed {
     /// What [`parse`] finds in a frame that [`is_plain_udp`](Self::is_plain_udp).
@@ -43,7 +44,8 @@ impl Parsed {
         frame.len() >= 42
             && frame[12..15] == [0x08, 0x00, 0x45]
             && be32(frame, 20).is_some_and(|word| word & 0x3fff_00ff == 17)
-            && be16(frame, 36) != Some(VXLAN_PORT)
+            && be16(frame, 36)
+                .is_some_and(|port| port != VXLAN_PORT && !FlexParser::may_claim(port))
     }
 }
 
@@ -68,24 +70,14 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed {
 /// As [`parse`], but it looks beneath MPLS labels too: Linux leaves the checksums and the
 /// segmentation of such frames to the card.
 #[inline(always)]
-pub(crate) fn parse_to_send(frame: &[u8]) -> Parsed {
-    let mut parsed = parse(frame);
+pub(crate) fn parse_to_send(frame: &[u8], flex: FlexParser) -> Parsed {
+    // The card knows the others only to steer by.
+    let offloaded = FlexParser(flex.0 & (FlexParser::GENEVE | FlexParser::VXLAN_GPE));
+    let mut parsed = offloaded.parse(frame);
     if MPLS.contains(&parsed.outer.ethertype) {
         parsed.outer = beneath_labels(frame, parsed.outer.l3_at.into()).unwrap_or(parsed.outer);
     }
     parsed
-}
-
-#[cold]
-fn beneath_labels(frame: &[u8], mut at: usize) -> Option<Headers> {
-    const BOTTOM_OF_STACK: u32 = 1 << 8;
-
-    let frame = &frame[..frame.len().min(PARSED_SPAN)];
-    while be32(frame, at)? & BOTTOM_OF_STACK == 0 {
-        at += 4;
-    }
-    let is_ipv6 = frame.get(at + 4)? >> 4 == 6;
-    Some(network(frame, at + 4, if is_ipv6 { IPV6 } else { IPV4 }))
 }
 
 #[inline(always)]
@@ -184,7 +176,6 @@ fn gre(frame: &[u8], at: usize) -> Option<(Tunnel, Option<Headers>)> {
     const CHECKSUM: u16 = 0x8000;
     const ROUTING_OR_VERSION: u16 = 0x4007;
     const KEY: u16 = 0x2000;
-    const SEQUENCE: u16 = 0x1000;
 
     let (flags, protocol) = (be16(frame, at)?, be16(frame, at + 2)?);
     if flags & ROUTING_OR_VERSION != 0 {
@@ -192,12 +183,24 @@ fn gre(frame: &[u8], at: usize) -> Option<(Tunnel, Option<Headers>)> {
     }
     let length = |field| if flags & field == 0 { 0 } else { 4 };
     let key = be32(frame, at + 4 + length(CHECKSUM)).filter(|_| flags & KEY != 0);
-    let payload = at + 4 + length(CHECKSUM) + length(KEY) + length(SEQUENCE);
-    let inner = match protocol {
-        BRIDGED_ETHERNET => bridged(frame, payload),
-        _ => Some(network(frame, payload, protocol)).filter(|inner| inner.l3 != L3::None),
-    };
-    Some((Tunnel::Gre { protocol, key }, inner))
+    let payload = at + gre_length(flags);
+    Some((
+        Tunnel::Gre { protocol, key },
+        carried(frame, payload, protocol),
+    ))
+}
+
+pub(super) fn gre_length(flags: u16) -> usize {
+    const OPTIONAL_WORDS: u16 = 0xb000;
+    4 + 4 * (flags & OPTIONAL_WORDS).count_ones() as usize
+}
+
+/// What a tunnel carries at `at`, by the ethertype in its header.
+pub(super) fn carried(frame: &[u8], at: usize, protocol: u16) -> Option<Headers> {
+    match protocol {
+        BRIDGED_ETHERNET => bridged(frame, at),
+        _ => Some(network(frame, at, protocol)).filter(|inner| inner.l3 != L3::None),
+    }
 }
 
 fn bridged(frame: &[u8], at: usize) -> Option<Headers> {

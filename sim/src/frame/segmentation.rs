@@ -1,4 +1,4 @@
-//! TCP segmentation offload.
+//! Frames whose lengths the card fills in: TCP segments, and what it puts into a tunnel.
 
 use super::{Fill, Headers, IPV6_LEN, L3, L4, Parsed, be16, be32, put};
 
@@ -38,6 +38,15 @@ pub(crate) fn segment(
         parsed.fill_checksums(scratch, fill);
         emit(scratch);
     }
+}
+
+/// Joins a tunnel's headers and their payload. The outer UDP checksum stays as it was given.
+pub(crate) fn encapsulate(headers: &[u8], payload: &[u8]) -> Vec<u8> {
+    let mut frame = [headers, payload].concat();
+    let outer = super::parse(&frame).outer;
+    correct_lengths(&outer, &mut frame, 0);
+    outer.fill_l3(&mut frame);
+    frame
 }
 
 fn correct_lengths(layer: &Headers, segment: &mut [u8], index: u16) {

@@ -6,7 +6,7 @@ enum { BAD_PARAMETER = 3, BAD_RESOURCE = 5, BAD_LENGTH = 0x50 };
 /* The type of a destination, above its number. */
 enum { TABLE = 1 << 24, TIR = 2 << 24 };
 /* Where an entry's context, value and lists begin. */
-enum { CONTEXT = 0x200, VALUE = 0x400, LISTS = 816 * 8 };
+enum { CONTEXT = 0x200, VALUE = 0x400, LISTS = 832 * 8 };
 
 struct object {
 	struct mlx5dv_devx_obj *handle;
@@ -288,7 +288,7 @@ CASE(the_card_matches_the_fields_that_it_says)
 		{0x19, 0x2a0}, {0x1a, 0x2c0}, {0x1e, 0x204}, {0x23, 0x493}, {0x35, 0x4b0}, {0x3f, 0x780},
 		{0x40, 0x920}, {0x48, 0x660}, {0x54, 0x600}, {0x57, 0x380}, {0x5a, 0x348}, {0x7f, 0x760},
 	};
-	const char *specs[] = {"model=cx4lx", "model=cx5"};
+	const char *specs[] = {"model=cx4lx", "model=cx5", "flex=1", "model=cx6dx,flex=3"};
 	static uint8_t caps[16 + 4096];
 	for (unsigned spec = 0; spec < sizeof(specs) / sizeof(*specs); spec++) {
 		set_up(specs[spec]);
@@ -302,4 +302,103 @@ CASE(the_card_matches_the_fields_that_it_says)
 			CHECK(is_taken == get(caps + 16, 0x300 + type * 0x600 + field[0], 1));
 		}
 	}
+}
+
+enum { DECAP = 0x20, REWRITE = 0x40, POP = 0x80, PUSH = 0x100, PUSH_2 = 0x800 };
+/* Modify-header actions, with the numbers of fields. */
+enum { IP_TTL = 0x0a, DIPV4 = 0x16, REGISTER_A = 0x49, REGISTER_C3 = 0x54 };
+#define SET(field, offset, length, value)                                                          \
+	(1ul << 60 | (uint64_t)(field) << 48 | (uint64_t)((offset) << 8 | (length)) << 32 | (value))
+#define ADD(field, value) (2ul << 60 | (uint64_t)(field) << 48 | (value))
+#define COPY(from, length, to) (3ul << 60 | SET(from, 0, length, (to) << 16))
+
+static struct object make_rewrite(int type, uint64_t first, uint64_t second)
+{
+	begin(0x940, (struct object){0});
+	put(in, 0x60, 8, type);
+	put(in, 0x78, 8, 2);
+	put(in, 0x80, 64, first);
+	put(in, 0xc0, 64, second);
+	return create(32);
+}
+
+CASE(a_later_table_sees_the_edits_and_registers_of_an_earlier_one)
+{
+	enum { C3 = 0x700 };
+	set_up("");
+	struct ibv_qp *qp = make_receiver();
+	struct object first = make_flow_table(RX, 50, 0), second = make_flow_table(RX, 51, 0);
+	struct object rewrite = make_rewrite(RX, COPY(IP_TTL, 8, REGISTER_C3), ADD(REGISTER_C3, 3));
+	write_entry(first, make_group(first, 0, 0, OUTER, CVLAN, 1), 0, FORWARD | POP | REWRITE);
+	put(in, VALUE + CVLAN, 1, 1);
+	put(in, CONTEXT + 0xe0, 32, rewrite.number);
+	add_destination(TABLE | second.number);
+	CHECK(create(sizeof(in)).handle && mlx5dv_devx_obj_destroy(rewrite.handle) == EINVAL);
+	write_entry(second, make_group(second, 0, 0, MISC2, C3, 32), 0, FORWARD);
+	put(in, VALUE + C3, 32, 64 + 3);
+	add_destination(tir_of(qp));
+	CHECK(create(sizeof(in)).handle && jump_to(first));
+
+	uint8_t tagged[FRAME_LENGTH + 4];
+	put(memcpy(tagged, frame, 12), 12 * 8, 32, 0x81000005);
+	memcpy(tagged + 16, frame + 12, FRAME_LENGTH - 12);
+	for (int ttl = 63; ttl <= 64; ttl++) {
+		tagged[26] = ttl;
+		CHECK(!pollux_sim_inject(sim, 0, tagged, sizeof(tagged)));
+	}
+	CHECK(next_completion(qp->recv_cq).byte_len == FRAME_LENGTH && counter("no_rule") == 1);
+	CHECK(!memcmp(memory[1], frame, FRAME_LENGTH));
+}
+
+CASE(tags_are_pushed_on_the_way_out)
+{
+	set_up("");
+	struct object table = make_flow_table(TX, 50, 0);
+	write_entry(table, make_group(table, 0, 0, 0, 0, 0), 0, ALLOW | PUSH | PUSH_2);
+	put(in, CONTEXT, 32, 0x8100e005);
+	put(in, CONTEXT + 0x100, 32, 0x88a80006);
+	CHECK(create(sizeof(in)).handle && jump_to(table));
+	CHECK(send_frame(make_receiver()) == FRAME_LENGTH + 8);
+	CHECK(get(memory[2], 12 * 8, 64) == 0x88a800068100e005);
+	CHECK(!memcmp(memory[2] + 20, frame + 12, FRAME_LENGTH - 12));
+}
+
+CASE(edits_are_judged)
+{
+	set_up("");
+	uint64_t sound = SET(DIPV4, 8, 24, 1);
+	CHECK(make_rewrite(TX, sound, SET(REGISTER_A, 0, 0, 1)).handle);
+	STATUS(make_rewrite(RX, sound, SET(REGISTER_A, 0, 0, 1)), BAD_PARAMETER);
+	STATUS(make_rewrite(RX, sound, SET(DIPV4, 9, 24, 1)), BAD_PARAMETER);
+	STATUS(make_rewrite(RX, sound, SET(0x30, 0, 8, 1)), BAD_PARAMETER);
+	STATUS(make_rewrite(RX, sound, ADD(DIPV4, 1)), BAD_PARAMETER);
+	STATUS(make_rewrite(RX, sound, COPY(DIPV4, 9, IP_TTL)), BAD_PARAMETER);
+	struct object table = make_flow_table(RX, 50, 0), group = make_group(table, 0, 0, 0, 0, 0);
+	write_entry(table, group, 0, ALLOW | PUSH);
+	STATUS(create(sizeof(in)), BAD_PARAMETER);
+	write_entry(table, group, 0, ALLOW | DECAP);
+	STATUS(create(sizeof(in)), BAD_PARAMETER);
+
+	set_up("model=cx4lx");
+	STATUS(make_rewrite(RX, sound, sound), 2);
+}
+
+CASE(a_reformat_puts_headers_before_what_is_sent)
+{
+	enum { REFORMAT = 0x10, HEADERS = 42 };
+	set_up("");
+	begin(0x93d, (struct object){0});
+	put(in, 0xe0, 8, 2);
+	put(in, 0xf6, 10, HEADERS);
+	memcpy(in + 34, frame, HEADERS);
+	struct object reformat = create(34 + HEADERS);
+	write_table(0x930, (struct object){.type = TX}, 50, 0);
+	put(in, 0xc0, 1, 1);
+	struct object table = create(64);
+	write_entry(table, make_group(table, 0, 0, 0, 0, 0), 0, ALLOW | REFORMAT);
+	put(in, CONTEXT + 0xc0, 32, reformat.number);
+	CHECK(create(sizeof(in)).handle && jump_to(table));
+	CHECK(send_frame(make_receiver()) == HEADERS + FRAME_LENGTH);
+	CHECK(get(memory[2], 16 * 8, 16) == 88 && get(memory[2], 38 * 8, 16) == 68);
+	CHECK(!memcmp(memory[2] + HEADERS, frame, FRAME_LENGTH));
 }

@@ -131,3 +131,38 @@ CASE(a_rule_needs_net_raw)
 	struct mlx5dv_flow_matcher *all = make_matcher(RX, 0, 0, 0, 0);
 	REFUSED(RULE(all, ANYTHING, DROP), EPERM);
 }
+
+static struct ibv_flow_action *make_set_ttl(int type, int count)
+{
+	uint64_t actions[17];
+	for (int i = 0; i < count; i++)
+		put(&actions[i], 0, 64, 0x100a000800000009);
+	return mlx5dv_create_flow_action_modify_header(context, count * 8, actions, type);
+}
+
+CASE(flow_actions_are_judged)
+{
+	enum { DECAP = MLX5DV_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TUNNEL_TO_L2 };
+	set_up("");
+	struct ibv_qp *qp = make_receiver();
+	struct ibv_flow_action *one = make_set_ttl(RX, 16), *other = make_set_ttl(RX, 16);
+	REFUSED(make_set_ttl(RX, 17), EOPNOTSUPP);
+	REFUSED(mlx5dv_create_flow_action_packet_reformat(context, 0, NULL, (int)DECAP, (int)TX),
+		EOPNOTSUPP);
+	struct mlx5dv_flow_matcher *all = make_matcher(RX, 0, 0, 0, 0);
+	REFUSED(RULE(all, ANYTHING, TO(qp), EDIT(one), EDIT(other)), EINVAL);
+	struct ibv_flow *rule = RULE(all, ANYTHING, TO(qp), EDIT(one));
+	REFUSED(RULE(all, ANYTHING, TO(qp), EDIT(other)), EEXIST);
+	arrive(1);
+	CHECK(memory[1][22] == 9 && ibv_destroy_flow_action(one) == EBUSY);
+	CHECK(!ibv_destroy_flow(rule) && !ibv_destroy_flow_action(one));
+
+	/* A frame with no tunnel to take off is dropped. */
+	one = mlx5dv_create_flow_action_packet_reformat(context, 0, NULL, (int)DECAP, (int)RX);
+	CHECK(RULE(all, ANYTHING, TO(qp), EDIT(one)));
+	arrive(1);
+	CHECK(counter("drop_rule") == 1);
+
+	set_up("model=cx4lx");
+	REFUSED(make_set_ttl(RX, 1), EOPNOTSUPP);
+}

@@ -54,7 +54,7 @@ impl<M: Memory> Queues<'_, M> {
         frame: &[u8],
         parsed: &Parsed,
         tir: &Tir,
-        tag: u32,
+        (tag, metadata): (u32, u32),
         patience: Patience,
     ) -> Result<(), Setback> {
         if self.looped && !tir.loopback[usize::from(frame[0] & 1)] {
@@ -96,6 +96,7 @@ impl<M: Memory> Queues<'_, M> {
         let common = &mut completion.common;
         common.kind = tir.describe(frame, parsed);
         (common.kind.tag, common.kind.hash_type) = (tag, hash_type);
+        common.metadata = metadata;
         if strips {
             common.kind.headers |= PacketInfo::VLAN_STRIPPED;
             common.vlan = parsed.outer.vlan_tci(frame).unwrap_or_default();

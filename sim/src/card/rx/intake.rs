@@ -8,10 +8,10 @@ use super::delivery::{Queues, Setback};
 use crate::Loss;
 use crate::card::bus::{Interrupts, Memory};
 use crate::card::cable::Patience;
-use crate::card::steering::{Delivery, End, FlowCounter, Key, Origin, Route, Steering, Summary};
+use crate::card::steering::{End, FlowCounter, Key, Origin, Route, Steering, Summary};
 use crate::card::tir::Tir;
 use crate::card::{Card, PortState};
-use crate::frame::{self, ETHERNET_LEN, Parsed, SHORTEST};
+use crate::frame::{ETHERNET_LEN, Parsed, SHORTEST};
 
 /// The parts of the card that one source's frames pass through.
 pub(super) struct Intake<'a, M> {
@@ -41,11 +41,16 @@ impl<'a, M: Memory> Intake<'a, M> {
         let vport = card.vport_number(port);
         let port = &mut card.ports[port];
         let timestamp = card.clock.timers[port.function].cycles();
-        let virtual_function = card.functions[port.function].caps.virtual_function;
+        let caps = &card.functions[port.function].caps;
+        let virtual_function = caps.virtual_function;
         let is_open = port.link_up && !port.faults.is_stalled() && !virtual_function;
         Self {
             steering: &card.steering,
-            origin: Origin { vport, sq: 0 },
+            origin: Origin {
+                vport,
+                sq: 0,
+                parser: caps.flex_parser,
+            },
             flow_counters: &mut card.flow_counters,
             welcome: if is_open { port.longest_frame() } else { 0 },
             port,
@@ -114,7 +119,7 @@ impl<'a, M: Memory> Intake<'a, M> {
             // The card's switch gives a virtual function only what its interface asks for.
             Loss::NoRule
         } else {
-            return self.steer(frame, &frame::parse(frame));
+            return self.steer(frame, &self.origin.parser.parse(frame));
         };
         Err(cause.into())
     }
@@ -127,9 +132,10 @@ impl<'a, M: Memory> Intake<'a, M> {
         }
         let patience = self.queues.patience;
         match self.direct {
-            Some((tir, tag)) => self
-                .queues
-                .deliver(self.port, frame, parsed, tir, tag, patience),
+            Some((tir, tag)) => {
+                self.queues
+                    .deliver(self.port, frame, parsed, tir, (tag, 0), patience)
+            }
             None => self.follow_route(frame, parsed),
         }
     }
@@ -141,6 +147,7 @@ impl<'a, M: Memory> Intake<'a, M> {
             frame,
             parsed,
             origin: self.origin,
+            registers: &[0; _],
         };
         let root = self.steering.roots(function).rx;
         self.steering
@@ -152,7 +159,7 @@ impl<'a, M: Memory> Intake<'a, M> {
         };
         let tirs = self.queues.tirs;
         self.direct = match (&route.deliveries[..], &route.counters[..], route.end) {
-            ([only], [], End::Default) => Some((&tirs[only.tir], only.tag)),
+            ([only], [], End::Default) if only.version == 0 => Some((&tirs[only.tir], only.tag)),
             _ => None,
         };
     }
@@ -160,11 +167,16 @@ impl<'a, M: Memory> Intake<'a, M> {
     #[inline(never)]
     fn follow_route(&mut self, frame: &[u8], parsed: &Parsed) -> Result<(), Setback> {
         let (tirs, mut patience) = (self.queues.tirs, self.queues.patience);
-        for &Delivery { tir, tag } in &self.route.deliveries {
+        for delivery in &self.route.deliveries {
+            let (frame, parsed) = self
+                .route
+                .edited(delivery.version)
+                .unwrap_or((frame, parsed));
+            let (tir, marks) = (&tirs[delivery.tir], (delivery.tag, delivery.metadata));
             // Once one copy is delivered, the frame has arrived.
             let patience = mem::replace(&mut patience, Patience::None);
             let queues = &mut self.queues;
-            match queues.deliver(self.port, frame, parsed, &tirs[tir], tag, patience) {
+            match queues.deliver(self.port, frame, parsed, tir, marks, patience) {
                 Err(Setback::Lost(cause)) => self.port.lose(cause, frame),
                 outcome => outcome?,
             }
@@ -174,7 +186,7 @@ impl<'a, M: Memory> Intake<'a, M> {
             End::Drop => return Err(Loss::DropRule.into()),
             End::Interface if !self.queues.looped => {
                 self.port.counters.to_kernel += 1;
-                self.port.kernel.push(frame);
+                self.port.kernel.push(self.route.last(frame));
             }
             _ if self.route.deliveries.is_empty() => return Err(Loss::NoRule.into()),
             _ => {}

@@ -2,6 +2,10 @@
 
 use std::array;
 
+use super::Direction;
+use crate::card::caps::Caps;
+use crate::frame::FlexParser;
+
 /// Outer headers, misc, inner headers, then misc 2 to 5. Each has a bit in a group's criteria.
 const SECTIONS: usize = 7;
 const SECTION_WORDS: usize = 8;
@@ -86,6 +90,63 @@ fields! {
     }
 }
 
+fields! {
+    GENEVE in 1 {
+        GENEVE_VNI = 0xc0: 24,
+        GENEVE_OAM = 0xdf: 1,
+        GENEVE_OPTION_WORDS = 0x12a: 6,
+        GENEVE_PROTOCOL = 0x130: 16,
+    }
+}
+
+fields! {
+    MPLS in 3 {
+        MPLS_OVER_GRE = 0x40: 32,
+        MPLS_OVER_UDP = 0x60: 32,
+    }
+}
+
+/// They lie from C7 down to C0, two to a word.
+pub const fn register_c(number: usize) -> Field {
+    field(3, 0x160 - number * 32, 32)
+}
+pub const METADATA_A: Field = field(3, 0x180, 32);
+
+fields! {
+    TCP_NUMBERS in 4 {
+        INNER_TCP_SEQUENCE = 0x00: 32,
+        OUTER_TCP_SEQUENCE = 0x20: 32,
+        INNER_TCP_ACK = 0x40: 32,
+        OUTER_TCP_ACK = 0x60: 32,
+    }
+}
+
+fields! {
+    VXLAN_GPE in 4 {
+        GPE_VNI = 0x88: 24,
+        GPE_PROTOCOL = 0xa0: 8,
+        GPE_FLAGS = 0xa8: 8,
+    }
+}
+
+fields! {
+    ICMP in 4 {
+        /// The four bytes after the checksum.
+        ICMP_DATA = 0xc0: 32,
+        ICMPV6_DATA = 0xe0: 32,
+        ICMP_TYPE_AND_CODE = 0x100: 16,
+        ICMPV6_TYPE_AND_CODE = 0x110: 16,
+    }
+}
+
+fields! {
+    GTPU in 4 {
+        GTPU_TEID = 0x140: 32,
+        GTPU_TYPE = 0x160: 8,
+        GTPU_FLAGS = 0x168: 8,
+    }
+}
+
 impl Field {
     /// The same field of the headers inside a tunnel.
     pub const fn inner(self) -> Self {
@@ -138,10 +199,26 @@ impl MatchParam {
         mask
     }
 
-    /// The bits that the card can match.
-    pub fn implemented() -> Self {
-        let inner = HEADERS.iter().map(|field| field.inner());
-        Self::covering(HEADERS.iter().chain(MISC).copied().chain(inner))
+    /// The bits that a type of table can match.
+    pub fn implemented(caps: &Caps, direction: Direction) -> Self {
+        let has = |protocol| caps.flex_parser.has(protocol);
+        let lists: [(bool, &[Field]); _] = [
+            (true, HEADERS),
+            (true, MISC),
+            (has(FlexParser::GENEVE), GENEVE),
+            (has(FlexParser::MPLS), MPLS),
+            (has(FlexParser::VXLAN_GPE), VXLAN_GPE),
+            (has(FlexParser::ICMP), ICMP),
+            (has(FlexParser::GTPU), GTPU),
+            (caps.edits_frames, TCP_NUMBERS),
+            (caps.edits_frames, &array::from_fn::<_, 8, _>(register_c)),
+            (
+                caps.edits_frames && direction == Direction::Tx,
+                &[METADATA_A],
+            ),
+        ];
+        let listed = lists.iter().filter(|it| it.0).flat_map(|it| it.1).copied();
+        Self::covering(listed.chain(HEADERS.iter().map(|field| field.inner())))
     }
 
     pub fn get(&self, field: Field) -> u64 {

@@ -3,7 +3,8 @@
 //! A field of a header that the frame lacks reads as zero.
 
 use super::fields::*;
-use crate::frame::{CUSTOMER_TAG, Headers, L3, L4, Parsed, Tunnel, be16, be32, be64};
+use super::rewrite::{REGISTER_A, REGISTER_C0, Registers};
+use crate::frame::{CUSTOMER_TAG, FlexParser, Headers, L3, L4, Parsed, Tunnel, be16, be32, be64};
 
 /// Where a frame comes from.
 #[derive(Clone, Copy, Default)]
@@ -11,6 +12,8 @@ pub(crate) struct Origin {
     pub vport: u16,
     /// The number of the SQ that sends it, or 0.
     pub sq: u32,
+    /// The card's, which reads a frame anew after an edit.
+    pub parser: FlexParser,
 }
 
 #[derive(Clone, Copy)]
@@ -18,6 +21,7 @@ pub(crate) struct Key<'a> {
     pub frame: &'a [u8],
     pub parsed: &'a Parsed,
     pub origin: Origin,
+    pub registers: &'a Registers,
 }
 
 impl Key<'_> {
@@ -27,6 +31,8 @@ impl Key<'_> {
             (0, _) => header_word(self.frame, &self.parsed.outer, index % 8),
             (1, _) => self.misc_word(index % 8),
             (2, Some(inner)) => header_word(self.frame, inner, index % 8),
+            (3, _) => self.misc2_word(index % 8),
+            (4, _) => self.misc3_word(index % 8),
             _ => None,
         };
         word.unwrap_or(0)
@@ -62,11 +68,83 @@ impl Key<'_> {
             }
             (2, Tunnel::Gre { key, .. }) => GRE_KEY.place(key?.into()),
             (2, Tunnel::Vxlan { vni }) => VXLAN_VNI.place(vni.into()),
-            (3, _) => OUTER_FLOW_LABEL.place(flow_label(frame, outer)?),
-            (4, _) => INNER_FLOW_LABEL.place(flow_label(frame, inner?)?),
+            (3, _) => {
+                let geneve = self.udp_tunnel(Tunnel::Geneve).unwrap_or(0);
+                OUTER_FLOW_LABEL.place(flow_label(frame, outer).unwrap_or(0))
+                    | GENEVE_VNI.place(geneve >> 8)
+                    | GENEVE_OAM.place(geneve >> 55)
+            }
+            (4, _) => {
+                let label = inner.and_then(|inner| flow_label(frame, inner));
+                let geneve = self.udp_tunnel(Tunnel::Geneve).unwrap_or(0);
+                INNER_FLOW_LABEL.place(label.unwrap_or(0))
+                    | GENEVE_OPTION_WORDS.place(geneve >> 56)
+                    | GENEVE_PROTOCOL.place(geneve >> 32)
+            }
             (6, _) => ESP_SPI.place(u32::from_be_bytes(*outer.spi(frame)?).into()),
             _ => return None,
         })
+    }
+
+    fn misc2_word(&self, index: usize) -> Option<u64> {
+        const MPLS_UNICAST: u16 = 0x8847;
+        let register =
+            |number: usize| register_c(number).place(self.registers[REGISTER_C0 + number].into());
+        Some(match (index, self.parsed.tunnel) {
+            (1, Tunnel::Gre { protocol, .. }) if protocol == MPLS_UNICAST => {
+                let at = self.parsed.outer.gre_payload_at(self.frame);
+                MPLS_OVER_GRE.place(be32(self.frame, at)?.into())
+            }
+            (1, _) => MPLS_OVER_UDP.place(self.udp_tunnel(Tunnel::MplsOverUdp)? >> 32),
+            (2..=5, _) => register(11 - index * 2) | register(10 - index * 2),
+            (6, _) => METADATA_A.place(self.registers[REGISTER_A].into()),
+            _ => return None,
+        })
+    }
+
+    fn misc3_word(&self, index: usize) -> Option<u64> {
+        let tcp_word = |headers: Option<&Headers>, at: usize| {
+            let tcp = headers.filter(|it| it.l4 == L4::Tcp);
+            let word = tcp.and_then(|it| be32(self.frame, usize::from(it.l4_at) + at));
+            u64::from(word.unwrap_or(0))
+        };
+        let (outer, inner) = (Some(&self.parsed.outer), self.parsed.inner.as_ref());
+        Some(match index {
+            0 => {
+                INNER_TCP_SEQUENCE.place(tcp_word(inner, 4))
+                    | OUTER_TCP_SEQUENCE.place(tcp_word(outer, 4))
+            }
+            1 => INNER_TCP_ACK.place(tcp_word(inner, 8)) | OUTER_TCP_ACK.place(tcp_word(outer, 8)),
+            2 => {
+                let header = self.udp_tunnel(Tunnel::VxlanGpe)?;
+                GPE_VNI.place(header >> 8)
+                    | GPE_PROTOCOL.place(header >> 32)
+                    | GPE_FLAGS.place(header >> 56)
+            }
+            3 | 4 => {
+                let headers = self.parsed.innermost();
+                let (data, kind) = match (headers.l3, headers.l4, headers.protocol) {
+                    (L3::Ipv4, L4::Other, 1) => (ICMP_DATA, ICMP_TYPE_AND_CODE),
+                    (L3::Ipv6, L4::Other, 58) => (ICMPV6_DATA, ICMPV6_TYPE_AND_CODE),
+                    _ => return None,
+                };
+                let header = be64(self.frame, headers.l4_at.into())?;
+                [data.place(header), kind.place(header >> 48)][index - 3]
+            }
+            5 => {
+                let header = self.udp_tunnel(Tunnel::Gtpu)?;
+                GTPU_TEID.place(header)
+                    | GTPU_TYPE.place(header >> 48)
+                    | GTPU_FLAGS.place(header >> 56)
+            }
+            _ => return None,
+        })
+    }
+
+    /// The eight bytes after UDP, if the frame is of this tunnel.
+    fn udp_tunnel(&self, tunnel: Tunnel) -> Option<u64> {
+        let at = usize::from(self.parsed.outer.l4_at) + 8;
+        be64(self.frame, at).filter(|_| self.parsed.tunnel == tunnel)
     }
 }
 

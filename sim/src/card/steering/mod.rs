@@ -1,10 +1,13 @@
 //! Steering: flow tables, their groups and entries, and the rules by which they refer to each other.
 //!
 //! `fields` has the layout of masks and values, and `key` reads a frame in that layout. `table`
-//! finds a frame's entry by hashing, and `route` follows it from table to table.
+//! finds a frame's entry by hashing, and `route` follows it from table to table. `edit` and
+//! `rewrite` change its bytes on the way.
 
+mod edit;
 pub(crate) mod fields;
 mod key;
+mod rewrite;
 mod route;
 mod table;
 #[cfg(test)]
@@ -14,9 +17,11 @@ use std::mem;
 
 use slab::Slab;
 
+pub(crate) use edit::Edit;
 pub(crate) use fields::MatchParam;
 pub(crate) use key::{Key, Origin, Summary};
-pub(crate) use route::{Delivery, End, Route};
+pub(crate) use rewrite::{Bits, REGISTER_A, Registers, Rewrite};
+pub(crate) use route::{End, Route};
 pub(crate) use table::FlowTable;
 
 /// Log2 of the most destinations that an entry has, and of the most counters.
@@ -49,6 +54,8 @@ pub(crate) struct Actions {
     /// With 0, the frame keeps the tag that an earlier table gave it.
     pub tag: u32,
     pub counters: Vec<usize>,
+    /// By rising [`Edit::stage`].
+    pub edits: Vec<Edit>,
     /// Each gets a copy.
     pub tirs: Vec<usize>,
     pub next: Next,
@@ -198,10 +205,11 @@ impl Steering {
         if mask.criteria() & !criteria != 0 {
             return Err(SteeringError::Criteria);
         }
-        if !mask.is_within(&MatchParam::implemented()) {
+        let table = &mut self.tables[table];
+        if !mask.is_within(&MatchParam::implemented(&table.caps, table.direction)) {
             return Err(SteeringError::UnknownField);
         }
-        self.tables[table].add_group(indexes, mask)
+        table.add_group(indexes, mask)
     }
 
     pub fn destroy_group(&mut self, table: usize, group: u32) -> Result<(), SteeringError> {
@@ -271,7 +279,8 @@ impl Steering {
             return Err(SteeringError::LongList);
         }
         let may_deliver = table.direction == Direction::Rx && actions.next != Next::Drop;
-        if !may_deliver && !actions.tirs.is_empty() {
+        let may_edit = |edit: &Edit| table.caps.edits_frames && edit.is_possible(table.direction);
+        if !may_deliver && !actions.tirs.is_empty() || !actions.edits.iter().all(may_edit) {
             return Err(SteeringError::Actions);
         }
         self.check_step(table, actions.next, actions.ignores_level)

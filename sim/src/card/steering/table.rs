@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::key::{Key, Summary};
 use super::{Actions, Direction, MatchParam, Next, SteeringError};
+use crate::card::caps::Caps;
 
 /// A value's words, without those that its mask leaves out.
 type Words = Box<[u64]>;
@@ -46,6 +47,7 @@ struct Group {
 
 pub(crate) struct FlowTable {
     pub function: usize,
+    pub(super) caps: Caps,
     pub direction: Direction,
     pub level: u8,
     /// Whether it serves the kernel's interface, and so is no sign that a program is ready.
@@ -63,9 +65,10 @@ pub(crate) struct FlowTable {
 }
 
 impl FlowTable {
-    pub fn new(function: usize, direction: Direction, level: u8, size: u32) -> Self {
+    pub fn new(function: usize, caps: Caps, direction: Direction, level: u8, size: u32) -> Self {
         Self {
             function,
+            caps,
             direction,
             level,
             is_kernels: false,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::card::Vport;
 use crate::card::random::Random;
-use crate::frame;
+use crate::frame::{self, FlexParser};
 
 const TABLES: usize = 3;
 const GROUPS: u32 = 6;
@@ -13,13 +13,14 @@ const GROUP_SIZE: u32 = 8;
 const ORIGIN: Origin = Origin {
     vport: 3,
     sq: 0x123,
+    parser: FlexParser(0),
 };
 
 /// `fte_match_param`, with the bit offsets of Linux's `mlx5_ifc.h`.
 #[derive(Clone)]
-struct Bits([u8; 448]);
+struct PlainKey([u8; 448]);
 
-impl Bits {
+impl PlainKey {
     const CLEAR: Self = Self([0; 448]);
 
     fn put(&mut self, at: usize, width: usize, value: impl Into<u128>) {
@@ -52,6 +53,7 @@ const MISC_FIELDS: &[(usize, usize)] = &[
 ];
 const MISC: usize = 0x200;
 const INNER: usize = 0x400;
+const MISC3: usize = 0x800;
 
 struct Dice(Random);
 
@@ -65,7 +67,7 @@ impl Dice {
     }
 
     /// Writes a frame, and what the card should make of it at `base`.
-    fn ethernet(&mut self, key: &mut Bits, base: usize) -> Vec<u8> {
+    fn ethernet(&mut self, key: &mut PlainKey, base: usize) -> Vec<u8> {
         let macs = [0x0200_0000_0001_u64, 0x0100_5e00_0102, 0xfe11_2233_4455];
         let (to, from) = (self.pick(&macs), self.pick(&macs));
         key.put(base + 0x40, 48, to);
@@ -95,13 +97,13 @@ impl Dice {
         frame
     }
 
-    fn network(&mut self, key: &mut Bits, base: usize, ethertype: u16) -> Vec<u8> {
+    fn network(&mut self, key: &mut PlainKey, base: usize, ethertype: u16) -> Vec<u8> {
         key.put(base + 0x30, 16, ethertype);
         if ethertype == 0x0806 {
             return vec![0x45; 46];
         }
         let (class, ttl) = (self.pick(&[0_u8, 0xb9, 0x46]), self.pick(&[1_u8, 64]));
-        let (protocol, is_fragment) = (self.pick(&[6_u8, 17, 17, 47, 50, 1]), self.below(8) == 0);
+        let (protocol, is_fragment) = (self.pick(&[6_u8, 17, 17, 47, 50, 132]), self.below(8) == 0);
         let ends =
             [(); 2].map(|()| self.pick(&[0x0a00_0001, 0x2001 << 112 | 0xdead_beef_c0a8_0102]));
         key.put(base + 0x80, 16, u16::from_be_bytes([protocol, class]));
@@ -147,12 +149,12 @@ impl Dice {
             );
         }
         // A fragment's payload is not read, whatever it looks like.
-        let mut unread = Bits::CLEAR;
+        let mut unread = PlainKey::CLEAR;
         packet.extend(self.transport(if is_fragment { &mut unread } else { key }, base, protocol));
         packet
     }
 
-    fn transport(&mut self, key: &mut Bits, base: usize, protocol: u8) -> Vec<u8> {
+    fn transport(&mut self, key: &mut PlainKey, base: usize, protocol: u8) -> Vec<u8> {
         let ports = self.pick(&[7_u32, 0xc001]) << 16 | self.pick(&[80, 4789]);
         let mut bytes = ports.to_be_bytes().to_vec();
         match (protocol, base) {
@@ -160,7 +162,10 @@ impl Dice {
                 let flags = self.pick(&[0x002_u16, 0x118]);
                 key.put(base + 0xa0, 32, ports);
                 key.put(base + 0x97, 9, flags);
-                bytes.extend([1; 8].into_iter().chain((0x5000 | flags).to_be_bytes()));
+                let numbers = MISC3 + if base == INNER { 0 } else { 0x20 };
+                key.put(numbers, 32, 0x0102_0304_u32);
+                key.put(numbers + 0x40, 32, 0x0506_0708_u32);
+                bytes.extend((1..=8).chain((0x5000 | flags).to_be_bytes()));
             }
             (17, _) => {
                 key.put(base + 0xe0, 32, ports);
@@ -195,15 +200,15 @@ impl Dice {
         bytes
     }
 
-    fn frame(&mut self) -> (Vec<u8>, Bits) {
-        let mut key = Bits::CLEAR;
+    fn frame(&mut self) -> (Vec<u8>, PlainKey) {
+        let mut key = PlainKey::CLEAR;
         key.put(MISC + 8, 24, ORIGIN.sq);
         key.put(MISC + 0x30, 16, ORIGIN.vport);
         (self.ethernet(&mut key, 0), key)
     }
 
-    fn mask(&mut self) -> Bits {
-        let mut mask = Bits::CLEAR;
+    fn mask(&mut self) -> PlainKey {
+        let mut mask = PlainKey::CLEAR;
         for _ in 0..self.pick(&[0, 1, 2, 2, 3, 3, 4, 5]) {
             let base = self.pick(&[0, 0, MISC, INNER]);
             let (at, width) = self.pick(if base == MISC {
@@ -232,6 +237,7 @@ impl Dice {
             tag: self.pick(&[0, 1, 2]),
             counters: (0..self.below(2)).map(|_| self.below(1000)).collect(),
             tirs: (0..copies).map(|_| self.below(1000)).collect(),
+            edits: Vec::new(),
             next,
             ignores_level: false,
         }
@@ -241,13 +247,13 @@ impl Dice {
 #[derive(Default)]
 struct PlainTable {
     miss: Next,
-    masks: Vec<Bits>,
-    entries: BTreeMap<u32, (Bits, Actions)>,
+    masks: Vec<PlainKey>,
+    entries: BTreeMap<u32, (PlainKey, Actions)>,
 }
 
 type Fate = (Vec<(usize, u32)>, Vec<usize>, End);
 
-fn classify(tables: &[PlainTable], key: &Bits) -> Fate {
+fn classify(tables: &[PlainTable], key: &PlainKey) -> Fate {
     let (mut next, mut tag, mut copies, mut counters) = (Next::Table(0), 0, vec![], vec![]);
     while let Next::Table(table) = next {
         let table = &tables[table];
@@ -267,8 +273,9 @@ fn classify(tables: &[PlainTable], key: &Bits) -> Fate {
 
 fn build(dice: &mut Dice) -> (Steering, Vec<PlainTable>) {
     let (mut steering, mut tables) = (Steering::default(), Vec::new());
+    let caps = crate::Spec::default().caps();
     for level in 0..TABLES {
-        let table = FlowTable::new(0, Direction::Rx, level as u8, GROUPS * GROUP_SIZE);
+        let table = FlowTable::new(0, caps, Direction::Rx, level as u8, GROUPS * GROUP_SIZE);
         assert_eq!(steering.create_table(table, Next::Default), Ok(level));
     }
     for table in 0..TABLES {
@@ -292,7 +299,7 @@ fn build(dice: &mut Dice) -> (Steering, Vec<PlainTable>) {
 }
 
 /// Adds, changes or removes an entry.
-fn change(dice: &mut Dice, steering: &mut Steering, tables: &mut [PlainTable], key: &Bits) {
+fn change(dice: &mut Dice, steering: &mut Steering, tables: &mut [PlainTable], key: &PlainKey) {
     let (table, index) = (
         dice.below(TABLES),
         dice.below((GROUPS * GROUP_SIZE) as usize) as u32,
@@ -321,6 +328,7 @@ fn key_of<'a>(frame: &'a [u8], parsed: &'a frame::Parsed) -> Key<'a> {
         frame,
         parsed,
         origin: ORIGIN,
+        registers: &[0; _],
     }
 }
 
@@ -358,7 +366,11 @@ fn frames_go_where_a_plain_classifier_sends_them() {
                     &mut route,
                 );
                 let copies = route.deliveries.iter().map(|it| (it.tir, it.tag)).collect();
-                let fate = (copies, route.counters.clone(), route.end);
+                let fate = (
+                    copies,
+                    route.counters.iter().map(|it| it.0).collect(),
+                    route.end,
+                );
                 assert_eq!(fate, classify(&tables, key), "seed {seed}");
                 matched += usize::from(!fate.0.is_empty());
 

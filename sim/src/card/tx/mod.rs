@@ -139,7 +139,12 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let has_rules = self.steering.roots(port.function).tx != Next::Default;
         let mut egress = has_rules.then_some(Egress {
             steering: &self.steering,
-            origin: Origin { vport, sq },
+            origin: Origin {
+                vport,
+                sq,
+                parser: function.caps.flex_parser,
+            },
+            metadata: request.metadata,
             route: &mut self.route,
             flow_counters: &mut self.flow_counters,
         });

@@ -59,7 +59,7 @@ impl Wqe {
 
     /// What the card's own parser finds, with the software parser's offsets laid over it.
     fn headers(&self, packet: &[u8]) -> Parsed {
-        let mut parsed = frame::parse_to_send(packet);
+        let mut parsed = frame::parse_to_send(packet, self.flex_parser);
         let [outer_l4, outer_l3, inner_l4, inner_l3] =
             self.parser_offsets.map(|units| usize::from(units) * 2);
         let given = |l3_at, l4_at, flags: u8| {

@@ -1,7 +1,7 @@
 //! The entries of flow tables.
 
 use super::table;
-use crate::card::steering::{Actions, MatchParam, Next, SteeringError};
+use crate::card::steering::{Actions, Edit, MatchParam, Next, SteeringError};
 use crate::firmware::Status::{BadInputLength, BadParameter};
 use crate::firmware::commands::commands;
 use crate::firmware::field::{Field, fields};
@@ -24,7 +24,8 @@ fields! {
 // From the start of `HEAD`.
 fields! {
     GROUP = 0x20:32, TAG = 0x48:24, ACTION = 0x70:16, EXTENDED = 0x80:1, DESTINATIONS = 0x88:24,
-    COUNTERS = 0xa8:24,
+    COUNTERS = 0xa8:24, REFORMAT_ID = 0xc0:32, MODIFY_HEADER_ID = 0xe0:32, PUSHED = 0x0:32,
+    PUSHED_2 = 0x100:32,
 }
 // Of an item in one of the lists.
 fields! { DESTINATION_TYPE = 0x0:8, DESTINATION_ID = 0x8:24, COUNTER_ID = 0x0:32 }
@@ -33,6 +34,13 @@ const ALLOW: u32 = 1;
 const DROP: u32 = 1 << 1;
 const FORWARD: u32 = 1 << 2;
 const COUNT: u32 = 1 << 3;
+const REFORMAT: u32 = 1 << 4;
+const DECAP: u32 = 1 << 5;
+const MODIFY_HEADER: u32 = 1 << 6;
+const POP_VLAN: u32 = 1 << 7;
+const PUSH_VLAN: u32 = 1 << 8;
+const POP_VLAN_2: u32 = 1 << 10;
+const PUSH_VLAN_2: u32 = 1 << 11;
 
 /// An entry as it was asked for, but for its value, which the card has.
 #[derive(Clone)]
@@ -59,7 +67,8 @@ impl Context {
 
     /// Takes from `new` only the parts that `modified` has a bit for.
     fn update(&mut self, new: Self, modified: u32) {
-        let parts: [&[Field]; 4] = [&[ACTION], &[TAG], &[DESTINATIONS], &[COUNTERS]];
+        let action = [ACTION, REFORMAT_ID, MODIFY_HEADER_ID, PUSHED, PUSHED_2];
+        let parts: [&[Field]; 4] = [&action, &[TAG], &[DESTINATIONS], &[COUNTERS]];
         for (bit, fields) in parts.iter().enumerate() {
             for field in fields.iter().filter(|_| modified >> bit & 1 == 1) {
                 field.set(&mut self.head, field.get(&new.head));
@@ -75,10 +84,30 @@ impl Context {
 }
 
 impl<H: Host> Command<'_, H> {
+    fn edits(&mut self, head: &[u8]) -> Verdict<Vec<Edit>> {
+        let asked = ACTION.get(head) & !(ALLOW | DROP | FORWARD | COUNT);
+        let table = (Kind::FlowTable, self.get(table::TABLE_ID));
+        let table = &self.object(table)?.context;
+        let is_enabled = (asked & REFORMAT == 0 || table::REFORMAT_EN.is_set(table))
+            && (asked & DECAP == 0 || table::DECAP_EN.is_set(table));
+        BadParameter.unless(is_enabled, "its table was made without reformat or decap")?;
+        let edit = |bit| match bit {
+            REFORMAT => self.need_edit(Kind::Reformat, REFORMAT_ID.get(head)),
+            DECAP => Ok(Edit::Decap),
+            MODIFY_HEADER => self.need_edit(Kind::ModifyHeader, MODIFY_HEADER_ID.get(head)),
+            POP_VLAN | POP_VLAN_2 => Ok(Edit::PopVlan),
+            PUSH_VLAN => Ok(Edit::PushVlan(PUSHED.get(head))),
+            PUSH_VLAN_2 => Ok(Edit::PushVlan(PUSHED_2.get(head))),
+            _ => Err(BadParameter.because("this card cannot do one of its actions")),
+        };
+        let bits = (0..16).map(|bit| 1 << bit).filter(|bit| asked & bit != 0);
+        let mut edits: Vec<_> = bits.map(edit).collect::<Verdict<_>>()?;
+        edits.sort_by_key(Edit::stage);
+        Ok(edits)
+    }
+
     fn actions(&mut self, context: &Context) -> Verdict<Actions> {
         let action = ACTION.get(&context.head);
-        let is_known = action & !(ALLOW | DROP | FORWARD | COUNT) == 0;
-        BadParameter.unless(is_known, "this card cannot do one of its actions")?;
         let has_fate = (action & (ALLOW | DROP | FORWARD)).is_power_of_two();
         BadParameter.unless(has_fate, "it must allow, drop or forward, and only one")?;
         let agree = (action & FORWARD == 0) == context.destinations.is_empty()
@@ -87,6 +116,7 @@ impl<H: Host> Command<'_, H> {
         let mut actions = Actions {
             tag: TAG.get(&context.head),
             ignores_level: self.is_set(IGNORE_LEVEL),
+            edits: self.edits(&context.head)?,
             ..Actions::default()
         };
         if action & DROP != 0 {
@@ -160,7 +190,13 @@ impl<H: Host> Command<'_, H> {
         let actions = self.actions(&context)?;
         self.card.steering.modify_entry(table, index, actions)?;
         self.firmware().flows.entries[number as usize] = context;
-        let kinds = [Kind::FlowTable, Kind::Tir, Kind::FlowCounter];
+        let kinds = [
+            Kind::FlowTable,
+            Kind::Tir,
+            Kind::FlowCounter,
+            Kind::ModifyHeader,
+            Kind::Reformat,
+        ];
         self.replace_needs((Kind::FlowEntry, number), &kinds);
         self.note("modify");
         Ok(())

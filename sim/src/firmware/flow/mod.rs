@@ -1,7 +1,8 @@
-//! Steering commands: flow tables and their groups, entries, and the counters that those feed.
+//! Steering commands: flow tables and their groups, entries, and the counters and edits of those.
 
 pub(super) mod caps;
 pub(crate) mod counter;
+pub(crate) mod edit;
 pub(super) mod entry;
 pub(crate) mod table;
 
@@ -11,7 +12,7 @@ use slab::Slab;
 
 use super::Refusal;
 use super::Status::{BadParameter, BadResource, BadResourceState};
-use crate::card::steering::SteeringError;
+use crate::card::steering::{Edit, SteeringError};
 
 const LOG_MAX_TABLE_SIZE: u32 = 22;
 const MAX_LEVEL: u32 = 127;
@@ -26,6 +27,8 @@ pub(crate) struct Flows {
     /// By the first number of a bulk, its counters' places in the card.
     counters: BTreeMap<u32, Vec<usize>>,
     next_counter: u32,
+    /// Modify-header lists and reformats.
+    edits: Slab<Edit>,
 }
 
 impl From<SteeringError> for Refusal {

@@ -67,11 +67,19 @@ impl<H: Host> Command<'_, H> {
     fn create_flow_table(&mut self) -> Verdict {
         let reason = "this card has only plain tables, which firmware owns";
         self.forbid(&[header::OP_MOD, SW_OWNER, TERMINATION], reason)?;
-        self.forbid(&[REFORMAT_EN, DECAP_EN], "this card reformats no frames")?;
+        if !self.caps().edits_frames {
+            self.forbid(&[REFORMAT_EN, DECAP_EN], "this card reformats no frames")?;
+        }
         let (direction, level, log_size) = (self.direction()?, self.get(LEVEL), self.get(LOG_SIZE));
         BadParameter.unless(level <= MAX_LEVEL, "its level is too high")?;
         BadParameter.unless(log_size <= LOG_MAX_TABLE_SIZE, "it is too large")?;
-        let mut table = FlowTable::new(self.function, direction, level as u8, 1 << log_size);
+        let mut table = FlowTable::new(
+            self.function,
+            self.caps(),
+            direction,
+            level as u8,
+            1 << log_size,
+        );
         table.is_kernels = self.uid == KERNEL && level >= FIRST_KERNEL_LEVEL;
         let (miss, id) = (self.miss()?, self.vacant(Kind::FlowTable)?);
         let index = self.card.steering.create_table(table, miss)?;

@@ -91,6 +91,9 @@ keys! {
     /// minimum.
     "min_inline" min_inline: Option<u8> = None, set bytes: u8 => Some(bytes),
         takes "0 or 18", if |it| matches!(it, None | Some(0 | 18));
+    /// the firmware's `FLEX_PARSER_PROFILE_ENABLE`, which chooses the protocols that rules can match.
+    "flex" flex: u8 = 0, set profile: u8 => profile,
+        takes "a number from 0 to 3", if |it| *it <= 3;
     /// whether the firmware offers DevX.
     "devx" devx: bool = true, set on: bool => on, takes SWITCH;
     /// how many ports the verbs device has. Only the first has this cable.

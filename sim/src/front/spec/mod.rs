@@ -16,7 +16,9 @@ pub(crate) use files::{check_files, expand_dashes};
 pub use keys::Spec;
 pub use problem::Problem;
 
+use crate::Model;
 use crate::card::caps::Caps;
+use crate::frame::FlexParser;
 
 impl Spec {
     /// A privileged ConnectX-5 port with nothing at the far end of its cable.
@@ -38,9 +40,14 @@ impl Spec {
     }
 
     pub(crate) fn caps(&self) -> Caps {
+        let caps = Caps::of(self.model, self.vf, self.min_inline);
         Caps {
             devx: self.devx,
-            ..Caps::of(self.model, self.vf, self.min_inline)
+            flex_parser: match self.flex {
+                0 => caps.flex_parser,
+                profile => FlexParser::profile(profile),
+            },
+            ..caps
         }
     }
 
@@ -62,6 +69,12 @@ impl Spec {
     /// Checks ranges and combinations. Parsing does this already.
     pub(crate) fn validate(&self) -> Result<(), SpecError> {
         self.check_ranges()?;
+        if self.flex != 0 && matches!(self.model, Model::Cx4 | Model::Cx4Lx) {
+            return Err(SpecError(format!(
+                "`model={}` has no flex parser; leave out `flex=`, or take `cx5` or `cx6dx`",
+                self.model
+            )));
+        }
         for claims in [&["rx", "gen", "tap", "peer"][..], &["tx", "tap", "peer"]] {
             if let [first, second, ..] = self.given_of(claims)[..] {
                 return Err(SpecError(format!(

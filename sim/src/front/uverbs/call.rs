@@ -5,6 +5,7 @@ use std::mem;
 use libc::{EINVAL, ENOENT, ENOMEM, EPERM};
 
 use super::flow_matcher::Matcher;
+use super::flow_tables::FlowAction;
 use super::kernel::{Card, Context, DevxObject, Entry, IbDevice, Object, Qp, Ring};
 use super::pinned::page_size;
 use super::request::Request;
@@ -100,6 +101,7 @@ impl Call<'_> {
         rqt: Rqt((u32, usize));
         qp: Qp(Qp);
         devx_object: Devx(DevxObject);
+        flow_action: FlowAction(FlowAction);
         matcher: Matcher(Matcher);
         counters: Counters((usize, Vec<(usize, bool)>));
     }

@@ -10,7 +10,7 @@ use super::flow_tables::{LAST_PRIORITY, Place, Rule, RuleId, add_rule, remove_ru
 use super::kernel::Object;
 use crate::card::bus::Memory;
 use crate::card::steering::fields::{DMAC, SOURCE_PORT};
-use crate::card::steering::{Direction, FlowCounter, Next};
+use crate::card::steering::{Direction, FlowCounter, MatchParam, Next};
 use crate::front::host::{Outcome, require};
 
 const NORMAL: u32 = 0;
@@ -67,12 +67,15 @@ impl Call<'_> {
             (_, false, false) => (Some(tir.ok_or(EINVAL)?), Next::Miss),
         };
         require(!is_egress || !self.device().spec.switchdev, EINVAL)?;
+        let implemented = MatchParam::implemented(&self.caps(), Direction::Rx);
+        require(specs.mask.is_within(&implemented), EOPNOTSUPP)?;
         let counter = specs.counters.map(|handle| self.bind_counters(handle));
         let rule = Rule {
             tir,
             next,
             tag: specs.tag,
             counter: counter.transpose()?,
+            edits: self.flow_actions(&specs.actions)?,
         };
         let direction = [Direction::Rx, Direction::Tx][usize::from(is_egress)];
         let place = Place::of(direction, wish.priority, traps, specs.multicast);

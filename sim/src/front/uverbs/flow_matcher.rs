@@ -19,6 +19,7 @@ const VALUE: u16 = 0x1001;
 const QP: u16 = 0x1002;
 const DEVX_DESTINATION: u16 = 0x1003;
 const MATCHER: u16 = 0x1004;
+const ACTIONS: u16 = 0x1005;
 const TAG: u16 = 0x1006;
 const COUNTER: u16 = 0x1007;
 const COUNTER_OFFSET: u16 = 0x1008;
@@ -87,6 +88,9 @@ impl Call<'_> {
         self.note(format!("{direction:?}").to_lowercase());
         let mut rule = self.destination(direction)?;
         rule.counter = self.devx_counter()?;
+        let handles = self.request.bytes(ACTIONS).as_chunks().0.iter();
+        let handles: Vec<_> = handles.map(|&it| u32::from_ne_bytes(it)).collect();
+        rule.edits = self.flow_actions(&handles)?;
         rule.tag = self.request.input(TAG).ok();
         require(rule.tag < Some(1 << 24), EINVAL)?;
         rule.tag.inspect(|_| self.note("tag".into()));

@@ -20,6 +20,7 @@ const MPLS: u32 = 0x60;
 const INNER: u32 = 0x100;
 const TAG: u32 = 0x1000;
 const DROP: u32 = 0x1001;
+const HANDLE: u32 = 0x1002;
 const COUNT: u32 = 0x1003;
 const HEADER_BYTES: usize = 8;
 
@@ -31,6 +32,8 @@ pub(super) struct Specs {
     pub drops: bool,
     /// The handle of a set of counters.
     pub counters: Option<u32>,
+    /// The handles of flow actions.
+    pub actions: Vec<u32>,
     /// Whether the first specification matches only multicast.
     pub multicast: bool,
     pub names: Vec<String>,
@@ -92,10 +95,11 @@ impl Specs {
         match (kind, body.len()) {
             (TAG, 8) if number < 1 << 24 => self.tag = Some(number),
             (DROP, 0) => self.drops = true,
+            (HANDLE, 8) => self.actions.push(number),
             (COUNT, 8) if self.counters.is_none() => self.counters = Some(number),
             _ => return Err(EINVAL),
         }
-        Ok(["tag", "drop", "", "count"][(kind - TAG) as usize])
+        Ok(["tag", "drop", "action", "count"][(kind - TAG) as usize])
     }
 
     fn add_filter(&mut self, kind: u32, body: &[u8]) -> Outcome<&'static str> {
@@ -167,7 +171,15 @@ impl Specs {
                 self.set(GRE_KEY, filter.at(4..8));
                 "gre"
             }
-            ESP | MPLS => return Err(EOPNOTSUPP),
+            MPLS => {
+                match self.names.last().map(String::as_str) {
+                    Some("udp") => self.set(MPLS_OVER_UDP, filter.at(0..4)),
+                    Some("gre") => self.set(MPLS_OVER_GRE, filter.at(0..4)),
+                    _ => require(filter.at(0..4).0 == 0, EOPNOTSUPP)?,
+                }
+                "mpls"
+            }
+            ESP => return Err(EOPNOTSUPP),
             _ => return Err(EINVAL),
         })
     }

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::flow_groups::{Criteria, ENTRIES, Groups};
 use super::kernel::Card;
+use crate::card::caps::Caps;
 use crate::card::steering::{
-    Actions, Direction, FlowTable, MatchParam, Next, Steering, SteeringError,
+    Actions, Direction, Edit, FlowTable, MatchParam, Next, Steering, SteeringError,
 };
 use crate::front::host::{Outcome, require};
 
@@ -33,6 +34,14 @@ impl Place {
     }
 }
 
+/// Rules that share an entry must have the same objects, and not only the same edits.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct FlowAction {
+    /// 0 for a decap, which firmware has no object for.
+    pub number: u64,
+    pub edit: Edit,
+}
+
 /// What one rule asks for.
 #[derive(Clone, Default)]
 pub(super) struct Rule {
@@ -40,6 +49,7 @@ pub(super) struct Rule {
     pub next: Next,
     pub tag: Option<u32>,
     pub counter: Option<usize>,
+    pub edits: Vec<FlowAction>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,8 +70,8 @@ struct SharedEntry {
 impl SharedEntry {
     fn admit(&mut self, serial: u64, rule: Rule) -> Outcome {
         let drops = |rule: &Rule| rule.next == Next::Drop;
-        let mut others = self.rules.iter().map(|it| &it.1);
-        require(others.all(|other| drops(other) == drops(&rule)), EEXIST)?;
+        let agrees = |other: &Rule| drops(other) == drops(&rule) && other.edits == rule.edits;
+        require(self.rules.iter().all(|it| agrees(&it.1)), EEXIST)?;
         require(rule.tag.is_none_or(|tag| tag == self.tag), EEXIST)?;
         self.counts |= rule.counter.is_some();
         self.rules.push((serial, rule));
@@ -69,8 +79,10 @@ impl SharedEntry {
     }
 
     fn actions(&self) -> Result<Actions, SteeringError> {
+        let edits = self.rules.iter().take(1).flat_map(|it| &it.1.edits);
         let mut actions = Actions {
             tag: self.tag,
+            edits: edits.map(|it| it.edit.clone()).collect(),
             ..Actions::default()
         };
         let add = |list: &mut Vec<usize>, item: Option<usize>| {
@@ -117,9 +129,10 @@ pub(super) fn add_rule(
     require(value.is_within(&criteria.1), EINVAL)?;
     let steering = &mut card.steering;
     let tables = &mut card.interrupts.devices[function].flow_tables;
-    tables.last_serial += 1;
-    let serial = tables.last_serial;
-    let table = tables.open(steering, function, place).map_err(errno)?;
+    let (serial, caps) = (tables.next_serial(), card.functions[function].caps);
+    let table = tables
+        .open(steering, function, caps, place)
+        .map_err(errno)?;
     let added = table.add(steering, criteria, value, serial, rule);
     tables.close(steering, function, place).map_err(errno)?;
     Ok(RuleId {
@@ -140,14 +153,20 @@ pub(super) fn remove_rule(card: &mut Card, function: usize, rule: RuleId) {
 }
 
 impl FlowTables {
+    pub fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
     fn open(
         &mut self,
         steering: &mut Steering,
         function: usize,
+        caps: Caps,
         place: Place,
     ) -> Result<&mut Table, SteeringError> {
         if !self.tables.contains_key(&place) {
-            let table = FlowTable::new(function, place.0, place.1, ENTRIES);
+            let table = FlowTable::new(function, caps, place.0, place.1, ENTRIES);
             let table = Table {
                 groups: Groups::new(steering.create_table(table, Next::Default)?),
                 entries: FxHashMap::default(),

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::abi::ClockInfo;
 use super::events::{self, EventFiles, Subscription};
 use super::flow_matcher::Matcher;
-use super::flow_tables::{FlowTables, RuleId};
+use super::flow_tables::{FlowAction, FlowTables, RuleId};
 use super::listeners::Listeners;
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
@@ -98,6 +98,7 @@ pub(super) enum Object {
     Qp(Qp),
     Flow(Vec<RuleId>),
     Matcher(Matcher),
+    FlowAction(FlowAction),
     /// For each place in the program's array, whether it takes bytes or packets.
     Counters((usize, Vec<(usize, bool)>)),
 }

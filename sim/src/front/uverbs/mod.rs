@@ -17,6 +17,7 @@ mod devx_filter;
 mod dispatch;
 mod events;
 mod flow;
+mod flow_actions;
 mod flow_groups;
 mod flow_matcher;
 mod flow_specs;

@@ -22,6 +22,7 @@ fn class(object: &Object) -> u16 {
         Object::Flow(_) => 9,
         Object::Rqt(_) => 11,
         Object::Wq(_) => 12,
+        Object::FlowAction(_) => 13,
         Object::Counters(_) => 15,
         Object::Devx(_) => 0x1001,
         Object::Umem(_) => 0x1002,
@@ -81,7 +82,7 @@ fn take_from_card(card: &mut Card, function: usize, object: &mut Object) -> Outc
         Object::Rate(index) => free_rate(index),
         Object::Devx(ref object) => object.destroy.clone(),
         Object::Qp(ref mut qp) => return take_apart(card, function, qp),
-        Object::Matcher(_) => return Ok(()),
+        Object::Matcher(_) | Object::FlowAction(_) => return Ok(()),
         Object::Counters((counter, _)) => {
             card.flow_counters.remove(counter);
             return Ok(());

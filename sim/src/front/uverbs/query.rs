@@ -9,6 +9,7 @@ use super::abi::{
 use super::call::Call;
 use super::qp::hash_fields;
 use crate::card::caps::{self, Caps, MultiPacket};
+use crate::frame::FlexParser;
 use crate::front::host::{Outcome, require};
 
 const RAW_ONLY: u32 = 1 << RAW_PACKET;
@@ -39,7 +40,10 @@ fn ethernet_abilities(caps: Caps) -> DriverDeviceReply {
         // The parser itself, then checksums and segmentation through it.
         parser: if_so(caps.software_parser, [0b111, RAW_ONLY]),
         mprq: caps.min_log_strides.map_or([0; 6], mprq),
-        tunnels: 0b11, // VXLAN and GRE.
+        // VXLAN and GRE, then Geneve, then MPLS over GRE and over UDP.
+        tunnels: 0b11
+            | if_so(caps.flex_parser.has(FlexParser::GENEVE), 0b100)
+            | if_so(caps.flex_parser.has(FlexParser::MPLS), 0b11000),
         ..DriverDeviceReply::new_zeroed()
     }
 }
