@@ -24,6 +24,7 @@ pub struct Options {
 struct Examined {
     device: PciDevice,
     model: &'static str,
+    backend: Option<&'static str>,
     findings: Vec<Finding>,
     usable: bool,
 }
@@ -32,14 +33,20 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let simulation = options.ports.simulate()?;
     let machine = diagnosis::machine();
     let examine = |(device, model)| {
-        let findings = diagnosis::device(&device);
+        let mut findings = diagnosis::device(&device);
         let usable = findings
             .iter()
             .chain(&machine)
             .all(|it| it.severity != Severity::Error);
+        let (backend, note) = usable
+            .then(|| diagnosis::backend(&device))
+            .flatten()
+            .unzip();
+        findings.extend(note.flatten());
         Examined {
             device,
             model,
+            backend,
             findings,
             usable,
         }
@@ -51,6 +58,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
             json!({
                 "pci_address": card.device.address.to_string(),
                 "model": card.model,
+                "backend": card.backend,
                 "usable": card.usable,
                 "findings": as_json(&card.findings),
             })
@@ -65,8 +73,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
     } else {
         print("This machine", &machine);
         for card in &cards {
+            let backend = card
+                .backend
+                .map_or(String::new(), |it| format!(", on {it}"));
             print(
-                &format!("{} ({})", card.device.address, card.model),
+                &format!("{} ({}{backend})", card.device.address, card.model),
                 &card.findings,
             );
         }

@@ -28,11 +28,13 @@ pub const RX_OFFLOADS: Table<RxOffloads> = Table(&[
     (RxOffloads::TIMESTAMP, RTE_ETH_RX_OFFLOAD_TIMESTAMP),
 ]);
 
-/// Offloads that one queue may ask for. The whole port then has them, which alters no frame.
+/// Offloads that one queue may ask for. The whole port then has them, which alters no frame; but
+/// only that queue strips VLAN tags.
 pub const RX_QUEUE_OFFLOADS: u64 = RTE_ETH_RX_OFFLOAD_CHECKSUM
     | RTE_ETH_RX_OFFLOAD_RSS_HASH
     | RTE_ETH_RX_OFFLOAD_SCATTER
-    | RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+    | RTE_ETH_RX_OFFLOAD_TIMESTAMP
+    | RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
 
 pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
     (TxOffloads::CHECKSUM, RTE_ETH_TX_OFFLOAD_IPV4_CKSUM),

@@ -83,6 +83,7 @@ static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     set_mc_addr_list: on_port!(|it, list: *mut rte_ether_addr, len: u32| it.set_multicast(array(list, len as usize))),
     vlan_filter_set: on_port!(|it, id: u16, on: c_int| it.set_vlan(id, on != 0)),
     vlan_offload_set: on_port!(|it, changed: c_int| it.set_vlan_offloads(changed)),
+    vlan_strip_queue_set: on_port!(void, |it, index: u16, on: c_int| it.set_queue_vlan_strip(index, on != 0)),
     rss_hash_update: on_port!(|it, settings: *mut rte_eth_rss_conf| it.set_hashing(&*settings)),
     rss_hash_conf_get: on_port!(|it, out: *mut rte_eth_rss_conf| it.read_hashing(&mut *out)),
     reta_update: on_port!(|it, table: *mut rte_eth_rss_reta_entry64, size: u16| it.set_table(array(table, groups(size)), size)),

@@ -72,8 +72,8 @@ pub trait PortDriver: Send + Sync {
     /// Gives the traffic back to the kernel.
     fn stop(&mut self);
 
-    /// Turns VLAN stripping on or off for every queue.
-    fn set_vlan_strip(&mut self, strip: bool) -> Result<()>;
+    /// Turns VLAN stripping on or off for a queue that exists, or for every queue.
+    fn set_vlan_strip(&mut self, queue: Option<u16>, strip: bool) -> Result<()>;
     /// Says whether the card can follow a rule.
     fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()>;
     /// Adds a valid rule, at once if the port is started.

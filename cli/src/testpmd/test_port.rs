@@ -63,6 +63,8 @@ pub struct TestPort {
     pub pool: Option<Pool>,
     pub port: Port,
     pub rx_offloads: Rx,
+    /// The receive queues that `vlan set stripq` has set apart from the port.
+    pub queue_strips: BTreeMap<u16, bool>,
     /// As asked for, so with no table unless one was given.
     pub rss: Rss,
     pub sending: Sending,
@@ -100,6 +102,7 @@ impl TestPort {
             pool: None,
             port,
             rx_offloads: options.rx_offloads(),
+            queue_strips: BTreeMap::new(),
             rss: options.rss(),
             sending: Sending {
                 offloads: options.tx_offloads(),
@@ -195,6 +198,9 @@ impl TestPort {
         for queue in 0..settings.rxq {
             let config = RxConfig::new().descriptors(settings.rxd);
             rx.insert(queue, self.port.rx_queue(queue, &pool, &config)?);
+            if let Some(&strip) = self.queue_strips.get(&queue) {
+                self.port.set_queue_vlan_strip(queue, strip)?;
+            }
         }
         for queue in 0..settings.txq {
             let config = TxConfig::new().descriptors(settings.txd);

@@ -52,6 +52,9 @@ impl Adapter {
         if changed & RTE_ETH_VLAN_STRIP_MASK != 0 {
             let strip = self.has_rx_offload(RTE_ETH_RX_OFFLOAD_VLAN_STRIP);
             self.port.set_vlan_strip(strip)?;
+            for queue in self.rx.values_mut() {
+                queue.settings.strips_vlan = None;
+            }
         }
         self.refresh_filters()
     }

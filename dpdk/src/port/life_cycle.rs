@@ -43,8 +43,8 @@ impl Adapter {
     pub(super) fn with_offloads(&self, config: PortConfig, one_more: u64) -> PortConfig {
         let (conf, offered) = (self.conf(), self.port.capabilities());
         let queues = self.rx.values().map(|queue| queue.settings.conf.offloads);
-        let mut rx =
-            RX_OFFLOADS.ours(queues.fold(conf.rxmode.offloads | one_more, |all, it| all | it));
+        let of_queues = queues.fold(one_more, |all, it| all | it) & !RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
+        let mut rx = RX_OFFLOADS.ours(conf.rxmode.offloads | of_queues);
         rx |= offered.rx_offloads & RxOffloads::FLOW_MARK;
         if conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG != 0 && config.rx_queues > 1 {
             // Applications count on a hash whenever it chooses their queue.

@@ -38,6 +38,28 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// # Errors
     /// `WrongState` before the port is configured. `Unsupported` if the card cannot strip tags.
     pub fn set_vlan_strip(&mut self, strip: bool) -> Result<()> {
+        self.check_vlan_strip(strip)?;
+        self.driver.set_vlan_strip(None, strip)?;
+        self.config.rx_offloads.set(RxOffloads::VLAN_STRIP, strip);
+        Ok(())
+    }
+
+    /// Turns VLAN stripping on or off for one receive queue, until it is dropped or
+    /// [`set_vlan_strip`](Self::set_vlan_strip) sets them all.
+    ///
+    /// # Errors
+    /// As that, and `InvalidInput` if the queue is not set up.
+    pub fn set_queue_vlan_strip(&mut self, queue: u16, strip: bool) -> Result<()> {
+        self.check_vlan_strip(strip)?;
+        if !self.rx.claimed().any(|index| index == queue) {
+            return Err(self.invalid(format!(
+                "receive queue {queue} is not set up; set it up first"
+            )));
+        }
+        self.driver.set_vlan_strip(Some(queue), strip)
+    }
+
+    fn check_vlan_strip(&self, strip: bool) -> Result<()> {
         self.check_configured()?;
         if strip
             && !self
@@ -49,8 +71,6 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 Error::unsupported("the card cannot strip VLAN tags").about(&self.info().name)
             );
         }
-        self.driver.set_vlan_strip(strip)?;
-        self.config.rx_offloads.set(RxOffloads::VLAN_STRIP, strip);
         Ok(())
     }
 

@@ -6,12 +6,12 @@ mod signal;
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 pub(crate) use alarm::Alarm;
 use pollux_ethdev::driver::Claim;
-use pollux_ethdev::{Error, ErrorKind, Filters, PortConfig, PortInfo, Result, RxOffloads};
+use pollux_ethdev::{Error, ErrorKind, PortConfig, PortInfo, Result};
 pub use setup::QueueSetup;
 pub(crate) use signal::Signal;
 use signal::Signals;
@@ -39,8 +39,6 @@ pub struct Device {
     pub devargs: Devargs,
     /// The port's name, number and so on.
     pub info: PortInfo,
-    /// The bits of those that the RQs have been given.
-    rx_offloads: AtomicU32,
     mtu: AtomicU16,
     /// Orders those who write it. One may be waiting for the kernel, so a burst never takes it.
     mtu_writer: Mutex<()>,
@@ -66,18 +64,12 @@ impl Device {
             caps,
             devargs,
             info,
-            rx_offloads: AtomicU32::new(0),
             mtu: AtomicU16::new(0),
             mtu_writer: Mutex::default(),
             rx_mtus: Mutex::default(),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
         })
-    }
-
-    /// The receive offloads in force. `VLAN_STRIP` can change, and the queues are then told.
-    pub fn rx_offloads(&self) -> RxOffloads {
-        RxOffloads::from_bits_retain(self.rx_offloads.load(Relaxed))
     }
 
     /// The interface's MTU, as last seen. It can change, and the queues are then told.
@@ -170,24 +162,20 @@ impl Device {
         lock(&self.steering)
     }
 
-    pub(crate) fn apply(&self, config: &PortConfig, filters: &Filters) -> Result<()> {
-        self.steering().set_filters(filters, config)?;
-        self.rx_offloads.store(config.rx_offloads.bits(), Relaxed);
-        Ok(())
-    }
-
-    pub(crate) fn set_vlan_strip(&self, strip: bool) -> Result<()> {
-        let (steering, mut offloads) = (self.steering(), self.rx_offloads());
-        let set_all = |strip| {
-            steering
-                .rqs()
-                .try_for_each(|(_, rq)| rq.set_vlan_strip(strip))
-        };
-        set_all(strip).inspect_err(|_| _ = set_all(offloads.contains(RxOffloads::VLAN_STRIP)))?;
-        offloads.set(RxOffloads::VLAN_STRIP, strip);
-        self.rx_offloads.store(offloads.bits(), Relaxed);
-        self.signal(Signal::CHECK, true);
-        Ok(())
+    /// Turns stripping on or off for one receive queue, or for all or none of them.
+    pub(crate) fn set_vlan_strip(&self, queue: Option<u16>, strip: bool) -> Result<()> {
+        let (steering, mut changed) = (self.steering(), Vec::new());
+        let mut chosen = (steering.rqs()).filter(|(index, _)| queue.is_none_or(|it| it == *index));
+        let outcome = chosen.try_for_each(|(_, rq)| {
+            changed.push((rq, rq.wants_vlan_strip()));
+            rq.set_vlan_strip(strip)
+        });
+        if outcome.is_err() {
+            for (rq, before) in changed {
+                _ = rq.set_vlan_strip(before);
+            }
+        }
+        outcome
     }
 }
 
@@ -207,10 +195,12 @@ impl RxAttachment {
     }
 
     /// Steers the queue's traffic to an RQ that is ready, and holds frames for an MTU of at most
-    /// `mtu`. On failure the last one stays.
+    /// `mtu`. It strips VLAN tags if the last one did. On failure that one stays.
     pub fn steer_to(&self, rq: &Arc<Wq>, mtu: u32) -> Result<()> {
         let mut steering = self.device.steering();
-        rq.set_vlan_strip(self.device.rx_offloads().contains(RxOffloads::VLAN_STRIP))?;
+        if let Some((_, last)) = steering.rqs().find(|(index, _)| *index == self.index) {
+            rq.set_vlan_strip(last.wants_vlan_strip())?;
+        }
         steering.attach(self.index, rq)?;
         drop(steering);
         lock(&self.device.rx_mtus).insert(self.index, mtu);

@@ -12,6 +12,7 @@
 //! }
 //! ```
 
+mod backend;
 mod finding;
 mod kernel;
 mod kernel_traffic;
@@ -25,6 +26,7 @@ use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{Error, ErrorKind, PortInfo, Result};
 
 use crate::models::Model;
+pub use backend::backend;
 pub use finding::{Finding, Remedy, Severity};
 pub use kernel_use::kernel_use;
 #[doc(hidden)]

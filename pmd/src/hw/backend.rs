@@ -16,10 +16,21 @@ use crate::devargs::{BackendChoice, Devargs};
 use crate::lock;
 use crate::shared::find_or_make;
 
+const SEVERAL_PORTS: (&str, &str) = (
+    "the device has several ports, as in switchdev mode",
+    "use a virtual function",
+);
+const NOT_OFFERED: (&str, &str) = (
+    "the device offers no DevX",
+    "set UCTX_EN=1 with mlxconfig, under Linux 5.3 or later",
+);
+
 /// The way to make one port's objects.
 #[derive(Debug)]
 pub struct Backend {
     pub(crate) context: Arc<Context>,
+    /// Why DevX cannot be had, and what would change that.
+    pub(crate) obstacle: Option<(&'static str, &'static str)>,
     pub(super) devx: Option<Arc<Devx>>,
     /// Some firmware limits the rate only of SQs that the kernel has made.
     pub(super) sends_by_verbs: bool,
@@ -45,22 +56,18 @@ impl Backend {
                 limits.log_min_buffer = log;
             }
         }
-        let usable = match firmware {
-            // The kernel ties only the SQs and the flows of verbs to one port of a switch.
-            _ if caps.ports > 1 => Err("the device has several ports, as in switchdev mode"),
-            Some(firmware) if context.has_devx() => Ok(firmware),
-            _ => Err("the device offers none; that takes Linux 5.3 and UCTX_EN=1 in mlxconfig"),
+        // The kernel ties only the SQs and the flows of verbs to one port of a switch.
+        let obstacle = match caps.ports > 1 {
+            true => Some(SEVERAL_PORTS),
+            false => (!context.has_devx()).then_some(NOT_OFFERED),
         };
-        let firmware = match (devargs.backend, usable) {
-            (Some(BackendChoice::Verbs) | None, _) => None,
-            (_, Ok(firmware)) => Some(firmware),
-            (Some(BackendChoice::Devx), Err(cause)) => {
-                let error = Error::unsupported(format!("cannot use DevX, as {cause}"));
-                return Err(error
-                    .with_remedy("leave out backend=devx")
-                    .about(context.name()));
-            }
-        };
+        if let (Some(BackendChoice::Devx), Some((cause, remedy))) = (devargs.backend, obstacle) {
+            let error = Error::unsupported(format!("cannot use DevX, as {cause}"));
+            let remedy = format_args!("leave out backend=devx, or {remedy}");
+            return Err(error.with_remedy(remedy).about(context.name()));
+        }
+        let wanted = obstacle.is_none() && devargs.backend != Some(BackendChoice::Verbs);
+        let firmware = firmware.filter(|_| wanted);
         if let Some(firmware) = &firmware {
             caps.mini_formats.extend(&firmware.mini_formats);
             caps.enhanced_compression = firmware.enhanced_compression;
@@ -69,6 +76,7 @@ impl Backend {
         let devx = firmware.map(|it| Devx::new(context, it).map(Arc::new));
         let backend = Self {
             context: context.clone(),
+            obstacle,
             devx: devx.transpose()?,
             sends_by_verbs: caps.rate_limit_kbps.is_some() && !paces,
             idle_rq: Mutex::default(),

@@ -108,6 +108,10 @@ impl Wq {
         self.strip_vlan(&mut lock(&self.state), strip)
     }
 
+    pub(crate) fn wants_vlan_strip(&self) -> bool {
+        lock(&self.state).wants_vlan_strip
+    }
+
     fn strip_vlan(&self, state: &mut State, strip: bool) -> Result<()> {
         if state.live && state.strips_vlan != strip {
             match &self.object {

@@ -101,7 +101,7 @@ impl PortDriver for Mlx5 {
         steering::check_filters(filters).map_err(|error| error.about(&self.device.info.name))?;
         let started = self.device.steering().is_started();
         let before = self.listen(config, filters, started)?;
-        let outcome = self.device.apply(config, filters);
+        let outcome = self.device.steering().set_filters(filters, config);
         outcome.inspect_err(|_| _ = self.changes.listen(before))
     }
 
@@ -147,8 +147,8 @@ impl PortDriver for Mlx5 {
         }
     }
 
-    fn set_vlan_strip(&mut self, strip: bool) -> Result<()> {
-        self.device.set_vlan_strip(strip)
+    fn set_vlan_strip(&mut self, queue: Option<u16>, strip: bool) -> Result<()> {
+        self.device.set_vlan_strip(queue, strip)
     }
 
     fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()> {

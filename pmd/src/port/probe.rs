@@ -184,6 +184,8 @@ fn open_port(
     info.backend = backend.name();
     info.capabilities = offer::capabilities(&caps, &netdev)?;
 
+    log::info!("{}: the back end is {}", info.name, info.backend);
+
     let directory = pci.path.join("infiniband").join(context.name());
     let out_of_buffer = OutOfBuffer::find(&backend, &directory, rdma, number);
     if out_of_buffer.is_none() {

@@ -125,7 +125,8 @@ int main(int argc, char **argv)
 	CHECK(rte_eth_dev_callback_register(0, RTE_ETH_EVENT_INTR_RMV, on_event, NULL) == 0);
 
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 1000) == 0 && pollux_sim_record(sim) == 0);
-	CHECK(rte_eth_dev_start(0) == 0 && strstr(pollux_sim_recording(sim), "mask=0x2000000"));
+	CHECK(rte_eth_dev_start(0) == 0);
+	CHECK(strstr(pollux_sim_recording(sim), "modify_sq from=reset state=ready changes=0x1"));
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == -EBUSY && rte_eth_dev_stop(0) == 0);
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == 0);
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_promiscuous_enable(0) == 0);

@@ -32,6 +32,8 @@ static int vlan(void)
 {
 	if (text("id"))
 		return rte_eth_dev_vlan_filter(PORT, number("id", 0), number("on", 1));
+	if (text("queue"))
+		return rte_eth_dev_set_vlan_strip_on_queue(PORT, number("queue", 0), number("strip", 0));
 	int others = rte_eth_dev_get_vlan_offload(PORT) & ~RTE_ETH_VLAN_STRIP_OFFLOAD;
 	return rte_eth_dev_set_vlan_offload(PORT, others | number("strip", 0));
 }

@@ -46,6 +46,7 @@ const STAGED: &[(&str, &str, &str, &str)] = &[
     ("problem=address+openvswitch", "address", "warning", "isolated mode"),
     ("problem=default-route+bond+openvswitch", "default-route", "warning", "isolated mode"),
     ("problem=interface-down", "link-down", "warning", "simeth0 up"),
+    ("devx=0", "no-devx", "note", "UCTX_EN=1"),
     ("seed=1", "cqe-compression", "note", "CQE_COMPRESSION=1"),
     ("seed=1", "read-request", "note", "setpci -s 0000:7f:00.0"),
 ];
@@ -109,6 +110,7 @@ fn a_sound_card_has_only_notes_and_one_usable_card_is_enough() {
         .json();
     let found = report["devices"][0]["findings"].as_array().unwrap();
     assert!(found.iter().all(|it| it["severity"] == "note"), "{report}");
+    assert_eq!(report["devices"][0]["backend"], "devx");
     let cards = "doctor --sim problem=vfio --sim seed=1";
     run(&mut pollux(cards))
         .succeeded()

@@ -66,7 +66,11 @@ fn a_failure_at_any_step_of_probe_leaves_nothing_and_a_retry_works() {
     if rerun_isolated() {
         return;
     }
-    let mut card = Card::new("");
+    fail_each_step_of_probe(Card::new(""));
+    fail_each_step_of_probe(Card::new("devx=0"));
+}
+
+fn fail_each_step_of_probe(mut card: Card) {
     let mut administrator = card.open().unwrap();
     administrator.set_link_up(false).unwrap();
     let descriptors = || {
@@ -86,7 +90,7 @@ fn a_failure_at_any_step_of_probe_leaves_nothing_and_a_retry_works() {
 
 #[test]
 fn a_failure_at_any_step_of_queue_set_up_or_start_leaves_nothing_and_a_retry_works() {
-    for spec in ["", "model=cx4lx,vf=1"] {
+    for spec in ["", "model=cx4lx,vf=1", "devx=0"] {
         let mut rig = Rig::stopped(spec, &PortConfig::new().rx_queues(0).tx_queues(0));
         let config = PortConfig::new().rx_queues(2).interrupts(true);
         rig.port.configure(&config).unwrap();
@@ -125,8 +129,13 @@ fn a_failure_at_any_step_of_queue_set_up_or_start_leaves_nothing_and_a_retry_wor
 
 #[test]
 fn a_change_that_fails_at_any_step_leaves_the_old_steering_in_force() {
+    fail_each_step_of_changes("");
+    fail_each_step_of_changes("devx=0");
+}
+
+fn fail_each_step_of_changes(spec: &str) {
     let mut rig = Rig::started(
-        "",
+        spec,
         &PortConfig::new().rx_queues(2).rss(Rss::new().table([0])),
     );
     let (own, foreign) = (Flow::udp_to(53).frame(rig.mac()), not_ip(STRANGER_MAC));

@@ -1,6 +1,7 @@
 //! End-to-end tests, a module for each topic. They share one binary because linking is slow.
 
 mod async_queue;
+mod backends;
 mod bench;
 mod data_path;
 mod differential;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use pollux_pmd::flow::{Action, Rule};
+use pollux_pmd::flow::{Action, Rule, Vlan};
 use pollux_pmd::{ErrorKind, Event, Pause, Port, PortConfig, Rss, RxOffloads};
 use pollux_sim::Fault;
 use pollux_tests::flows::{Flow, not_ip, tagged};
@@ -211,6 +211,37 @@ fn the_module_is_read_within_its_bounds() {
             .kind(),
         ErrorKind::Unsupported
     );
+}
+
+#[test]
+fn one_queue_strips_vlan_tags_even_after_its_rings_are_replaced() {
+    let mut rig = Rig::started("", &PortConfig::new().rx_queues(2));
+    for queue in 0..2 {
+        let rule = Rule::new(Action::Queue(queue)).matching(Vlan::new().id(7 + queue));
+        rig.port.add_flow(&rule).unwrap();
+    }
+    let frames = [7, 8].map(|id| tagged(&not_ip(rig.mac()), id));
+    let stripped = |rig: &mut Rig| {
+        let packets = frames.each_ref().map(|frame| rig.deliver(frame).1);
+        packets.map(|packet| packet.rx_info().stripped_vlan())
+    };
+    rig.port.set_queue_vlan_strip(1, true).unwrap();
+    assert_eq!(stripped(&mut rig), [None, Some(8)]);
+
+    rig.card.cable().fault(Fault::CqOverrun);
+    rig.card.cable().inject(&frames[1]);
+    rig.card.0.settle();
+    while rig.port.next_event().is_some() {}
+    rig.receive();
+    assert_eq!(rig.port.stats().rx_queues[1].recoveries, 1);
+    assert_eq!(stripped(&mut rig), [None, Some(8)]);
+
+    rig.port.set_vlan_strip(true).unwrap();
+    assert_eq!(stripped(&mut rig), [Some(7), Some(8)]);
+    rig.port.set_queue_vlan_strip(0, false).unwrap();
+    assert_eq!(stripped(&mut rig), [None, Some(8)]);
+    let refusal = rig.port.set_queue_vlan_strip(2, true).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
 }
 
 #[test]

@@ -36,17 +36,22 @@ fn every_model_passes_through_loopback_and_through_a_cable() {
         "checksums in a described tunnel",
         "TSO in a described tunnel",
     ];
-    for (spec, lacks) in [
-        ("model=cx4", [&multi_packet[..], &others].concat()),
-        ("model=cx4lx", multi_packet.to_vec()),
-        ("model=cx5,vf=1,mtu=9000", Vec::new()),
-        ("model=cx6dx", Vec::new()),
+    // Each model has DevX in one of its two runs.
+    for (spec, lacks, devx) in [
+        ("model=cx4", [&multi_packet[..], &others].concat(), 0),
+        ("model=cx4lx", multi_packet.to_vec(), 1),
+        ("model=cx5,vf=1,mtu=9000", Vec::new(), 0),
+        ("model=cx6dx", Vec::new(), 1),
     ] {
-        let looped = selftest(&format!("--sim {spec}")).succeeded().json();
+        let looped = selftest(&format!("--sim {spec},devx={devx}"))
+            .succeeded()
+            .json();
+        assert_eq!(looped["ports"][0]["backend"], ["verbs", "devx"][devx]);
         assert_eq!(absent(&looped), lacks, "{spec}");
         let passed = with_result(&looped, "pass").len();
         assert!(passed >= 27, "{looped}");
 
+        let spec = format!("{spec},devx={}", 1 - devx);
         let cabled = format!("--sim {spec},peer=1 --sim {spec},peer=0");
         let cabled = selftest(&cabled).succeeded().json();
         assert_eq!(with_result(&cabled, "pass").len(), 2 * passed, "{spec}");

@@ -125,7 +125,8 @@ fn probe(rig: &mut Rig, rules: &[Known], random: &mut Rng) -> [Option<u16>; 2] {
 fn every_frame_goes_where_the_settings_in_force_say() {
     for seed in 0..8 {
         let (mut random, mut rules) = (Rng::with_seed(seed), Vec::new());
-        let mut rig = Rig::started("", &PortConfig::new().rx_queues(QUEUES));
+        let spec = ["", "devx=0"][seed as usize % 2];
+        let mut rig = Rig::started(spec, &PortConfig::new().rx_queues(QUEUES));
         for step in 0..100 {
             if random.u8(..3) == 0 {
                 let (skip, errno) = (random.u32(..12), libc::ENOMEM);

@@ -7,6 +7,7 @@ use etherparse::PacketBuilder;
 use pollux_tests::built::{on_simulator, pollux};
 use pollux_tests::capture::{Scratch, assert_same};
 use pollux_tests::dpdk;
+use pollux_tests::flows::{Flow, tagged};
 use pollux_tests::frames::{self, SOURCE_MAC, STRANGER_MAC};
 use pollux_tests::process::Running;
 
@@ -176,6 +177,19 @@ fn mac_with_a_peer_and_tags_stripped_and_inserted() {
     let sent = case.agree();
     assert_eq!(sent[0][..6], [0x02, 0x11, 0x22, 0x33, 0x44, 0x55]);
     assert_eq!(sent[0][12..16], [0x81, 0, 0, 99]);
+}
+
+#[test]
+fn tags_stripped_in_one_queue_of_two() {
+    let commands = "port start all\nvlan set stripq on 0,1\nstart\n";
+    let frames = Flow::assorted(120).map(|flow| tagged(&flow.frame(STRANGER_MAC), 5));
+    let case = Case {
+        options: "--rxq=2 --txq=2",
+        ..forwarding(commands, frames.collect())
+    };
+    let sent = case.agree();
+    let with_tags = sent.iter().filter(|it| it[12..14] == [0x81, 0]).count();
+    assert!((1..sent.len()).contains(&with_tags), "{with_tags}");
 }
 
 #[test]

@@ -17,6 +17,7 @@ pub const COMMANDS: &[Command] = &[
     command("mcast_addr add|remove <port> <mac>", "Take frames for a multicast address", address),
     command("show port <port> macs|mcast_macs", "List the addresses", show_addresses),
     command("vlan set strip|filter on|off <port>", "Strip VLAN tags; let rx_vlan filter by them", vlan_offload),
+    command("vlan set stripq on|off <port,queue>", "Strip VLAN tags in one receive queue", strip_in_queue),
     command("rx_vlan add|rm <n> <port>", "Take frames of a VLAN; once there is one, of no others", vlan),
 ];
 
@@ -70,12 +71,32 @@ fn vlan_offload(session: &mut Session, words: &mut Words) -> Result<()> {
     let (on, test_port) = (words.is("on")?, test_port(session, words)?);
     if offload == Rx::VLAN_STRIP {
         test_port.port.set_vlan_strip(on)?;
+        test_port.queue_strips.clear();
     } else if !on {
         test_port
             .port
             .change_filters(|filters| filters.vlans.clear())?;
     }
     test_port.rx_offloads.set(offload, on);
+    Ok(())
+}
+
+fn strip_in_queue(session: &mut Session, words: &mut Words) -> Result<()> {
+    let pair = |word: &str| {
+        let (port, queue) = word.split_once(',')?;
+        words::number::<u16>(port).zip(words::number::<u16>(queue))
+    };
+    let (on, (number, queue)) = (words.is("on")?, words.read("<port>,<queue>", pair)?);
+    let queues = session.settings.rxq;
+    ensure!(
+        queue < queues,
+        "there is no receive queue {queue}: rxq is {queues}"
+    );
+    let test_port = session.test_port(number.into())?;
+    if test_port.port.is_started() {
+        test_port.port.set_queue_vlan_strip(queue, on)?;
+    }
+    test_port.queue_strips.insert(queue, on);
     Ok(())
 }
 

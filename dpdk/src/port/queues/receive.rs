@@ -16,6 +16,8 @@ pub struct Receive {
     pool: *mut rte_mempool,
     descriptors: u32,
     numa_node: Option<u32>,
+    /// The queue's own choice, if it has made one since the port last did.
+    pub(in crate::port) strips_vlan: Option<bool>,
 }
 
 impl Receive {
@@ -50,6 +52,9 @@ impl Direction for Receive {
                 .port
                 .driver()
                 .queue_setup(adapter.port.config(), &claim, config.numa_node)?;
+        if let Some(strip) = self.strips_vlan {
+            setup.config.rx_offloads.set(RxOffloads::VLAN_STRIP, strip);
+        }
         // SAFETY: the application keeps a queue's pool until it has stopped the port.
         let shape = unsafe { RxMbufs::shape_of(self.pool) };
         // The MTU may have been raised since the queue was set up. To refuse it then would break
@@ -91,6 +96,7 @@ impl Adapter {
             pool,
             descriptors: descriptors.into(),
             numa_node: numa_node(socket),
+            strips_vlan: (conf.offloads & RTE_ETH_RX_OFFLOAD_VLAN_STRIP != 0).then_some(true),
         };
         let claim = self.port.claim_rx(index, &settings.config())?;
         let mut setup =
@@ -108,6 +114,22 @@ impl Adapter {
             };
         }
         self.add_queue(index, settings);
+        Ok(())
+    }
+
+    pub fn set_queue_vlan_strip(&mut self, index: u16, strip: bool) -> Result<()> {
+        if self.entry::<Receive>(index)?.made.is_some() {
+            self.port.set_queue_vlan_strip(index, strip)?;
+        } else if strip
+            && !self
+                .port
+                .capabilities()
+                .rx_offloads
+                .contains(RxOffloads::VLAN_STRIP)
+        {
+            return Err(Error::unsupported("the card cannot strip VLAN tags"));
+        }
+        self.entry::<Receive>(index)?.settings.strips_vlan = Some(strip);
         Ok(())
     }
 

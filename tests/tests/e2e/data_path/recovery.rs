@@ -179,8 +179,12 @@ fn a_failed_send_is_reported_with_its_descriptor_and_the_queue_sends_again() {
 
 #[test]
 fn recovery_is_tried_again_whichever_of_its_commands_fails() {
-    for fault in [Fault::RxFatal, Fault::CqOverrun, Fault::TxFatal] {
-        Setup::new("", "").run(|rig| {
+    let faults = [Fault::RxFatal, Fault::CqOverrun, Fault::TxFatal];
+    for (spec, fault) in ["", "devx=0"]
+        .into_iter()
+        .flat_map(|spec| faults.map(|it| (spec, it)))
+    {
+        Setup::new(spec, "").run(|rig| {
             for skip in 0.. {
                 rig.card.cable().fault(fault);
                 rig.inject(&frames(0..1, 60));
@@ -210,7 +214,7 @@ fn recovery_is_tried_again_whichever_of_its_commands_fails() {
 
 #[test]
 fn a_card_that_will_not_reset_a_failed_queue_as_ready_is_told_its_true_state() {
-    Setup::new("", "").run(|rig| {
+    Setup::new("", "backend=verbs").run(|rig| {
         rig.card.cable().fault(Fault::RxFatal);
         rig.inject(&frames(0..1, 60));
         assert!(rig.receive().is_empty());

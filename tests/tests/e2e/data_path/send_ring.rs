@@ -145,14 +145,20 @@ fn the_policy_decides_when_buffers_come_back() {
 
 #[test]
 fn queues_of_a_group_share_one_completion_queue_and_not_their_faults() {
-    let four = Setup::new("", "").with(|it| it.port.tx_queues = 4);
+    // A DevX CQ has a umem too.
+    share_one_completion_queue("backend=devx", 2);
+    share_one_completion_queue("backend=verbs", 1);
+}
+
+fn share_one_completion_queue(devargs: &str, objects_of_a_cq: usize) {
+    let four = Setup::new("", devargs).with(|it| it.port.tx_queues = 4);
     let apart = four.run(|rig| rig.card.0.live_objects());
     for policy in POLICIES {
         let grouped = four
             .clone()
             .with(|it| it.tx = it.tx.clone().completion_group(7).completions(policy));
         grouped.run(|rig| {
-            assert_eq!(rig.card.0.live_objects(), apart - 3);
+            assert_eq!(rig.card.0.live_objects(), apart - 3 * objects_of_a_cq);
             rig.card.cable().fault(Fault::TxFatal);
             for round in 0..400 {
                 let mut burst = rig.burst(&frames(round * 9..round * 9 + 9, 60));

@@ -63,7 +63,9 @@ fn a_soak_with_faults_accounts_for_every_frame() {
         "rxq_cqe_size=128",
     ];
     for (seed, (spec, sending)) in TX_ROUTINES.into_iter().enumerate() {
-        let devargs = format!("{sending},{}", receiving.get(seed).unwrap_or(&""));
+        let backend = ["devx", "devx", "verbs"][seed % 3];
+        let receiving = receiving.get(seed).unwrap_or(&"");
+        let devargs = format!("{sending},{receiving},backend={backend}");
         let traffic = [Traffic::Fixed(64), Traffic::Imix][seed % 2];
         let share = frames.div_ceil(TX_ROUTINES.len() as u64).max(100_000);
         Setup::new(&format!("{spec},faults={seed},removal=never"), &devargs)
@@ -95,7 +97,8 @@ fn random_faults_fail_commands() {
 fn a_removal_in_the_midst_of_faults_damages_no_frame_and_loses_no_buffer() {
     for (seed, (spec, devargs)) in TX_ROUTINES.into_iter().enumerate() {
         let spec = format!(
-            "{spec},gen=64,faults={seed},removal={}",
+            "{spec},devx={},gen=64,faults={seed},removal={}",
+            seed % 2,
             20_000 + 777 * seed
         );
         Setup::new(&spec, devargs).run(|rig| {

@@ -1,11 +1,16 @@
 //! Filters, RSS, flow rules and the link.
 
+use std::collections::BTreeSet;
+
 use pollux_tests::c_program::dpdk_release;
 use pollux_tests::flows::{self, Flow};
 use pollux_tests::frames::STRANGER_MAC;
 
 use super::script::{CHECKSUMS, HASH_ALL, HASH_IP, Script, hex};
-use super::{MODELS, compare, compare_with_scalar, follow_both, vlans_need_a_restart};
+use super::{
+    MODELS, WITHOUT_DEVX, assert_agree, compare, compare_with_scalar, follow, follow_both,
+    vlans_need_a_restart,
+};
 
 const OWN: [u8; 6] = [2, 0, 0, 0, 0, 0x11];
 const GROUP: [u8; 6] = [1, 0, 0x5e, 0, 0, 7];
@@ -91,7 +96,7 @@ fn only_ours_takes_vlan_0_through_verbs() {
     let untagged = Flow::udp_to(9).frame([0xff; 6]);
     let frames = [flows::tagged(&untagged, 100), untagged];
     let script = filtering_vlans("vlan id=0; vlan id=100", &frames);
-    let [stock, ours] = follow_both(&script, "", "rx_vec_en=0");
+    let [stock, ours] = follow_both(&script, WITHOUT_DEVX, "rx_vec_en=0");
     stock.shows(&["vlan returned"]);
     assert_eq!((ours.count("received"), ours.count("returned")), (2, 0));
 }
@@ -161,9 +166,24 @@ fn flow_rules_steer_alike() {
     script.then("query reset=1; query; flush").receive(&frames);
     // Stock crashes as it closes a port that has had a counter.
     script.then("leave");
+    let mut counts = BTreeSet::new();
     for model in MODELS {
-        compare_with_scalar(&script, model, "").shows(&["mark=77", "mark=5", "counted 0/0"]);
+        let mut stock = follow(&script, model, "rx_vec_en=0", false);
+        let mut ours = follow(&script, model, "", true);
+        ours.shows(&["mark=77", "mark=5", "counted 0/0"]);
+        let is_a_count = |line: &String| line.starts_with("counted");
+        counts.insert(Vec::from_iter(
+            ours.lines.iter().cloned().filter(is_a_count),
+        ));
+        if !model.contains(WITHOUT_DEVX) {
+            // There stock reads its counters once a second. Ours must be what they are on verbs.
+            for transcript in [&mut stock, &mut ours] {
+                transcript.lines.retain(|line| !is_a_count(line));
+            }
+        }
+        assert_agree(&stock, &ours, model);
     }
+    assert_eq!(counts.len(), 1, "{counts:?}");
 }
 
 #[test]
@@ -194,7 +214,8 @@ fn a_refusal_blames_the_same_part_of_the_rule() {
     for rule in &rules {
         script.then(format!("# {rule}; rule {rule}"));
     }
-    let ours = compare(&script, "", "");
+    // Stock's two modes blame different parts of some rules.
+    let ours = compare(&script, WITHOUT_DEVX, "");
     assert_eq!(ours.count("refused"), rules.len());
     ours.shows(&["item 0", "item 3"]);
 }
@@ -258,7 +279,7 @@ fn only_ours_can_stop_a_receive_queue_through_verbs() {
     script
         .restart("")
         .then("queue rx=0 on=0; queue_info; queue rx=0");
-    let [stock, ours] = follow_both(script.receive(&assorted()), "", "rx_vec_en=0");
+    let [stock, ours] = follow_both(script.receive(&assorted()), WITHOUT_DEVX, "rx_vec_en=0");
     stock.shows(&["queue returned 22"]);
     ours.shows(&["rx queue: 512 descriptors, state 0", "received"]);
     assert_eq!(ours.count("returned"), 0);

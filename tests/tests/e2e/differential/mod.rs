@@ -17,7 +17,15 @@ use pollux_tests::{c_program, dpdk};
 
 use script::Script;
 
-const MODELS: [&str; 5] = ["", "model=cx4", "model=cx4lx", "model=cx6dx", "vf=1"];
+/// On a card with DevX both drivers have their defaults. On one without, stock is told to use verbs.
+const MODELS: [&str; 5] = [
+    "",
+    "model=cx4,devx=0",
+    "model=cx4lx",
+    "model=cx6dx,devx=0",
+    "vf=1",
+];
+const WITHOUT_DEVX: &str = "devx=0";
 
 /// What one driver printed.
 struct Transcript {
@@ -31,18 +39,19 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, script.text()).unwrap();
     let mut command = Command::new(c_program::with_simulator("tests/c/scripted"));
-    command.arg(format!("devx=0,{spec}").trim_end_matches(','));
+    command.arg(spec);
     if ours {
         dpdk::with_plugin(&mut command);
     } else {
         command.args(dpdk::eal_options());
     }
-    let without_devx = if ours {
-        "dv_flow_en=0"
-    } else {
-        c_program::stock_without_devx()
-    };
-    let device = format!("7f:00.0,{without_devx},{devargs}");
+    let mode = (!ours && spec.contains(WITHOUT_DEVX)).then(c_program::stock_without_devx);
+    let device: Vec<_> = ["7f:00.0"]
+        .into_iter()
+        .chain(mode)
+        .chain([devargs])
+        .collect();
+    let device = device.join(",");
     command
         .args(["-a", device.trim_end_matches(',')])
         .arg(file.path());
@@ -62,6 +71,13 @@ fn follow(script: &Script, spec: &str, devargs: &str, ours: bool) -> Transcript 
         ours,
         "the wrong driver:\n{stderr}"
     );
+    let backend = if spec.contains(WITHOUT_DEVX) {
+        "verbs"
+    } else {
+        "devx"
+    };
+    let told = stderr.contains(&format!("the back end is {backend}"));
+    assert_eq!(told, ours, "{stderr}");
     let (lines, recording) = stdout.split_once("# recording\n").unwrap();
     let [lines, recording] = [lines, recording].map(|it| it.lines().map(String::from).collect());
     Transcript {

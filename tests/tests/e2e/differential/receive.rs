@@ -18,7 +18,9 @@ pub fn offloads() -> Script {
         .receive(&frames)
         .then("vlan strip=0")
         .receive(&frames[..200]);
+    script.then("vlan queue=1 strip=1").receive(&frames[..200]);
     script.then("vlan strip=1").receive(&frames[..200]);
+    script.then("vlan queue=2 strip=0").receive(&frames[..200]);
     // The card looks inside a tunnel only for a rule that names it.
     script.then(format!("# tunnels; rule pattern=eth/ipv4/udp/vxlan:0000000000000500 rss=012 level=2 hash={HASH_ALL}"));
     script

@@ -5,7 +5,7 @@ use pollux_tests::flows::{self, Carried, Flow};
 use pollux_tests::frames::{self, SOURCE_MAC, STRANGER_MAC};
 
 use super::script::{CHECKSUMS, Script, long_frames};
-use super::{MODELS, assert_agree, compare, follow_both};
+use super::{MODELS, WITHOUT_DEVX, assert_agree, compare, follow_both};
 
 const VXLAN: u8 = 1;
 const GRE: u8 = 2;
@@ -120,6 +120,15 @@ pub fn tunnels(described: bool) -> Script {
     script
 }
 
+/// Where the card inserts tags, stock has no routine for those beside TSO unless it inlines too, and
+/// crashes.
+pub fn inlining_for_stock(model: &str) -> &'static str {
+    match model.contains(WITHOUT_DEVX) {
+        true => "",
+        false => "txqs_min_inline=0",
+    }
+}
+
 #[test]
 fn every_model_sends_the_same_frames() {
     let script = plain();
@@ -164,7 +173,7 @@ fn legacy_multi_packet_send_sends_the_same_frames() {
 fn checksums_and_segments_agree() {
     let script = offloads();
     for model in MODELS {
-        assert!(compare(&script, model, "").count("sent ") > 80);
+        assert!(compare(&script, model, inlining_for_stock(model)).count("sent ") > 80);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Rules that are replaced while the port runs, and the forms in which rules are posted.
 
 use pollux_pmd::flow::{Action, Ethernet, Ipv4, Rule, Udp, Vxlan};
-use pollux_pmd::{ErrorKind, MacAddress, Rss};
+use pollux_pmd::{ErrorKind, MacAddress, PortConfig, Rss, RxOffloads};
 use pollux_sim::{Fault, Loss};
 use pollux_tests::flows::{Carried, Flow, not_ip};
 use pollux_tests::frames::{SOURCE_MAC, STRANGER_MAC};
@@ -98,8 +98,9 @@ fn a_rule_for_a_group_keeps_its_priority() {
 }
 
 #[test]
-fn rules_are_posted_with_their_actions_first_and_one_ethernet_header() {
-    let mut rig = rig();
+fn rules_of_verbs_are_posted_with_their_actions_first_and_one_ethernet_header() {
+    let config = PortConfig::new().rx_queues(2).rss(Rss::off());
+    let mut rig = Rig::started("devx=0", &config.rx_offloads(RxOffloads::FLOW_MARK));
     rig.card.0.record();
     for rule in [
         between_two_hosts(GROUP, Action::Queue(1)),

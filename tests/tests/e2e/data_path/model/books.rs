@@ -104,7 +104,13 @@ impl Outbound {
         let Some((place, expected)) = self.unsent.remove(&number(frame)) else {
             return false;
         };
-        assert_eq!(frame, expected);
+        // A card that inserts tags itself has not done so for a WQE that failed.
+        let failed = matches!(loss, Some(Loss::TxFatalError | Loss::TxFlushed));
+        if failed && expected[12..].starts_with(&[0x81, 0]) && frame.len() < expected.len() {
+            assert_eq!(frame, [&expected[..12], &expected[16..]].concat());
+        } else {
+            assert_eq!(frame, expected);
+        }
         match loss {
             None => assert!(std::mem::replace(&mut self.last_sent, place) < place),
             Some(Loss::TxFatalError | Loss::TxFlushed) => self.flushed += 1,

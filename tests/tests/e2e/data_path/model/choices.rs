@@ -29,8 +29,9 @@ pub fn setup(seed: u64, random: &mut Rng) -> Setup {
     } else {
         format
     };
-    let devargs = format!("{sending},{receiving},rxq_cqe_comp_en={format}");
-    let mut setup = Setup::new(&format!("{spec},seed={seed}"), &devargs)
+    let (devx, backend) = [(1, "devx"), (1, "verbs"), (1, "devx"), (0, "verbs")][seed as usize % 4];
+    let devargs = format!("{sending},{receiving},rxq_cqe_comp_en={format},backend={backend}");
+    let mut setup = Setup::new(&format!("{spec},devx={devx},seed={seed}"), &devargs)
         .sending(TxOffloads::CHAINS | TxOffloads::VLAN_INSERT);
 
     let port = &mut setup.port;
