@@ -7,6 +7,7 @@ pub mod capture;
 pub mod dpdk;
 pub mod flows;
 pub mod frames;
+pub mod guest;
 pub mod layered;
 pub mod logs;
 pub mod namespace;

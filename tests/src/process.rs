@@ -36,7 +36,7 @@ pub struct Finished {
     pub stdout: String,
     /// Standard error.
     pub stderr: String,
-    description: String,
+    pub(crate) description: String,
 }
 
 fn text(file: &NamedTempFile) -> String {

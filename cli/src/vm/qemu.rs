@@ -99,8 +99,12 @@ impl Machine<'_> {
     fn add_processors(&self, command: &mut Command) -> Result<()> {
         let (accelerator, model, count) = match self.kvm {
             true => ("kvm", "host", 1),
-            // Emulating five levels of page tables only costs time.
-            false => ("tcg,thread=single", "max,la57=off", self.cpus),
+            // Five levels of page tables, and copying byte by byte, are slow to emulate.
+            false => (
+                "tcg,thread=single",
+                "max,la57=off,erms=off,fsrm=off",
+                self.cpus,
+            ),
         };
         if self.kvm {
             let opened = File::options().read(true).write(true).open("/dev/kvm");

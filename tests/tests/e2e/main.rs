@@ -31,4 +31,5 @@ mod stock_software;
 mod terminal;
 mod testpmd;
 mod testpmd_parity;
+mod vm;
 mod wall_clock;

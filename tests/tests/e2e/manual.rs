@@ -11,7 +11,11 @@ use pollux_tests::frames::{self, STRANGER_MAC};
 use pollux_tests::process::Running;
 
 /// A command that holds one of these cannot run here.
-const NOT_RUN: [(&str, &str); 6] = [
+const NOT_RUN: [(&str, &str); 7] = [
+    (
+        "pollux vm ",
+        "a boot is slow, and scripts/test-vm has its own",
+    ),
     ("3b:00.", "it needs a card"),
     ("sudo ", "it changes the machine"),
     ("scripts/", "it sets up, builds, tests or measures it all"),
