@@ -82,6 +82,11 @@ pub fn to_preload(directory: &str) -> PathBuf {
     ours(directory, &["-shared", "-fPIC"])
 }
 
+/// The program in a directory of the checkout, which calls rdma-core and knows no simulator.
+pub fn on_rdma_core(directory: &str) -> PathBuf {
+    ours(directory, &["-libverbs", "-lmlx5"])
+}
+
 fn ours(directory: &str, linking: &[&str]) -> PathBuf {
     let include = format!("-I{}/sim/include", workspace().display());
     let options = [&["-O1", "-Wall", "-Werror", &include], linking].concat();

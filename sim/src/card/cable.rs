@@ -99,6 +99,8 @@ pub(crate) struct Cable {
     pub arrivals: Frames,
     /// The same, from the card's own loopback.
     pub looped: Frames,
+    /// The transport domain that sent each of those.
+    pub looped_from: Vec<u32>,
     pub fed: VecDeque<Vec<u8>>,
     pub capture: Option<CaptureWriter>,
     pub peer: Option<usize>,

@@ -31,6 +31,8 @@ pub(crate) struct Sq<M> {
     pub context: SqContext<M>,
     pub state: QueueState,
     pub port: usize,
+    /// Its TIS's transport domain.
+    pub domain: u32,
     /// In kilobits a second, or 0 for none.
     rate_limit: u32,
     /// When the rate limit lets the next WQE go, in the card's nanoseconds.

@@ -81,12 +81,20 @@ pub(crate) struct Tir {
     pub hash: Option<Hash>,
     /// Whether completions describe the inner headers of tunnels.
     pub tunnels: bool,
-    /// Whether it takes the port's own unicast frames, and its own multicast ones.
+    /// Its transport domain, or 0 for none.
+    pub domain: u32,
+    /// Whether it takes the unicast frames that its own domain sends, and the multicast ones.
     pub loopback: [bool; 2],
     pub function: usize,
 }
 
 impl Tir {
+    /// Whether it takes any frame that this transport domain sends to the port itself.
+    #[inline]
+    pub fn is_outside(&self, sender: u32) -> bool {
+        self.domain != 0 && self.domain != sender
+    }
+
     /// The hash, and the completion's account of what went into it.
     #[inline(always)]
     pub fn hash(&self, frame: &[u8], parsed: &Parsed) -> (u32, u8) {

@@ -90,6 +90,12 @@ impl<H: Host> Command<'_, H> {
         let id = (Kind::Sq, context.number);
         let index = self.card.sqs.insert(Sq::new(context, self.function));
         self.card.sqs[index].limit_rate(rate);
+        let tis = (Kind::Tis, self.get(TIS));
+        let domain = self
+            .objects()
+            .get(tis)
+            .map(|it| tis::DOMAIN.get(&it.context));
+        self.card.sqs[index].domain = domain.unwrap_or(0);
         self.add(id, index, PAGE_LIST);
         Ok(())
     }

@@ -101,6 +101,7 @@ impl<H: Host> Command<'_, H> {
             rqt,
             hash: hash(context)?,
             tunnels: TUNNELS.is_set(context),
+            domain: DOMAIN.get(context),
             loopback: [LOOPBACK_UNICAST, LOOPBACK_MULTICAST].map(|it| it.is_set(context)),
             function: self.function,
         };

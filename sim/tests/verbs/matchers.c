@@ -166,3 +166,21 @@ CASE(flow_actions_are_judged)
 	set_up("model=cx4lx");
 	REFUSED(make_set_ttl(RX, 1), EOPNOTSUPP);
 }
+
+CASE(multicast_comes_back_to_other_programs_but_not_to_its_sender)
+{
+	set_up("");
+	struct ibv_qp *other = make_receiver();
+	take_everything(other);
+	CHECK(context = ibv_open_device(context->device));
+	CHECK(domain = ibv_alloc_pd(context));
+	CHECK(region = ibv_reg_mr(domain, memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE));
+	struct ibv_qp *sender = make_receiver();
+	take_everything(sender);
+	memcpy(memory, frame, FRAME_LENGTH);
+	memory[0][0] = 1;
+	post_send(sender, FRAME_LENGTH, 0);
+	pollux_sim_settle(sim);
+	CHECK(next_tag(other) == 0 && next_tag(sender) == -1 && counter("sent") == 1);
+	CHECK(!ibv_close_device(other->context));
+}

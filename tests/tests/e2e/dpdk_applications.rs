@@ -147,35 +147,20 @@ fn example(name: &str, options: &str, input: &[Vec<u8>]) -> Vec<Vec<u8>> {
     dpdk::with_plugin(command.current_dir(&scratch));
     command
         .args("--log-level=pmd.net.pollux:info -a 7f:00.0,dv_flow_en=0 -a 7f:00.1 --".split(' '));
-    let mut program = Running::spawn(command.args(options.split(' ')));
-    scratch.release_on(&mut program, "entering main loop");
-    program.wait_until("forwarding everything", |_| scratch.output_is_complete());
-    program.interrupt().succeeded().printed("net_pollux: ");
-    scratch.take_output()
+    let (finished, output) = dpdk::forward_capture(command.args(options.split(' ')), &scratch);
+    finished.printed("net_pollux: ");
+    output
 }
 
 #[test]
 fn dpdks_l2fwd_forwards_a_capture() {
     let input = frames::mixed(20_000, 4);
-    assert_same(
-        &example("l2fwd", "-p 3 -P -T 0 --no-mac-updating", &input),
-        &input,
-    );
+    assert_same(&example("l2fwd", dpdk::L2FWD_OPTIONS, &input), &input);
 }
 
 #[test]
 fn dpdks_l3fwd_routes_a_capture() {
-    let route_to_port_1 = |flow| {
-        let mut frame = frames::udp(STRANGER_MAC, flow, &[1; 50]);
-        frame[30..34].copy_from_slice(&[198, 18, 1, 9]);
-        frame
-    };
-    let input: Vec<_> = (0..5000).map(route_to_port_1).collect();
-    let output = example("l3fwd", "-p 3 -P --config=(0,0,0),(1,0,0)", &input);
-    assert_eq!(output.len(), input.len());
-    for (sent, received) in output.iter().zip(&input) {
-        assert_eq!((sent[22], &sent[26..]), (received[22] - 1, &received[26..]));
-    }
+    dpdk::check_l3fwd(|options, input| example("l3fwd", options, input));
 }
 
 #[test]

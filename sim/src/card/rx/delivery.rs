@@ -44,6 +44,8 @@ pub(super) struct Queues<'a, M> {
     pub timestamp: u64,
     pub patience: Patience,
     pub looped: bool,
+    /// The transport domain that sent a looped frame.
+    pub sender: u32,
 }
 
 impl<M: Memory> Queues<'_, M> {
@@ -57,7 +59,7 @@ impl<M: Memory> Queues<'_, M> {
         (tag, metadata): (u32, u32),
         patience: Patience,
     ) -> Result<(), Setback> {
-        if self.looped && !tir.loopback[usize::from(frame[0] & 1)] {
+        if self.looped && !tir.loopback[usize::from(frame[0] & 1)] && !tir.is_outside(self.sender) {
             return Err(Loss::NoRule.into());
         }
         let (hash, hash_type) = tir.hash(frame, parsed);

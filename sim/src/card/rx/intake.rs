@@ -65,6 +65,7 @@ impl<'a, M: Memory> Intake<'a, M> {
                 timestamp,
                 patience,
                 looped,
+                sender: 0,
             },
             virtual_function,
             route: &mut card.route,
@@ -94,6 +95,11 @@ impl<'a, M: Memory> Intake<'a, M> {
             self.port.rx_bytes += frame.len() as u64;
         }
         true
+    }
+
+    /// Names the transport domain that sent the next looped frame.
+    pub fn set_sender(&mut self, domain: u32) {
+        self.queues.sender = domain;
     }
 
     #[inline(never)]

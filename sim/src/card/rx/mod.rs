@@ -88,8 +88,14 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             return 0;
         }
         let mut frames = mem::replace(list, mem::take(&mut self.packets));
+        let senders = looped.then(|| mem::take(&mut cable.looped_from));
+        let mut senders = senders.unwrap_or_default().into_iter();
         let mut intake = Intake::new(self, port, Patience::None, looped);
-        let count = frames.iter().filter(|frame| intake.take(frame)).count();
+        let take = |frame: &&[u8]| {
+            intake.set_sender(senders.next().unwrap_or(0));
+            intake.take(frame)
+        };
+        let count = frames.iter().filter(take).count();
         frames.clear();
         self.packets = frames;
         count

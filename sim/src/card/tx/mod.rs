@@ -12,6 +12,7 @@ use super::cqe::{Syndrome, TxCqe};
 use super::frames::Frames;
 use super::rq::QueueState;
 use super::steering::{Next, Origin};
+use super::tir::Tir;
 use super::wqe::{self, CtrlSeg, Wqe};
 use super::wqe_form::WqeForm;
 use crate::Loss;
@@ -91,7 +92,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 }
                 let bytes = packets.bytes.len() + packets.len() * WIRE_OVERHEAD;
                 sq.charge(bytes, self.clock.nanoseconds);
-                self.transmit(port_index, number, &request, &mut packets);
+                self.transmit(index, &request, &mut packets);
             }
             Err(syndrome) => {
                 sq.state = QueueState::Error;
@@ -132,7 +133,9 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
     }
 
-    fn transmit(&mut self, index: usize, sq: u32, request: &Wqe, packets: &mut Frames) {
+    fn transmit(&mut self, sq: usize, request: &Wqe, packets: &mut Frames) {
+        let sq = &self.sqs[sq];
+        let (index, domain, sq) = (sq.port, sq.domain, sq.context.number);
         let vport = self.vport_number(index);
         let port = &mut self.ports[index];
         let function = &self.functions[port.function];
@@ -148,10 +151,14 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             route: &mut self.route,
             flow_counters: &mut self.flow_counters,
         });
+        let is_outside =
+            |(_, tir): (_, &Tir)| tir.function == port.function && tir.is_outside(domain);
+        let loops_back = function.local_loopback
+            && (function.loopback_users > 0 || self.tirs.iter().any(is_outside));
         let mut outlet = Outlet {
             longest: port.longest_frame(),
-            own_mac: (function.local_loopback && function.loopback_users > 0)
-                .then_some(port.vport.mac),
+            own_mac: loops_back.then_some(port.vport.mac),
+            domain,
             port,
             journal: &mut self.journal,
             clock: &self.clock,

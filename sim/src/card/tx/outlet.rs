@@ -15,6 +15,8 @@ pub(super) struct Outlet<'a> {
     pub longest: usize,
     /// The port's address, if a receiver wants the port's own frames.
     pub own_mac: Option<[u8; 6]>,
+    /// The sender's transport domain.
+    pub domain: u32,
 }
 
 impl Outlet<'_> {
@@ -39,6 +41,7 @@ impl Outlet<'_> {
             let to_itself = frame.starts_with(mac);
             if to_itself || frame[0] & 1 == 1 {
                 cable.looped.push(frame);
+                cable.looped_from.push(self.domain);
             }
             if to_itself {
                 return;

@@ -104,10 +104,10 @@ impl Call<'_> {
             wish.flags & !DEVX == 0 && self.context().transport_domain.is_none(),
             EINVAL,
         )?;
+        require(wish.flags != DEVX || self.caps().devx, EINVAL)?;
         let is_modern = wish.library & DYNAMIC_UARS != 0;
         require(wish.mask == 0 && is_modern, EOPNOTSUPP)?;
         if wish.flags == DEVX {
-            require(self.caps().devx, EINVAL)?;
             let rights = u32::from(self.device().spec.net_raw) * users::RAW_TX;
             let command = Message::new(users::CREATE_UCTX, users::UCTX_BYTES);
             self.context().uid = self.create(command.with(users::RIGHTS, rights))? as u16;

@@ -1,12 +1,18 @@
-//! DPDK's own mlx5 driver, which works on cards, judges each of the simulator's features.
+//! DPDK's own mlx5 driver, which works on cards, judges each of the simulator's features: as it comes,
+//! which is on DevX, and on verbs where that reaches the card in another way.
 
+mod compression;
 mod faults;
+mod interrupts;
 mod models;
 mod offloads;
+mod root_rules;
 mod steering;
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
 use pcap_file::pcap::PcapReader;
 use pollux_tests::built::on_simulator;
@@ -14,16 +20,23 @@ use pollux_tests::capture::{self, Scratch};
 use pollux_tests::dpdk;
 use pollux_tests::process::Running;
 
+/// The devargs for stock on DevX, and on verbs.
+const MODES: [&str; 2] = ["", VERBS];
+const VERBS: &str = "dv_flow_en=0";
+
 /// A run of `dpdk-testpmd` in which every port receives `input`, and sends what it receives.
 #[derive(Default)]
 struct Testpmd<'a> {
-    /// Each port's SPEC and devargs. With none, there is one default port.
+    /// Each port's SPEC and devargs. With none, there is one default port. Those on verbs come
+    /// first: stock builds their rules over what is left of the others', and fails.
     ports: &'a [(&'a str, &'a str)],
     options: &'a str,
     /// Lines to run before the ports start, before forwarding starts, and after it stops.
     set_up: &'a str,
     before: &'a str,
     after: &'a str,
+    /// What `after` is repeated for, until it is printed.
+    awaited: &'a str,
     input: &'a [Vec<u8>],
 }
 
@@ -60,10 +73,11 @@ impl Testpmd<'_> {
             |(n, (spec, _))| format!("{spec},rx=in.pcap,release=go,tx={n}.pcap,report={n}.txt");
         let specs: Vec<_> = ports.iter().copied().enumerate().map(cable).collect();
         let specs: Vec<_> = specs.iter().map(String::as_str).collect();
-        let mut command = on_simulator(&specs, "dpdk-testpmd");
+        let mut command = on_simulator(&specs, "stdbuf");
+        command.args(["-oL", "dpdk-testpmd"]);
         command.current_dir(&scratch).args(dpdk::eal_options());
         for (n, (_, devargs)) in ports.iter().enumerate() {
-            let device = format!("7f:00.{n},dv_flow_en=0,{devargs}");
+            let device = format!("7f:00.{n},{devargs}");
             command.args(["-a", device.trim_end_matches(',')]);
         }
         let options = "-- -i --cmdline-file=commands --port-topology=loop --no-flush-rx \
@@ -80,7 +94,15 @@ impl Testpmd<'_> {
         testpmd.wait_until("sending everything", |_| {
             outputs().all(|path| frames_so_far(&path) >= count)
         });
-        testpmd.type_line(&format!("stop\n{}\nquit", self.after));
+        testpmd.type_line(&format!("stop\n{}", self.after));
+        for _ in 0..300 {
+            if testpmd.output().contains(self.awaited) {
+                break;
+            }
+            sleep(Duration::from_millis(100));
+            testpmd.type_line(self.after);
+        }
+        testpmd.type_line("quit");
         let stdout = testpmd.finish().succeeded().stdout;
         let report = fs::read_to_string(scratch.path("0.txt")).unwrap();
         assert!(!report.contains("breach"), "{report}");

@@ -6,7 +6,7 @@ use pollux_tests::frames::STRANGER_MAC;
 use pollux_tests::layered::{Layers, Tunnel};
 use pollux_tests::tshark;
 
-use super::{Testpmd, assert_has};
+use super::{MODES, Testpmd, assert_has};
 
 const CHECKSUM_MODE: &str = "csum set ip hw 0
 csum set outer-ip hw 0
@@ -82,15 +82,21 @@ fn packet_types_checksum_status_and_timestamps_are_reported() {
 #[test]
 fn vlan_tags_are_stripped_and_inserted() {
     let frame = Flow::udp_to(9).frame(STRANGER_MAC);
-    let testpmd = Testpmd {
-        options: "--enable-hw-vlan-strip --disable-crc-strip",
-        set_up: "tx_vlan set 0 9\nset fwd macswap\nset verbose 1",
-        input: &[tagged(&frame, 0x2007)],
-        ..Testpmd::default()
-    };
-    let outcome = testpmd.forward(1);
-    assert_has(outcome.received()[0], &["VLAN tci=0x2007", "VLAN_STRIPPED"]);
-    assert_has(&outcome.report, &["create_wq plain flags=0x3"]);
     let swapped = [&frame[6..12], &frame[..6], &frame[12..]].concat();
-    assert_same(&outcome.sent[0], &[tagged(&swapped, 9)]);
+    for (mode, form) in MODES
+        .into_iter()
+        .zip(["create_rq plain fcs", "create_wq plain flags=0x3"])
+    {
+        let testpmd = Testpmd {
+            ports: &[("", mode)],
+            options: "--enable-hw-vlan-strip --disable-crc-strip",
+            set_up: "tx_vlan set 0 9\nset fwd macswap\nset verbose 1",
+            input: &[tagged(&frame, 0x2007)],
+            ..Testpmd::default()
+        };
+        let outcome = testpmd.forward(1);
+        assert_has(outcome.received()[0], &["VLAN tci=0x2007", "VLAN_STRIPPED"]);
+        assert_has(&outcome.report, &[form, "vlan"]);
+        assert_same(&outcome.sent[0], &[tagged(&swapped, 9)]);
+    }
 }

@@ -3,7 +3,7 @@
 use pollux_tests::flows::{Carried, Flow, in_gre, in_vxlan, tagged};
 use pollux_tests::frames::STRANGER_MAC;
 
-use super::{Testpmd, assert_has};
+use super::{MODES, Testpmd, assert_has};
 
 /// From Microsoft's "Verifying the RSS Hash Calculation", as are the flows and their hashes.
 const KEY: &str =
@@ -17,6 +17,10 @@ fn frame(carried: Carried, [source, destination]: [&str; 2]) -> Vec<u8> {
 
 #[test]
 fn hashes_are_microsofts_inside_tunnels_too() {
+    MODES.into_iter().for_each(check_hashes);
+}
+
+fn check_hashes(mode: &str) {
     let cases = [
         (frame(Carried::Tcp, V4), 0x51cc_c178),
         (frame(Carried::Other, V4), 0x323e_8fc2),
@@ -25,6 +29,7 @@ fn hashes_are_microsofts_inside_tunnels_too() {
         (in_vxlan(&frame(Carried::Tcp, V4), 5), 0x51cc_c178_u32),
     ];
     let testpmd = Testpmd {
+        ports: &[("", mode)],
         options: "--rxq=4 --txq=4",
         before: &format!(
             "flow create 0 priority 1 ingress pattern eth / end actions rss types ip udp tcp end key {KEY} queues 0 1 2 3 end / end
@@ -46,6 +51,10 @@ set verbose 1"
 
 #[test]
 fn rules_mark_count_and_drop_and_leave_the_rest_to_the_kernel() {
+    MODES.into_iter().for_each(check_rules);
+}
+
+fn check_rules(mode: &str) {
     let udp = |port| Flow::udp_to(port).frame(STRANGER_MAC);
     let rules = [
         ("eth / vlan vid is 7", tagged(&udp(1), 7)),
@@ -75,9 +84,12 @@ flow create 0 ingress pattern eth / ipv4 / udp dst is 3 / end actions count / dr
         input.push(frame.clone());
     }
     let testpmd = Testpmd {
+        ports: &[("", mode)],
         options: "--rxq=2 --txq=2 --flow-isolate-all",
         before: &before,
         after: "flow query 0 0 count",
+        // On DevX, stock reads its counters once a second.
+        awaited: "hits: 2\n",
         input: &input,
         ..Testpmd::default()
     };
@@ -100,10 +112,15 @@ flow create 0 ingress pattern eth / ipv4 / udp dst is 3 / end actions count / dr
 /// and only then, swapped again, leaves on the cable.
 #[test]
 fn loopback_returns_the_ports_own_frames() {
+    MODES.into_iter().for_each(check_loopback);
+}
+
+fn check_loopback(mode: &str) {
     let mut frame = Flow::udp_to(9).frame(STRANGER_MAC);
     frame[6..12].copy_from_slice(&[2, 0, 0x7f, 0, 0, 0]);
     let input = &[frame];
     let testpmd = Testpmd {
+        ports: &[("", mode)],
         set_up: "port config 0 loopback 1\nset fwd macswap",
         input,
         ..Testpmd::default()
@@ -111,4 +128,28 @@ fn loopback_returns_the_ports_own_frames() {
     let outcome = testpmd.forward(1);
     assert_eq!(outcome.sent[0], input);
     assert_has(&outcome.report, &["delivered 2\n"]);
+}
+
+/// A shared action is one RQT and its TIRs, which stock edits in place.
+#[test]
+fn a_shared_rss_action_is_moved_to_other_queues() {
+    let rss =
+        |queues| format!("action rss types ip udp tcp end key {KEY} queues {queues} end / end");
+    let testpmd = Testpmd {
+        options: "--rxq=4 --txq=4 --flow-isolate-all",
+        before: &format!(
+            "flow indirect_action 0 create action_id 1 ingress {}
+flow create 0 ingress pattern eth / end actions indirect 1 / end
+flow indirect_action 0 update 1 {}
+set verbose 1",
+            rss("0 1"),
+            rss("2 3"),
+        ),
+        input: &[frame(Carried::Tcp, V4), frame(Carried::Udp, V6)],
+        ..Testpmd::default()
+    };
+    let outcome = testpmd.forward(2);
+    let queues = ["0x51ccc178 - RSS queue=0x2", "0x40207d3d - RSS queue=0x3"];
+    assert_has(&outcome.stdout, &queues);
+    assert_has(&outcome.report, &["modify_rqt"]);
 }

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 
 use pollux_tests::c_program::dpdk_example;
 use pollux_tests::capture::{self, Scratch, assert_same};
-use pollux_tests::frames::{self, STRANGER_MAC};
 use pollux_tests::guest::Guest;
 use pollux_tests::process::Finished;
+use pollux_tests::{dpdk, frames};
 
 const FRAMES: usize = 3000;
 
@@ -36,15 +36,7 @@ fn forward(guest: &mut Guest, pair: usize, program: &str, ready: &str) -> (Finis
 #[test]
 #[ignore = "scripts/test-vm runs it"]
 fn stock_forwards_captures_with_no_devargs() {
-    let for_port_1 = |flow| {
-        let mut frame = frames::udp(STRANGER_MAC, flow, &[1; 50]);
-        frame[30..34].copy_from_slice(&[198, 18, 1, 9]);
-        frame
-    };
-    let (mixed, routed) = (
-        frames::mixed(FRAMES, 1),
-        Vec::from_iter((0..FRAMES as u16).map(for_port_1)),
-    );
+    let (mixed, routed) = (frames::mixed(FRAMES, 1), dpdk::for_l3fwd());
     let [l2fwd, l3fwd] = ["l2fwd", "l3fwd"].map(|it| dpdk_example(it).display().to_string());
     let mut guest = boot(&[&mixed, &mixed, &routed]);
     let mut on_stock = |pair, program: &str, options, ready| {
@@ -59,18 +51,10 @@ fn stock_forwards_captures_with_no_devargs() {
         &on_stock(0, "dpdk-testpmd", options, "packet forwarding"),
         &mixed,
     );
-    let options = "-p 3 -P -T 0 --no-mac-updating";
-    assert_same(&on_stock(1, &l2fwd, options, "entering main loop"), &mixed);
-    let output = on_stock(
-        2,
-        &l3fwd,
-        "-p 3 -P '--config=(0,0,0),(1,0,0)'",
-        "entering main loop",
-    );
-    assert_eq!(output.len(), routed.len());
-    for (sent, received) in output.iter().zip(&routed) {
-        assert_eq!((sent[22], &sent[26..]), (received[22] - 1, &received[26..]));
-    }
+    let ready = "entering main loop";
+    assert_same(&on_stock(1, &l2fwd, dpdk::L2FWD_OPTIONS, ready), &mixed);
+    let options = "-p 3 -P '--config=(0,0,0),(1,0,0)'";
+    dpdk::check_l3fwd(|_, _| on_stock(2, &l3fwd, options, ready));
     guest.shut_down();
 }
 

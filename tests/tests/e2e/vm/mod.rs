@@ -5,6 +5,7 @@
 mod command;
 mod forwarding;
 mod interfaces;
+mod parity;
 
 use pollux_tests::capture::Scratch;
 use pollux_tests::guest::Guest;
