@@ -53,6 +53,10 @@ pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
         TxOffloads::DESCRIBED_TUNNELS.union(TxOffloads::TSO),
         RTE_ETH_TX_OFFLOAD_IP_TNL_TSO | RTE_ETH_TX_OFFLOAD_UDP_TNL_TSO,
     ),
+    (
+        TxOffloads::DESCRIBED_TUNNELS.union(TxOffloads::TUNNEL_TSO),
+        RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO,
+    ),
     (TxOffloads::VLAN_INSERT, RTE_ETH_TX_OFFLOAD_VLAN_INSERT),
     (TxOffloads::CHAINS, RTE_ETH_TX_OFFLOAD_MULTI_SEGS),
 ]);

@@ -115,7 +115,10 @@ impl Caps {
             rate_limit: !vf,
             counter_bulks: modern,
             edits_frames: modern,
-            flex_parser: modern.then(|| FlexParser::profile(0)).unwrap_or_default(),
+            flex_parser: match modern {
+                true => FlexParser::profile(0),
+                false => FlexParser::default(),
+            },
             devx: true,
         }
     }

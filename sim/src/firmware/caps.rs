@@ -2,7 +2,7 @@
 
 use super::Status::BadParameter;
 use super::commands::commands;
-use super::field::{Field, fields};
+use super::field::{fields, page};
 use super::{Command, Host, Kind, Verdict, flow, header, pacing, users};
 use crate::Model;
 use crate::card::caps::{self, Caps, MultiPacket};
@@ -25,14 +25,6 @@ const ETHERNET: u32 = 1;
 const FLOW_TABLES: u32 = 7;
 const QOS: u32 = 0xc;
 const GENERAL_2: u32 = 0x20;
-
-/// Writes a page: each line has a capability's name, bit offset, width and value.
-macro_rules! page {
-    ($page:expr; $($name:ident $offset:literal : $width:literal = $value:expr,)*) => {$(
-        Field::new($offset, $width).set($page, u32::from($value));
-    )*};
-}
-pub(super) use page;
 
 pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     let (most, depth) = (Kind::LOG_MOST, caps::MAX_QUEUE_DEPTH.ilog2());
@@ -71,6 +63,7 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
         eth_net_offloads 0x21c:1 = true,
         cq_oi 0x220:1 = true,
         cq_moderation 0x222:1 = true,
+        block_lb_mc 0x228:1 = true,
         // Linux 6.1 insists on it.
         xrc 0x23c:1 = true,
         uar_sz 0x24a:6 = 5u32,
@@ -104,6 +97,7 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
         mini_cqe_resp_l3_l4_tag 0x5b9:1 = caps.newer_compression,
         mini_cqe_resp_flow_tag 0x5ba:1 = caps.newer_compression,
         mini_cqe_resp_stride_index 0x5bc:1 = strides,
+        cqe_128_always 0x5bd:1 = caps.wide_completions,
         cqe_compression_128 0x5be:1 = caps.wide_completions,
         cqe_compression 0x5bf:1 = true,
         cqe_compression_max_num 0x5d0:16 = caps::LONGEST_RUN,
@@ -170,7 +164,7 @@ impl<H: Host> Command<'_, H> {
             FLOW_TABLES => flow::caps::flow_tables(page, caps),
             QOS if caps.rate_limit => qos(page),
             // The page of a feature that the card lacks is empty.
-            ..GENERAL_2 => {}
+            _ if kind < GENERAL_2 => {}
             _ => return Err(BadParameter.because("there is no such page of capabilities")),
         }
         if header::OP_MOD.get(self.input) == GENERAL << 1 | CURRENT {

@@ -29,7 +29,7 @@ pub(crate) fn execute<H: Host>(
 }
 
 fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
-    let families: &[fn(u16) -> Option<Known<H>>] = &[
+    let families = [
         find_own,
         super::caps::find,
         super::cq::find,

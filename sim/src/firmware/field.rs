@@ -21,6 +21,14 @@ macro_rules! fields {
 }
 pub(crate) use fields;
 
+/// Writes a page of capabilities: each line has a name, a bit offset, a width and a value.
+macro_rules! page {
+    ($page:expr; $($name:ident $offset:literal : $width:literal = $value:expr,)*) => {$(
+        $crate::firmware::field::Field::new($offset, $width).set($page, u32::from($value));
+    )*};
+}
+pub(super) use page;
+
 impl Field {
     pub const fn new(offset: usize, width: usize) -> Self {
         Self { offset, width }

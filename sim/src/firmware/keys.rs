@@ -6,6 +6,7 @@ use super::field::fields;
 use super::memory::{LOG_PAGE, PAGE_LIST, Pages};
 use super::objects::KERNEL;
 use super::{Command, Host, Id, Kind, Verdict};
+use crate::card::mkey::DataSeg;
 
 commands! {
     pub(super) fn find;
@@ -33,9 +34,10 @@ fields! {
     pub OCTWORDS = 0x1a0:32, pub LOG_PAGE_SIZE = 0x1db:5,
 }
 
-/// Access modes: WQEs give bus addresses, or addresses in a list of pages.
+/// Access modes: WQEs give bus addresses, or addresses in a list of pages or of other keys' buffers.
 const PHYSICAL: u32 = 0;
 pub(crate) const PAGED: u32 = 1;
+const INDIRECT: u32 = 2;
 
 pub(crate) fn access_mode(command: &[u8]) -> u32 {
     MODE_HIGH.get(command) << 2 | MODE.get(command)
@@ -65,18 +67,36 @@ impl<H: Host> Command<'_, H> {
         Ok(())
     }
 
-    /// The address by which WQEs name a new key's first byte, and its memory.
-    fn key_memory(&mut self) -> Verdict<(u64, H::Memory)> {
+    /// The buffers that an indirect key lists, one after another.
+    fn listed_buffers(&mut self) -> Verdict<Pages> {
+        let list = self.list(PAGE_LIST, self.get64(OCTWORDS_GIVEN) * 16)?;
+        let buffers = list.as_chunks().0.iter().map(|&it| DataSeg::parse(it));
+        let mut all = Pages::default();
+        for buffer in buffers.filter(|it| it.length > 0) {
+            self.need(Kind::Mkey, buffer.key >> 8)?;
+            let (pd, writes) = (self.get(PD), self.is_set(LOCAL_WRITE));
+            let offset = self.card.mkeys.resolve(pd, buffer, writes).map(|it| it.1);
+            let pages = self.firmware().key_pages.get(&(buffer.key >> 8));
+            let part = (pages.zip(offset.ok()))
+                .and_then(|(pages, offset)| pages.after(offset as u64).first(buffer.length.into()));
+            all.append(part.ok_or(BadParameter.because("a listed key does not cover its buffer"))?);
+        }
+        Ok(all)
+    }
+
+    /// The address by which WQEs name a new key's first byte, its memory, and where that lies.
+    fn key_memory(&mut self) -> Verdict<(u64, H::Memory, Pages)> {
         let (start, length) = (self.get64(START), self.get64(LENGTH));
         let pages = match access_mode(self.input) {
             // It covers nothing until it is filled.
-            _ if self.is_set(FREE) => return Ok((0, H::Memory::default())),
+            _ if self.is_set(FREE) => return Ok(Default::default()),
             PHYSICAL if self.uid != KERNEL => {
                 return Err(BadParameter.because("only the kernel may use bus addresses"));
             }
             PHYSICAL if self.is_set(WHOLE_BUS) => {
                 let all = self.card.interrupts.all_memory();
-                return Ok((0, all.ok_or(BadParameter.because("the host has no bus"))?));
+                let all = all.ok_or(BadParameter.because("the host has no bus"))?;
+                return Ok((0, all, Pages::default()));
             }
             PHYSICAL => Pages::at(start, length),
             PAGED if self.is_set(UMEM_VALID) => {
@@ -90,12 +110,13 @@ impl<H: Host> Command<'_, H> {
                 let pages = Pages::parse(self.list(PAGE_LIST, given * 16)?, log_size)?;
                 pages.after(start & ((1 << log_size) - 1))
             }
-            _ => return Err(BadParameter.because("this card has no indirect keys")),
+            INDIRECT => self.listed_buffers()?,
+            _ => return Err(BadParameter.because("this card has no such access mode")),
         };
         if self.is_set(LOCAL_WRITE) {
             pages.check_writable()?;
         }
-        Ok((start, self.map(pages, length)?))
+        Ok((start, self.map(pages.clone(), length)?, pages))
     }
 
     fn create_mkey(&mut self) -> Verdict {
@@ -103,11 +124,12 @@ impl<H: Host> Command<'_, H> {
         self.forbid(&[ON_DEMAND, SIGNATURES], reason)?;
         let pd = self.get(PD);
         self.need(Kind::Pd, pd)?;
-        let (start, memory) = self.key_memory()?;
+        let (start, memory, pages) = self.key_memory()?;
         let has_room = self.objects().has_room(Kind::Mkey);
         LimitExceeded.unless(has_room, "the function has all the keys that it can")?;
         let (variant, writable) = (self.get(VARIANT) as u8, self.is_set(LOCAL_WRITE));
         let key = self.card.mkeys.create(variant, pd, start, memory, writable);
+        self.firmware().key_pages.insert(key >> 8, pages);
         // A UMR may change all but the pages.
         let kept = if self.is_set(ALLOWS_UMR) {
             self.input.len()
@@ -122,7 +144,8 @@ impl<H: Host> Command<'_, H> {
     pub(super) fn remake_mkey(&mut self, id: Id) -> Verdict {
         let pd = self.get(PD);
         self.need(Kind::Pd, pd)?;
-        let (start, memory) = self.key_memory()?;
+        let (start, memory, pages) = self.key_memory()?;
+        self.firmware().key_pages.insert(id.1, pages);
         let (variant, writable) = (self.get(VARIANT) as u8, self.is_set(LOCAL_WRITE));
         let (former, context) = (self.object(id)?.index as u32, self.input.to_vec());
         let key = self
@@ -142,6 +165,7 @@ impl<H: Host> Command<'_, H> {
     fn destroy_mkey(&mut self) -> Verdict {
         let key = self.remove_subject(Kind::Mkey)?;
         self.card.mkeys.destroy(key as u32);
+        self.firmware().key_pages.remove(&(key as u32 >> 8));
         Ok(())
     }
 }

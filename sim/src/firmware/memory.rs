@@ -14,16 +14,17 @@ pub(crate) const PAGE_LIST: usize = 272;
 pub(crate) const WRITABLE: u64 = 1 << 1;
 
 /// A run of bytes that lies in these ranges of bus addresses.
+#[derive(Clone, Default)]
 pub(crate) struct Pages {
     ranges: Vec<Range<u64>>,
-    is_writable: bool,
+    is_read_only: bool,
 }
 
 impl Pages {
     pub fn at(address: u64, length: u64) -> Self {
         Self {
             ranges: Vec::from_iter(Some(address..address.saturating_add(length))),
-            is_writable: true,
+            is_read_only: false,
         }
     }
 
@@ -39,26 +40,25 @@ impl Pages {
                 _ => ranges.push(start..end),
             }
         }
-        let is_writable = true;
         Ok(Self {
             ranges,
-            is_writable,
+            is_read_only: false,
         })
     }
 
     /// As [`parse`](Self::parse), for a list that says whether the card may write.
     pub fn parse_flagged(list: &[u8], log_size: u32) -> Verdict<Self> {
         let mut entries = list.as_chunks().0.iter();
-        let is_writable = entries.all(|&entry| u64::from_be_bytes(entry) & WRITABLE != 0);
+        let is_read_only = entries.any(|&entry| u64::from_be_bytes(entry) & WRITABLE == 0);
         Ok(Self {
-            is_writable,
+            is_read_only,
             ..Self::parse(list, log_size)?
         })
     }
 
     pub fn check_writable(&self) -> Verdict {
         BadParameter.unless(
-            self.is_writable,
+            !self.is_read_only,
             "its umem was registered without write access",
         )
     }
@@ -74,8 +74,12 @@ impl Pages {
         Self { ranges, ..*self }
     }
 
+    pub fn append(&mut self, more: Self) {
+        self.ranges.extend(more.ranges);
+    }
+
     /// The first `length` bytes, if there are as many.
-    fn first(mut self, mut length: u64) -> Option<Self> {
+    pub fn first(mut self, mut length: u64) -> Option<Self> {
         self.ranges.retain_mut(|range| {
             range.end = range.start + length.min(range.end - range.start);
             length -= range.end - range.start;

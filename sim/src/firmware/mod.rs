@@ -67,6 +67,8 @@ pub(crate) struct Firmware {
     pub objects: objects::Objects,
     pub flows: flow::Flows,
     umems: BTreeMap<u32, memory::Pages>,
+    /// What each memory key covers, for an indirect one to list.
+    key_pages: BTreeMap<u32, memory::Pages>,
     rqts: Slab<Rqt>,
     hca: kernel::Hca,
     port: kernel::PortSettings,

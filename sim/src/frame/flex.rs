@@ -1,12 +1,7 @@
 //! The flex parser: protocols that a card knows only if its firmware's profile has them.
 
-use super::parser::{self, MPLS, PARSED_SPAN};
+use super::parser::{self, GENEVE_PORT, GTPU_PORT, MPLS, MPLS_PORT, PARSED_SPAN, VXLAN_GPE_PORT};
 use super::{Headers, L4, Parsed, Tunnel, UDP_LEN, be16, be32};
-
-const GTPU_PORT: u16 = 2152;
-const VXLAN_GPE_PORT: u16 = 4790;
-const GENEVE_PORT: u16 = 6081;
-const MPLS_PORT: u16 = 6635;
 
 /// A set of protocols, as in the capability `flex_parser_protocols`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,13 +31,6 @@ impl FlexParser {
         self.0 & protocol != 0
     }
 
-    /// Whether any profile looks into what is sent to this UDP port.
-    #[inline(always)]
-    pub(super) fn may_claim(port: u16) -> bool {
-        (GTPU_PORT..=MPLS_PORT).contains(&port)
-            && matches!(port, GTPU_PORT | VXLAN_GPE_PORT | GENEVE_PORT | MPLS_PORT)
-    }
-
     #[inline(always)]
     pub fn parse(self, frame: &[u8]) -> Parsed {
         self.extend(frame, parser::parse(frame))
@@ -53,7 +41,7 @@ impl FlexParser {
     pub fn extend(self, frame: &[u8], parsed: Parsed) -> Parsed {
         let is_candidate = match parsed.tunnel {
             Tunnel::None if parsed.outer.l4 == L4::Udp => {
-                be16(frame, usize::from(parsed.outer.l4_at) + 2).is_some_and(Self::may_claim)
+                be16(frame, usize::from(parsed.outer.l4_at) + 2).is_some_and(parser::is_flex_port)
             }
             Tunnel::Gre { protocol, .. } => protocol == MPLS[0],
             _ => false,
@@ -101,6 +89,19 @@ impl FlexParser {
     }
 }
 
+/// As [`FlexParser::parse`], but it looks beneath MPLS labels too: Linux leaves the checksums and the
+/// segmentation of such frames to the card.
+#[inline(always)]
+pub(crate) fn parse_to_send(frame: &[u8], flex: FlexParser) -> Parsed {
+    // The card knows the others only to steer by.
+    let offloaded = FlexParser(flex.0 & (FlexParser::GENEVE | FlexParser::VXLAN_GPE));
+    let mut parsed = offloaded.parse(frame);
+    if MPLS.contains(&parsed.outer.ethertype) {
+        parsed.outer = beneath_labels(frame, parsed.outer.l3_at.into()).unwrap_or(parsed.outer);
+    }
+    parsed
+}
+
 fn gtpu_payload_at(frame: &[u8], start: usize, flags: u8) -> Option<usize> {
     const OPTIONAL_FIELDS: u8 = 7;
     const EXTENSIONS: u8 = 4;
@@ -124,7 +125,7 @@ fn bare_ip(frame: &[u8], at: usize) -> Option<Headers> {
 }
 
 #[cold]
-pub(super) fn beneath_labels(frame: &[u8], mut at: usize) -> Option<Headers> {
+fn beneath_labels(frame: &[u8], mut at: usize) -> Option<Headers> {
     const BOTTOM_OF_STACK: u32 = 1 << 8;
 
     let frame = &frame[..frame.len().min(PARSED_SPAN)];

@@ -142,7 +142,7 @@ impl Headers {
     /// Where the GRE header ends, if that is what follows IP.
     pub fn gre_payload_at(&self, frame: &[u8]) -> usize {
         let at = usize::from(self.l4_at);
-        at + super::parser::gre_length(be16(frame, at).unwrap_or(0))
+        at + gre_length(be16(frame, at).unwrap_or(0))
     }
 
     /// Where the last header that the card knows ends.
@@ -157,4 +157,9 @@ impl Headers {
             _ => l4_at,
         }
     }
+}
+
+pub(super) fn gre_length(flags: u16) -> usize {
+    const OPTIONAL_WORDS: u16 = 0xb000;
+    4 + 4 * (flags & OPTIONAL_WORDS).count_ones() as usize
 }

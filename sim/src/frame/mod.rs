@@ -10,9 +10,9 @@ mod tests;
 mod toeplitz;
 
 pub(crate) use checksum::{Fill, fcs, raw_sum};
-pub(crate) use flex::FlexParser;
+pub(crate) use flex::{FlexParser, parse_to_send};
 pub(crate) use headers::{Headers, L3, L4, Parsed, Tunnel};
-pub(crate) use parser::{VXLAN_PORT, parse, parse_to_send};
+pub(crate) use parser::{VXLAN_PORT, parse};
 pub(crate) use segmentation::{encapsulate, segment};
 pub(crate) use toeplitz::Toeplitz;
 

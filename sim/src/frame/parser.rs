@@ -1,7 +1,7 @@
 //! Finds the headers that a ConnectX finds. Length fields are left to the checksums, as a
 //! frame that awaits segmentation need not have true ones.
 
-use super::flex::{FlexParser, beneath_labels};
+use super::headers::gre_length;
 use super::{
     CUSTOMER_TAG, ETHERNET_LEN, Headers, IPV4_LEN, IPV6_LEN, L3, L4, Parsed, TCP_LEN, Tunnel,
     UDP_LEN, VLAN_LEN, array, be16, be32,
@@ -15,6 +15,10 @@ pub(super) const MPLS: [u16; 2] = [0x8847, 0x8848];
 pub(super) const BRIDGED_ETHERNET: u16 = 0x6558;
 const MAX_VLANS: u8 = 2;
 pub(crate) const VXLAN_PORT: u16 = 4789;
+pub(super) const GTPU_PORT: u16 = 2152;
+pub(super) const VXLAN_GPE_PORT: u16 = 4790;
+pub(super) const GENEVE_PORT: u16 = 6081;
+pub(super) const MPLS_PORT: u16 = 6635;
 const VXLAN_LEN: usize = 8;
 const GRE: u8 = 47;
 /// Keeps every offset within 16 bits.
@@ -44,9 +48,15 @@ impl Parsed {
         frame.len() >= 42
             && frame[12..15] == [0x08, 0x00, 0x45]
             && be32(frame, 20).is_some_and(|word| word & 0x3fff_00ff == 17)
-            && be16(frame, 36)
-                .is_some_and(|port| port != VXLAN_PORT && !FlexParser::may_claim(port))
+            && be16(frame, 36).is_some_and(|port| port != VXLAN_PORT && !is_flex_port(port))
     }
+}
+
+/// Whether any profile of the flex parser looks into what is sent to this UDP port.
+#[inline(always)]
+pub(super) fn is_flex_port(port: u16) -> bool {
+    (GTPU_PORT..=MPLS_PORT).contains(&port)
+        && matches!(port, GTPU_PORT | VXLAN_GPE_PORT | GENEVE_PORT | MPLS_PORT)
 }
 
 #[inline(always)]
@@ -65,19 +75,6 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed {
         tunnel,
         inner,
     }
-}
-
-/// As [`parse`], but it looks beneath MPLS labels too: Linux leaves the checksums and the
-/// segmentation of such frames to the card.
-#[inline(always)]
-pub(crate) fn parse_to_send(frame: &[u8], flex: FlexParser) -> Parsed {
-    // The card knows the others only to steer by.
-    let offloaded = FlexParser(flex.0 & (FlexParser::GENEVE | FlexParser::VXLAN_GPE));
-    let mut parsed = offloaded.parse(frame);
-    if MPLS.contains(&parsed.outer.ethertype) {
-        parsed.outer = beneath_labels(frame, parsed.outer.l3_at.into()).unwrap_or(parsed.outer);
-    }
-    parsed
 }
 
 #[inline(always)]
@@ -188,11 +185,6 @@ fn gre(frame: &[u8], at: usize) -> Option<(Tunnel, Option<Headers>)> {
         Tunnel::Gre { protocol, key },
         carried(frame, payload, protocol),
     ))
-}
-
-pub(super) fn gre_length(flags: u16) -> usize {
-    const OPTIONAL_WORDS: u16 = 0xb000;
-    4 + 4 * (flags & OPTIONAL_WORDS).count_ones() as usize
 }
 
 /// What a tunnel carries at `at`, by the ethertype in its header.

@@ -48,6 +48,17 @@ impl Pinned {
         mapped.then_some(Self { address, length })
     }
 
+    /// Whether the program may write its first page and its last.
+    pub(super) fn is_writable(&self) -> bool {
+        const ADD_NOTHING: libc::c_int = libc::FUTEX_OP_ADD << 28;
+        let command = libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG;
+        let ends = [self.address, self.address + self.length.saturating_sub(1)];
+        ends.map(|address| address & !3).into_iter().all(|word| {
+            // SAFETY: the kernel adds zero to the word atomically, or gives EFAULT.
+            unsafe { libc::syscall(libc::SYS_futex, word, command, 0, 0, word, ADD_NOTHING) >= 0 }
+        })
+    }
+
     #[inline(always)]
     fn at(&self, offset: usize, length: usize) -> *mut u8 {
         let fits = offset <= self.length && length <= self.length - offset;

@@ -197,11 +197,15 @@ int main(int argc, char **argv)
 	pool = rte_pktmbuf_pool_create("pool", each * contender_count + 2048, 256, 0,
 				       row.work == TSO ? 6016 : RTE_MBUF_DEFAULT_BUF_SIZE, 0);
 	CHECK(pool != NULL);
-	for (unsigned i = 0; i < contender_count; i++) {
-		contenders[i].cable = i * row.ports;
-		for (port = 0; port < row.ports; port++)
-			contenders[i].ports[port] = start_port(contenders[i].cable + port, contenders[i].name);
-	}
+	/* Stock on verbs goes first: it would build its rules over what is left of those for DevX. */
+	for (int on_verbs = 1; on_verbs >= 0; on_verbs--)
+		for (unsigned i = 0; i < contender_count; i++) {
+			if (!!strstr(contenders[i].name, "dv_flow_en=0") != on_verbs)
+				continue;
+			contenders[i].cable = i * row.ports;
+			for (port = 0; port < row.ports; port++)
+				contenders[i].ports[port] = start_port(contenders[i].cable + port, contenders[i].name);
+		}
 	CHECK(pollux_sim_release(sim) == 0);
 	for (unsigned i = 0; i < contender_count; i++)
 		prepare(&contenders[i]);

@@ -60,12 +60,12 @@ static void filter(void)
 {
 	for (int method = 0; method < 2; method++) {
 		for (int opcode = 0x100; opcode <= 0xd00; opcode++) {
-			/* Too short for any object but the simplest, and only the ends of the open range. */
+			/* Only the ends of the open range. */
 			if ((opcode > 0xb00 && opcode < 0xcff) || (opcode & 0xff) % 0xff > 0x85)
 				continue;
 			command(opcode, 0);
-			struct mlx5dv_devx_obj *made = method ? mlx5dv_devx_obj_create(context, in, 16, out, 16) : NULL;
-			int error = method ? (made ? 0 : errno) : mlx5dv_devx_general_cmd(context, in, 16, out, 16);
+			struct mlx5dv_devx_obj *made = method ? create() : NULL;
+			int error = method ? (made ? 0 : errno) : mlx5dv_devx_general_cmd(context, MAIL);
 			if (error != EINVAL)
 				printf(" %x:%d", opcode, error);
 			if (made)

@@ -1,5 +1,5 @@
 /* The port's network interface: sysfs, ioctls, ethtool, and RDMA netlink. */
-#include <glob.h>
+#include <dirent.h>
 #include <linux/ethtool.h>
 #include <linux/netlink.h>
 #include <linux/sockios.h>
@@ -18,9 +18,11 @@ static union { uint32_t words[16384]; uint8_t bytes[65536]; } data;
 static int ask(int number)
 {
 	static int fd;
-	glob_t found;
-	if (!fd && !glob(DEVICE "device/net/*", 0, NULL, &found)) {
-		strcpy(request.ifr_name, basename(found.gl_pathv[0]));
+	if (!fd) {
+		DIR *interfaces = opendir(DEVICE "device/net");
+		do
+			memcpy(request.ifr_name, readdir(interfaces)->d_name, IFNAMSIZ);
+		while (request.ifr_name[0] == '.');
 		fd = socket(AF_INET, SOCK_DGRAM, 0);
 	}
 	return ioctl(fd, number, &request);
@@ -38,8 +40,8 @@ static void show_file(const char *directory, const char *name)
 	char path[200], text[100] = "";
 	sprintf(path, DEVICE "%s/%s", directory, name);
 	FILE *file = fopen(path, "r");
-	bool is_read = file && fgets(text, sizeof(text), file);
-	printf("%s: %s\n", name, is_read ? strtok(text, "\n") : strerrorname_np(errno));
+	bool is_read = file && fscanf(file, "%99[^\n]", text) == 1;
+	printf("%s: %s\n", name, !file ? strerrorname_np(errno) : is_read ? text : "no value");
 }
 
 static void show_link(void)

@@ -1,6 +1,7 @@
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "parity.h"
 
@@ -63,9 +64,15 @@ int main(int argc, char **argv)
 	if (is_ordinary)
 		drop_privilege();
 	for (void (*const *part)(void) = is_ordinary ? privileged : parts; *part; part++) {
-		open_device("mlx5_0");
-		(*part)();
-		CODE(ibv_close_device(context));
+		/* Linux keeps a closed device's objects for as long as one of its pages is mapped. */
+		if (fork() == 0) {
+			open_device("mlx5_0");
+			(*part)();
+			return CODE(ibv_close_device(context));
+		}
+		int status;
+		if (wait(&status) < 0 || status != 0)
+			return 1;
 	}
 	return 0;
 }

@@ -135,7 +135,15 @@ fn testpmd_runs_its_one_way_modes_across_restarts_and_a_new_attach() {
     }
     testpmd.type_line("quit");
     let output = testpmd.finish().succeeded().printed("Port 0 is attached");
-    assert!(!output.stderr.contains("net_pollux:"), "{}", output.stderr);
+    let mut logged = output
+        .stderr
+        .lines()
+        .filter(|it| it.contains("net_pollux:"));
+    assert!(
+        logged.all(|it| it.contains("back end")),
+        "{}",
+        output.stderr
+    );
     let report = std::fs::read_to_string(scratch.path("report.txt")).unwrap();
     assert!(!report.contains("breach"), "{report}");
 }

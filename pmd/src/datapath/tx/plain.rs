@@ -8,11 +8,13 @@ use super::empw::{Empw, MAX_PACKETS, packet_ds};
 use super::offload::checksums_only;
 use super::rules::{MIN_FRAME, Rules};
 use super::state::TxState;
-use super::varied::MANY_RUNS;
 use super::wqe::EthWords;
 use crate::datapath::buffers::{Origin, Rows, TxBuffers};
 use crate::datapath::simd::Level;
 use crate::prm::MultiPacket;
+
+/// So many runs in one burst bring the next to `varied`. Half as many keep it there.
+pub(super) const MANY_RUNS: usize = 6;
 
 /// Takes rows for as long as they are plain and fit, and returns their bytes. The last eMPW stays
 /// open. With `INLINE`, short packets are copied into it.

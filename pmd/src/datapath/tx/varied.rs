@@ -7,15 +7,12 @@ use zerocopy::FromZeros;
 
 use super::empw::write_header;
 use super::offload::checksums_only;
-use super::plain;
+use super::plain::{self, MANY_RUNS};
 use super::pointers::{MAX_POINTERS, Pointers, Wanted};
 use super::rules::MIN_FRAME;
 use super::state::{TxLocal, TxState};
 use crate::datapath::buffers::{Origin, Rows, TxBuffers};
 use crate::prm::{self, DS_SIZE, HEADER_DS, WQEBB_SIZE};
-
-/// So many runs in one burst bring the next here. Half as many keep it so.
-pub(super) const MANY_RUNS: usize = 6;
 
 /// Takes rows for as long as they are plain and fit. No eMPW is open.
 #[inline(never)]

@@ -21,6 +21,9 @@ use crate::shared::find_or_make;
 /// SQs take turns at so many doorbell registers, as a function may have few UARs.
 const SHARED_REGISTERS: usize = 16;
 
+/// A level and a mask.
+type MatcherKey = (u16, [u8; MATCH_SIZE]);
+
 /// Counts the frames that find one of the port's RQs empty.
 #[derive(Debug)]
 pub(in crate::hw) struct QueueCounter {
@@ -73,7 +76,7 @@ pub(in crate::hw) struct Devx {
     /// The registers of SQs by their turn, and that of all CQs.
     uars: Mutex<HashMap<Option<usize>, Weak<Uar>>>,
     next_turn: AtomicUsize,
-    matchers: Mutex<HashMap<(u16, [u8; MATCH_SIZE]), Weak<Matcher>>>,
+    matchers: Mutex<HashMap<MatcherKey, Weak<Matcher>>>,
 }
 
 impl Devx {

@@ -5,8 +5,7 @@ use crate::card::caps::{Caps, Model};
 use crate::card::steering::fields::{Field as Matched, *};
 use crate::card::steering::{Direction, LOG_MAX_LIST};
 use crate::firmware::Kind;
-use crate::firmware::caps::page;
-use crate::firmware::field::Field;
+use crate::firmware::field::{Field, page};
 use crate::frame::FlexParser;
 
 /// Bits of `flow_table_fields_supported`, each with a field that it stands for. Those of the inner

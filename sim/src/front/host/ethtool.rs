@@ -20,12 +20,9 @@ const GLINKSETTINGS: u32 = 0x4c;
 
 const SET_STATS: u32 = 1;
 const SET_PRIVATE_FLAGS: u32 = 2;
-const PRIVATE_FLAGS: [&str; 4] = [
-    "rx_cqe_moder",
-    "tx_cqe_moder",
-    "rx_cqe_compress",
-    "dropless_rq",
-];
+const PRIVATE_FLAGS: [&str; 3] = ["rx_cqe_moder", "tx_cqe_moder", "rx_cqe_compress"];
+/// An error number of the kernel's own, which reaches programs.
+const ETOOSMALL: i32 = 525;
 const MASK_WORDS: u8 = 4;
 const PORT_DIRECT_ATTACH: u8 = 5;
 
@@ -154,7 +151,7 @@ pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Outcome {
             }
         }
         GPFLAGS => command.put_words(4, &[1]),
-        GPERMADDR if command.get::<u32>(4) < 6 => return Err(libc::EOVERFLOW),
+        GPERMADDR if command.get::<u32>(4) < 6 => return Err(ETOOSMALL),
         GPERMADDR => {
             command.put_words(4, &[6]);
             command.put(8, &interface.netdev().permanent_mac);
@@ -162,14 +159,15 @@ pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Outcome {
         request @ (GMODULEINFO | GMODULEEEPROM) => {
             interface.require_admin()?;
             require(owns_port, libc::EOPNOTSUPP)?;
-            const SFF_8079: u32 = 1;
+            const SFF_8472: u32 = 2;
             const SFF_8636: u32 = 3;
-            let standard = if device.caps.lanes() == 1 {
-                SFF_8079
-            } else {
-                SFF_8636
+            // Linux gives the most that the standard allows, whatever the module has.
+            let (standard, length) = match device.caps.lanes() {
+                1 => (SFF_8472, 512),
+                _ => (SFF_8636, 640),
             };
-            let eeprom = device.caps.cable_eeprom();
+            let mut eeprom = device.caps.cable_eeprom().to_vec();
+            eeprom.resize(length, 0);
             if request == GMODULEINFO {
                 command.put_words(4, &[standard, eeprom.len() as u32]);
             } else {

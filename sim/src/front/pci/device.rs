@@ -160,7 +160,7 @@ impl Devices {
                 }
             }
             (SEND_REGISTERS.., length) if offset + length <= UAR_BYTES => {
-                let is_doorbell = length == 8 && offset % BLUE_FLAME_BYTES == 0;
+                let is_doorbell = length == 8 && offset.is_multiple_of(BLUE_FLAME_BYTES);
                 if !(is_doorbell && firmware::ring_qp(card, uar, value)) {
                     card.uars[uar].page.write(offset, bytes);
                 }

@@ -148,7 +148,7 @@ impl Qemu {
             .map_err(|_| io::Error::other("the cards' thread has panicked"))?
             .card;
         for pipe in card.write_out(went_well) {
-            pipe.wait(&|| !went_well)
+            pipe.wait(|| !went_well)
                 .unwrap_or_else(|it| card.journal.fail(it));
         }
         card.journal.failure.map_or(Ok(()), Err)

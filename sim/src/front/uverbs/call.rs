@@ -2,10 +2,9 @@
 
 use std::mem;
 
-use libc::{EINVAL, ENOENT, ENOMEM, EPERM};
+use libc::{EFAULT, EINVAL, ENOENT, ENOMEM, EPERM};
 
-use super::flow_matcher::Matcher;
-use super::flow_tables::FlowAction;
+use super::flow_tables::{FlowAction, Matcher};
 use super::kernel::{Card, Context, DevxObject, Entry, IbDevice, Object, Qp, Ring};
 use super::pinned::page_size;
 use super::request::Request;
@@ -119,7 +118,7 @@ impl Call<'_> {
     }
 
     /// Takes a range for the new object, within the limit on pinned memory.
-    pub fn pin(&mut self, address: u64, length: u64) -> Outcome {
+    pub fn pin(&mut self, address: u64, length: u64, writable: bool) -> Outcome {
         let page = page_size() as u64;
         let end = address.checked_add(length).filter(|_| length > 0);
         self.pinned_pages += (end.ok_or(EINVAL)?.div_ceil(page) - address / page) as usize;
@@ -128,7 +127,8 @@ impl Call<'_> {
             let pages = self.device().pinned_pages + self.pinned_pages;
             require(pages as u64 <= limit.0 / page, ENOMEM)?;
         }
-        self.request.memory(address, length).map(drop)
+        let memory = self.request.memory(address, length)?;
+        require(!writable || memory.is_writable(), EFAULT)
     }
 
     /// A doorbell record. Many share one pinned page, which is not counted.

@@ -14,32 +14,31 @@ use crate::card::bus::Memory;
 use crate::card::clock::TIMER_MASK;
 
 const CYCLE_MASK: u64 = (1 << 41) - 1;
+const SHIFT: u32 = 23;
 /// The page gives its period in jiffies.
 const JIFFY_NANOSECONDS: u64 = 4_000_000;
 
 impl ClockInfo {
     /// Starts counting from `time` since the epoch, when the timer shows `cycles`.
     pub fn new(kilohertz: u64, cycles: u64, time: Duration) -> Self {
-        // The highest precision at which the multiplier fits 32 bits.
-        let shift = (u64::from(u32::MAX) / 1_000_000 * kilohertz).ilog2();
-        let mult = ((1_000_000 << shift) + kilohertz / 2) / kilohertz;
+        let mult = ((1_000_000 << SHIFT) + kilohertz / 2) / kilohertz;
         Self {
             nanoseconds: time.as_nanos() as u64,
             cycles,
             fraction: 0,
             mult: mult as u32,
-            shift,
+            shift: SHIFT,
             mask: CYCLE_MASK,
-            period: (i64::MAX as u64 >> shift) / JIFFY_NANOSECONDS,
+            period: (i64::MAX as u64 >> SHIFT) / JIFFY_NANOSECONDS,
         }
     }
 
-    /// Moves on before a reader's product of cycles and multiplier could overflow, and says if it did.
+    /// Moves on before a reader's product of cycles and multiplier, or the cycles, could overflow, and says if it did.
     #[inline]
     pub fn follow(&mut self, cycles: u64) -> bool {
         let passed = cycles.wrapping_sub(self.cycles) & TIMER_MASK;
         let scaled = u128::from(passed) * u128::from(self.mult) + u128::from(self.fraction);
-        let is_due = scaled > i64::MAX as u128;
+        let is_due = scaled > i64::MAX as u128 || passed > CYCLE_MASK / 3;
         if is_due {
             self.nanoseconds = self.nanoseconds.wrapping_add((scaled >> self.shift) as u64);
             (self.cycles, self.fraction) = (cycles, scaled as u64 & ((1 << self.shift) - 1));

@@ -69,7 +69,7 @@ impl Call<'_> {
         let sixty_fourths = address % page / (page / 64);
         require(address.is_multiple_of(page / 64), EINVAL)?;
         require(sixty_fourths >> offset.width == 0, EINVAL)?;
-        self.pin(address, length)?;
+        self.pin(address, length, false)?;
         Ok(command
             .with(log_page_size, page.ilog2() - LOG_PAGE)
             .with(offset, sixty_fourths)

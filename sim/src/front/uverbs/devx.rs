@@ -86,6 +86,8 @@ impl Call<'_> {
         let command = self.devx_command(COMMAND)?;
         require(!filter::TUNNEL.is_set(&command), EINVAL)?;
         let class = filter::created_by(&command).ok_or(EINVAL)?;
+        let is_known = (0..VECTORS).any(|it| eqn(it) == cq::EQN.get(&command));
+        require(class.create != cq::CREATE_CQ || is_known, libc::ENOENT)?;
         let command = filter::confine(command);
         let numbers = class.numbers(&command, &self.pass_on(&command, REPLY)?);
         self.add_by_method(Object::Devx(DevxObject {

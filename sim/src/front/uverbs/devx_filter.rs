@@ -8,11 +8,13 @@ use crate::firmware::{Message, cq, header, keys, wq};
 fields! {
     pub TUNNEL = 0x20:16, WHOLE_NUMBER = 0x40:32, VXLAN_PORT = 0x70:16, L2_INDEX = 0xa8:24,
     QUEUE_COUNTER = 0xf8:8, FLOW_COUNTER = 0xe0:32, BULK_LOG = 0x73:5, BULK = 0x78:8,
+    PSVS = 0x40:4,
     // The vport and the table that a flow command is about.
     PLACE = 0x40:128, TABLE = 0xa8:24, GROUP = 0xc0:32, ENTRY = 0x100:32,
 }
 const NUMBER: Field = header::NUMBER;
 
+const CREATE_PSV: u16 = 0x600;
 const CREATE_FLOW_TABLE: u16 = 0x930;
 const CREATE_FLOW_GROUP: u16 = 0x933;
 const SET_FLOW_TABLE_ENTRY: u16 = 0x936;
@@ -50,7 +52,7 @@ const CLASSES: &[Class] = &[
     class([0x200, 0x202], &[], &[0x201], NUMBER), // Memory key.
     class([0x400, 0x401], &[0x403], &[0x402], NUMBER), // CQ.
     class([0x500, 0x501], &[0x502, 0x503, 0x504, 0x505, 0x506, 0x507, 0x50a, 0x50e], &[0x50b], NUMBER), // QP.
-    class([0x600, 0x601], &[], &[], NUMBER), // Signature vector.
+    class([CREATE_PSV, 0x601], &[], &[], NUMBER), // Signature vector.
     class([0x700, 0x701], &[], &[0x702], NUMBER), // SRQ.
     class([0x705, 0x706], &[0x708], &[0x707], NUMBER), // XRC SRQ.
     class([0x710, 0x711], &[0x714], &[0x713], NUMBER), // DCT.
@@ -103,7 +105,8 @@ fn fits_op_mod(command: &[u8], op_mod: u32) -> bool {
 
 pub(super) fn created_by(command: &[u8]) -> Option<&'static Class> {
     let class = CLASSES.iter().find(|it| it.create == opcode(command));
-    class.filter(|_| fits_op_mod(command, 0))
+    let is_single = opcode(command) != CREATE_PSV || PSVS.get(command) == 1;
+    class.filter(|_| fits_op_mod(command, 0) && is_single)
 }
 
 /// The object that a command changes: the opcode that made it, and its number.

@@ -56,6 +56,7 @@ fn find<'a>(request: &Request, caps: Caps) -> Outcome<(&'static str, Handler<'a>
         (0, 3) => ("get_context", Call::get_context),
         (0, 4) => ("query_context", |it| it.describe_context(0x1000)),
         (0, 6) => ("query_gid", Call::query_gid),
+        (0, 0x1000) => ("query_switch_port", Call::query_switch_port),
         (1, 0) => ("destroy_pd", Call::destroy),
         (3, 0) => ("create_cq", Call::create_cq),
         (3, 1) => ("destroy_cq", Call::destroy),

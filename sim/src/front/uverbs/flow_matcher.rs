@@ -4,8 +4,7 @@ use libc::{EINVAL, ENOMEM, EOPNOTSUPP, EPERM};
 
 use super::call::Call;
 use super::flow::{EGRESS, GROUP_BIT};
-use super::flow_groups::Criteria;
-use super::flow_tables::{LAST_PRIORITY, Place, Rule, add_rule};
+use super::flow_tables::{LAST_PRIORITY, Matcher, Place, Rule, add_rule};
 use super::kernel::Object;
 use crate::card::steering::fields::{DESTINATION_IPV4, DMAC};
 use crate::card::steering::{Direction, MatchParam, Next};
@@ -27,13 +26,6 @@ const FLAGS: u16 = 0x1009;
 
 const DEFAULT_MISS: u64 = 1;
 const DROP: u64 = 1 << 1;
-
-#[derive(Clone)]
-pub(super) struct Matcher {
-    direction: Direction,
-    priority: u16,
-    criteria: Box<Criteria>,
-}
 
 impl Matcher {
     fn is_for_multicast(&self, value: &MatchParam) -> bool {

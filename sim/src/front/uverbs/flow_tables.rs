@@ -1,7 +1,7 @@
 //! The kernel's tables for programs' rules: one for each priority that is in use, chained by their
 //! misses. Rules with the same mask and value share an entry.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use libc::{EEXIST, EINVAL, ENOSPC, c_int};
 use rustc_hash::FxHashMap;
@@ -32,6 +32,14 @@ impl Place {
         };
         Self(direction, level as u8)
     }
+}
+
+/// A mask at a priority, which a program's rules give values to.
+#[derive(Clone)]
+pub(super) struct Matcher {
+    pub direction: Direction,
+    pub priority: u16,
+    pub criteria: Box<Criteria>,
 }
 
 /// Rules that share an entry must have the same objects, and not only the same edits.
@@ -165,13 +173,13 @@ impl FlowTables {
         caps: Caps,
         place: Place,
     ) -> Result<&mut Table, SteeringError> {
-        if !self.tables.contains_key(&place) {
+        if let Entry::Vacant(vacancy) = self.tables.entry(place) {
             let table = FlowTable::new(function, caps, place.0, place.1, ENTRIES);
             let table = Table {
                 groups: Groups::new(steering.create_table(table, Next::Default)?),
                 entries: FxHashMap::default(),
             };
-            self.tables.insert(place, table);
+            vacancy.insert(table);
             self.chain(steering, function, place.0)?;
         }
         self.tables.get_mut(&place).ok_or(SteeringError::Missing)

@@ -8,8 +8,7 @@ use slab::Slab;
 
 use super::abi::ClockInfo;
 use super::events::{self, EventFiles, Subscription};
-use super::flow_matcher::Matcher;
-use super::flow_tables::{FlowAction, FlowTables, RuleId};
+use super::flow_tables::{FlowAction, FlowTables, Matcher, RuleId};
 use super::listeners::Listeners;
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
@@ -55,6 +54,15 @@ pub(super) struct IbDevice {
     pub pinned_pages: usize,
     pub time: Option<ClockInfo>,
     pub flow_tables: FlowTables,
+    /// By index in the card's table.
+    pub rates: BTreeMap<u32, Rate>,
+}
+
+/// An entry of the card's table of rates.
+pub(super) struct Rate {
+    /// What others may share it by, unless it is dedicated.
+    pub context: Option<Vec<u8>>,
+    pub users: usize,
 }
 
 /// An open device file.

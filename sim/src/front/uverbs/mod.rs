@@ -29,6 +29,7 @@ mod objects;
 mod qp;
 mod qp_state;
 mod query;
+mod rates;
 mod request;
 mod wq;
 

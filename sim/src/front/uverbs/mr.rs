@@ -34,11 +34,11 @@ impl Call<'_> {
         let writable = wish.access & LOCAL_WRITE != 0;
         require(wish.access & !KNOWN_ACCESS == 0, EINVAL)?;
         require(writable || wish.access & REMOTE_CHANGES == 0, EINVAL)?;
-        require(wish.access & ON_DEMAND == 0, EOPNOTSUPP)?;
+        require(wish.access & ON_DEMAND == 0, EINVAL)?;
         let shift = (wish.start ^ wish.iova) as usize;
         require(shift.is_multiple_of(page_size()), EINVAL)?;
         let pd = *self.pd(wish.domain)?;
-        self.pin(wish.start, wish.length)?;
+        self.pin(wish.start, wish.length, writable)?;
 
         // The largest pages in which both addresses have the same offset.
         let log_size = shift.trailing_zeros().min(LOG_LARGEST_PAGE);
@@ -78,7 +78,7 @@ impl Call<'_> {
         require(access & !KNOWN == 0, EINVAL)?;
         require(writable || access as u32 & REMOTE_CHANGES == 0, EINVAL)?;
         require(self.request.bytes(dmabuf).is_empty(), EOPNOTSUPP)?;
-        self.pin(address, length)?;
+        self.pin(address, length, writable)?;
         // The program's pages are not known to lie together, so no larger ones are possible.
         let (page, sizes) = (
             page_size() as u64,

@@ -8,8 +8,9 @@ use super::device::settle_loopback;
 use super::events::Subscription;
 use super::flow_tables::remove_rule;
 use super::kernel::{Card, Object, Qp};
+use super::rates::release_rate;
 use crate::firmware::objects::KERNEL;
-use crate::firmware::{Kind, Message, cq, keys, pacing, rq, sq, tir, users};
+use crate::firmware::{Kind, Message, cq, keys, rq, sq, tir, users};
 use crate::front::host::{Outcome, require};
 
 /// The number by which a command names the object's kind.
@@ -47,10 +48,6 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn free_rate(index: u32) -> Message {
-    Message::new(pacing::SET_PP_RATE_LIMIT, pacing::BYTES).with(pacing::INDEX, index)
-}
-
 /// Destroys what a QP has. After a refusal, it has what is left.
 pub(super) fn take_apart(card: &mut Card, function: usize, qp: &mut Qp) -> Outcome {
     let mut destroy = |opcode, number: Option<u32>| match number {
@@ -65,8 +62,7 @@ pub(super) fn take_apart(card: &mut Card, function: usize, qp: &mut Qp) -> Outco
     qp.sq = None;
     destroy(sq::DESTROY_TIS, qp.tis)?;
     qp.tis = None;
-    let rate = qp.rate.take().map(free_rate);
-    rate.map_or(Ok(()), |it| give(card, function, KERNEL, it).map(drop))
+    (qp.rate.take()).map_or(Ok(()), |index| release_rate(card, function, index))
 }
 
 /// Has firmware destroy an object. It refuses one that a DevX object uses.
@@ -79,7 +75,7 @@ fn take_from_card(card: &mut Card, function: usize, object: &mut Object) -> Outc
         Object::Wq(ring) => Message::about(rq::DESTROY_RQ, ring.number),
         Object::Rqt((number, _)) => Message::about(tir::DESTROY_RQT, number),
         Object::Umem(number) => Message::about(keys::DESTROY_UMEM, number),
-        Object::Rate(index) => free_rate(index),
+        Object::Rate(index) => return release_rate(card, function, index),
         Object::Devx(ref object) => object.destroy.clone(),
         Object::Qp(ref mut qp) => return take_apart(card, function, qp),
         Object::Matcher(_) | Object::FlowAction(_) => return Ok(()),

@@ -1,18 +1,16 @@
-//! A raw queue pair's states and what each change does to its rings, and rate limits.
+//! A raw queue pair's states, and what each change does to its rings.
 
-use libc::{EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP};
+use libc::{EINVAL, ENOSYS, EOPNOTSUPP};
 use zerocopy::FromZeros;
 
 use super::abi::{CORE_IN, CORE_OUT, DRIVER_OUT, ModifyQp, QpReply};
 use super::call::Call;
-use super::commands::give;
 use super::kernel::QpState::{self, Error, Init, Reset, Rtr, Rts, SendError};
-use super::kernel::{Object, Qp, Ring};
-use super::objects::free_rate;
+use super::kernel::{Qp, Ring};
+use super::rates::release_rate;
 use crate::card::caps::RATE_LIMITS;
 use crate::card::rq::QueueState;
-use crate::firmware::objects::KERNEL;
-use crate::firmware::{Kind, Message, pacing, rq, sq, wq};
+use crate::firmware::{Kind, Message, rq, sq, wq};
 use crate::front::host::{Outcome, require};
 
 const SETS_STATE: u32 = 1 << 0;
@@ -102,7 +100,7 @@ impl Call<'_> {
             qp.sq = Some(Ring { state, ..ring });
             // The kernel lets go of the rate of an SQ that is no longer ready.
             if let Some(index) = qp.rate.take_if(|_| state != QueueState::Ready) {
-                give(self.card, self.function, KERNEL, free_rate(index))?;
+                release_rate(self.card, self.function, index)?;
             }
         }
         qp.state = state;
@@ -115,7 +113,7 @@ impl Call<'_> {
         };
         let context = rate.to_be_bytes();
         let mut index = (rate != 0)
-            .then(|| self.add_rate(&context, KERNEL))
+            .then(|| self.take_rate(&context, None))
             .transpose()?;
         let command = command
             .with(wq::CHANGES, 1u32 << sq::CHANGES_RATE)
@@ -124,34 +122,9 @@ impl Call<'_> {
             .firmware(command)
             .map(|_| std::mem::swap(&mut qp.rate, &mut index));
         if let Some(unused) = index {
-            give(self.card, self.function, KERNEL, free_rate(unused))?;
+            release_rate(self.card, self.function, unused)?;
         }
         outcome
-    }
-
-    /// Enters a rate in the card's table, and returns its index.
-    fn add_rate(&mut self, context: &[u8], uid: u16) -> Outcome<u32> {
-        let objects = &self.device().firmware.objects;
-        let index = { pacing::INDICES }.find(|&it| objects.get((Kind::Rate, it)).is_none());
-        let command = free_rate(index.ok_or(ENOSPC)?).with_bytes(pacing::CONTEXT, context);
-        require(pacing::KILOBITS.is_set(&command), EINVAL)?;
-        give(self.card, self.function, uid, command)?;
-        index.ok_or(ENOSPC)
-    }
-
-    /// A rate for DevX SQs.
-    pub fn create_rate(&mut self) -> Outcome {
-        const DEDICATED: u64 = 1 << 0;
-        let [context, flags, index_out] = [1, 2, 3].map(|id| 0x1000 + id);
-        let (uid, flags) = (self.devx_uid()?, self.request.flags(flags)?);
-        let context = self.request.bytes(context).to_vec();
-        require(
-            flags & !DEDICATED == 0 && context.len() <= pacing::CONTEXT.width / 8,
-            EINVAL,
-        )?;
-        let index = self.add_rate(&context, if flags == DEDICATED { uid } else { KERNEL })?;
-        self.request.reply(index_out, &(index as u16));
-        self.add_by_method(Object::Rate(index))
     }
 
     pub fn query_qp(&mut self) -> Outcome {
@@ -169,6 +142,10 @@ impl Call<'_> {
         *self.qp(handle)? = Qp { sq, rq, ..qp };
         // Without an RQ, the kernel gives the state that it was last asked for, even after an error.
         let state = match (rq.map(|it| it.state), sq.map(|it| it.state)) {
+            (Some(QueueState::Error), Some(QueueState::Reset | QueueState::Ready))
+            | (Some(QueueState::Reset), Some(QueueState::Ready | QueueState::Error)) => {
+                return Err(EINVAL);
+            }
             (Some(QueueState::Error), _) => Error,
             (Some(QueueState::Ready), Some(QueueState::Error)) => SendError,
             _ => qp.state,

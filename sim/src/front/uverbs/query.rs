@@ -1,6 +1,6 @@
 //! What a device and its ports say about themselves.
 
-use libc::{EINVAL, ENOSPC};
+use libc::{EINVAL, ENOSPC, EPROTONOSUPPORT};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::abi::{
@@ -9,9 +9,11 @@ use super::abi::{
 use super::call::Call;
 use super::qp::hash_fields;
 use crate::card::caps::{self, Caps, MultiPacket};
+use crate::firmware::Kind;
 use crate::frame::FlexParser;
 use crate::front::host::{Outcome, require};
 
+const MOST: u32 = 1 << Kind::LOG_MOST;
 const RAW_ONLY: u32 = 1 << RAW_PACKET;
 
 /// An ability that the device lacks reads as zero.
@@ -26,7 +28,8 @@ fn ethernet_abilities(caps: Caps) -> DriverDeviceReply {
     DriverDeviceReply {
         max_tso: caps::MAX_TSO_BYTES,
         tso_qp_types: RAW_ONLY,
-        hash_fields: hash_fields::ALL,
+        // The kernel takes the SPI, but does not say so.
+        hash_fields: hash_fields::ALL & !hash_fields::SPI,
         hash_functions: [1, 0, 0, 0, 0, 0, 0, 0], // Toeplitz.
         longest_run: caps::LONGEST_RUN,
         mini_formats: 0b011 | if_so(caps.min_log_strides.is_some(), 0b100),
@@ -73,10 +76,10 @@ impl Call<'_> {
             max_qp_depth: caps::MAX_QUEUE_DEPTH,
             flags: flags as u32,
             max_sge: 30,
-            max_cqs: 1 << 24,
+            max_cqs: MOST,
             max_cq_entries: caps::MAX_CQ_ENTRIES - 1,
-            max_regions: 1 << 24,
-            max_domains: 1 << 23,
+            max_regions: MOST,
+            max_domains: MOST,
             max_pkeys: 128,
             ports: self.device().ports.len() as u8,
             length: size_of::<DeviceReply>().min(self.request.room(CORE_OUT)) as u32,
@@ -84,9 +87,9 @@ impl Call<'_> {
             clock_khz: caps.clock_khz,
             all_flags: flags,
             rss_qp_types: if ethernet { RAW_ONLY } else { 0 },
-            max_tables: 1 << 16,
+            max_tables: MOST,
             max_table_size: caps::MAX_TABLE_SIZE,
-            max_wqs: 1 << 23,
+            max_wqs: MOST,
             // VLAN stripping, keeping the FCS, and checksums.
             raw_packet: if ethernet { 0b111 } else { 0 },
             ..DeviceReply::new_zeroed()
@@ -118,6 +121,14 @@ impl Call<'_> {
         ];
         self.request
             .reply(3, &[&prefix, &id, rest.as_bytes()].concat()[..]);
+        Ok(())
+    }
+
+    /// What `mlx5dv_query_port` tells of the card's switch, which is not simulated.
+    pub fn query_switch_port(&mut self) -> Outcome {
+        self.port(self.request.input::<u32>(0x1000)?.into())?;
+        require(!self.device().spec.switchdev, EPROTONOSUPPORT)?;
+        self.request.reply(0x1001, &[0u64; 5]);
         Ok(())
     }
 

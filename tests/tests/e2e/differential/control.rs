@@ -171,14 +171,14 @@ fn flow_rules_steer_alike() {
         let mut stock = follow(&script, model, "rx_vec_en=0", false);
         let mut ours = follow(&script, model, "", true);
         ours.shows(&["mark=77", "mark=5", "counted 0/0"]);
-        let is_a_count = |line: &String| line.starts_with("counted");
+        let is_a_count = |line: &&String| line.starts_with("counted");
         counts.insert(Vec::from_iter(
-            ours.lines.iter().cloned().filter(is_a_count),
+            ours.lines.iter().filter(is_a_count).cloned(),
         ));
         if !model.contains(WITHOUT_DEVX) {
             // There stock reads its counters once a second. Ours must be what they are on verbs.
             for transcript in [&mut stock, &mut ours] {
-                transcript.lines.retain(|line| !is_a_count(line));
+                transcript.lines.retain(|line| !is_a_count(&line));
             }
         }
         assert_agree(&stock, &ours, model);
@@ -321,9 +321,16 @@ fn the_port_describes_itself_alike() {
         };
         let missing = ["hash types 0xf00000000803afbc", "rx offload BUFFER_SPLIT"];
         assert_eq!(only(&stock.lines, &ours.lines), missing, "{model}");
+        // We find the inner headers by their lengths, so the card need not know the tunnel.
+        let by_lengths = model
+            .contains("cx4lx")
+            .then_some("tx offload GENEVE_TNL_TSO");
+        let more = ["hash types 0xf00000000003afbc"]
+            .into_iter()
+            .chain(by_lengths);
         assert_eq!(
             only(&ours.lines, &stock.lines),
-            ["hash types 0xf00000000003afbc"],
+            Vec::from_iter(more),
             "{model}"
         );
     }

@@ -9,6 +9,7 @@ use super::{MODELS, WITHOUT_DEVX, assert_agree, compare, follow_both};
 
 const VXLAN: u8 = 1;
 const GRE: u8 = 2;
+const GENEVE: u8 = 4;
 const OTHER_UDP_TUNNEL: u8 = 14;
 
 /// A TCP frame over IPv4, with both checksums left zero.
@@ -94,7 +95,7 @@ pub fn offloads() -> Script {
 
 pub fn tunnels(described: bool) -> Script {
     let mut script = Script::default();
-    let more = if described { "|UDP_TNL_TSO" } else { "" };
+    let more = if described { "|UDP_TNL_TSO|GENEVE_TNL_TSO" } else { "" };
     script.restart(format!(
         "tx={CHECKSUMS}|OUTER_IPV4_CKSUM|TCP_TSO|VXLAN_TNL_TSO|GRE_TNL_TSO|MULTI_SEGS{more}"
     ));
@@ -109,6 +110,10 @@ pub fn tunnels(described: bool) -> Script {
         let gre = unsummed(flows::in_gre(&inner, 7), false);
         script.send(&[gre], format!("tunnel={GRE} l2=8 {ask}{segment}"));
         if described {
+            let mut geneve = vxlan.clone();
+            geneve[36..38].copy_from_slice(&6081u16.to_be_bytes());
+            geneve[42..46].copy_from_slice(&[0, 0, 0x65, 0x58]);
+            script.send(&[geneve], format!("tunnel={GENEVE} l2=30 {ask}{segment}"));
             // On another port, the card does not know it for a tunnel.
             vxlan[36] = 0x77;
             script.send(

@@ -17,8 +17,11 @@ fn received(devargs: &str, rules: &str, input: &[Vec<u8>]) -> Vec<String> {
     };
     let outcome = testpmd.forward(input.len());
     assert_eq!(outcome.sent[0], input);
-    assert!(!outcome.report.contains("\ncompressed 0\n"), "{devargs}");
-    assert_has(&outcome.report, &["\ncompressed "]);
+    assert!(
+        !outcome.report.contains("count compressed 0\n"),
+        "{devargs}"
+    );
+    assert_has(&outcome.report, &["count compressed "]);
     let received: Vec<_> = outcome.received().into_iter().map(String::from).collect();
     assert_eq!(received.len(), input.len());
     received

@@ -47,13 +47,9 @@ fn the_selftest_passes_on_other_models_and_through_loopback() {
     ];
     let mut guest = Guest::boot(&specs, Scratch::with_input(&[]));
     guest.run("ip link show eth2").printed("mtu 9000");
-    for card in 0..specs.len() {
+    for (card, spec) in specs.into_iter().enumerate() {
         let selftest = guest.run(&format!("pollux selftest -a mlx5_{card}"));
-        let backend = if specs[card] == "devx=0" {
-            "verbs"
-        } else {
-            "devx"
-        };
+        let backend = if spec == "devx=0" { "verbs" } else { "devx" };
         selftest.succeeded().printed(&format!("{backend} through"));
     }
     let log = guest.run("dmesg --level=err,crit,alert,emerg").succeeded();

@@ -36,12 +36,12 @@ pub(super) const LIVE: [(Place, &str, Read); 9] = [
         let shown = 0xffff & !(libc::IFF_RUNNING as u32);
         format!("{:#x}", it.state().flags() & shown)
     }),
-    (Place::Interface, "carrier", |it| by_link(it, "1", "0")),
+    (Place::Interface, "carrier", |it| while_up(it, "1", "0")),
     (Place::Interface, "operstate", |it| {
         by_link(it, "up", "down")
     }),
     (Place::Interface, "speed", |it| {
-        by_link(it, &it.device().caps.megabits.to_string(), "-1")
+        while_up(it, &it.device().caps.megabits.to_string(), "-1")
     }),
     (Place::Port, "state", |it| {
         by_link(it, "4: ACTIVE", "1: DOWN")
@@ -56,6 +56,14 @@ pub(super) const LIVE: [(Place, &str, Read); 9] = [
 
 fn by_link(it: &Interface, up: &str, down: &str) -> String {
     String::from(if it.state().link_up() { up } else { down })
+}
+
+/// Linux fails the read for an interface that is down. A plain file can only have nothing to read.
+fn while_up(it: &Interface, linked: &str, unlinked: &str) -> String {
+    match it.state().flags() & libc::IFF_UP as u32 {
+        0 => String::new(),
+        _ => by_link(it, linked, unlinked),
+    }
 }
 
 fn function(device: &Device) -> String {
@@ -267,8 +275,9 @@ fn add_port(files: &mut Layout, interface: &Interface) {
     }
     if device.has_verbs() {
         let link_layer = device.if_has(Problem::Infiniband, "InfiniBand", "Ethernet");
+        let (gigabits, lanes) = (device.caps.megabits / 1000, device.caps.lanes());
         files.text("link_layer", link_layer);
-        files.text("rate", format!("{} Gb/sec", device.caps.megabits / 1000));
+        files.text("rate", format!("{gigabits} Gb/sec ({lanes}X EDR)"));
         files.text("gid_attrs/ndevs/0", &netdev.name);
     }
 }
