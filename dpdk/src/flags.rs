@@ -83,6 +83,7 @@ pub const RSS_TYPES: Table<RssTypes> = Table(&[
         RssTypes::IPV6_UDP,
         RTE_ETH_RSS_NONFRAG_IPV6_UDP | RTE_ETH_RSS_IPV6_UDP_EX,
     ),
+    (RssTypes::ESP, RTE_ETH_RSS_ESP),
     (RssTypes::SOURCE_ADDRESS_ONLY, RTE_ETH_RSS_L3_SRC_ONLY),
     (RssTypes::DESTINATION_ADDRESS_ONLY, RTE_ETH_RSS_L3_DST_ONLY),
     (RssTypes::SOURCE_PORT_ONLY, RTE_ETH_RSS_L4_SRC_ONLY),

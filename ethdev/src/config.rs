@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const TIMESTAMP = 1 << 5;
         /// Report the marks that flow rules set.
         const FLOW_MARK = 1 << 6;
+        /// Report the metadata that flow rules set.
+        const METADATA = 1 << 7;
     }
 
     /// Work that packets may ask of the card, through their [`TxOffload`](crate::TxOffload).

@@ -7,7 +7,7 @@
 use std::os::fd::BorrowedFd;
 
 pub use crate::devargs::Arguments;
-use crate::flow::{Count, Layers, Rule, RuleId};
+use crate::flow::{Age, Count, CounterId, Rule, RuleId};
 use crate::pci::PciDevice;
 pub use crate::slots::Claim;
 pub use crate::stats::{Counter, RxCounters, TxCounters};
@@ -43,6 +43,20 @@ pub trait Driver: Send + Sync {
     ) -> Result<Vec<Box<dyn PortDriver>>>;
 }
 
+/// A rule that is added, removed or replaced. Here and below, shared RSS is spelt out.
+#[derive(Debug, Clone, Copy)]
+pub struct RuleChange<'a> {
+    /// Its name.
+    pub id: RuleId,
+    /// What it has been.
+    pub old: Option<&'a Rule>,
+    /// What it is to be. A replacement differs only in its RSS.
+    pub new: Option<&'a Rule>,
+}
+
+/// All of a port's rules.
+pub type Rules<'a> = &'a mut dyn Iterator<Item = (RuleId, Rule)>;
+
 /// One open port. Dropping it closes the port.
 pub trait PortDriver: Send + Sync {
     /// What the port is.
@@ -68,20 +82,28 @@ pub trait PortDriver: Send + Sync {
         config: &TxConfig,
     ) -> Result<Box<dyn TxDriver>>;
     /// Starts taking traffic. It fails if that would lead to a receive queue that does not exist.
-    fn start(&mut self, config: &PortConfig, filters: &Filters) -> Result<()>;
+    fn start(&mut self, config: &PortConfig, filters: &Filters, rules: Rules) -> Result<()>;
     /// Gives the traffic back to the kernel.
     fn stop(&mut self);
 
     /// Turns VLAN stripping on or off for a queue that exists, or for every queue.
     fn set_vlan_strip(&mut self, queue: Option<u16>, strip: bool) -> Result<()>;
     /// Says whether the card can follow a rule.
-    fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()>;
-    /// Adds a valid rule, at once if the port is started.
-    fn add_flow(&mut self, id: RuleId, rule: &Rule, layers: &Layers) -> Result<()>;
-    /// Removes a rule that exists.
-    fn remove_flow(&mut self, id: RuleId) -> Result<()>;
+    fn validate_flow(&self, config: &PortConfig, rule: &Rule) -> Result<()>;
+    /// Makes all of these changes to valid rules or none, at once if the port is started.
+    fn change_flows(&mut self, changes: &[RuleChange]) -> Result<()>;
     /// Reads the counter of a counted rule.
-    fn flow_count(&self, id: RuleId) -> Result<Count>;
+    fn flow_count(&self, id: RuleId, rule: &Rule) -> Result<Count>;
+    /// Tells of a rule that has a timeout.
+    fn flow_age(&self, id: RuleId) -> Result<Age>;
+    /// The rules that have aged, oldest first.
+    fn aged_flows(&self) -> Vec<RuleId>;
+    /// Makes a shared counter.
+    fn add_counter(&mut self, id: CounterId) -> Result<()>;
+    /// Reads one that exists.
+    fn counter(&self, id: CounterId) -> Result<Count>;
+    /// Removes one that no rule uses.
+    fn remove_counter(&mut self, id: CounterId);
 
     /// The interface's MTU.
     fn mtu(&self) -> Result<u16>;

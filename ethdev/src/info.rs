@@ -67,6 +67,8 @@ pub struct Capabilities {
     pub rss_types: RssTypes,
     /// Whether RSS can hash the inner headers of tunnels.
     pub inner_rss: bool,
+    /// Whether it can give both directions of a flow one hash.
+    pub symmetric_rss: bool,
     /// The RSS key used when none is given. Any other must have the same length.
     pub default_rss_key: Vec<u8>,
     /// The most entries of the RSS table.
@@ -77,8 +79,12 @@ pub struct Capabilities {
     pub max_groups: usize,
     /// The most VLAN ids in the filter.
     pub max_vlans: usize,
-    /// Flow rules have priorities from 0 to one less than this.
+    /// Flow rules of group 0 have priorities from 0 to one less than this.
     pub flow_priorities: u8,
+    /// The same for other groups.
+    pub flow_group_priorities: u8,
+    /// The highest group of flow rules.
+    pub max_flow_group: u32,
     /// The largest mark that a flow rule can set.
     pub max_flow_mark: u32,
     /// The lowest and highest rate limit in kilobits a second, if the card can pace a queue.

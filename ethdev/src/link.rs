@@ -53,6 +53,8 @@ pub struct Module {
 pub enum Event {
     /// The link changed to this state.
     Link(Link),
+    /// A rule has reached its timeout: see [`Port::aged_flows`](crate::Port::aged_flows).
+    FlowsAged,
     /// The card has gone. Every call on its port now fails, and its queues move nothing.
     Removed,
 }

@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const IPV6_TCP = 1 << 4;
         /// UDP over IPv6, by addresses and ports.
         const IPV6_UDP = 1 << 5;
+        /// ESP, by its SPI, and by its addresses if any type of that version of IP is hashed.
+        const ESP = 1 << 6;
         /// Of the addresses, hash only the source.
         const SOURCE_ADDRESS_ONLY = 1 << 16;
         /// Of the addresses, hash only the destination.
@@ -76,6 +78,8 @@ pub struct Rss {
     pub table: Vec<u16>,
     /// Whether tunnelled frames are hashed by their inner headers.
     pub inner: bool,
+    /// Whether both directions of a flow get the same hash, whatever the key.
+    pub symmetric: bool,
     terms: LazyTable,
 }
 
@@ -87,6 +91,7 @@ impl Rss {
             key: Vec::new(),
             table: Vec::new(),
             inner: false,
+            symmetric: false,
             terms: LazyTable::default(),
         }
     }
@@ -123,6 +128,12 @@ impl Rss {
         Self { inner, ..self }
     }
 
+    /// Gives both directions of a flow the same hash. Frames that a filter takes by their multicast or
+    /// broadcast address have the ordinary one.
+    pub fn symmetric(self, symmetric: bool) -> Self {
+        Self { symmetric, ..self }
+    }
+
     /// The hash that the card gives this flow, if it hashes it.
     ///
     /// Call it on the settings in force, from [`Port::rss`](crate::Port::rss).
@@ -133,6 +144,28 @@ impl Rss {
             IpAddr::V6(_) => RssTypes::IPV6 | RssTypes::IPV6_TCP | RssTypes::IPV6_UDP,
         };
         let enabled = self.types & family;
+        if self.symmetric || self.types.contains(RssTypes::ESP) {
+            return self.hash_unusual(flow, enabled);
+        }
+        self.hash_usual(flow, enabled)
+    }
+
+    #[cold]
+    fn hash_unusual(&self, flow: &FlowTuple, enabled: RssTypes) -> Option<u32> {
+        let sides = [self.types.addresses(), self.types.ports()];
+        let [addresses, ports] = sides.map(|it| self.symmetric && it == [true; 2]);
+        if flow.transport != RssTypes::ESP || !self.types.contains(RssTypes::ESP) {
+            return self.hash_usual(&flow.folded(addresses, ports), enabled);
+        }
+        let hashed = sides[0].map(|chosen| chosen && !enabled.is_empty());
+        let hash = flow
+            .folded(addresses, false)
+            .toeplitz(hashed, [true; 2], &self.key[..]);
+        (!self.key.is_empty()).then_some(hash)
+    }
+
+    #[inline(always)]
+    fn hash_usual(&self, flow: &FlowTuple, enabled: RssTypes) -> Option<u32> {
         let with_ports = enabled.intersects(flow.transport);
         if self.key.is_empty() || !(with_ports || enabled.intersects(RssTypes::IP)) {
             return None;
@@ -199,6 +232,16 @@ impl FlowTuple {
         }
     }
 
+    /// An ESP flow.
+    #[inline]
+    pub fn esp(source: IpAddr, destination: IpAddr, spi: u32) -> Self {
+        Self {
+            source: (source, (spi >> 16) as u16).into(),
+            destination: (destination, spi as u16).into(),
+            transport: RssTypes::ESP,
+        }
+    }
+
     /// Any other IP flow, or a fragment.
     #[inline]
     pub fn ip(source: IpAddr, destination: IpAddr) -> Self {
@@ -207,6 +250,28 @@ impl FlowTuple {
             destination: (destination, 0).into(),
             transport: RssTypes::empty(),
         }
+    }
+
+    /// For a symmetric hash, the card takes the OR of a pair and then its XOR.
+    fn folded(mut self, addresses: bool, ports: bool) -> Self {
+        let (source, destination) = (&mut self.source, &mut self.destination);
+        if ports {
+            let (a, b) = (source.port(), destination.port());
+            source.set_port(a | b);
+            destination.set_port(a ^ b);
+        }
+        let [or, xor]: [IpAddr; 2] = match (source.ip(), destination.ip()) {
+            (IpAddr::V4(a), IpAddr::V4(b)) if addresses => {
+                [a | b, (a | b) & !(a & b)].map(Into::into)
+            }
+            (IpAddr::V6(a), IpAddr::V6(b)) if addresses => {
+                [a | b, (a | b) & !(a & b)].map(Into::into)
+            }
+            (a, b) => [a, b],
+        };
+        source.set_ip(or);
+        destination.set_ip(xor);
+        self
     }
 
     /// Hashes the chosen addresses and then the chosen ports, each source first.

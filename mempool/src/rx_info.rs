@@ -29,6 +29,8 @@ pub mod status {
     pub const TUNNEL: u32 = 1 << 8;
     /// With `TUNNEL`: the outer header is IPv6.
     pub const OUTER_IPV6: u32 = 1 << 9;
+    /// The metadata is meaningful.
+    pub const METADATA: u32 = 1 << 11;
     /// The mark is meaningful.
     pub const MARK: u32 = 1 << 12;
     /// The timestamp is meaningful.
@@ -83,6 +85,7 @@ pub struct RxInfo {
     pub(crate) status: u32,
     pub(crate) hash: u32,
     pub(crate) mark: u32,
+    pub(crate) metadata: u32,
     pub(crate) timestamp: u64,
 }
 
@@ -104,6 +107,12 @@ impl RxInfo {
     #[inline]
     pub fn mark(&self) -> Option<u32> {
         self.has(status::MARK).then_some(self.mark)
+    }
+
+    /// The metadata that flow rules set, if the port reports it and it is not zero.
+    #[inline]
+    pub fn metadata(&self) -> Option<u32> {
+        self.has(status::METADATA).then_some(self.metadata)
     }
 
     /// The card's clock as the frame arrived, in its own ticks.
@@ -175,7 +184,12 @@ impl RxInfo {
 
     /// The words, less what means nothing.
     fn meaning(&self) -> impl Eq + Hash + use<> {
-        let values = (self.rss_hash(), self.mark(), self.timestamp());
+        let values = (
+            self.rss_hash(),
+            self.mark(),
+            self.metadata(),
+            self.timestamp(),
+        );
         (self.status as u16, self.stripped_vlan(), values)
     }
 }
@@ -203,6 +217,7 @@ impl fmt::Debug for RxInfo {
             .field("rss_hash", &self.rss_hash())
             .field("stripped_vlan", &self.stripped_vlan())
             .field("mark", &self.mark())
+            .field("metadata", &self.metadata())
             .field("timestamp", &self.timestamp())
             .finish()
     }

@@ -15,6 +15,50 @@ pub struct StridingLimits {
     pub log_min_buffer: u32,
 }
 
+/// What the flows of one direction can do. Without DevX, all is zero.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct TableCaps {
+    /// The highest level of a firmware table, or zero if those cannot be changed in place.
+    pub max_level: u32,
+    pub log_max_size: u32,
+    /// An entry may lead to a table on any level.
+    pub ignores_levels: bool,
+    /// The most actions in one list of rewrites.
+    pub rewrites: u32,
+    /// A bit for each register C, from C0 up.
+    pub registers: u32,
+    /// The VLAN tags that one entry can take off, and put on.
+    pub pops: u32,
+    pub pushes: u32,
+    /// The same entry can reformat too.
+    pub reformats_with_tags: bool,
+    pub decap: bool,
+    pub decap_ip: bool,
+    /// The longest headers that can be put on a frame.
+    pub encap_bytes: u32,
+    pub encap_ip: bool,
+    /// It cannot match the IP version, outside a tunnel and inside.
+    pub lacks_ip_version: [bool; 2],
+    pub matches_spi: bool,
+}
+
+/// What flows can do.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct FlowCaps {
+    /// They can be those of matchers and firmware tables, and not only those of verbs.
+    pub devx: bool,
+    /// A bit for each protocol in the flex parser's profile.
+    pub flex_protocols: u32,
+    /// For received frames, and for sent ones.
+    pub tables: [TableCaps; 2],
+}
+
+impl FlowCaps {
+    pub fn of(&self, egress: bool) -> &TableCaps {
+        &self.tables[usize::from(egress)]
+    }
+}
+
 /// The abilities and limits of a device.
 #[derive(Debug, Clone)]
 pub struct Caps {
@@ -68,6 +112,7 @@ pub struct Caps {
     pub max_rss_table: u32,
     /// Hashing the headers inside a tunnel.
     pub inner_hash: bool,
+    pub(crate) flows: FlowCaps,
     /// The lowest and highest rate limit, in kilobits a second.
     pub rate_limit_kbps: Option<(u32, u32)>,
     /// The frequency of the clock that stamps completions.

@@ -15,7 +15,11 @@ pub(crate) fn find_or_make<K: Hash + Eq, T: ?Sized>(
         return Ok(found);
     }
     let made = make()?;
-    known.retain(|_, other| other.strong_count() > 0);
+    // Forgetting the dead only when the map is full keeps each call's cost constant.
+    if known.len() == known.capacity() {
+        known.retain(|_, other| other.strong_count() > 0);
+        known.reserve(known.len());
+    }
     known.insert(key, Arc::downgrade(&made));
     Ok(made)
 }

@@ -77,6 +77,11 @@ pub enum Fault {
     },
     /// The device is hot-removed: its objects are gone, and every command gives `EIO`.
     Removal,
+    /// The same, just as a verbs command of any kind is given.
+    RemovalInCommand {
+        /// How many commands succeed first.
+        skip: u32,
+    },
     /// The card's 32-bit `out_of_buffer` counter jumps to its highest value.
     CounterWrap,
 }

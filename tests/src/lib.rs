@@ -15,6 +15,7 @@ pub mod numbered;
 pub mod process;
 pub mod rig;
 pub mod setup;
+pub mod testpmd;
 pub mod tshark;
 
 #[cfg(doctest)]

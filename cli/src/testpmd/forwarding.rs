@@ -111,6 +111,7 @@ fn stream(session: &Session, route: Route, work: Work) -> Stream {
         tx: None,
         work,
         tag: modes::tag(session.settings.mode, &session.ports[&route.to]),
+        metadata: session.ports[&route.to].sending.metadata.unwrap_or(0),
         retry: session.settings.retry,
         outgoing: Burst::new(session.settings.burst),
         incoming: Burst::new(session.settings.burst),

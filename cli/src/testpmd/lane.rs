@@ -29,6 +29,8 @@ pub struct Stream {
     pub work: Work,
     /// The VLAN tag to insert.
     pub tag: Option<u16>,
+    /// What egress rules are to see, or zero.
+    pub metadata: u32,
     /// Whether frames wait for room in the transmit ring. Generated ones always do.
     pub retry: bool,
     pub outgoing: Burst,
@@ -79,10 +81,11 @@ impl Stream {
 
     #[inline]
     fn finish_burst(&mut self, tag: Option<u16>) {
-        if let Some(tag) = tag {
+        if tag.is_some() || self.metadata != 0 {
             for index in 0..self.outgoing.len() {
                 self.outgoing.edit(index, |packet| {
-                    packet.set_tx_offload(packet.tx_offload().vlan(tag));
+                    let offload = packet.tx_offload().metadata(self.metadata);
+                    packet.set_tx_offload(tag.map_or(offload, |tag| offload.vlan(tag)));
                 });
             }
         }

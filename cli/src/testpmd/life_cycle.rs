@@ -65,6 +65,7 @@ pub fn supervise(session: &mut Session) -> bool {
                 Event::Link(link) => {
                     log::warn!("Port {number}: link state change event: {link}")
                 }
+                Event::FlowsAged => log::warn!("Port {number}: flow aged event"),
                 Event::Removed => {
                     failure = Some(pollux_ethdev::Error::removed(format!("port {number}")).into());
                 }

@@ -129,13 +129,14 @@ impl Offloads for Tx {
 }
 
 /// The kinds of packet that RSS can hash, as they are shown.
-pub const RSS_TYPES: [(&str, RssTypes); 10] = [
+pub const RSS_TYPES: [(&str, RssTypes); 11] = [
     ("ipv4", RssTypes::IPV4),
     ("ipv4-tcp", RssTypes::IPV4_TCP),
     ("ipv4-udp", RssTypes::IPV4_UDP),
     ("ipv6", RssTypes::IPV6),
     ("ipv6-tcp", RssTypes::IPV6_TCP),
     ("ipv6-udp", RssTypes::IPV6_UDP),
+    ("esp", RssTypes::ESP),
     ("l3-src-only", RssTypes::SOURCE_ADDRESS_ONLY),
     ("l3-dst-only", RssTypes::DESTINATION_ADDRESS_ONLY),
     ("l4-src-only", RssTypes::SOURCE_PORT_ONLY),

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use super::commands::Tunnels;
 use super::forwarding_stats::{ForwardingStats, StreamStats};
 use super::lane::Stream;
 use super::options::{Application, Options};
@@ -32,6 +33,7 @@ pub struct Session {
     pub ports: BTreeMap<usize, TestPort>,
     pub simulation: Option<Simulation>,
     pub settings: Settings,
+    pub tunnels: Tunnels,
     /// The ports that forward, in order.
     pub forwarding_ports: Vec<usize>,
     /// The cores that may forward; `None` is an unpinned thread.
@@ -58,6 +60,7 @@ impl Session {
             ports: BTreeMap::new(),
             simulation,
             settings: options.settings.clone(),
+            tunnels: Tunnels::default(),
             forwarding_ports: Vec::new(),
             cores: Vec::new(),
             stats: ForwardingStats::default(),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use pollux_ethdev::flow::{Count, RuleId};
+use anyhow::{Context, Result, ensure};
+use pollux_ethdev::flow::{Count, CounterId, RssId, RuleId};
 use pollux_ethdev::{
     MacAddress, Pool, Port, PortConfig, PortStats, QueueInfo, Rss, RxConfig, RxOffloads, RxQueue,
     Simd, TxConfig, TxOffloads, TxQueue,
@@ -28,6 +28,8 @@ pub struct Sending {
     /// The address that they are sent to.
     pub peer: MacAddress,
     pub vlan: u16,
+    /// Given once, even as zero, it has received packets report theirs too.
+    pub metadata: Option<u32>,
     pub tso: u16,
     pub tunnel_tso: u16,
     pub parse_tunnel: bool,
@@ -50,8 +52,25 @@ pub struct Flow {
     pub id: RuleId,
     /// As `flow list` shows it.
     pub summary: String,
-    pub priority: u8,
     pub count_at_reset: Count,
+}
+
+/// What rules share.
+#[derive(Clone, Copy)]
+pub enum Indirect {
+    Counter(CounterId),
+    Rss(RssId),
+}
+
+impl Indirect {
+    pub fn find(all: &BTreeMap<u32, Self>, number: u32) -> Result<Self> {
+        let missing = || {
+            format!(
+                "Indirect action #{number} not found; make it with `flow indirect_action PORT create`"
+            )
+        };
+        all.get(&number).copied().with_context(missing)
+    }
 }
 
 pub struct TestPort {
@@ -69,6 +88,7 @@ pub struct TestPort {
     pub rss: Rss,
     pub sending: Sending,
     pub flows: BTreeMap<u32, Flow>,
+    pub indirect: BTreeMap<u32, Indirect>,
     /// The statistics when forwarding began, and when they were last shown.
     pub baseline: PortStats,
     pub last_shown: Option<(Instant, PortStats)>,
@@ -108,12 +128,14 @@ impl TestPort {
                 offloads: options.tx_offloads(),
                 peer: MacAddress([2, 0, 0, 0, 0, number as u8]),
                 vlan: 0,
+                metadata: None,
                 tso: 0,
                 tunnel_tso: 0,
                 parse_tunnel: false,
                 csum_rewrites_macs: true,
             },
             flows: BTreeMap::new(),
+            indirect: BTreeMap::new(),
             baseline: PortStats::default(),
             last_shown: None,
             last_xstats: BTreeMap::new(),
@@ -166,6 +188,10 @@ impl TestPort {
         let card = self.port.capabilities();
         let mut rx = self.rx_offloads.native() | card.rx_offloads & RxOffloads::FLOW_MARK;
         let mut tx = self.sending.offloads.native() | TxOffloads::CHAINS;
+        if self.sending.metadata.is_some() {
+            rx |= card.rx_offloads & RxOffloads::METADATA;
+            tx |= TxOffloads::METADATA;
+        }
         if tx.contains(TxOffloads::CHECKSUM) {
             tx |= card.tx_offloads & TxOffloads::TUNNEL_CHECKSUM;
         }

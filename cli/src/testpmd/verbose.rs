@@ -67,6 +67,7 @@ fn findings(info: RxInfo, queue: u16) -> String {
         (info.rss_hash()).map(|hash| format!(" - RSS hash={hash:#x} - RSS queue={queue:#x}")),
         (info.mark()).map(|mark| format!(" - FDIR matched ID={mark:#x}")),
         (info.timestamp()).map(|ticks| format!(" - timestamp {ticks} ")),
+        (info.metadata()).map(|word| format!(" - Rx metadata: {word:#x}")),
         (info.stripped_vlan()).map(|tci| format!(" - VLAN tci={tci:#x}")),
         Some(" - hw ptype: L2_ETHER".into()),
         info.tunnel_l3().map(|l3| network(l3, "")),

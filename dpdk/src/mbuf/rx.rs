@@ -264,7 +264,7 @@ unsafe impl RxBuffers for RxMbufs {
 
     #[inline(always)]
     unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras) {
-        // SAFETY: the row holds an mbuf of ours. There are timestamps only once their field is known.
+        // SAFETY: the row holds an mbuf of ours. There are timestamps and metadata only once their fields exist.
         unsafe {
             let mbuf = *burst.add(row);
             if extras.flagged {
@@ -273,6 +273,11 @@ unsafe impl RxBuffers for RxMbufs {
             if let Some(mark) = extras.mark.filter(|&mark| mark != self.flag_mark) {
                 (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR_ID;
                 (*mbuf).hash[1] = mark;
+            }
+            if extras.metadata != 0 {
+                let offset = rte_flow_dynf_metadata_offs as usize;
+                mbuf.byte_add(offset).cast::<u32>().write(extras.metadata);
+                (*mbuf).ol_flags |= rte_flow_dynf_metadata_mask;
             }
             if let Some(timestamp) = extras.timestamp {
                 let (offset, flag) = self.timestamp;

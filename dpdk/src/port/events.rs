@@ -1,4 +1,4 @@
-//! Link and removal events, which DPDK's interrupt thread waits for.
+//! The events of a port, which DPDK's interrupt thread waits for.
 
 use std::ffi::c_void;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -55,6 +55,7 @@ impl Adapter {
                         return Some(RTE_ETH_EVENT_INTR_LSC);
                     }
                 }
+                Event::FlowsAged => return Some(RTE_ETH_EVENT_FLOW_AGED),
                 Event::Removed if wanted.rmv() != 0 => return Some(RTE_ETH_EVENT_INTR_RMV),
                 _ => {}
             }

@@ -44,6 +44,7 @@ impl Adapter {
         out.tx_desc_lim.nb_max = limits.max_tx_descriptors.min(MOST_DESCRIPTORS) as u16;
         out.tx_desc_lim.nb_seg_max = MAX_SEGMENTS as u16;
         out.tx_desc_lim.nb_mtu_seg_max = MAX_SEGMENTS as u16;
+        out.dev_capa = RTE_ETH_DEV_CAPA_FLOW_SHARED_OBJECT_KEEP;
         out.default_rxconf.rx_drop_en = 1;
         out.default_rxportconf = self.preferred_queues();
         out.default_txportconf = self.preferred_queues();

@@ -50,6 +50,9 @@ impl Adapter {
             // Applications count on a hash whenever it chooses their queue.
             rx |= RxOffloads::RSS_HASH;
         }
+        if Requests::has_metadata() {
+            rx |= offered.rx_offloads & RxOffloads::METADATA;
+        }
         let mut tx = TX_OFFLOADS.ours(conf.txmode.offloads);
         if tx.contains(TxOffloads::TUNNEL_CHECKSUM) {
             tx |= offered.tx_offloads & TxOffloads::DESCRIBED_TUNNELS;

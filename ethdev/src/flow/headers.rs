@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::Masked;
+use super::masked::{AnyField, Masked};
 use crate::MacAddress;
 
 macro_rules! headers {
@@ -18,6 +18,12 @@ macro_rules! headers {
             pub(super) fn name(&self) -> &'static str {
                 match self {
                     $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+
+            pub(super) fn for_each_field(&mut self, mut visit: impl FnMut(&mut dyn AnyField)) {
+                match self {
+                    $(Self::$name($name { $($field),* }) => { $(visit($field);)* })*
                 }
             }
         }
@@ -64,11 +70,17 @@ headers! {
         source: MacAddress,
         /// The type of the payload, after any VLAN tag.
         ethertype: u16,
+        /// If true, the frame has an 802.1Q tag first. If false, it has no tag of any kind.
+        tagged: bool,
     }
-    /// An 802.1Q tag.
+    /// A VLAN tag. A second one in a pattern is the frame's second.
     Vlan {
         /// The priority (3 bits), the drop flag and the VLAN id (12 bits).
         tci: u16,
+        /// If true, it is an 802.1ad tag. Otherwise it is an 802.1Q one.
+        service: bool,
+        /// If true, an 802.1Q tag follows it. If false, no tag does.
+        followed: bool,
     }
     /// An IPv4 header.
     Ipv4 {
@@ -80,6 +92,10 @@ headers! {
         protocol: u8,
         /// The type of service.
         tos: u8,
+        /// The time to live.
+        ttl: u8,
+        /// Whether the packet is a fragment, the first or any other.
+        fragment: bool,
     }
     /// An IPv6 header.
     Ipv6 {
@@ -93,6 +109,10 @@ headers! {
         traffic_class: u8,
         /// The 20-bit flow label.
         flow_label: u32,
+        /// The hop limit.
+        hop_limit: u8,
+        /// Whether the packet has a fragment header.
+        fragment: bool,
     }
     /// A TCP header.
     Tcp {
@@ -100,6 +120,8 @@ headers! {
         source: u16,
         /// The destination port.
         destination: u16,
+        /// The flags, from FIN (1) to CWR (128).
+        flags: u8,
     }
     /// A UDP header.
     Udp {
@@ -107,6 +129,31 @@ headers! {
         source: u16,
         /// The destination port.
         destination: u16,
+    }
+    /// An SCTP header. The card knows it only by its protocol number.
+    Sctp {}
+    /// An ICMP header, after IPv4.
+    Icmp {
+        /// The message's type.
+        kind: u8,
+        /// Its code.
+        code: u8,
+        /// An echo's identifier.
+        identifier: u16,
+        /// An echo's sequence number.
+        sequence: u16,
+    }
+    /// An ICMPv6 header.
+    Icmpv6 {
+        /// The message's type.
+        kind: u8,
+        /// Its code.
+        code: u8,
+    }
+    /// An ESP header, straight after IP.
+    Esp {
+        /// The security parameters index.
+        spi: u32,
     }
     /// A VXLAN header.
     Vxlan {
@@ -119,6 +166,97 @@ headers! {
         protocol: u16,
         /// The key.
         key: u32,
+        /// The first 16 bits, of which those for a checksum, a key and a sequence number can be matched.
+        flags: u16,
+    }
+    /// An NVGRE header, which is GRE with a key and an Ethernet frame.
+    Nvgre {
+        /// The 24-bit virtual subnet.
+        subnet: u32,
+        /// The flow's number.
+        flow: u8,
+    }
+    /// A VXLAN-GPE header.
+    VxlanGpe {
+        /// The 24-bit network identifier.
+        vni: u32,
+        /// The next protocol.
+        protocol: u8,
+        /// The flags.
+        flags: u8,
+    }
+    /// A Geneve header.
+    Geneve {
+        /// The 24-bit network identifier.
+        vni: u32,
+        /// The ethertype of the payload.
+        protocol: u16,
+        /// Whether it is a control packet.
+        oam: bool,
+        /// The length of the options, in words of four bytes.
+        option_words: u8,
+    }
+    /// A GTP-U header.
+    Gtpu {
+        /// The tunnel endpoint identifier.
+        teid: u32,
+        /// The message's type.
+        kind: u8,
+        /// The first byte, of which the low three flags can be matched.
+        flags: u8,
+    }
+    /// The first MPLS label, after UDP or GRE.
+    Mpls {
+        /// The label (20 bits), the traffic class (3), the bottom of the stack (1) and the TTL.
+        entry: u32,
+    }
+    /// The frame's metadata: what its sender gave, or an earlier group set. It may stand anywhere.
+    Metadata {
+        /// Its value.
+        value: u32,
+    }
+    /// A [tag](super::HeaderField::Tag) that an earlier group set. It may stand anywhere.
+    Tag {
+        /// Which tag.
+        index: u8,
+        /// Its value.
+        value: u32,
+    }
+    /// The mark of a rule that jumped here. It may stand anywhere.
+    Mark {
+        /// Its value.
+        id: u32,
+    }
+}
+
+impl Ipv4 {
+    /// Matches the upper six bits of the type of service.
+    pub fn dscp(self, dscp: u8) -> Self {
+        self.tos(self.tos.with(dscp << 2, 0xfc))
+    }
+
+    /// Matches its lower two.
+    pub fn ecn(self, ecn: u8) -> Self {
+        self.tos(self.tos.with(ecn, 3))
+    }
+}
+
+impl Ipv6 {
+    /// Matches the upper six bits of the traffic class.
+    pub fn dscp(self, dscp: u8) -> Self {
+        self.traffic_class(self.traffic_class.with(dscp << 2, 0xfc))
+    }
+
+    /// Matches its lower two.
+    pub fn ecn(self, ecn: u8) -> Self {
+        self.traffic_class(self.traffic_class.with(ecn, 3))
+    }
+}
+
+impl Mpls {
+    /// Matches the label, which is the low 20 bits of `label`.
+    pub fn label(self, label: u32) -> Self {
+        self.entry(self.entry.with(label << 12, !0xfff))
     }
 }
 

@@ -1,7 +1,11 @@
 //! A pattern sorted into layers, which is the form that drivers take.
 
-use super::{Ethernet, Gre, Header, Ipv4, Ipv6, Tcp, Udp, Vlan, Vxlan};
+use super::Masked;
+use super::headers::*;
 use crate::{Error, Result};
+
+/// The most tags that any card has.
+pub const TAGS: usize = 8;
 
 /// The network header of a stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +43,14 @@ pub enum Transport {
     Tcp(Tcp),
     /// UDP.
     Udp(Udp),
+    /// SCTP.
+    Sctp,
+    /// ICMP.
+    Icmp(Icmp),
+    /// ICMPv6.
+    Icmpv6(Icmpv6),
+    /// ESP.
+    Esp(Esp),
 }
 
 impl Transport {
@@ -47,6 +59,10 @@ impl Transport {
         match self {
             Self::Tcp(_) => 6,
             Self::Udp(_) => 17,
+            Self::Sctp => 132,
+            Self::Icmp(_) => 1,
+            Self::Icmpv6(_) => 58,
+            Self::Esp(_) => 50,
         }
     }
 }
@@ -59,6 +75,18 @@ pub enum Tunnel {
     Vxlan(Vxlan),
     /// GRE.
     Gre(Gre),
+    /// NVGRE.
+    Nvgre(Nvgre),
+    /// VXLAN-GPE.
+    VxlanGpe(VxlanGpe),
+    /// Geneve.
+    Geneve(Geneve),
+    /// GTP-U.
+    Gtpu(Gtpu),
+    /// MPLS after UDP.
+    MplsOverUdp(Mpls),
+    /// MPLS after GRE.
+    MplsOverGre(Gre, Mpls),
 }
 
 /// The headers on one side of a tunnel.
@@ -69,23 +97,36 @@ pub struct Stack {
     pub ethernet: Option<Ethernet>,
     /// Its tag.
     pub vlan: Option<Vlan>,
+    /// The tag after that.
+    pub second_vlan: Option<Vlan>,
     /// The IP header.
     pub network: Option<Network>,
-    /// The TCP or UDP header.
+    /// The header after that.
     pub transport: Option<Transport>,
 }
 
 impl Stack {
     /// Whether each header can carry the next.
     pub fn is_possible(&self) -> bool {
-        let Some(network) = self.network else {
-            return true;
+        let ethernet = self.ethernet.unwrap_or_default();
+        let tags_fit = self.vlan.is_none_or(|first| {
+            ethernet.tagged.matches(true)
+                && (self.second_vlan.is_none() || first.followed.matches(true))
+        });
+        let carries = |network: Network| {
+            ethernet.ethertype.matches(network.ethertype())
+                && self
+                    .transport
+                    .is_none_or(|it| network.admits(it.protocol()))
         };
-        self.ethernet
-            .is_none_or(|ethernet| ethernet.ethertype.matches(network.ethertype()))
-            && self
-                .transport
-                .is_none_or(|transport| network.admits(transport.protocol()))
+        tags_fit && self.network.is_none_or(carries)
+    }
+
+    fn needs_ethernet(&self) -> bool {
+        let ethernet = self.ethernet.unwrap_or_default();
+        self.vlan.is_some()
+            || ethernet.tagged.value()
+            || !(ethernet.source.is_any() && ethernet.destination.is_any())
     }
 }
 
@@ -99,10 +140,18 @@ pub struct Layers {
     pub tunnel: Option<Tunnel>,
     /// The headers inside it.
     pub inner: Stack,
+    /// The frame's metadata.
+    pub metadata: Option<Masked<u32>>,
+    /// Its mark.
+    pub mark: Option<Masked<u32>>,
+    /// Its tags.
+    pub tags: [Option<Masked<u32>>; TAGS],
 }
 
 impl Layers {
-    pub(crate) fn sort(pattern: &[Header]) -> Result<Self> {
+    /// # Errors
+    /// `InvalidInput` if no frame can have these headers in this order.
+    pub fn sort(pattern: &[Header]) -> Result<Self> {
         let mut layers = Self::default();
         for header in pattern {
             layers.push(*header).map_err(|rule| {
@@ -114,7 +163,7 @@ impl Layers {
         }
         if !(layers.outer.is_possible() && layers.tunnel_fits() && layers.inner.is_possible()) {
             return Err(Error::invalid(
-                "the pattern can match nothing: an ethertype or a protocol contradicts the header after it",
+                "the pattern can match nothing: a tag, an ethertype or a protocol contradicts the header after it",
             ));
         }
         Ok(layers)
@@ -123,53 +172,113 @@ impl Layers {
     /// Whether the tunnel can carry what is matched inside it.
     fn tunnel_fits(&self) -> bool {
         const BRIDGED_ETHERNET: u16 = 0x6558;
-        let Some(Tunnel::Gre(gre)) = self.tunnel else {
-            return true;
+        const MPLS: u16 = 0x8847;
+        let bare = !self.inner.needs_ethernet();
+        let announces = |protocol: Masked<u16>| {
+            let is_announced = |network: Network| protocol.matches(network.ethertype());
+            protocol.matches(BRIDGED_ETHERNET)
+                || (bare && self.inner.network.is_none_or(is_announced))
         };
-        let ethernet = self.inner.ethernet.unwrap_or_default();
-        let needs_ethernet = self.inner.vlan.is_some()
-            || !(ethernet.source.is_any() && ethernet.destination.is_any());
-        let announced = |network: Network| gre.protocol.matches(network.ethertype());
-        gre.protocol.matches(BRIDGED_ETHERNET)
-            || (!needs_ethernet && self.inner.network.is_none_or(announced))
+        match self.tunnel {
+            Some(Tunnel::Gre(gre)) => announces(gre.protocol),
+            Some(Tunnel::Geneve(geneve)) => announces(geneve.protocol),
+            Some(Tunnel::MplsOverGre(gre, _)) => bare && gre.protocol.matches(MPLS),
+            Some(Tunnel::Gtpu(_) | Tunnel::MplsOverUdp(_)) => bare,
+            _ => true,
+        }
     }
 
     fn push(&mut self, header: Header) -> Result<(), &'static str> {
-        const GRE: u8 = 47;
-        let tunnelled = self.tunnel.is_some();
-        let stack = if tunnelled {
-            &mut self.inner
-        } else {
-            &mut self.outer
+        let (register, value) = match header {
+            Header::Metadata(it) => (&mut self.metadata, it.value),
+            Header::Mark(it) => (&mut self.mark, it.id),
+            Header::Tag(it) => {
+                let tag = self.tags.get_mut(usize::from(it.index.value()));
+                (tag.ok_or("no card has so many tags")?, it.value)
+            }
+            Header::Vxlan(it) => return self.open_after_udp(Tunnel::Vxlan(it)),
+            Header::VxlanGpe(it) => return self.open_after_udp(Tunnel::VxlanGpe(it)),
+            Header::Geneve(it) => return self.open_after_udp(Tunnel::Geneve(it)),
+            Header::Gtpu(it) => return self.open_after_udp(Tunnel::Gtpu(it)),
+            Header::Gre(it) => return self.open_after_ip(Tunnel::Gre(it)),
+            Header::Nvgre(it) => return self.open_after_ip(Tunnel::Nvgre(it)),
+            Header::Mpls(it) => return self.push_label(it),
+            _ if self.tunnel.is_some() => return self.inner.push(header),
+            _ => return self.outer.push(header),
         };
-        let before_ip = stack.network.is_none();
-        let after_ip = !before_ip && stack.transport.is_none();
-        let after_udp = matches!(stack.transport, Some(Transport::Udp(_)));
-        let carries_gre = after_ip && stack.network.is_some_and(|network| network.admits(GRE));
-        match header {
-            Header::Ethernet(it) if *stack == Stack::default() => stack.ethernet = Some(it),
-            Header::Ethernet(_) => return Err("it comes first, or straight after a tunnel's"),
-            Header::Vlan(it) if before_ip && stack.vlan.is_none() => stack.vlan = Some(it),
-            Header::Vlan(_) => return Err("one tag can be matched, before the IP header"),
-            Header::Ipv4(it) if before_ip => stack.network = Some(Network::V4(it)),
-            Header::Ipv6(it) if before_ip => stack.network = Some(Network::V6(it)),
-            Header::Ipv4(_) | Header::Ipv6(_) => {
+        match register.replace(value) {
+            None => Ok(()),
+            Some(_) => Err("it can be matched only once"),
+        }
+    }
+
+    fn push_label(&mut self, label: Mpls) -> Result<(), &'static str> {
+        match self.tunnel {
+            Some(Tunnel::Gre(gre)) if self.inner == Stack::default() => {
+                self.tunnel = Some(Tunnel::MplsOverGre(gre, label));
+                Ok(())
+            }
+            _ => (self.open_after_udp(Tunnel::MplsOverUdp(label))).or(Err(
+                "one label can be matched, straight after a Udp or Gre header",
+            )),
+        }
+    }
+
+    fn open_after_udp(&mut self, tunnel: Tunnel) -> Result<(), &'static str> {
+        let fits = matches!(self.outer.transport, Some(Transport::Udp(_)));
+        self.open(tunnel, fits, "put it straight after a Udp header")
+    }
+
+    fn open_after_ip(&mut self, tunnel: Tunnel) -> Result<(), &'static str> {
+        const GRE: u8 = 47;
+        let Stack {
+            network, transport, ..
+        } = self.outer;
+        let fits = transport.is_none() && network.is_some_and(|it| it.admits(GRE));
+        self.open(
+            tunnel,
+            fits,
+            "put it straight after an IP header that admits protocol 47",
+        )
+    }
+
+    fn open(&mut self, tunnel: Tunnel, fits: bool, rule: &'static str) -> Result<(), &'static str> {
+        match self.tunnel.replace(tunnel) {
+            Some(_) => Err("only one tunnel can be matched"),
+            None => fits.then_some(()).ok_or(rule),
+        }
+    }
+}
+
+impl Stack {
+    fn push(&mut self, header: Header) -> Result<(), &'static str> {
+        const AFTER_IP: &str = "put it straight after an Ipv4 or Ipv6 header";
+        let before_ip = self.network.is_none();
+        let after = self.network.filter(|_| self.transport.is_none());
+        match (header, after) {
+            (Header::Ethernet(it), _) if *self == Self::default() => self.ethernet = Some(it),
+            (Header::Ethernet(_), _) => return Err("it comes first, or straight after a tunnel's"),
+            (Header::Vlan(it), _) if before_ip && self.vlan.is_none() => self.vlan = Some(it),
+            (Header::Vlan(it), _) if before_ip && self.second_vlan.is_none() => {
+                self.second_vlan = Some(it);
+            }
+            (Header::Vlan(_), _) => return Err("two tags can be matched, before the IP header"),
+            (Header::Ipv4(it), _) if before_ip => self.network = Some(Network::V4(it)),
+            (Header::Ipv6(it), _) if before_ip => self.network = Some(Network::V6(it)),
+            (Header::Ipv4(_) | Header::Ipv6(_), _) => {
                 return Err("a second IP header needs a tunnel's before it");
             }
-            Header::Tcp(it) if after_ip => stack.transport = Some(Transport::Tcp(it)),
-            Header::Udp(it) if after_ip => stack.transport = Some(Transport::Udp(it)),
-            Header::Tcp(_) | Header::Udp(_) => {
-                return Err("put it straight after an Ipv4 or Ipv6 header");
+            (Header::Tcp(it), Some(_)) => self.transport = Some(Transport::Tcp(it)),
+            (Header::Udp(it), Some(_)) => self.transport = Some(Transport::Udp(it)),
+            (Header::Sctp(_), Some(_)) => self.transport = Some(Transport::Sctp),
+            (Header::Esp(it), Some(_)) => self.transport = Some(Transport::Esp(it)),
+            (Header::Icmp(it), Some(Network::V4(_))) => self.transport = Some(Transport::Icmp(it)),
+            (Header::Icmp(_), _) => return Err("put it straight after an Ipv4 header"),
+            (Header::Icmpv6(it), Some(Network::V6(_))) => {
+                self.transport = Some(Transport::Icmpv6(it));
             }
-            Header::Vxlan(_) | Header::Gre(_) if tunnelled => {
-                return Err("only one tunnel can be matched");
-            }
-            Header::Vxlan(it) if after_udp => self.tunnel = Some(Tunnel::Vxlan(it)),
-            Header::Vxlan(_) => return Err("put it straight after a Udp header"),
-            Header::Gre(it) if carries_gre => self.tunnel = Some(Tunnel::Gre(it)),
-            Header::Gre(_) => {
-                return Err("put it straight after an IP header that admits protocol 47");
-            }
+            (Header::Icmpv6(_), _) => return Err("put it straight after an Ipv6 header"),
+            _ => return Err(AFTER_IP),
         }
         Ok(())
     }

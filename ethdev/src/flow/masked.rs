@@ -40,6 +40,7 @@ macro_rules! fields {
 }
 
 fields! {
+    bool: 1, u128::from, |bits| bits & 1 == 1;
     u8: 8, u128::from, |bits| bits as u8;
     u16: 16, u128::from, |bits| bits as u16;
     u32: 32, u128::from, |bits| bits as u32;
@@ -98,6 +99,44 @@ impl<T: Field> Masked<T> {
     /// Whether `value` matches.
     pub fn matches(self, value: T) -> bool {
         value.widen() & self.mask.widen() == self.value.widen()
+    }
+}
+
+/// A field of any type.
+pub(super) trait AnyField {
+    /// The value and the mask.
+    fn bits(&self) -> [u128; 2];
+    fn set_value(&mut self, value: u128);
+}
+
+impl<T: Field> AnyField for Masked<T> {
+    fn bits(&self) -> [u128; 2] {
+        [self.value.widen(), self.mask.widen()]
+    }
+
+    fn set_value(&mut self, value: u128) {
+        *self = Self::new(T::narrow(value), self.mask);
+    }
+}
+
+#[doc(hidden)]
+impl<T: Field> Masked<T> {
+    /// From the low bits of a value and of a mask.
+    pub fn from_bits([value, mask]: [u128; 2]) -> Self {
+        Self::new(T::narrow(value), T::narrow(mask))
+    }
+
+    /// The value and the mask.
+    pub fn to_bits(self) -> [u128; 2] {
+        self.bits()
+    }
+}
+
+impl<T: Field> Masked<T> {
+    /// The same, with the bits of `mask` matching those of `value`.
+    pub(super) fn with(self, value: T, mask: T) -> Self {
+        let ([old, counted], mask) = (self.bits(), mask.widen());
+        Self::from_bits([old & !mask | value.widen() & mask, counted | mask])
     }
 }
 

@@ -1,25 +1,46 @@
-//! Flow rules: match frames by their headers, then steer, drop, mark or count them.
+//! Flow rules: match frames by their headers, then steer, drop, mark, count or edit them.
+//!
+//! [`ingress`] and [`egress`] build a rule step by step, and offer at each step only what can follow:
 //!
 //! ```
 //! use std::net::Ipv4Addr;
-//! use pollux_ethdev::flow::{Action, Ipv4, Masked, Rule, Udp};
+//! use pollux_ethdev::flow::{self, Ipv4, Masked, Udp};
 //!
-//! let dns = Rule::new(Action::Queue(1))
-//!     .matching(Ipv4::new().destination(Masked::prefix(Ipv4Addr::new(10, 0, 0, 0), 8)))
-//!     .matching(Udp::new().destination(53))
+//! let dns = flow::ingress()
+//!     .ipv4(Ipv4::new().destination(Masked::prefix(Ipv4Addr::new(10, 0, 0, 0), 8)))
+//!     .udp(Udp::new().destination(53))
+//!     .then()
+//!     .set_destination_port(5353)
+//!     .queue(1)
 //!     .counted();
-//! assert_eq!(dns.pattern.len(), 2);
+//! assert_eq!((dns.pattern.len(), dns.edits.len()), (2, 1));
 //! ```
+//!
+//! The result is a [`Rule`], which is plain data. A program that learns its rules as it runs fills
+//! one in itself, and the port checks it.
 
+mod book;
+mod edit;
 mod headers;
 mod layers;
 mod masked;
+#[doc(hidden)]
+pub mod rte;
+pub mod typed;
 
+use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-pub use headers::{Ethernet, Gre, Header, Ipv4, Ipv6, Tcp, Udp, Vlan, Vxlan};
+pub(crate) use book::RuleBook;
+pub use edit::{Bits, Edit, HeaderField};
+pub use headers::{
+    Esp, Ethernet, Geneve, Gre, Gtpu, Header, Icmp, Icmpv6, Ipv4, Ipv6, Mark, Metadata, Mpls,
+    Nvgre, Sctp, Tag, Tcp, Udp, Vlan, Vxlan, VxlanGpe,
+};
 pub use layers::{Layers, Network, Stack, Transport, Tunnel};
 pub use masked::{Field, Masked};
+pub use typed::{egress, ingress};
 
 use crate::Rss;
 
@@ -31,8 +52,14 @@ pub enum Action {
     Queue(u16),
     /// To the queues of this table, by their hash.
     Rss(Rss),
+    /// As `Rss`, by [settings](crate::Port::add_shared_rss) that can change while rules use them.
+    SharedRss(RssId),
     /// Nowhere, not even to the kernel.
     Drop,
+    /// To the rules of this group. If none matches, a received frame is dropped and a sent one leaves.
+    Jump(u32),
+    /// Out of the port, for an egress rule.
+    Send,
 }
 
 /// A pattern of headers, and what to do with the frames that match it.
@@ -50,10 +77,20 @@ pub struct Rule {
     pub mark: Option<u32>,
     /// Whether the card counts the frames.
     pub counted: bool,
+    /// A [counter](crate::Port::add_counter) that other rules may count in too, in place of its own.
+    pub counter: Option<CounterId>,
+    /// Frames start in group 0, and reach another only by a jump.
+    pub group: u32,
+    /// Whether it is for the frames that are sent. Those are all of the function's, the kernel's too.
+    pub egress: bool,
+    /// What is changed in the frames.
+    pub edits: Vec<Edit>,
+    /// After so long with no frame, it is among the [aged](crate::Port::aged_flows) rules.
+    pub timeout: Option<Duration>,
 }
 
 impl Rule {
-    /// A rule that matches every frame, at priority 0.
+    /// A rule that matches every received frame, in group 0 at priority 0.
     pub fn new(action: Action) -> Self {
         Self {
             pattern: Vec::new(),
@@ -61,6 +98,11 @@ impl Rule {
             priority: 0,
             mark: None,
             counted: false,
+            counter: None,
+            group: 0,
+            egress: false,
+            edits: Vec::new(),
+            timeout: None,
         }
     }
 
@@ -90,21 +132,90 @@ impl Rule {
             ..self
         }
     }
-}
 
-/// The name of a rule. It is never used twice, not even by another port.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RuleId(u64);
+    /// Counts the frames in a shared counter.
+    pub fn counted_in(self, counter: CounterId) -> Self {
+        let counter = Some(counter);
+        Self { counter, ..self }
+    }
 
-impl RuleId {
-    /// One that sorts after all before it.
-    pub(crate) fn next() -> Self {
-        static ISSUED: AtomicU64 = AtomicU64::new(0);
-        Self(ISSUED.fetch_add(1, Relaxed))
+    /// Puts it in a group.
+    pub fn group(self, group: u32) -> Self {
+        Self { group, ..self }
+    }
+
+    /// Adds the next edit.
+    pub fn editing(mut self, edit: Edit) -> Self {
+        self.edits.push(edit);
+        self
+    }
+
+    /// Has it age once no frame has matched it for so long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        let timeout = Some(timeout);
+        Self { timeout, ..self }
     }
 }
 
-/// What a counted rule has matched since it was added.
+/// A number that is greater than all before it.
+fn next_serial() -> NonZeroU64 {
+    static ISSUED: AtomicU64 = AtomicU64::new(0);
+    NonZeroU64::MIN.saturating_add(ISSUED.fetch_add(1, Relaxed))
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        /// It is never used twice, not even by another port.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(NonZeroU64);
+
+        /// For adapters, whose callers keep a name as a number.
+        #[doc(hidden)]
+        impl $name {
+            pub fn to_bits(self) -> u64 {
+                self.0.get()
+            }
+
+            pub fn from_bits(bits: u64) -> Option<Self> {
+                NonZeroU64::new(bits).map(Self)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// The name of a rule. A later one's is greater.
+    RuleId
+    /// The name of a shared counter.
+    CounterId
+    /// The name of shared RSS settings.
+    RssId
+}
+
+impl CounterId {
+    pub(crate) fn next() -> Self {
+        Self(next_serial())
+    }
+}
+
+impl RssId {
+    pub(crate) fn next() -> Self {
+        Self(next_serial())
+    }
+}
+
+/// What a rule that has a timeout has come to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Age {
+    /// For how long the driver has seen no frame match it.
+    pub idle: Duration,
+    /// Whether that has reached the timeout. A rule stays aged, and in force, until it is removed.
+    pub aged: bool,
+}
+
+/// What a counted rule has matched since it was added, or what a shared counter has counted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Count {

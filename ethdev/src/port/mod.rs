@@ -3,16 +3,17 @@
 mod link;
 mod resolve;
 mod rules;
+mod shared;
 mod statistics;
 mod steering;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use resolve::check_range;
+use shared::Shared;
 
 use crate::driver::{PortDriver, RxCounters, TxCounters};
-use crate::flow::{Rule, RuleId};
+use crate::flow::RuleBook;
 use crate::slots::{Claim, Slots};
 use crate::{
     Capabilities, Error, ErrorKind, Filters, Pool, PortConfig, PortInfo, Result, Rss, RxConfig,
@@ -51,7 +52,8 @@ pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
     configured: bool,
     started: bool,
     filters: Filters,
-    rules: BTreeMap<RuleId, Rule>,
+    rules: RuleBook,
+    shared: Shared,
     /// The RSS table that stands in for the default one until the port stops.
     reduced_table: Option<Vec<u16>>,
     rx: Slots<RxCounters>,
@@ -89,8 +91,11 @@ impl<D: PortDriver + ?Sized> Port<D> {
         if self.rx.first(true).or(self.tx.first(true)).is_some() {
             return Err(self.wrong_state("drop the port's queues before configuring it"));
         }
-        let (limits, rules) = (self.capabilities(), self.rules.values());
-        let config = resolve::config(config, limits, &self.rss().key, rules);
+        let (rules, shared) = (
+            self.rules.shapes(),
+            self.shared.rss.values().map(|it| &it.0),
+        );
+        let config = resolve::config(config, self.capabilities(), &self.rss().key, rules, shared);
         let config = config.map_err(|error| error.about(&self.info().name))?;
         self.driver.apply(&config, &self.filters)?;
         if let Some(Err(error)) = config.mtu.map(|mtu| self.driver.set_mtu(mtu)) {
@@ -145,7 +150,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 "receive queue {index} is not set up, or was dropped; set it up, or configure fewer queues"
             )));
         }
-        self.driver.start(&self.config, &self.filters)?;
+        self.start_driver()?;
         self.started = true;
         Ok(())
     }
@@ -219,7 +224,8 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 address: info.mac_address,
                 ..Filters::default()
             },
-            rules: BTreeMap::new(),
+            rules: RuleBook::default(),
+            shared: Shared::default(),
             reduced_table: None,
             rx: Slots::new("receive"),
             tx: Slots::new("transmit"),
@@ -245,7 +251,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
             self.reduced_table = Some(self.rss().table.clone());
         }
         self.check_present()
-            .and_then(|()| self.driver.start(&self.config, &self.filters))
+            .and_then(|()| self.start_driver())
             .inspect_err(|_| _ = self.restore_default_table())?;
         self.started = true;
         Ok(())

@@ -13,6 +13,7 @@ pub(super) fn config<'a>(
     limits: &Capabilities,
     key_in_force: &[u8],
     rules: impl Iterator<Item = &'a Rule>,
+    shared: impl Iterator<Item = &'a Rss>,
 ) -> Result<PortConfig> {
     check_range(
         "the number of receive queues",
@@ -49,12 +50,13 @@ pub(super) fn config<'a>(
     }
     let rss = rss(&config.rss, limits, key_in_force, config.rx_queues)?;
     let config = config.clone().rss(rss);
+    let unfit =
+        |what: &'static str| move |error: Error| error.about(what).with_remedy("remove it first");
     for rule in rules {
-        _ = self::rule(rule, limits, &config).map_err(|error| {
-            error
-                .about("a flow rule no longer fits")
-                .with_remedy("remove it first")
-        })?;
+        _ = self::rule(rule, limits, &config).map_err(unfit("a flow rule no longer fits"))?;
+    }
+    for rss in shared {
+        _ = rss_of_rule(rss, limits, &config).map_err(unfit("a shared RSS no longer fits"))?;
     }
     Ok(config)
 }
@@ -75,6 +77,11 @@ pub(super) fn rss(
     if rss.inner && !limits.inner_rss {
         return Err(Error::unsupported(
             "the card cannot hash the inner headers of tunnels",
+        ));
+    }
+    if rss.symmetric && !limits.symmetric_rss {
+        return Err(Error::unsupported(
+            "the card, or its back end, has no symmetric hash",
         ));
     }
     let key = if rss.key.is_empty() {
@@ -113,12 +120,40 @@ pub(super) fn rss(
 
 /// Checks a rule against a port's settings, and fills in its RSS key and table.
 pub(super) fn rule(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> Result<Rule> {
+    let priorities = match rule.group {
+        0 => limits.flow_priorities,
+        _ => limits.flow_group_priorities,
+    };
+    check_group(rule.group, limits)?;
     check_range(
         "the rule's priority",
         rule.priority,
         0,
-        limits.flow_priorities.saturating_sub(1),
+        priorities.saturating_sub(1),
     )?;
+    let conflict = match &rule.action {
+        Action::Queue(_) | Action::Rss(_) | Action::SharedRss(_) if rule.egress => {
+            Some("a sent frame has no receive queue; send it, drop it or jump")
+        }
+        Action::Send if !rule.egress => Some("only an egress rule sends frames; choose a queue"),
+        Action::Drop if !rule.edits.is_empty() => {
+            Some("a dropped frame is not edited; leave the edits out")
+        }
+        Action::Jump(group) if [0, rule.group].contains(group) => {
+            Some("a rule jumps neither to group 0 nor to its own; choose another")
+        }
+        _ if rule.egress && rule.mark.is_some() => Some("a sent frame cannot be marked; set a tag"),
+        _ if rule.counter.is_some() && (rule.counted || rule.timeout.is_some()) => Some(
+            "a rule has one counter, and a timeout needs that to be its own; leave the shared one out",
+        ),
+        _ if rule.timeout.is_some_and(|it| it.is_zero()) => {
+            Some("the rule's timeout is zero; choose a longer one")
+        }
+        _ => None,
+    };
+    if let Some(conflict) = conflict {
+        return Err(Error::invalid(conflict));
+    }
     if let Some(mark) = rule.mark {
         check_range("the rule's mark", mark, 0, limits.max_flow_mark)?;
         if rule.action == Action::Drop {
@@ -139,18 +174,35 @@ pub(super) fn rule(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> R
                 "the rule names queue {queue}, but the port has {queues} receive queues"
             )));
         }
-        Action::Rss(_) if queues == 0 => {
-            return Err(Error::invalid(
-                "the rule spreads frames, but the port has no receive queue",
-            ));
-        }
-        Action::Rss(rss) => Action::Rss(self::rss(rss, limits, &config.rss.key, queues)?),
+        Action::Rss(rss) => Action::Rss(rss_of_rule(rss, limits, config)?),
+        Action::Jump(group) => check_group(*group, limits).map(|()| Action::Jump(*group))?,
         other => other.clone(),
     };
     Ok(Rule {
         action,
         ..rule.clone()
     })
+}
+
+fn check_group(group: u32, limits: &Capabilities) -> Result<()> {
+    match limits.max_flow_group {
+        most if group <= most => Ok(()),
+        0 => Err(Error::unsupported(
+            "only group 0 exists on this port, as other groups need DevX",
+        )),
+        most => Err(Error::unsupported(format!(
+            "this card has no group {group}; choose one up to {most}"
+        ))),
+    }
+}
+
+pub(super) fn rss_of_rule(rss: &Rss, limits: &Capabilities, config: &PortConfig) -> Result<Rss> {
+    match config.rx_queues {
+        0 => Err(Error::invalid(
+            "the rule spreads frames, but the port has no receive queue",
+        )),
+        queues => self::rss(rss, limits, &config.rss.key, queues),
+    }
 }
 
 /// The address in force passes, whatever the kernel gave.

@@ -18,6 +18,11 @@ pub(super) const MAX_CAPACITY: usize = 512;
 /// A vector store may pass the last entry by a whole vector.
 const ROWS: usize = MAX_CAPACITY + 16;
 
+/// The status bits of the columns that most frames leave unused.
+const RARE: u32 = status::MARK | status::METADATA | status::TIMESTAMP;
+/// How many columns of words come before those.
+const USUAL_WORDS: usize = 4;
+
 /// Owns the packets in rows `0..count`.
 #[repr(C, align(64))]
 pub struct Columns {
@@ -33,6 +38,8 @@ pub struct Columns {
     pub hashes: [u32; ROWS],
     /// Flow marks.
     pub marks: [u32; ROWS],
+    /// Flow metadata.
+    pub metadata: [u32; ROWS],
     /// Timestamps.
     pub timestamps: [u64; ROWS],
     /// The rows in use.
@@ -59,6 +66,7 @@ impl Columns {
             status: [0; ROWS],
             hashes: [0; ROWS],
             marks: [0; ROWS],
+            metadata: [0; ROWS],
             timestamps: [0; ROWS],
             count: 0,
             capacity,
@@ -136,20 +144,19 @@ impl Columns {
     #[inline(always)]
     pub(super) fn copy_row(&mut self, from: usize, to: usize) {
         self.buffers[to] = self.buffers[from];
-        self.timestamps[to] = self.timestamps[from];
-        for column in self.words() {
-            column[to] = column[from];
-        }
+        (self.lengths[to], self.heads[to]) = (self.lengths[from], self.heads[from]);
+        self.set_rx_info(to, self.rx_info(from));
     }
 
     #[inline(always)]
-    fn words(&mut self) -> [&mut [u32; ROWS]; 5] {
+    fn words(&mut self) -> [&mut [u32; ROWS]; 6] {
         [
             &mut self.lengths,
             &mut self.heads,
             &mut self.status,
             &mut self.hashes,
             &mut self.marks,
+            &mut self.metadata,
         ]
     }
 
@@ -223,6 +230,7 @@ impl Columns {
             status: self.status[row],
             hash: self.hashes[row],
             mark: self.marks[row],
+            metadata: self.metadata[row],
             timestamp: self.timestamps[row],
         }
     }
@@ -292,9 +300,10 @@ impl Columns {
     #[inline(always)]
     pub(super) fn set_rx_info(&mut self, row: usize, rx: RxInfo) {
         (self.status[row], self.hashes[row]) = (rx.status, rx.hash);
-        if rx.status & (status::MARK | status::TIMESTAMP) != 0 {
+        if rx.status & RARE != 0 {
             rare();
             (self.marks[row], self.timestamps[row]) = (rx.mark, rx.timestamp);
+            self.metadata[row] = rx.metadata;
         }
     }
 
@@ -318,8 +327,12 @@ impl Columns {
         other.admit(pool);
         let to = other.count..other.count + count;
         other.buffers[to.clone()].copy_from_slice(&self.buffers[..count]);
-        other.timestamps[to.clone()].copy_from_slice(&self.timestamps[..count]);
-        for (into, from) in other.words().into_iter().zip(self.words()) {
+        let mut columns = USUAL_WORDS;
+        if self.status[..count].iter().fold(0, |all, it| all | it) & RARE != 0 {
+            other.timestamps[to.clone()].copy_from_slice(&self.timestamps[..count]);
+            columns = usize::MAX;
+        }
+        for (into, from) in other.words().into_iter().zip(self.words()).take(columns) {
             into[to.clone()].copy_from_slice(&from[..count]);
         }
         (self.shared, other.shared, other.count) = (true, true, to.end);

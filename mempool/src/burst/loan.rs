@@ -21,7 +21,7 @@ impl Columns {
         // SAFETY: the row is overwritten below, or in a panic by the loan.
         let packet = ManuallyDrop::new(unsafe { self.take_row(row) });
         let (buffer, pool, head) = (packet.frame.buffer, packet.frame.pool, packet.frame.head);
-        let words = |rx: RxInfo| (rx.status, rx.hash, rx.mark, rx.timestamp);
+        let words = |rx: RxInfo| (rx.status, rx.hash, rx.mark, rx.metadata, rx.timestamp);
         let rx = words(packet.rx);
         let mut loan = Loan {
             columns: self,

@@ -171,6 +171,8 @@ pub struct Extras {
     pub flagged: bool,
     /// That rule's mark.
     pub mark: Option<u32>,
+    /// What flow rules set, or zero.
+    pub metadata: u32,
     /// The card's clock.
     pub timestamp: Option<u64>,
 }

@@ -58,7 +58,12 @@ impl Device {
         info: PortInfo,
     ) -> Arc<Self> {
         Arc::new(Self {
-            steering: Mutex::new(Steering::new(backend.clone(), info.port_number)),
+            steering: Mutex::new(Steering::new(
+                backend.clone(),
+                info.port_number,
+                caps.flows,
+                &info.capabilities.default_rss_key,
+            )),
             context: backend.context.clone(),
             backend,
             caps,

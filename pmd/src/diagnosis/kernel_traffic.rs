@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use pollux_ethdev::MacAddress;
-use pollux_ethdev::flow::{Field, Header, Masked, Rule};
+use pollux_ethdev::flow::{Action, Field, Header, Masked, Rule};
 use procfs::net;
 
 use crate::netdev::{Interface, Route};
@@ -55,6 +55,13 @@ impl KernelTraffic {
     /// Whether some header of the rule rules all of it out. A source does not: it may be that of
     /// the user's own ssh client.
     pub fn escapes(&self, rule: &Rule) -> bool {
+        // Only the rule that jumps to a group takes frames. Of the kernel's own, any can be sent anywhere.
+        if rule.group != 0 || rule.egress {
+            let has_metadata =
+                |it: &Header| matches!(it, Header::Metadata(it) if !it.value.matches(0));
+            let is_harmless = rule.action == Action::Send && rule.edits.is_empty();
+            return rule.group != 0 || is_harmless || rule.pattern.iter().any(has_metadata);
+        }
         rule.pattern.iter().any(|header| match header {
             Header::Ethernet(it) => {
                 misses(it.destination, &self.macs) || misses(it.ethertype, &ETHERTYPES)
@@ -74,7 +81,8 @@ impl KernelTraffic {
                 let sockets = [net::udp(), net::udp6()].into_iter().flatten().flatten();
                 is_one_free_port(it.destination, &DHCP, sockets.map(|it| it.local_address))
             }
-            Header::Vxlan(_) | Header::Gre(_) => true,
+            Header::Vxlan(_) | Header::VxlanGpe(_) | Header::Geneve(_) | Header::Gtpu(_) => true,
+            Header::Gre(_) | Header::Nvgre(_) | Header::Mpls(_) | Header::Sctp(_) => true,
             _ => false,
         })
     }

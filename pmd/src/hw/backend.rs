@@ -4,11 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, Weak};
 
-use pollux_ethdev::flow::Layers;
 use pollux_ethdev::{Error, Result};
 
 use super::context::Context;
-use super::devx::{self, Devx, HcaCaps};
+use super::devx::{Devx, HcaCaps};
 use super::events::AsyncEvent;
 use super::{inline, verbs};
 use crate::caps::Caps;
@@ -71,6 +70,7 @@ impl Backend {
         if let Some(firmware) = &firmware {
             caps.mini_formats.extend(&firmware.mini_formats);
             caps.enhanced_compression = firmware.enhanced_compression;
+            caps.flows = firmware.flows;
         }
         let paces = firmware.as_ref().is_some_and(|it| it.paces_devx_sqs);
         let devx = firmware.map(|it| Devx::new(context, it).map(Arc::new));
@@ -110,14 +110,6 @@ impl Backend {
     /// The low 32 bits of that count, if they can be read.
     pub(crate) fn out_of_buffer(&self) -> Option<u64> {
         self.devx.as_ref()?.counter.read()
-    }
-
-    /// Whether flows with this pattern are those of verbs, and so need its RQTs and TIRs.
-    ///
-    /// The kernel moves a matcher's flow for multicast behind all levels, into one table with no
-    /// order. RSS and priorities both rest on levels, and only a flow of verbs can keep its own.
-    pub(crate) fn steers_by_verbs(&self, layers: &Layers) -> bool {
-        self.devx.is_none() || devx::loses_its_level(layers)
     }
 
     /// An RQ of verbs that is never ready.

@@ -9,9 +9,10 @@
 //! | [`Wq`] | a CQ | an RQ or an SQ: a ring of WQEs, which moves between the states RST and RDY |
 //! | [`Rqt`] | RQs | an indirection table |
 //! | [`Tir`] | an RQT | a hash that picks one of its RQs |
-//! | [`Flow`] | a TIR | a rule that leads frames to it, perhaps with a [`FlowCounter`] |
+//! | [`FlowActions`] | a TIR, or a group to jump to | where frames go, and how they are edited |
+//! | [`Flow`] | a [`Pattern`] and actions | one rule, perhaps with a [`FlowCounter`] |
 //!
-//! Dropping an object destroys it. Each holds what it was made from, so any order will do.
+//! Dropping an object destroys it. Each but a flow holds what it was made from, so any order will do.
 //!
 //! The files here decide which commands the card gets, and when. `devx` and `verbs` give them: each
 //! makes an object from its options, says where its ring is, and changes its state. Only their
@@ -21,9 +22,12 @@ mod backend;
 mod context;
 mod cq;
 mod devx;
+mod edits;
 mod events;
+mod flow;
 mod inline;
 mod options;
+mod pattern;
 mod tir;
 mod verbs;
 mod wq;
@@ -31,10 +35,16 @@ mod wq;
 pub use backend::Backend;
 pub use context::Context;
 pub use cq::{CompChannel, Cq};
+pub(crate) use devx::{group_limits, has_tables};
+pub(crate) use edits::{Edits, has_register};
 pub(crate) use events::AsyncEvent;
+pub(crate) use flow::{Destination, Flow, FlowActions, FlowCounter, Flows};
 pub use options::{CqOptions, RqOptions, SqOptions};
-pub(crate) use options::{FlowOptions, HashFields, TirOptions};
+pub(crate) use options::{FlowOptions, FlowTable, HashFields, LEVELS_PER_PRIORITY, TirOptions};
+pub(crate) use pattern::{
+    FIRST_TAG_REGISTER, GRE_FLAGS, MARK_REGISTER, METADATA_REGISTER, Pattern, udp_port,
+};
 pub(crate) use rdma_core_sys::LIBRARY_VERSIONS;
-pub(crate) use tir::{Flow, FlowCounter, Rqt, Tir};
+pub(crate) use tir::{Rqt, Tir};
 pub use verbs::MemoryRegion;
 pub use wq::Wq;

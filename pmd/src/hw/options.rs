@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use pollux_ethdev::flow::Layers;
-
+use super::pattern::Pattern;
 use crate::prm::{CqLayout, DS_SIZE, MiniFormat, Striding, WQEBB_SIZE};
 
 /// `flag` if it is wanted, and otherwise no bits.
@@ -99,6 +98,8 @@ bitflags::bitflags! {
         const UDP = 1 << 5;
         /// All are those inside a tunnel.
         const INNER = 1 << 6;
+        /// ESP's, in place of ports.
+        const SPI = 1 << 7;
     }
 }
 
@@ -110,17 +111,34 @@ pub(crate) struct TirOptions {
     pub fields: HashFields,
     /// Reports the types and checksums of inner headers, and allows hashing them.
     pub tunnels: bool,
+    /// Only a TIR of DevX can be.
+    pub symmetric: bool,
 }
 
-/// What a flow matches, and what it does.
+/// The flows that a frame meets together. Those of group 0 are in the kernel's root table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FlowTable {
+    pub egress: bool,
+    pub group: u32,
+}
+
+impl FlowTable {
+    pub fn is_root(self) -> bool {
+        self.group == 0
+    }
+}
+
+/// The levels of one priority of rules.
+pub(crate) const LEVELS_PER_PRIORITY: u16 = 3;
+
+/// Where a flow is, and what it matches.
 #[derive(Debug)]
 pub(crate) struct FlowOptions<'a> {
-    pub port: u8,
+    pub table: FlowTable,
     /// The lowest that matches wins.
     pub level: u16,
-    /// Without this, the kernel moves a flow for a multicast address behind all levels.
+    /// Without this, the kernel moves a flow of verbs for a multicast address behind all levels.
     pub keep_level: bool,
-    pub layers: &'a Layers,
-    pub drops: bool,
+    pub pattern: &'a Pattern,
     pub tag: Option<u32>,
 }

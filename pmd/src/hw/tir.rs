@@ -5,13 +5,10 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
-use pollux_ethdev::flow::Count;
-use rdma_core_sys::ibv_flow;
 
 use super::backend::Backend;
-use super::context::Object;
 use super::cq::Cq;
-use super::options::{CqOptions, FlowOptions, HashFields, RqOptions, TirOptions};
+use super::options::{CqOptions, HashFields, RqOptions, TirOptions};
 use super::wq::{Wq, WqObject};
 use super::{devx, verbs};
 use crate::lock;
@@ -111,13 +108,13 @@ impl Rqt {
 /// Spreads one kind of packet over an RQT.
 #[derive(Debug)]
 pub(crate) struct Tir {
-    object: TirObject,
+    pub(super) object: TirObject,
     options: Mutex<TirOptions>,
     pub rqt: Arc<Rqt>,
 }
 
 #[derive(Debug)]
-enum TirObject {
+pub(super) enum TirObject {
     Devx {
         tir: devx::Tir,
         /// The kernel lets a port's frames come back only while a TIR of verbs asks for them.
@@ -158,69 +155,13 @@ impl Tir {
     pub fn edit(&self, options: &TirOptions) -> Result<Option<TirOptions>> {
         let mut now = lock(&self.options);
         match &self.object {
-            TirObject::Devx { tir, .. } if now.tunnels == options.tunnels => tir.edit(options)?,
+            TirObject::Devx { tir, .. }
+                if (now.tunnels, now.symmetric) == (options.tunnels, options.symmetric) =>
+            {
+                tir.edit(options)?
+            }
             _ => return Ok(None),
         }
         Ok(Some(mem::replace(&mut now, options.clone())))
-    }
-
-    /// A counter for flows to this TIR, or to another that is made in the same way.
-    pub fn counter(&self) -> Result<Arc<FlowCounter>> {
-        Ok(Arc::new(FlowCounter(match &self.object {
-            TirObject::Devx { tir, .. } => Counter::Devx(devx::FlowCounter::new(&tir.devx)?),
-            TirObject::Verbs(_) => {
-                Counter::Verbs(verbs::FlowCounter::new(&self.rqt.backend.context)?)
-            }
-        })))
-    }
-
-    /// Leads frames here for as long as the flow is kept.
-    pub fn flow(&self, options: &FlowOptions, counter: Option<&FlowCounter>) -> Result<Flow> {
-        let (of_devx, of_verbs) = match counter {
-            Some(FlowCounter(Counter::Devx(counter))) => (Some(counter), None),
-            Some(FlowCounter(Counter::Verbs(counter))) => (None, Some(counter)),
-            None => (None, None),
-        };
-        let flow = match &self.object {
-            TirObject::Devx { tir, .. } => tir.flow(options, of_devx),
-            TirObject::Verbs(tir) => tir.flow(options, of_verbs),
-        };
-        let explained = flow.map_err(|error| match error.errno() {
-            libc::ENOSPC => error.with_remedy(
-                "the table of this priority is full, so remove rules, give some another priority, \
-                 or use fewer different masks: those after the sixth share 9,364 entries",
-            ),
-            _ => error,
-        });
-        Ok(Flow {
-            _object: explained?,
-        })
-    }
-}
-
-/// One rule in the card.
-#[derive(Debug)]
-pub(crate) struct Flow {
-    _object: Object<ibv_flow>,
-}
-
-/// The packets and bytes that some flows have matched. Read it only while one exists.
-#[derive(Debug)]
-pub(crate) struct FlowCounter(Counter);
-
-#[derive(Debug)]
-enum Counter {
-    Devx(devx::FlowCounter),
-    Verbs(verbs::FlowCounter),
-}
-
-impl FlowCounter {
-    pub fn read(&self) -> Result<Count> {
-        let mut count = Count::default();
-        [count.packets, count.bytes] = match &self.0 {
-            Counter::Devx(counter) => counter.read()?,
-            Counter::Verbs(counter) => counter.read()?,
-        };
-        Ok(count)
     }
 }

@@ -138,6 +138,10 @@ unsafe impl RxBuffers for PoolBuffers {
                 *cell!(columns, marks, row) = mark;
                 *cell!(columns, status, row) |= status::MARK;
             }
+            if extras.metadata != 0 {
+                *cell!(columns, metadata, row) = extras.metadata;
+                *cell!(columns, status, row) |= status::METADATA;
+            }
             if let Some(timestamp) = extras.timestamp {
                 *cell!(columns, timestamps, row) = timestamp;
                 *cell!(columns, status, row) |= status::TIMESTAMP;

@@ -10,8 +10,10 @@ use std::sync::{Arc, Mutex};
 
 use counters::CardCounters;
 use monitor::Monitor;
-use pollux_ethdev::driver::{Claim, PortDriver, RxCounters, RxDriver, TxCounters, TxDriver};
-use pollux_ethdev::flow::{Count, Layers, Rule, RuleId};
+use pollux_ethdev::driver::{
+    Claim, PortDriver, RuleChange, Rules, RxCounters, RxDriver, TxCounters, TxDriver,
+};
+use pollux_ethdev::flow::{Age, Count, CounterId, Rule, RuleId};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{
     CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result,
@@ -128,9 +130,9 @@ impl PortDriver for Mlx5 {
         native::tx_queue(self.queue_setup(port, claim, config.numa_node)?, config)
     }
 
-    fn start(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
+    fn start(&mut self, config: &PortConfig, filters: &Filters, rules: Rules) -> Result<()> {
         self.listen(config, filters, true)
-            .and_then(|_| self.device.steering().start())
+            .and_then(|_| self.device.steering().start(rules))
             .inspect_err(|_| self.stop())?;
         self.device.signal(Signal::PORT_STOPPED, false);
         if config.rx_queues > 0 && !filters.isolated {
@@ -151,22 +153,51 @@ impl PortDriver for Mlx5 {
         self.device.set_vlan_strip(queue, strip)
     }
 
-    fn validate_flow(&self, config: &PortConfig, rule: &Rule, layers: &Layers) -> Result<()> {
-        steering::validate(rule, layers, &self.device.caps)?;
-        self.device.steering().check_rule(config, rule, layers)
+    fn validate_flow(&self, config: &PortConfig, rule: &Rule) -> Result<()> {
+        self.device
+            .steering()
+            .check_rule(config, rule, &self.device.caps)
     }
 
-    fn add_flow(&mut self, id: RuleId, rule: &Rule, layers: &Layers) -> Result<()> {
-        let key = &self.device.info.capabilities.default_rss_key;
-        self.device.steering().add_rule(id, rule, layers, key)
+    fn change_flows(&mut self, changes: &[RuleChange]) -> Result<()> {
+        let mut steering = self.device.steering();
+        let before = steering.next_reading();
+        steering.change_rules(changes)?;
+        if steering
+            .next_reading()
+            .is_some_and(|due| before.is_none_or(|it| due < it))
+        {
+            self.monitor.nudge();
+        }
+        Ok(())
     }
 
-    fn remove_flow(&mut self, id: RuleId) -> Result<()> {
-        self.device.steering().remove_rule(id)
+    fn flow_count(&self, id: RuleId, rule: &Rule) -> Result<Count> {
+        self.device.steering().count(id, rule)
     }
 
-    fn flow_count(&self, id: RuleId) -> Result<Count> {
-        self.device.steering().count(id)
+    fn flow_age(&self, id: RuleId) -> Result<Age> {
+        let age = self.device.steering().age(id)?;
+        if age.aged {
+            self.monitor.nudge();
+        }
+        Ok(age)
+    }
+
+    fn aged_flows(&self) -> Vec<RuleId> {
+        self.device.steering().aged()
+    }
+
+    fn add_counter(&mut self, id: CounterId) -> Result<()> {
+        self.device.steering().add_counter(id)
+    }
+
+    fn counter(&self, id: CounterId) -> Result<Count> {
+        self.device.steering().counter(id)
+    }
+
+    fn remove_counter(&mut self, id: CounterId) {
+        self.device.steering().remove_counter(id);
     }
 
     fn mtu(&self) -> Result<u16> {

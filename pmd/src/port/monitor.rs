@@ -1,7 +1,7 @@
 //! A sleeping thread for each port, which hears the card's and the kernel's news.
 //!
 //! Queues must learn of an overrun or a removal even if the application never asks for events.
-//! The thread also keeps the wall clock right, while anybody has one.
+//! The thread also keeps the wall clock right, while anybody has one, and ages flow rules.
 
 mod link_history;
 
@@ -47,7 +47,7 @@ struct Shared {
     news: LinkNews,
     /// Readable while the inbox has events.
     waiting: EventFd,
-    /// Has the thread look at `closing` and `servo` again.
+    /// Has the thread look at `closing`, `servo` and the rules' ages again.
     nudge: EventFd,
     closing: AtomicBool,
     servo: Mutex<Option<ClockServo>>,
@@ -117,8 +117,12 @@ impl Monitor {
         }
     }
 
+    pub fn nudge(&self) {
+        _ = self.shared.nudge.write(1);
+    }
+
     pub fn wall_clock(&self) -> Result<WallClock> {
-        let Shared { device, nudge, .. } = &*self.shared;
+        let device = &self.shared.device;
         let mut servo = lock(&self.shared.servo);
         if let Some(servo) = &*servo {
             return Ok(servo.clock());
@@ -128,7 +132,7 @@ impl Monitor {
         };
         let khz = device.caps.clock_khz.ok_or_else(unknown)?;
         let servo = servo.insert(ClockServo::new(khz, || device.context.clock())?);
-        _ = nudge.write(1);
+        self.nudge();
         Ok(servo.clock())
     }
 
@@ -155,7 +159,7 @@ impl Drop for Monitor {
             return std::mem::forget(thread);
         }
         self.shared.closing.store(true, SeqCst);
-        _ = self.shared.nudge.write(1);
+        self.nudge();
         _ = thread.map(JoinHandle::join);
     }
 }
@@ -175,7 +179,8 @@ impl Shared {
             } else {
                 sources.len()
             };
-            let wait = self.tend_clock().unwrap_or(COUNTER_PERIOD).as_micros();
+            let waits = [self.tend_clock(), self.tend_ages()].into_iter().flatten();
+            let wait = waits.fold(COUNTER_PERIOD, Duration::min).as_micros();
             let wait = PollTimeout::try_from(wait.div_ceil(1000)).unwrap_or(PollTimeout::MAX);
             _ = poll(&mut sources[..heeded], wait);
             _ = self.nudge.read();
@@ -199,6 +204,24 @@ impl Shared {
             servo.update(|| context.clock());
         }
         Some(servo.due_in())
+    }
+
+    /// Reads the counters of rules that may have aged, and says when that is next due.
+    fn tend_ages(&self) -> Option<Duration> {
+        if self.device.context.is_removed() {
+            return None;
+        }
+        let mut steering = self.device.steering();
+        let (has_news, due) = (steering.tend_ages(), steering.next_reading());
+        drop(steering);
+        if has_news {
+            self.post(&mut lock(&self.inbox), Event::FlowsAged);
+        }
+        // Even with more to read, the application gets its turn at the lock.
+        Some(
+            due?.saturating_duration_since(Instant::now())
+                .max(Duration::from_millis(1)),
+        )
     }
 
     fn gather(&self, inbox: &mut Inbox) {

@@ -5,7 +5,7 @@ use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
 use crate::caps::Caps;
 use crate::datapath::MAX_SEGMENTS;
 use crate::netdev::Netdev;
-use crate::steering;
+use crate::{hw, steering};
 
 /// The key of DPDK's mlx5 driver, so that flows keep their queues when an application moves here.
 const DEFAULT_RSS_KEY: [u8; 40] = [
@@ -33,12 +33,15 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.tx_offloads = tx_offloads(caps);
     offer.rss_types = RssTypes::all();
     offer.inner_rss = caps.tunnels && caps.inner_hash;
+    offer.symmetric_rss = caps.flows.devx;
     offer.default_rss_key = DEFAULT_RSS_KEY.to_vec();
     offer.max_rss_table = table as usize;
     offer.max_addresses = 256;
     offer.max_groups = 1024;
     offer.max_vlans = 128;
     offer.flow_priorities = steering::PRIORITIES;
+    let [received, sent] = caps.flows.tables.each_ref().map(hw::group_limits);
+    (offer.max_flow_group, offer.flow_group_priorities) = received.min(sent);
     offer.max_flow_mark = steering::MAX_MARK;
     offer.rate_limit_kbps = caps.rate_limit_kbps;
     offer.clock_khz = caps.clock_khz;
@@ -50,6 +53,7 @@ fn rx_offloads(caps: &Caps) -> RxOffloads {
     let mut all = RxOffloads::RSS_HASH | RxOffloads::SCATTER | RxOffloads::FLOW_MARK;
     all.set(RxOffloads::CHECKSUM, caps.checksum);
     all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
+    all.set(RxOffloads::METADATA, caps.flows.of(false).rewrites > 0);
     all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
     all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
     all

@@ -72,7 +72,10 @@ pub(crate) struct Cqe {
     /// The protocols found, and their checksums.
     pub(crate) headers: U16,
     pub(crate) vlan: U16,
-    _to_byte_count: [u8; 12],
+    _to_metadata: [u8; 4],
+    /// Steering's register B.
+    pub(crate) metadata: U32,
+    _to_byte_count: [u8; 4],
     /// In the title of a compressed run, the number of packets.
     pub(crate) byte_count: U32,
     /// In an error, the last two bytes are the vendor's code and the syndrome.
@@ -90,6 +93,7 @@ const _: () = {
     use std::mem::offset_of;
     assert!(size_of::<Cqe>() == CQE_SIZE && offset_of!(Cqe, hash) == 12);
     assert!(offset_of!(Cqe, headers) == 28 && offset_of!(Cqe, byte_count) == 44);
+    assert!(offset_of!(Cqe, metadata) == 36);
     assert!(offset_of!(Cqe, hash_type) == 16 && offset_of!(Cqe, flow_tag) == CqeTail::OFFSET);
 };
 

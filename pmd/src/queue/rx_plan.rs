@@ -102,6 +102,7 @@ impl RxPlan {
                     format: compression.unwrap_or(MiniFormat::Hash),
                     layout,
                     timestamps,
+                    metadata: wants(RxOffloads::METADATA),
                     log_stride_size: striding.map(|it| it.log_stride_size as u8),
                 },
                 segments,

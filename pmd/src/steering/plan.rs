@@ -5,85 +5,181 @@
 
 use std::sync::Arc;
 
-use pollux_ethdev::flow::{Action, Ipv4, Ipv6, Layers, Network, Rule, Stack, Tcp, Transport, Udp};
+use pollux_ethdev::flow::{
+    Action, CounterId, Edit, Esp, Ipv4, Ipv6, Layers, Network, Rule, Stack, Tcp, Transport, Udp,
+};
 use pollux_ethdev::{Filters, Result, Rss, RssTypes};
 
-use super::pattern;
-use crate::hw::{HashFields, TirOptions};
+use crate::caps::FlowCaps;
+use crate::hw::{Edits, FlowTable, HashFields, LEVELS_PER_PRIORITY, Pattern, TirOptions};
 
-/// The priorities that rules may have.
+/// The priorities of group 0. Each has levels for transport headers, IP headers, and the rest. With
+/// the filters' three, one of the kernel's stays free.
 pub(crate) const PRIORITIES: u8 = 4;
 /// The largest mark. The card's tag has 24 bits, and its highest values are reserved.
 pub(crate) const MAX_MARK: u32 = 0xff_fff0;
-/// Transport headers, IP headers, and the rest. With the filters' three, one level stays free.
-const LEVELS_PER_PRIORITY: u16 = 3;
 /// The kernel's last level, which is that of the filters' widest entries.
 pub(super) const LAST_LEVEL: u16 = 15;
 /// Hashing the inner headers of all traffic takes two more levels, from this one on.
 pub(super) const FIRST_INNER_LEVEL: u16 = LAST_LEVEL - 4;
 
-/// A place in the card. Two flows with the same place would each get a copy of every frame.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Place {
-    pub level: u16,
-    pub layers: Layers,
-}
-
-/// What happens to the frames that match.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Target {
+/// What a TIR is to be.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Receiver {
     /// The indirection table. With no entries, frames are dropped.
     pub queues: Arc<[u16]>,
     pub tir: TirOptions,
-    pub tag: Option<u32>,
-    pub counted: bool,
 }
 
-pub(super) type Entries = Vec<(Place, Target)>;
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Fate {
+    Receive(Receiver),
+    /// Where that needs no TIR.
+    Drop,
+    Jump(u32),
+    Send,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Counting {
+    None,
+    Own,
+    Shared(CounterId),
+}
+
+/// What happens to the frames that match, but for their tag.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Target {
+    pub fate: Fate,
+    pub edits: Edits,
+    pub counting: Counting,
+}
+
+impl Target {
+    pub fn receiver(&self) -> Option<&Receiver> {
+        match &self.fate {
+            Fate::Receive(receiver) => Some(receiver),
+            _ => None,
+        }
+    }
+}
+
+/// One flow that the card is to have.
+pub(super) struct Entry {
+    pub table: FlowTable,
+    pub level: u16,
+    pub pattern: Pattern,
+    pub target: Target,
+    pub tag: Option<u32>,
+}
 
 /// The entries that take a port's ordinary traffic.
-pub(super) fn filters(filters: &Filters, rss: &Rss) -> Result<Entries> {
+pub(super) fn filters(filters: &Filters, rss: &Rss, caps: &FlowCaps) -> Result<Vec<Entry>> {
     if filters.isolated || rss.table.is_empty() {
         return Ok(Vec::new());
     }
-    let spread = Spread::new(rss);
-    let mut entries = Vec::new();
+    let (spread, mut entries) = (Spread::new(rss), Vec::new());
     for outer in super::filters::patterns(filters)? {
         let layers = Layers {
             outer,
             ..Layers::default()
         };
-        entries.extend(spread.entries(layers, false, LAST_LEVEL - 2));
-        if rss.inner {
-            let tunnelled = spread.entries(layers, true, FIRST_INNER_LEVEL);
-            entries.extend(tunnelled.filter(|(place, _)| place.layers.inner.network.is_some()));
+        let plain = spread.variants(layers, Hashed::Outer, LAST_LEVEL - 2);
+        let tunnelled = rss
+            .inner
+            .then(|| spread.variants(layers, Hashed::Inner, FIRST_INNER_LEVEL));
+        let tunnelled = tunnelled
+            .into_iter()
+            .flatten()
+            .filter(|it| it.1.inner.network.is_some());
+        for (level, layers, mut receiver) in plain.chain(tunnelled) {
+            let pattern = Pattern::of(&layers, false, caps.of(false));
+            // Its flow is one of verbs, and its frames have no other direction.
+            receiver.tir.symmetric &= !pattern.loses_its_level();
+            let target = Target {
+                fate: Fate::Receive(receiver),
+                edits: Edits::default(),
+                counting: Counting::None,
+            };
+            entries.push(Entry {
+                table: FlowTable::default(),
+                level,
+                pattern,
+                target,
+                tag: None,
+            });
         }
     }
     Ok(entries)
 }
 
+pub(super) fn decaps(rule: &Rule) -> bool {
+    matches!(rule.edits.first(), Some(Edit::Decap | Edit::DecapIp(_)))
+}
+
 /// The entries of a valid rule. `key` serves those that hash nothing.
-pub(super) fn rule(rule: &Rule, layers: &Layers, key: &[u8]) -> Entries {
-    let unhashed = Rss::off().key(key);
-    let rss = match &rule.action {
-        Action::Rss(rss) => rss.clone(),
-        Action::Queue(queue) => unhashed.table([*queue]),
-        _ => unhashed,
+pub(super) fn rule(rule: &Rule, key: &Arc<[u8]>, caps: &FlowCaps) -> Result<Vec<Entry>> {
+    let (layers, caps) = (Layers::sort(&rule.pattern)?, caps.of(rule.egress));
+    let table = FlowTable {
+        egress: rule.egress,
+        group: rule.group,
+    };
+    let (spread, inner) = match &rule.action {
+        Action::Rss(rss) => (Spread::new(rss), rss.inner),
+        Action::Queue(queue) => (Spread::unhashed(key, &[*queue]), false),
+        _ => (Spread::unhashed(key, &[]), false),
+    };
+    let hashed = match (decaps(rule), inner) {
+        (true, _) => Hashed::Decapped,
+        (false, true) => Hashed::Inner,
+        (false, false) => Hashed::Outer,
+    };
+    let counting = match rule.counter {
+        Some(shared) => Counting::Shared(shared),
+        None if rule.counted || rule.timeout.is_some() => Counting::Own,
+        None => Counting::None,
+    };
+    let edits = Edits::of(rule, caps)?;
+    let entry = |(level, layers, receiver)| {
+        let fate = match rule.action {
+            Action::Jump(group) => Fate::Jump(group),
+            Action::Send => Fate::Send,
+            Action::Drop if table != FlowTable::default() => Fate::Drop,
+            _ => Fate::Receive(receiver),
+        };
+        Entry {
+            table,
+            level,
+            pattern: Pattern::of(&layers, rule.egress, caps),
+            target: Target {
+                fate,
+                edits: edits.clone(),
+                counting,
+            },
+            // A tag of zero means that there is no mark.
+            tag: rule.mark.map(|mark| mark + 1),
+        }
     };
     let first_level = u16::from(rule.priority) * LEVELS_PER_PRIORITY;
-    let spread = Spread::new(&rss);
-    let mut entries: Entries = spread.entries(*layers, rss.inner, first_level).collect();
-    for (_, target) in &mut entries {
-        // A tag of zero means that there is no mark.
-        target.tag = rule.mark.map(|mark| mark + 1);
-        target.counted = rule.counted;
-    }
-    entries
+    Ok(spread
+        .variants(layers, hashed, first_level)
+        .map(entry)
+        .collect())
+}
+
+/// Which of a pattern's headers are hashed.
+#[derive(Clone, Copy, PartialEq)]
+enum Hashed {
+    Outer,
+    Inner,
+    /// The inner ones, which are the only ones by the time that the TIR sees them.
+    Decapped,
 }
 
 /// RSS settings, in a form that many entries can share.
 struct Spread {
     types: RssTypes,
+    symmetric: bool,
     key: Arc<[u8]>,
     table: Arc<[u16]>,
 }
@@ -92,59 +188,68 @@ impl Spread {
     fn new(rss: &Rss) -> Self {
         Self {
             types: rss.types,
+            symmetric: rss.symmetric,
             key: rss.key[..].into(),
             table: rss.table[..].into(),
         }
     }
 
-    fn entries(
+    fn unhashed(key: &Arc<[u8]>, table: &[u16]) -> Self {
+        Self {
+            types: RssTypes::empty(),
+            symmetric: false,
+            key: key.clone(),
+            table: table.into(),
+        }
+    }
+
+    /// The pattern, and each narrower one that needs another TIR, with their levels.
+    fn variants(
         &self,
         layers: Layers,
-        inner: bool,
+        hashed: Hashed,
         first_level: u16,
-    ) -> impl Iterator<Item = (Place, Target)> {
-        let (hashed, closed) = match inner {
-            true => (layers.inner, false),
+    ) -> impl Iterator<Item = (u16, Layers, Receiver)> {
+        let (stack, closed) = match hashed {
             // What follows the outer headers of a tunnel is settled.
-            false => (layers.outer, layers.tunnel.is_some()),
+            Hashed::Outer => (layers.outer, layers.tunnel.is_some()),
+            _ => (layers.inner, false),
         };
-        let kinds = if closed {
-            vec![hashed]
+        let kinds = if closed || self.types.is_empty() {
+            vec![stack]
         } else {
-            self.kinds(hashed)
+            self.kinds(stack)
         };
         kinds.into_iter().map(move |stack| {
             let mut layers = layers;
-            match inner {
-                true => layers.inner = stack,
-                false => layers.outer = stack,
+            match hashed {
+                Hashed::Outer => layers.outer = stack,
+                _ => layers.inner = stack,
             }
             let open = u16::from(stack.network.is_none()) + u16::from(stack.transport.is_none());
             let level = first_level + if closed { 0 } else { open };
-            let place = Place {
+            (
                 level,
-                layers: pattern::canonical(layers),
-            };
-            (place, self.target(self.fields(&stack), inner, closed))
+                layers,
+                self.receiver(self.fields(&stack), hashed == Hashed::Inner, closed),
+            )
         })
     }
 
-    fn target(&self, mut fields: HashFields, inner: bool, tunnelled: bool) -> Target {
-        let queues = match fields.is_empty() {
-            true => self.table.iter().copied().take(1).collect(),
+    fn receiver(&self, mut fields: HashFields, inner: bool, tunnelled: bool) -> Receiver {
+        let queues = match fields.is_empty() && self.table.len() > 1 {
+            true => self.table[..1].into(),
             false => self.table.clone(),
         };
         fields.set(HashFields::INNER, inner && !fields.is_empty());
-        Target {
-            queues,
-            tir: TirOptions {
-                key: self.key.clone(),
-                fields,
-                tunnels: inner || tunnelled,
-            },
-            tag: None,
-            counted: false,
-        }
+        let symmetric = self.symmetric && !fields.is_empty();
+        let tir = TirOptions {
+            key: self.key.clone(),
+            fields,
+            tunnels: inner || tunnelled,
+            symmetric,
+        };
+        Receiver { queues, tir }
     }
 
     /// The stack, and each longer one that is hashed otherwise than the one before it.
@@ -155,22 +260,20 @@ impl Spread {
     }
 
     fn add_longer(&self, stack: Stack, kinds: &mut Vec<Stack>) {
-        let longer = match (stack.network, stack.transport) {
-            (None, _) => {
-                [Network::V4(Ipv4::new()), Network::V6(Ipv6::new())].map(|network| Stack {
-                    network: Some(network),
-                    ..stack
-                })
-            }
-            (_, None) => {
-                [Transport::Tcp(Tcp::new()), Transport::Udp(Udp::new())].map(|transport| Stack {
-                    transport: Some(transport),
-                    ..stack
-                })
-            }
+        let networks = [Network::V4(Ipv4::new()), Network::V6(Ipv6::new())].map(Some);
+        let transports = [
+            Transport::Tcp(Tcp::new()),
+            Transport::Udp(Udp::new()),
+            Transport::Esp(Esp::new()),
+        ];
+        let longer: &[Stack] = match (stack.network, stack.transport) {
+            (None, _) => &networks.map(|network| Stack { network, ..stack }),
+            (_, None) => &transports
+                .map(Some)
+                .map(|transport| Stack { transport, ..stack }),
             _ => return,
         };
-        for longer in longer.into_iter().filter(Stack::is_possible) {
+        for longer in longer.iter().copied().filter(Stack::is_possible) {
             if self.fields(&longer) != self.fields(&stack) {
                 kinds.push(longer);
             }
@@ -193,9 +296,9 @@ impl Spread {
             ),
         };
         let (transport, protocol) = match stack.transport {
-            None => (RssTypes::empty(), none),
             Some(Transport::Tcp(_)) => (RssTypes::TCP, none),
             Some(Transport::Udp(_)) => (RssTypes::UDP, HashFields::UDP),
+            _ => (RssTypes::empty(), none),
         };
         let chosen = |kind: HashFields, fields: [HashFields; 2], wanted: [bool; 2]| {
             let wanted = fields.into_iter().zip(wanted).filter(|it| it.1);
@@ -206,7 +309,11 @@ impl Spread {
         let addresses = [HashFields::SOURCE_IP, HashFields::DESTINATION_IP];
         let ports = [HashFields::SOURCE_PORT, HashFields::DESTINATION_PORT];
         let addresses = chosen(ip, addresses, self.types.addresses());
+        let by_spi = matches!(stack.transport, Some(Transport::Esp(_)))
+            && self.types.contains(RssTypes::ESP);
         match self.types & family {
+            it if by_spi && it.is_empty() => HashFields::SPI | ip,
+            _ if by_spi => HashFields::SPI | addresses,
             it if it.intersects(transport) => {
                 addresses | chosen(protocol, ports, self.types.ports())
             }

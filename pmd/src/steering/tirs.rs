@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use pollux_ethdev::{Error, Result};
 
-use super::plan::{Place, Target};
+use super::plan::Receiver;
 use crate::hw::{Backend, Rqt, Tir, TirOptions, Wq};
 use crate::shared::find_or_make;
 
@@ -17,8 +17,8 @@ type RqtKey = (Arc<[u16]>, bool);
 /// The address of a TIR's RQT, which an edit of that keeps.
 type TirKey = (usize, TirOptions);
 
-/// A flow's TIR, and what the flow is to do from now on. With no target, it must stay as it is.
-pub(super) type Use<'a> = (&'a Arc<Tir>, Option<&'a Target>);
+/// A flow's TIR, and what the flow is to do from now on. With no receiver, it must stay as it is.
+pub(super) type Use<'a> = (&'a Arc<Tir>, Option<&'a Receiver>);
 
 /// What an RQT or a TIR was before an edit.
 pub(super) enum Undo {
@@ -70,44 +70,46 @@ impl Tirs {
         }
     }
 
-    pub fn check(&self, target: &Target) -> Result<()> {
-        entries(&self.rqs, &target.queues).map(drop)
+    pub fn check(&self, queues: &[u16]) -> Result<()> {
+        queues
+            .iter()
+            .try_for_each(|&index| rq(&self.rqs, index).map(drop))
     }
 
-    pub fn get(&mut self, place: &Place, target: &Target) -> Result<Arc<Tir>> {
-        let (queues, by_verbs) = (&target.queues, self.backend.steers_by_verbs(&place.layers));
+    pub fn get(&mut self, receiver: &Receiver, by_verbs: bool) -> Result<Arc<Tir>> {
+        let queues = &receiver.queues;
         let make_rqt = || Rqt::new(&self.backend, entries(&self.rqs, queues)?, by_verbs);
         let rqt = find_or_make(&mut self.rqts, (queues.clone(), by_verbs), make_rqt)?;
-        let key = tir_key(&rqt, &target.tir);
+        let key = tir_key(&rqt, &receiver.tir);
         find_or_make(&mut self.tirs, key, || {
-            Tir::new(rqt, &target.tir, self.loopback)
+            Tir::new(rqt, &receiver.tir, self.loopback)
         })
     }
 
     /// Whether `get` would give this TIR for a flow that has it.
-    pub fn serves(&self, tir: &Arc<Tir>, target: &Target) -> bool {
-        let found = find(&self.tirs, &tir_key(&tir.rqt, &target.tir));
-        self.lists(&tir.rqt, target) && found.is_some_and(|it| Arc::ptr_eq(&it, tir))
+    pub fn serves(&self, tir: &Arc<Tir>, receiver: &Receiver) -> bool {
+        let found = find(&self.tirs, &tir_key(&tir.rqt, &receiver.tir));
+        self.lists(&tir.rqt, receiver) && found.is_some_and(|it| Arc::ptr_eq(&it, tir))
     }
 
-    fn lists(&self, rqt: &Arc<Rqt>, target: &Target) -> bool {
-        find(&self.rqts, &rqt_key(rqt, target)).is_some_and(|it| Arc::ptr_eq(&it, rqt))
+    fn lists(&self, rqt: &Arc<Rqt>, receiver: &Receiver) -> bool {
+        find(&self.rqts, &rqt_key(rqt, receiver)).is_some_and(|it| Arc::ptr_eq(&it, rqt))
     }
 
     /// Edits what it can into what `get` will be asked for. `uses` has every flow that will stay.
     pub fn edit(&mut self, uses: &[Use], undo: &mut Vec<Undo>) -> Result<()> {
-        for (tir, target) in agreed(uses, |tir| Arc::as_ptr(&tir.rqt), |it| &it.queues) {
-            let (rqt, key) = (&tir.rqt, rqt_key(&tir.rqt, target));
-            if rqt.can_take(target.queues.len()) && find(&self.rqts, &key).is_none() {
-                let before = rqt.edit(entries(&self.rqs, &target.queues)?)?;
+        for (tir, receiver) in agreed(uses, |tir| Arc::as_ptr(&tir.rqt), |it| &it.queues) {
+            let (rqt, key) = (&tir.rqt, rqt_key(&tir.rqt, receiver));
+            if rqt.can_take(receiver.queues.len()) && find(&self.rqts, &key).is_none() {
+                let before = rqt.edit(entries(&self.rqs, &receiver.queues)?)?;
                 let key = rekey(&mut self.rqts, rqt, Some(key));
                 undo.push(Undo::Rqt(rqt.clone(), key, before));
             }
         }
-        for (tir, target) in agreed(uses, Arc::as_ptr, |it| (&it.queues, &it.tir)) {
-            if self.lists(&tir.rqt, target)
-                && find(&self.tirs, &tir_key(&tir.rqt, &target.tir)).is_none()
-                && let Some(before) = self.edit_tir(tir, &target.tir)?
+        for (tir, receiver) in agreed(uses, Arc::as_ptr, |it| (&it.queues, &it.tir)) {
+            if self.lists(&tir.rqt, receiver)
+                && find(&self.tirs, &tir_key(&tir.rqt, &receiver.tir)).is_none()
+                && let Some(before) = self.edit_tir(tir, &receiver.tir)?
             {
                 undo.push(Undo::Tir(tir.clone(), before));
             }
@@ -138,8 +140,8 @@ impl Tirs {
     }
 }
 
-fn rqt_key(rqt: &Rqt, target: &Target) -> RqtKey {
-    (target.queues.clone(), rqt.is_by_verbs())
+fn rqt_key(rqt: &Rqt, receiver: &Receiver) -> RqtKey {
+    (receiver.queues.clone(), rqt.is_by_verbs())
 }
 
 fn tir_key(rqt: &Arc<Rqt>, options: &TirOptions) -> TirKey {
@@ -166,25 +168,30 @@ fn rekey<K: Hash + Eq, T>(
 fn agreed<'a, T, W: PartialEq>(
     uses: &[Use<'a>],
     object: impl Fn(&Arc<Tir>) -> *const T,
-    wish: impl Fn(&'a Target) -> W,
-) -> Vec<(&'a Arc<Tir>, &'a Target)> {
+    wish: impl Fn(&'a Receiver) -> W,
+) -> Vec<(&'a Arc<Tir>, &'a Receiver)> {
     let mut first = HashMap::new();
-    for &(tir, target) in uses {
-        let (_, wanted) = first.entry(object(tir)).or_insert((tir, target));
-        wanted.take_if(|wanted| target.is_none_or(|it| wish(it) != wish(wanted)));
+    for &(tir, receiver) in uses {
+        let (_, wanted) = first.entry(object(tir)).or_insert((tir, receiver));
+        wanted.take_if(|wanted| receiver.is_none_or(|it| wish(it) != wish(wanted)));
     }
     let unanimous = first.into_values();
     unanimous
-        .filter_map(|(tir, target)| Some((tir, target?)))
+        .filter_map(|(tir, receiver)| Some((tir, receiver?)))
         .collect()
 }
 
-fn entries(rqs: &BTreeMap<u16, Arc<Wq>>, queues: &[u16]) -> Result<Vec<Arc<Wq>>> {
-    let missing = |index| {
+fn rq(rqs: &BTreeMap<u16, Arc<Wq>>, index: u16) -> Result<&Arc<Wq>> {
+    rqs.get(&index).ok_or_else(|| {
         Error::invalid(format!(
             "receive queue {index} is not set up; set it up, or steer nothing to it"
         ))
-    };
-    let rq = |index| rqs.get(index).cloned().ok_or_else(|| missing(index));
-    queues.iter().map(rq).collect()
+    })
+}
+
+fn entries(rqs: &BTreeMap<u16, Arc<Wq>>, queues: &[u16]) -> Result<Vec<Arc<Wq>>> {
+    queues
+        .iter()
+        .map(|&index| rq(rqs, index).cloned())
+        .collect()
 }

@@ -90,6 +90,17 @@ impl Faults {
         failure
     }
 
+    /// Counts a command, and says whether the device goes with it.
+    pub fn removes_in_command(&mut self) -> bool {
+        let is_due = self.take(|it| *it == Fault::RemovalInCommand { skip: 0 });
+        for fault in &mut self.waiting {
+            if let Fault::RemovalInCommand { skip } = fault {
+                *skip = skip.saturating_sub(1);
+            }
+        }
+        is_due.is_some()
+    }
+
     /// The next random fault, if `frames` have made it due. A driver can recover from each.
     pub fn draw(&mut self, frames: u64) -> Option<(Fault, u32)> {
         let (random, due) = self.random.as_mut().filter(|(_, due)| frames >= *due)?;

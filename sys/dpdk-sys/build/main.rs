@@ -23,8 +23,7 @@ const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_pci_unregister|rte_
     rte_mempool_(walk|event_callback_register|create|free|avail_count)|\
     rte_mbuf_dyn.*|rte_pktmbuf_(pool_create|free_bulk)";
 const TYPES: &str = "rte_mbuf_ext_shared_info|rte_pktmbuf_pool_private|rte_flow_ops|\
-    rte_flow_item_(eth|vlan|ipv4|ipv6|tcp|udp|vxlan|gre)|\
-    rte_flow_action_(queue|rss|mark|count)|rte_flow_query_count";
+    rte_flow_action_(rss|age|set_meta|set_tag|raw_(en|de)cap)|rte_flow_query_(count|age)";
 const VARIABLES: &str = "rte_mempool_ops_table|rte_eth_devices|rte_eth_fp_ops|\
     rte_flow_dynf_metadata_(offs|mask)|RTE_MBUF_DYN(FIELD|FLAG)_.*_NAME";
 

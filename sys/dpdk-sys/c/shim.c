@@ -1,5 +1,23 @@
 #include "shim.h"
 
+struct shim_flow_field shim_flow_field(const struct rte_flow_action_modify_field *action, bool source)
+{
+	const __typeof__(action->src) *end = source ? &action->src : &action->dst;
+	struct shim_flow_field field = {
+		.id = end->field,
+		.level = end->level,
+		.tag = end->level,
+		.offset = end->offset,
+		.value = end->field == RTE_FLOW_FIELD_POINTER ? end->pvalue : end->value,
+	};
+
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 7, 0, 0)
+	if (end->tag_index != 0)
+		field.tag = end->tag_index;
+#endif
+	return field;
+}
+
 unsigned int shim_lcore_id(void)
 {
 	return rte_lcore_id();

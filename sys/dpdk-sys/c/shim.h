@@ -22,6 +22,15 @@
 
 _Static_assert(RTE_ETH_RSS_L3_SRC_ONLY == UINT64_C(1) << 63, "lib.rs spells this flag out");
 
+/* One end of a modify_field action, whose structure differs between releases. */
+struct shim_flow_field {
+	enum rte_flow_field_id id;
+	uint32_t level, tag, offset;
+	/* The bytes of a value, or those that a pointer points to. */
+	const uint8_t *value;
+};
+
+struct shim_flow_field shim_flow_field(const struct rte_flow_action_modify_field *action, bool source);
 unsigned int shim_lcore_id(void);
 void shim_set_errno(int code);
 struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment);

@@ -24,8 +24,8 @@ int main(int argc, char **argv)
 	}
 	CHECK(rte_flow_destroy(1, rules[0], NULL) == -EINVAL && rte_flow_destroy(1, rules[1], NULL) == 0);
 
-	/* The card would never match an 802.1ad tag. */
-	pattern[0].spec = &(struct rte_flow_item_eth){.hdr.ether_type = RTE_BE16(RTE_ETHER_TYPE_QINQ)};
+	/* No tag follows the type of IPv4. */
+	pattern[0].spec = &(struct rte_flow_item_eth){.hdr.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4)};
 	pattern[0].mask = &(struct rte_flow_item_eth){.hdr.ether_type = UINT16_MAX};
 	pattern[1].type = RTE_FLOW_ITEM_TYPE_VLAN;
 	pattern[1].spec = &(struct rte_flow_item_vlan){.hdr.vlan_tci = RTE_BE16(5)};

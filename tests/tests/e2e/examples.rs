@@ -4,11 +4,14 @@ use std::fs;
 use std::time::UNIX_EPOCH;
 
 use etherparse::{PacketBuilder, TcpOptionElement};
+use pollux_pmd::flow::{self, HeaderField, Ipv4, Masked};
+use pollux_pmd::{MacAddress, PortConfig};
 use pollux_tests::built::{example, on_simulator, pollux_path, simulator_library};
 use pollux_tests::capture::{self, Scratch, assert_same};
 use pollux_tests::flows::{Carried, Flow};
 use pollux_tests::namespace::Namespace;
 use pollux_tests::process::{Running, run};
+use pollux_tests::rig::Rig;
 use pollux_tests::{frames, tshark};
 
 #[test]
@@ -119,6 +122,67 @@ fn await_captures(
         .iter()
         .map(|name| capture::read(&scratch.path(name)))
         .collect()
+}
+
+#[test]
+fn rules_alone_translate_as_the_router_does() {
+    let mut input = Vec::from_iter((0..600_u16).map(|n| {
+        let (source, mss) = (
+            [10, n as u8, (n >> 8) as u8, 7],
+            n.is_multiple_of(3).then_some(1460),
+        );
+        ipv4(
+            [source, [198, 18 + u8::from(n % 7 != 0), 7, 7]],
+            (n % 5) as u8,
+            mss,
+            n,
+        )
+    }));
+    // A datagram with no checksum, and a fragment.
+    input[2][40..42].fill(0);
+    input[4][20..22].copy_from_slice(&[0, 0x80]);
+    let checksum = etherparse::Ipv4Header::from_slice(&input[4][14..])
+        .unwrap()
+        .0
+        .calc_header_checksum();
+    input[4][24..26].copy_from_slice(&checksum.to_be_bytes());
+
+    let mut rig = Rig::started("", &PortConfig::new());
+    let mac = rig.mac();
+    let routed = Ipv4::new().destination(Masked::prefix([198, 19, 0, 0].into(), 16));
+    for rule in [
+        flow::ingress()
+            .ipv4(Ipv4::new().ttl(Masked::new(0, !1)))
+            .then()
+            .drop(),
+        (flow::ingress().ipv4(routed.fragment(false)).then())
+            .set_destination_mac(MacAddress([2, 0, 0, 0, 0, 0]))
+            .set_source_mac(MacAddress(mac))
+            .set(HeaderField::Ipv4Source.bits(16, 16), 100 << 8 | 64)
+            .decrement_ttl()
+            .queue(0)
+            .priority(1),
+        flow::ingress().then().drop().priority(2),
+    ] {
+        rig.port.add_flow(&rule).unwrap();
+    }
+    let mut by_rules = rig.feed_frames(&input);
+    assert!(by_rules.len() > 300);
+
+    let scratch = Scratch::with_input(&input);
+    let mut command = on_simulator(&["rx=in.pcap,release=go,tx=0.pcap"], example("router"));
+    let mut router = Running::spawn(
+        command
+            .args(["--software", "7f:00.0"])
+            .current_dir(&scratch),
+    );
+    scratch.release_on(&mut router, "routing");
+    let routed = await_captures(&mut router, &scratch, &["0.pcap"], &by_rules).remove(0);
+    // Each simulated port has an address of its own.
+    for frame in by_rules.iter_mut().filter(|it| it[6..12] == mac) {
+        frame[6..12].copy_from_slice(&routed[0][6..12]);
+    }
+    assert_same(&by_rules, &routed);
 }
 
 #[test]

@@ -1,6 +1,11 @@
 //! Flow rules: what they match, what they do, and in which order.
 
+mod classifier;
+mod groups;
+mod limits;
 mod replacing;
+mod root;
+mod shared;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -230,7 +235,6 @@ fn a_rule_that_the_card_cannot_follow_is_refused_with_its_reason() {
             with_pattern(&[Ipv4::new().protocol(6).into(), Udp::new().into()]),
             "can match nothing",
         ),
-        (with_pattern(&[Vlan::new().into()]), "give its id"),
         (
             with_pattern(&[Ipv4::new().protocol(Masked::new(6, 7)).into()]),
             "leave its mask out",

@@ -15,6 +15,7 @@ mod show;
 mod words;
 
 use anyhow::{Result, bail};
+pub use rule::Tunnels;
 use words::{END, Expected, Words};
 
 use super::script::split;

@@ -19,6 +19,7 @@ pub const COMMANDS: &[Command] = &[
     command("tso|tunnel_tso show <port>", "Show the segment size", show_segment_size),
     command("tx_vlan set <port> <n>", "Have the card insert this VLAN tag", insert_tag),
     command("tx_vlan reset <port>", "Insert no tag", insert_tag),
+    command("port config <port> tx_metadata <n>", "Give sent frames this word for egress rules to match, and show what rules set in received ones", set_metadata),
     command("port config <port> rx_offload|tx_offload <name> on|off", "Switch an offload by DPDK's name", by_name),
     command("show port <port> rx_offload|tx_offload capabilities|configuration", "List the offloads on offer, or in use", show),
 ];
@@ -104,6 +105,16 @@ fn insert_tag(session: &mut Session, words: &mut Words) -> Result<()> {
         .transpose()?;
     switch_tx(test_port, Tx::VLAN_INSERT, tag.is_some())?;
     test_port.sending.vlan = tag.unwrap_or(0);
+    Ok(())
+}
+
+fn set_metadata(session: &mut Session, words: &mut Words) -> Result<()> {
+    let (number, metadata) = (port(words)?, words.number()?);
+    if session.test_port(number)?.sending.metadata.is_none() {
+        session.stopped_port(number)?;
+    }
+    session.test_port(number)?.sending.metadata = Some(metadata);
+    set::note_if_deferred(session);
     Ok(())
 }
 

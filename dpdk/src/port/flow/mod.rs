@@ -1,22 +1,24 @@
 //! `rte_flow` over the port's rules.
 
 mod actions;
+mod fields;
+mod indirect;
 mod pattern;
+mod report;
 mod tunnels;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, c_int, c_void};
-use std::ptr::{null, null_mut, without_provenance_mut};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::ptr::{null_mut, with_exposed_provenance_mut, without_provenance_mut};
+use std::sync::LazyLock;
 
 use dpdk_sys::*;
-use pollux_ethdev::flow::{Action, Count, Rule, RuleId};
-use pollux_ethdev::{Error, Result};
+use pollux_ethdev::flow::{Action, Count, CounterId, Rule, RuleId};
+use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::Adapter;
-use crate::boundary::{contain, lock};
-use crate::logging::c_string;
+use crate::boundary::array_mut;
+use report::{FlowError, answer};
 
 pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
     validate: Some(validate),
@@ -25,130 +27,136 @@ pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
     flush: Some(flush),
     query: Some(query),
     isolate: Some(isolate),
+    get_aged_flows: Some(aged),
+    action_handle_create: Some(indirect::create),
+    action_handle_destroy: Some(indirect::destroy),
+    action_handle_update: Some(indirect::update),
+    action_handle_query: Some(indirect::query),
     ..Default::default()
 });
 
-/// A port's rules by handle. A handle is a number that the process never uses twice, so a stale one
-/// or another port's is refused.
+/// What `rte_flow` keeps beside the port's rules. A handle is an id, which the process never uses
+/// twice, so a stale one or another port's is refused.
 #[derive(Default)]
 pub struct Flows {
-    /// Each with its count at the last reset.
-    rules: BTreeMap<usize, (RuleId, Count)>,
+    indirect: BTreeMap<usize, indirect::Indirect>,
+    /// For the counters that have been reset, their counts then.
+    at_reset: BTreeMap<Counted, Count>,
+    /// What the application knows a rule by once it has aged, if not by its handle.
+    contexts: BTreeMap<RuleId, usize>,
     pub tunnels: tunnels::Tunnels,
 }
 
-/// An error, and the part of the rule that caused it.
-pub struct FlowError {
-    error: Error,
-    part: rte_flow_error_type,
-    cause: *const c_void,
-}
-
-impl FlowError {
-    fn of<T>(part: rte_flow_error_type, cause: *const T) -> impl FnOnce(Error) -> Self {
-        let cause = cause.cast();
-        move |error| Self { error, part, cause }
-    }
-}
-
-impl From<Error> for FlowError {
-    fn from(error: Error) -> Self {
-        Self::of(RTE_FLOW_ERROR_TYPE_UNSPECIFIED, null::<()>())(error)
-    }
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Counted {
+    Rule(RuleId),
+    Shared(CounterId),
 }
 
 impl Adapter {
-    fn flow(&mut self, handle: *mut rte_flow) -> Result<&mut (RuleId, Count)> {
-        let missing = || Error::invalid("there is no such rule; stopping a port removes them all");
-        self.flows.rules.get_mut(&handle.addr()).ok_or_else(missing)
+    fn flow(&self, handle: *mut rte_flow) -> Result<(RuleId, Rule)> {
+        let id = RuleId::from_bits(handle.addr() as u64);
+        match id.map(|id| (id, self.port.flow(id))) {
+            Some((id, Ok(rule))) => Ok((id, rule)),
+            Some((_, Err(error))) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Err(Error::invalid(
+                "there is no such rule; stopping a port removes them all",
+            )),
+        }
+    }
+
+    fn count_tunnel(&mut self, rule: &Rule, change: isize) {
+        let queues = match &rule.action {
+            Action::Queue(queue) => std::slice::from_ref(queue),
+            Action::Rss(rss) => &rss.table,
+            Action::SharedRss(id) => self.port.shared_rss(*id).map_or(&[][..], |it| &it.table),
+            _ => &[],
+        };
+        self.flows.tunnels.count(rule, queues, change);
+    }
+
+    fn remove_flow(&mut self, id: RuleId, rule: &Rule) -> Result<()> {
+        self.port.remove_flow(id)?;
+        self.count_tunnel(rule, -1);
+        self.flows.at_reset.remove(&Counted::Rule(id));
+        self.flows.contexts.remove(&id);
+        Ok(())
     }
 
     pub fn flush_flows(&mut self) -> Result<()> {
-        while let Some(entry) = self.flows.rules.first_entry() {
-            self.port.remove_flow(entry.get().0)?;
-            self.flows.tunnels.remove(entry.remove_entry().0);
+        for id in Vec::from_iter(self.port.flows().map(|it| it.0)) {
+            self.remove_flow(id, &self.port.flow(id)?)?;
+        }
+        Ok(())
+    }
+
+    fn read_count(&mut self, of: Counted, out: &mut rte_flow_query_count) -> Result<()> {
+        let count = match of {
+            Counted::Rule(id) => self.port.flow_count(id)?,
+            Counted::Shared(id) => self.port.counter(id)?,
+        };
+        let at_reset = self.flows.at_reset.get(&of).copied().unwrap_or_default();
+        out.hits = count.packets.saturating_sub(at_reset.packets);
+        out.bytes = count.bytes.saturating_sub(at_reset.bytes);
+        out.set_hits_set(1);
+        out.set_bytes_set(1);
+        if out.reset() != 0 {
+            self.flows.at_reset.insert(of, count);
         }
         Ok(())
     }
 }
 
-/// Runs a call on the port, and reports its refusal in `report`.
-///
-/// # Safety
-///
-/// `dev` is one of our ports, and `report` is null or writable.
-unsafe fn answer(
-    dev: *mut rte_eth_dev,
-    report: *mut rte_flow_error,
-    call: impl FnOnce(&mut Adapter) -> Result<(), FlowError>,
-) -> c_int {
-    let outcome = contain(|| super::with(dev, |adapter| Ok(call(adapter))));
-    let Err(FlowError { error, part, cause }) = outcome.unwrap_or_else(|error| Err(error.into()))
-    else {
-        return 0;
-    };
-    let message = lasting_message(&error).as_ptr();
-    // SAFETY: DPDK writes `report` only if it is not null, and the message is never freed.
-    unsafe { rte_flow_error_set(report, error.errno(), part, cause, message) }
-}
-
-/// A report only points to its message, which the application may read at any later time.
-fn lasting_message(error: &Error) -> &'static CStr {
-    const MOST: usize = 1024;
-    static KEPT: Mutex<BTreeSet<&CStr>> = Mutex::new(BTreeSet::new());
-
-    let text = c_string(error);
-    let mut kept = lock(&KEPT);
-    if let Some(known) = kept.get(text.as_c_str()) {
-        return known;
-    }
-    if kept.len() == MOST {
-        log::error!("{error}");
-        return c"the call was refused; the log says why";
-    }
-    let text = Box::leak(text.into_boxed_c_str());
-    kept.insert(text);
-    text
-}
-
-/// The rule, if the port would take it.
+/// Reads a rule and gives it to `take`, whose refusal is traced to a part of the rule.
 ///
 /// # Safety
 ///
 /// The three parts are as `rte_flow_create` requires them.
-unsafe fn read_rule(
-    adapter: &Adapter,
+unsafe fn with_rule<T>(
+    adapter: &mut Adapter,
     attributes: *const rte_flow_attr,
     items: *const rte_flow_item,
     list: *const rte_flow_action,
-) -> Result<Rule, FlowError> {
-    // SAFETY: the attributes are null or whole, both lists have their END, and `fate` is in one.
+    take: impl FnOnce(&mut Adapter, &Rule) -> Result<T>,
+) -> Result<T, FlowError> {
+    // SAFETY: the attributes are null or whole, and both lists have their END.
     unsafe {
         let missing = || Error::invalid("the rule has no attributes");
-        let limits = adapter.port.capabilities();
-        let priority = actions::priority(attributes.as_ref().ok_or_else(missing)?, limits)?;
-        let pattern = pattern::read(items)?;
-        let (mut rule, fate) = actions::read(list, limits)?;
-        (rule.pattern, rule.priority) = (pattern, priority);
-        let Err(error) = adapter.port.validate_flow(&rule) else {
-            return Ok(rule);
+        let bare = actions::begin(
+            attributes.as_ref().ok_or_else(missing)?,
+            adapter.port.capabilities(),
+        )?;
+        let with_pattern = |pattern| {
+            let mut rule = bare.clone();
+            rule.pattern = pattern;
+            rule
+        };
+        let rule = actions::read(adapter, with_pattern(pattern::read(items)?), list)?;
+        let error = match take(adapter, &rule) {
+            Ok(taken) => return Ok(taken),
+            Err(error) => error,
         };
 
-        // The part at fault is the first that draws the same refusal from a rule that only drops.
-        let is_refused = |headers: &[_]| {
-            let mut probe = Rule::new(Action::Drop);
-            probe.pattern = headers.to_vec();
-            adapter.port.validate_flow(&probe).err().as_ref() == Some(&error)
-        };
-        Err(if is_refused(&[]) {
-            error.into()
-        } else if let Some(item) = pattern::first_item(items, is_refused) {
-            FlowError::of(RTE_FLOW_ERROR_TYPE_ITEM, item)(error)
-        } else if rule.action == Action::Drop {
-            FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION, fate)(error)
+        // The part at fault is the first with which the rule so far draws the same refusal.
+        let draws = |probe: Rule| adapter.port.validate_flow(&probe).err().as_ref() == Some(&error);
+        let pattern_draws = |pattern| draws(with_pattern(pattern));
+        let (part, cause): (_, *const c_void) = if draws(Rule::new(Action::Drop)) {
+            return Err(error.into());
+        } else if draws(Rule::new(Action::Drop).group(bare.group)) {
+            (RTE_FLOW_ERROR_TYPE_ATTR_GROUP, attributes.cast())
+        } else if pattern_draws(Vec::new()) {
+            (RTE_FLOW_ERROR_TYPE_ATTR_EGRESS, attributes.cast())
+        } else if let Some(item) = pattern::first_item(items, pattern_draws) {
+            (RTE_FLOW_ERROR_TYPE_ITEM, std::ptr::from_ref(item).cast())
         } else {
-            FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, (*fate).conf)(error)
-        })
+            return Err(
+                match actions::first_action(adapter, with_pattern(rule.pattern), list, draws) {
+                    Some(action) => FlowError::of_action(action)(error),
+                    None => error.into(),
+                },
+            );
+        };
+        Err(FlowError::of(part, cause)(error))
     }
 }
 
@@ -159,10 +167,11 @@ unsafe extern "C" fn validate(
     list: *const rte_flow_action,
     report: *mut rte_flow_error,
 ) -> c_int {
+    let validate = |adapter: &mut Adapter, rule: &Rule| adapter.port.validate_flow(rule);
     // SAFETY: DPDK passes on what the application owes `rte_flow_validate`.
     unsafe {
         answer(dev, report, |adapter| {
-            read_rule(adapter, attributes, items, list).map(drop)
+            with_rule(adapter, attributes, items, list, validate)
         })
     }
 }
@@ -174,18 +183,27 @@ unsafe extern "C" fn create(
     list: *const rte_flow_action,
     report: *mut rte_flow_error,
 ) -> *mut rte_flow {
-    static NEXT: AtomicUsize = AtomicUsize::new(1);
-
+    let add = |adapter: &mut Adapter, rule: &Rule| {
+        adapter
+            .port
+            .add_flow(rule)
+            .inspect(|_| adapter.count_tunnel(rule, 1))
+    };
     let mut handle = null_mut();
     // SAFETY: DPDK passes on what the application owes `rte_flow_create`.
     unsafe {
         answer(dev, report, |adapter| {
-            let rule = read_rule(adapter, attributes, items, list)?;
-            let (id, flows) = (adapter.port.add_flow(&rule)?, &mut adapter.flows);
-            let number = NEXT.fetch_add(1, Ordering::Relaxed);
-            flows.rules.insert(number, (id, Count::default()));
-            flows.tunnels.add(number, &rule);
-            handle = without_provenance_mut(number);
+            let id = with_rule(adapter, attributes, items, list, add)?;
+            handle = without_provenance_mut(id.to_bits() as usize);
+            if let Some(age) = actions::each(list).find(|it| it.type_ == RTE_FLOW_ACTION_TYPE_AGE)
+                && let context = actions::settings::<rte_flow_action_age>(age)?.context
+                && !context.is_null()
+            {
+                adapter
+                    .flows
+                    .contexts
+                    .insert(id, context.expose_provenance());
+            }
             Ok(())
         })
     };
@@ -198,11 +216,8 @@ unsafe extern "C" fn destroy(
     report: *mut rte_flow_error,
 ) -> c_int {
     let destroy = |adapter: &mut Adapter| {
-        let (id, _) = *adapter.flow(handle)?;
-        adapter.port.remove_flow(id)?;
-        adapter.flows.rules.remove(&handle.addr());
-        adapter.flows.tunnels.remove(handle.addr());
-        Ok(())
+        let (id, rule) = adapter.flow(handle)?;
+        Ok(adapter.remove_flow(id, &rule)?)
     };
     // SAFETY: DPDK passes one of our ports, and the application's report.
     unsafe { answer(dev, report, destroy) }
@@ -230,23 +245,57 @@ unsafe extern "C" fn query(
     out: *mut c_void,
     report: *mut rte_flow_error,
 ) -> c_int {
-    // SAFETY: with a count action, the application owes `rte_flow_query` this structure.
+    // SAFETY: with each action, the application owes `rte_flow_query` that action's structure.
     unsafe {
         answer(dev, report, |adapter| {
-            if (*action).type_ != RTE_FLOW_ACTION_TYPE_COUNT {
-                return Err(Error::unsupported("only a count action can be queried").into());
-            }
-            let out = &mut *out.cast::<rte_flow_query_count>();
-            let (id, at_reset) = *adapter.flow(handle)?;
-            let count = adapter.port.flow_count(id)?;
-            out.hits = count.packets.saturating_sub(at_reset.packets);
-            out.bytes = count.bytes.saturating_sub(at_reset.bytes);
-            out.set_hits_set(1);
-            out.set_bytes_set(1);
-            if out.reset() != 0 {
-                adapter.flow(handle)?.1 = count;
+            let (id, rule) = adapter.flow(handle)?;
+            match (*action).type_ {
+                RTE_FLOW_ACTION_TYPE_COUNT => {
+                    let of = rule.counter.map_or(Counted::Rule(id), Counted::Shared);
+                    adapter.read_count(of, &mut *out.cast())?;
+                }
+                RTE_FLOW_ACTION_TYPE_AGE => {
+                    let (age, out) = (
+                        adapter.port.flow_age(id)?,
+                        &mut *out.cast::<rte_flow_query_age>(),
+                    );
+                    out.set_aged(age.aged.into());
+                    out.set_sec_since_last_hit_valid((!age.aged).into());
+                    out.set_sec_since_last_hit(age.idle.as_secs() as u32);
+                }
+                _ => return Err(Error::unsupported("only count and age can be queried").into()),
             }
             Ok(())
         })
     }
+}
+
+/// With no room, it says how many have aged.
+unsafe extern "C" fn aged(
+    dev: *mut rte_eth_dev,
+    out: *mut *mut c_void,
+    room: u32,
+    report: *mut rte_flow_error,
+) -> c_int {
+    let mut count = 0;
+    // SAFETY: the application owes `rte_flow_get_aged_flows` room for so many contexts.
+    let code = unsafe {
+        answer(dev, report, |adapter| {
+            let (aged, out) = (adapter.port.aged_flows(), array_mut(out, room as usize));
+            if out.is_empty() && room != 0 {
+                return Err(Error::invalid("the array for the contexts is null").into());
+            }
+            for (to, id) in out.iter_mut().zip(&aged) {
+                let context = adapter.flows.contexts.get(id).copied();
+                *to = with_exposed_provenance_mut(context.unwrap_or(id.to_bits() as usize));
+            }
+            count = if room == 0 {
+                aged.len()
+            } else {
+                aged.len().min(out.len())
+            };
+            Ok(())
+        })
+    };
+    if code == 0 { count as c_int } else { code }
 }

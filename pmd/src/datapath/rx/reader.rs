@@ -27,6 +27,7 @@ pub(crate) struct Reading {
     pub(crate) format: MiniFormat,
     pub(crate) layout: CqLayout,
     pub(crate) timestamps: bool,
+    pub(crate) metadata: bool,
     /// On an MPRQ.
     pub(crate) log_stride_size: Option<u8>,
 }
@@ -48,7 +49,18 @@ impl Reading {
 
     #[inline(always)]
     pub(super) fn extras(&self, cqe: &Cqe) -> Option<Extras> {
-        status::extras(cqe.flow_tag(), self.timestamps.then(|| cqe.timestamp.get()))
+        let metadata = if self.metadata { cqe.metadata.get() } else { 0 };
+        status::extras(
+            cqe.flow_tag(),
+            metadata,
+            self.timestamps.then(|| cqe.timestamp.get()),
+        )
+    }
+
+    /// Whether a frame with no flow tag may have extras.
+    #[inline(always)]
+    pub(super) fn has_untagged_extras(&self) -> bool {
+        self.timestamps || self.metadata
     }
 }
 
@@ -72,6 +84,7 @@ pub(super) struct Run {
     /// From here on, its title's.
     pub(super) status: u32,
     tag: u32,
+    metadata: u32,
     timestamp: u64,
     pub(super) error: Option<CqError>,
     /// Whether there has been a title.
@@ -87,6 +100,9 @@ impl Run {
         (self.status, self.tag) = (reading.shared_status(title), title.flow_tag());
         if reading.timestamps {
             self.timestamp = title.timestamp.get();
+        }
+        if reading.metadata {
+            self.metadata = title.metadata.get();
         }
         Ok(())
     }
@@ -109,7 +125,8 @@ impl Run {
     #[inline(always)]
     pub(super) fn extras(&self, reading: &Reading, position: usize) -> Option<Extras> {
         let tag = reading.mini_tag(self.minis(position)).unwrap_or(self.tag);
-        status::extras(tag, reading.timestamps.then_some(self.timestamp))
+        let metadata = if reading.metadata { self.metadata } else { 0 };
+        status::extras(tag, metadata, reading.timestamps.then_some(self.timestamp))
     }
 
     /// The held array, from one mini CQE on.
@@ -133,16 +150,12 @@ impl Reader {
         Self { cq, run, reading }
     }
 
-    /// Whether it has 64-byte CQEs, the usual compression and no timestamps.
+    /// Whether it has 64-byte CQEs, the usual compression and no timestamps or metadata.
     pub(super) fn is_simple(&self) -> bool {
-        let Reading {
-            format,
-            layout,
-            timestamps,
-            ..
-        } = self.reading;
-        (self.cq.ring.entry_size as usize, format, layout, timestamps)
-            == (CQE_SIZE, MiniFormat::Hash, CqLayout::Basic, false)
+        let Reading { format, layout, .. } = self.reading;
+        (self.cq.ring.entry_size as usize, format, layout)
+            == (CQE_SIZE, MiniFormat::Hash, CqLayout::Basic)
+            && !self.reading.has_untagged_extras()
     }
 
     /// Copies that stay in registers. Here and below, a reader must be simple unless `GENERAL`, and
@@ -151,7 +164,8 @@ impl Reader {
     pub(super) fn view<const GENERAL: bool>(&self) -> (Cq, Reading) {
         let (mut cq, mut reading) = (self.cq, self.reading);
         if !GENERAL {
-            (cq.ring.entry_size, reading.timestamps) = (CQE_SIZE as u32, false);
+            cq.ring.entry_size = CQE_SIZE as u32;
+            (reading.timestamps, reading.metadata) = (false, false);
             (reading.format, reading.layout) = (MiniFormat::Hash, CqLayout::Basic);
         }
         (cq, reading)

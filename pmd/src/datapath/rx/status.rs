@@ -113,12 +113,13 @@ fn digests<V: Lanes>(cqes: &Window, first: usize, size: usize) -> [V; 4] {
     ])
 }
 
-/// A frame's flow mark and timestamp, if it has either.
+/// A frame's flow mark, metadata and timestamp, if it has any.
 #[inline(always)]
-pub(super) fn extras(tag: u32, timestamp: Option<u64>) -> Option<Extras> {
-    (tag != 0 || timestamp.is_some()).then(|| Extras {
+pub(super) fn extras(tag: u32, metadata: u32, timestamp: Option<u64>) -> Option<Extras> {
+    (tag | metadata != 0 || timestamp.is_some()).then(|| Extras {
         flagged: tag != 0,
         mark: tag.checked_sub(1).filter(|_| tag != FLAG_ONLY),
+        metadata,
         timestamp,
     })
 }

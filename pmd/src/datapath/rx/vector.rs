@@ -50,7 +50,7 @@ impl Batch {
                 batch.plain::<L::Narrow>(&mut sink, ready);
             }
             drop(sink);
-            for i in (0..batch.frames).take_while(|_| tagged || reading.timestamps) {
+            for i in (0..batch.frames).take_while(|_| tagged || reading.has_untagged_extras()) {
                 if let Some(extras) = reading.extras(&cq.read(i)) {
                     rows.annotate(buffers, batch.frames - i, extras);
                 }

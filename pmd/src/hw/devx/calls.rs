@@ -5,7 +5,7 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use pollux_ethdev::{Error, ErrorKind, Result};
@@ -13,11 +13,13 @@ use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
 use super::request::Request;
-use crate::hw::context::{Context, Object, call, create};
+use crate::hw::context::{Context, Leaf, Object, call, create};
+use crate::hw::pattern::Pattern;
 use crate::memory::{KeepAlive, RING_SLACK};
-use crate::prm::cmd::{STATUSES, output};
+use crate::prm::cmd::{ReformatType, STATUSES, output};
 
 pub(super) type DevxObject = Object<mlx5dv_devx_obj>;
+pub(super) type DevxLeaf = Leaf<mlx5dv_devx_obj>;
 
 /// The calls that give a command to the firmware on behalf of an object.
 type Give<T> = unsafe extern "C" fn(*mut T, *const c_void, usize, *mut c_void, usize) -> c_int;
@@ -72,37 +74,53 @@ pub(super) fn query(context: &Context, request: &Request) -> Result<Vec<u8>> {
     unsafe { execute(context, mlx5dv_devx_general_cmd, context.raw(), request) }
 }
 
+/// Returns a new object of the context, and the command's output.
+fn create_raw(context: &Context, request: &Request) -> Result<(*mut mlx5dv_devx_obj, Vec<u8>)> {
+    let (input, mut output) = (&request.bytes, vec![0; request.command.output]);
+    let (from, to) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
+    // SAFETY: the context is open, and both buffers have these lengths.
+    let raw = unsafe { mlx5dv_devx_obj_create(context.raw(), from, input.len(), to, output.len()) };
+    match raw.is_null() {
+        true => Err(refusal(
+            context,
+            request,
+            nix::errno::Errno::last_raw(),
+            &output,
+        )),
+        false => Ok((raw, output)),
+    }
+}
+
 /// Returns the object and the command's output. The object holds `used` until it is destroyed.
 pub(super) fn create(
     context: &Arc<Context>,
     request: &Request,
     used: KeepAlive,
 ) -> Result<(Arc<DevxObject>, Vec<u8>)> {
-    let (input, mut output) = (&request.bytes, vec![0; request.command.output]);
-    let (from, to) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
-    // SAFETY: the context is open, and both buffers have these lengths.
-    let object = unsafe {
-        let raw = mlx5dv_devx_obj_create(context.raw(), from, input.len(), to, output.len());
-        if raw.is_null() {
-            return Err(refusal(
-                context,
-                request,
-                nix::errno::Errno::last_raw(),
-                &output,
-            ));
-        }
-        Object::new(context, request.command.name, raw, |it| {
-            mlx5dv_devx_obj_destroy(it)
-        })?
-    };
+    let ((raw, output), name) = (create_raw(context, request)?, request.command.name);
+    // SAFETY: it was just made.
+    let object = unsafe { Object::new(context, name, raw, |it| mlx5dv_devx_obj_destroy(it)) }?;
     object.keep(used);
     Ok((Arc::new(object), output))
+}
+
+/// The same, for a command that names no memory.
+pub(super) fn create_leaf(
+    context: &Arc<Context>,
+    request: &Request,
+) -> Result<(DevxLeaf, Vec<u8>)> {
+    let (raw, output) = create_raw(context, request)?;
+    // SAFETY: it was just made.
+    Ok((
+        unsafe { Leaf::new(context, request.command.name, raw) }?,
+        output,
+    ))
 }
 
 /// The commands that an object of each kind takes. Those of verbs take some too.
 macro_rules! commands {
     ($($kind:ty: $name:ident by $give:ident;)*) => {$(
-        impl Object<$kind> {
+        impl $kind {
             pub(super) fn $name(&self, request: &Request) -> Result<Vec<u8>> {
                 // SAFETY: the object is alive, and of the kind that the call takes.
                 unsafe { execute(&self.context, $give, self.raw, request) }
@@ -112,11 +130,13 @@ macro_rules! commands {
 }
 
 commands! {
-    mlx5dv_devx_obj: query by mlx5dv_devx_obj_query;
-    mlx5dv_devx_obj: modify by mlx5dv_devx_obj_modify;
-    ibv_qp: query by mlx5dv_devx_qp_query;
-    ibv_wq: query by mlx5dv_devx_wq_query;
-    ibv_rwq_ind_table: modify by mlx5dv_devx_ind_tbl_modify;
+    DevxObject: query by mlx5dv_devx_obj_query;
+    DevxObject: modify by mlx5dv_devx_obj_modify;
+    DevxLeaf: query by mlx5dv_devx_obj_query;
+    DevxLeaf: modify by mlx5dv_devx_obj_modify;
+    Object<ibv_qp>: query by mlx5dv_devx_qp_query;
+    Object<ibv_wq>: query by mlx5dv_devx_wq_query;
+    Object<ibv_rwq_ind_table>: modify by mlx5dv_devx_ind_tbl_modify;
 }
 
 /// The numbers of the context's protection domain, and of the EQ of its first interrupt vector.
@@ -299,26 +319,110 @@ fn match_parameters(bytes: &[u8]) -> Vec<u64> {
     words
 }
 
+/// An edit, as the kernel keeps it for the flows of its root table.
+#[derive(Debug)]
+pub(super) struct RootEdit(Object<ibv_flow_action>);
+
+impl RootEdit {
+    fn table_type(egress: bool) -> u32 {
+        match egress {
+            true => MLX5_IB_UAPI_FLOW_TABLE_TYPE_NIC_TX,
+            false => MLX5_IB_UAPI_FLOW_TABLE_TYPE_NIC_RX,
+        }
+    }
+
+    pub fn rewrite(context: &Arc<Context>, egress: bool, actions: &[[u8; 8]]) -> Result<Self> {
+        let mut words = Vec::from_iter(actions.iter().map(|&it| u64::from_ne_bytes(it)));
+        let (raw, size, table) = (
+            context.raw(),
+            size_of_val(actions),
+            Self::table_type(egress),
+        );
+        // SAFETY: the context is open, and the list has that size.
+        let made = unsafe {
+            create!(
+                context,
+                mlx5dv_create_flow_action_modify_header(raw, size, words.as_mut_ptr(), table),
+                ibv_destroy_flow_action
+            )
+        };
+        made.map(Self)
+    }
+
+    /// With no type and no headers, it leaves the Ethernet frame inside a tunnel.
+    pub fn reformat(
+        context: &Arc<Context>,
+        egress: bool,
+        kind: Option<ReformatType>,
+        headers: &[u8],
+    ) -> Result<Self> {
+        let kind = match kind {
+            None => MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TUNNEL_TO_L2,
+            Some(ReformatType::L2ToL2Tunnel) => {
+                MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TO_L2_TUNNEL
+            }
+            Some(ReformatType::L3TunnelToL2) => {
+                MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L3_TUNNEL_TO_L2
+            }
+            Some(ReformatType::L2ToL3Tunnel) => {
+                MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TO_L3_TUNNEL
+            }
+        };
+        let data = headers
+            .first()
+            .map_or(ptr::null(), |_| headers.as_ptr())
+            .cast_mut();
+        let (raw, table) = (context.raw(), Self::table_type(egress));
+        // SAFETY: the context is open, and the headers, which have that size, are only read.
+        let made = unsafe {
+            create!(
+                context,
+                mlx5dv_create_flow_action_packet_reformat(
+                    raw,
+                    headers.len(),
+                    data.cast(),
+                    kind,
+                    table
+                ),
+                ibv_destroy_flow_action
+            )
+        };
+        made.map(Self)
+    }
+}
+
 /// What a matcher's flow does.
+#[derive(Clone, Copy)]
 pub(super) enum FlowAction<'a> {
-    Forward(&'a Arc<DevxObject>),
+    /// To a TIR or a table.
+    Forward(&'a DevxObject),
     Drop,
     Tag(u32),
-    Count(&'a Arc<DevxObject>),
+    Count(&'a DevxLeaf),
+    Edit(&'a RootEdit),
 }
 
 /// A mask at a level of the root table, which flows give values to.
 #[derive(Debug)]
-pub(super) struct Matcher(Object<mlx5dv_flow_matcher>);
+pub(in crate::hw) struct Matcher(Object<mlx5dv_flow_matcher>);
 
 impl Matcher {
-    /// `criteria` has a bit for each part of the mask that is not zero.
-    pub fn new(context: &Arc<Context>, level: u16, criteria: u8, mask: &[u8]) -> Result<Arc<Self>> {
-        let (raw, mut mask) = (context.raw(), match_parameters(mask));
+    pub fn new(
+        context: &Arc<Context>,
+        egress: bool,
+        level: u16,
+        pattern: &Pattern,
+    ) -> Result<Arc<Self>> {
+        let (raw, mut mask) = (context.raw(), match_parameters(&pattern.mask));
         let wanted = &mut mlx5dv_flow_matcher_attr {
             type_: IBV_FLOW_ATTR_NORMAL,
+            flags: if egress {
+                IBV_FLOW_ATTR_FLAGS_EGRESS
+            } else {
+                0
+            },
             priority: level,
-            match_criteria_enable: criteria,
+            match_criteria_enable: pattern.criteria(),
             match_mask: mask.as_mut_ptr().cast(),
             ..Default::default()
         };
@@ -333,42 +437,35 @@ impl Matcher {
         Ok(Arc::new(Self(matcher?)))
     }
 
-    pub fn flow(
-        self: &Arc<Self>,
+    pub(super) fn flow<'a>(
+        &self,
         value: &[u8],
-        actions: &[FlowAction],
-    ) -> Result<Object<ibv_flow>> {
-        let (mut value, mut used) = (match_parameters(value), Vec::new());
-        let describe = |action: &FlowAction| {
+        actions: impl Iterator<Item = FlowAction<'a>>,
+    ) -> Result<Leaf<ibv_flow>> {
+        let describe = |action: FlowAction| {
             let mut described = mlx5dv_flow_action_attr::default();
-            let mut name = |kind, object: &Arc<DevxObject>| {
-                used.push(object.clone());
-                described.__bindgen_anon_1.obj = object.raw;
-                kind
-            };
-            described.type_ = match *action {
-                FlowAction::Forward(tir) => name(MLX5DV_FLOW_ACTION_DEST_DEVX, tir),
-                FlowAction::Count(counter) => name(MLX5DV_FLOW_ACTION_COUNTERS_DEVX, counter),
-                FlowAction::Drop => MLX5DV_FLOW_ACTION_DROP,
-                FlowAction::Tag(tag) => {
-                    described.__bindgen_anon_1.tag_value = tag;
-                    MLX5DV_FLOW_ACTION_TAG
+            let named = &mut described.__bindgen_anon_1;
+            (described.type_, ()) = match action {
+                FlowAction::Forward(it) => (MLX5DV_FLOW_ACTION_DEST_DEVX, named.obj = it.raw),
+                FlowAction::Count(it) => (MLX5DV_FLOW_ACTION_COUNTERS_DEVX, named.obj = it.raw),
+                FlowAction::Edit(it) => {
+                    (MLX5DV_FLOW_ACTION_IBV_FLOW_ACTION, named.action = it.0.raw)
                 }
+                FlowAction::Tag(tag) => (MLX5DV_FLOW_ACTION_TAG, named.tag_value = tag),
+                FlowAction::Drop => (MLX5DV_FLOW_ACTION_DROP, ()),
             };
             described
         };
-        let mut list: Vec<_> = actions.iter().map(describe).collect();
+        let (mut value, mut list) = (
+            match_parameters(value),
+            Vec::from_iter(actions.map(describe)),
+        );
         let (matcher, value) = (&self.0, value.as_mut_ptr().cast());
-        // SAFETY: the value is as long as it says, and so is the list. The matcher and the objects
-        // in the list are kept below.
-        let flow = unsafe {
-            create!(
-                &matcher.context,
-                mlx5dv_create_flow(matcher.raw, value, list.len(), list.as_mut_ptr()),
-                ibv_destroy_flow
-            )
-        }?;
-        flow.keep(Arc::new((self.clone(), used)));
-        Ok(flow)
+        // SAFETY: the value is as long as it says, and so is the list, whose objects are alive. The
+        // library's flow keeps no pointer to them.
+        unsafe {
+            let raw = mlx5dv_create_flow(matcher.raw, value, list.len(), list.as_mut_ptr());
+            Leaf::new(&matcher.context, "mlx5dv_create_flow", raw)
+        }
     }
 }

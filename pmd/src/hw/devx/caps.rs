@@ -4,6 +4,7 @@ use pollux_ethdev::Result;
 
 use super::calls;
 use super::request::Request;
+use crate::caps::{FlowCaps, TableCaps};
 use crate::hw::context::Context;
 use crate::prm::MiniFormat;
 use crate::prm::cmd::*;
@@ -32,8 +33,7 @@ pub(in crate::hw) struct HcaCaps {
     /// The bytes in each of a register's two BlueFlame buffers.
     pub(super) blue_flame: u16,
     pub(super) max_rqt_size: u32,
-    /// Flows can match the IP version, outside a tunnel and inside.
-    pub(super) matches_ip_version: [bool; 2],
+    pub flows: FlowCaps,
 }
 
 /// What a query has answered. With no answer every field is zero.
@@ -63,6 +63,28 @@ fn ask(context: &Context, request: &Request) -> Result<Answer> {
             Ok(Answer(None))
         }
         outcome => Ok(Answer(Some(outcome?))),
+    }
+}
+
+fn table_caps(answer: &Answer, direction: Field) -> TableCaps {
+    use flow_table_prop::*;
+    let get = |field: Field| answer.get(field.of(direction));
+    let has = |field| get(field) != 0;
+    TableCaps {
+        max_level: get(MAX_FT_LEVEL) * get(FLOW_MODIFY_EN) * get(FLOW_TABLE_MODIFY),
+        log_max_size: get(LOG_MAX_FT_SIZE),
+        ignores_levels: has(IGNORE_FLOW_LEVEL),
+        rewrites: get(MAX_MODIFY_HEADER_ACTIONS),
+        registers: get(METADATA_REG_C),
+        pops: get(POP_VLAN) * (1 + get(POP_VLAN_2)),
+        pushes: get(PUSH_VLAN) * (1 + get(PUSH_VLAN_2)),
+        reformats_with_tags: has(REFORMAT_AND_VLAN_ACTION),
+        decap: has(DECAP),
+        decap_ip: has(REFORMAT_L3_TUNNEL_TO_L2),
+        encap_bytes: get(REFORMAT) * answer.get(flow_table_cap::MAX_ENCAP_HEADER_SIZE),
+        encap_ip: has(REFORMAT_L2_TO_L3_TUNNEL),
+        lacks_ip_version: [OUTER_IP_VERSION, INNER_IP_VERSION].map(|field| !has(field)),
+        matches_spi: has(OUTER_ESP_SPI),
     }
 }
 
@@ -102,10 +124,7 @@ impl HcaCaps {
             _ => ts_format::FREE_RUNNING,
         };
         let register = general.get(hca_cap::BF) << general.get(hca_cap::LOG_BF_REG_SIZE);
-        let versions = [
-            flow_table_cap::OUTER_IP_VERSION,
-            flow_table_cap::INNER_IP_VERSION,
-        ];
+        let directions = [flow_table_cap::NIC_RECEIVE, flow_table_cap::NIC_TRANSMIT];
         let formats = [
             (hca_cap::MINI_CQE_RESP_FLOW_TAG, MiniFormat::FlowTag),
             (hca_cap::MINI_CQE_RESP_L3_L4_TAG, MiniFormat::Headers),
@@ -127,7 +146,11 @@ impl HcaCaps {
             sq_ts_format: stamps(hca_cap::SQ_TS_FORMAT),
             blue_flame: (register / 2) as u16,
             max_rqt_size: 1 << general.get(hca_cap::LOG_MAX_RQT_SIZE),
-            matches_ip_version: versions.map(|field| tables.has(field)),
+            flows: FlowCaps {
+                devx: true,
+                flex_protocols: general.get(hca_cap::FLEX_PARSER_PROTOCOLS),
+                tables: directions.map(|direction| table_caps(&tables, direction)),
+            },
         }))
     }
 }

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use pollux_ethdev::Result;
 
-use super::calls::{self, DevxObject, Matcher, Uar};
+use super::calls::{self, DevxObject, Uar};
 use super::caps::HcaCaps;
 use super::events::Failures;
-use super::pattern::Pattern;
 use super::request::Request;
 use crate::hw::context::Context;
 use crate::hw::options::blue_flame_is_off;
@@ -20,9 +19,6 @@ use crate::shared::find_or_make;
 
 /// SQs take turns at so many doorbell registers, as a function may have few UARs.
 const SHARED_REGISTERS: usize = 16;
-
-/// A level and a mask.
-type MatcherKey = (u16, [u8; MATCH_SIZE]);
 
 /// Counts the frames that find one of the port's RQs empty.
 #[derive(Debug)]
@@ -76,7 +72,6 @@ pub(in crate::hw) struct Devx {
     /// The registers of SQs by their turn, and that of all CQs.
     uars: Mutex<HashMap<Option<usize>, Weak<Uar>>>,
     next_turn: AtomicUsize,
-    matchers: Mutex<HashMap<MatcherKey, Weak<Matcher>>>,
 }
 
 impl Devx {
@@ -92,7 +87,6 @@ impl Devx {
             transport_domain: OnceLock::new(),
             uars: Mutex::default(),
             next_turn: AtomicUsize::new(0),
-            matchers: Mutex::default(),
         })
     }
 
@@ -145,10 +139,5 @@ impl Devx {
             }
             outcome => outcome,
         }
-    }
-
-    pub(super) fn matcher(&self, level: u16, pattern: &Pattern) -> Result<Arc<Matcher>> {
-        let make = || Matcher::new(&self.context, level, pattern.criteria(), &pattern.mask);
-        find_or_make(&mut lock(&self.matchers), (level, pattern.mask), make)
     }
 }

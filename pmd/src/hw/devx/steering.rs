@@ -1,17 +1,14 @@
-//! RQTs, TIRs, and the flows that lead to them. The first two can be edited while frames pass.
+//! RQTs and TIRs. Both can be edited while frames pass.
 
 use std::sync::Arc;
 
 use pollux_ethdev::Result;
-use rdma_core_sys::ibv_flow;
 
-use super::calls::{self, DevxObject, FlowAction};
+use super::calls::DevxObject;
 use super::device::Devx;
-use super::pattern::Pattern;
 use super::queues::Wq;
 use super::request::Request;
-use crate::hw::context::Object;
-use crate::hw::options::{FlowOptions, HashFields, TirOptions, flag};
+use crate::hw::options::{HashFields, TirOptions, flag};
 use crate::hw::verbs;
 use crate::prm::cmd::*;
 
@@ -60,30 +57,26 @@ impl Rqt {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(in crate::hw) struct Tir {
-    object: Arc<DevxObject>,
-    number: u32,
-    pub devx: Arc<Devx>,
+    pub(super) object: Arc<DevxObject>,
+    pub(super) number: u32,
 }
 
 impl Tir {
     pub fn new(rqt: &Rqt, options: &TirOptions, loopback: bool) -> Result<Self> {
-        let devx = rqt.devx.clone();
+        let devx = &rqt.devx;
         let context = [
             (tirc::DISP_TYPE, DISP_TYPE_INDIRECT),
             (tirc::INDIRECT_TABLE, rqt.number),
             (tirc::TRANSPORT_DOMAIN, devx.transport_domain()?),
             (tirc::TUNNELED_OFFLOAD_EN, options.tunnels.into()),
+            (tirc::RX_HASH_SYMMETRIC, options.symmetric.into()),
             (tirc::SELF_LB_BLOCK, flag(loopback, SELF_LB_UNICAST)),
         ];
         let request = Request::new(Command::CREATE_TIR).within(input::CONTEXT, &context);
         let (object, number) = devx.create(&with_hash(request, options), rqt.object.clone())?;
-        Ok(Self {
-            object,
-            number,
-            devx,
-        })
+        Ok(Self { object, number })
     }
 
     /// Changes the key and the fields.
@@ -91,29 +84,6 @@ impl Tir {
         let request = Request::about(Command::MODIFY_TIR, self.number);
         let request = with_hash(request.with(input::MODIFY_BITMASK, MODIFY_HASH), options);
         self.object.modify(&request).map(drop)
-    }
-
-    pub fn flow(
-        &self,
-        options: &FlowOptions,
-        counter: Option<&FlowCounter>,
-    ) -> Result<Object<ibv_flow>> {
-        let pattern = Pattern::of(options.layers, self.devx.caps.matches_ip_version);
-        let matcher = self.devx.matcher(options.level, &pattern)?;
-        let create = |fate| {
-            let tag = options.tag.map(FlowAction::Tag);
-            let count = counter.map(|it| FlowAction::Count(&it.object));
-            let actions: Vec<_> = [tag, count, Some(fate)].into_iter().flatten().collect();
-            matcher.flow(&pattern.value, &actions)
-        };
-        if options.drops {
-            match create(FlowAction::Drop) {
-                // Before Linux 5.8 a matcher's flow cannot drop. The TIR's RQ, never ready, does.
-                Err(error) if error.errno() == libc::EPROTONOSUPPORT => {}
-                outcome => return outcome,
-            }
-        }
-        create(FlowAction::Forward(&self.object))
     }
 }
 
@@ -125,6 +95,7 @@ fn with_hash(request: Request, options: &TirOptions) -> Request {
     let selected = [
         (hash_field_select::IS_IPV6, HashFields::IPV6),
         (hash_field_select::IS_UDP, HashFields::UDP),
+        (hash_field_select::IPSEC_SPI, HashFields::SPI),
         (hash_field_select::SRC_IP, HashFields::SOURCE_IP),
         (hash_field_select::DST_IP, HashFields::DESTINATION_IP),
         (hash_field_select::L4_SPORT, HashFields::SOURCE_PORT),
@@ -137,31 +108,4 @@ fn with_hash(request: Request, options: &TirOptions) -> Request {
     let key = tirc::RX_HASH_TOEPLITZ_KEY.of(input::CONTEXT);
     request.bytes[key.bytes()].copy_from_slice(&options.key);
     request
-}
-
-#[derive(Debug)]
-pub(in crate::hw) struct FlowCounter {
-    object: Arc<DevxObject>,
-    id: u32,
-}
-
-impl FlowCounter {
-    pub fn new(devx: &Devx) -> Result<Self> {
-        let request = Request::new(Command::ALLOC_FLOW_COUNTER);
-        let (object, answer) = calls::create(&devx.context, &request, Arc::new(()))?;
-        let id = alloc_flow_counter_out::FLOW_COUNTER_ID.get(&answer) as u32;
-        Ok(Self { object, id })
-    }
-
-    /// The packets and the bytes.
-    pub fn read(&self) -> Result<[u64; 2]> {
-        let request = Request::new(Command::QUERY_FLOW_COUNTER);
-        let request = request.with(query_flow_counter_in::FLOW_COUNTER_ID, self.id);
-        let answer = self.object.query(&request)?;
-        let fields = [
-            query_flow_counter_out::PACKETS,
-            query_flow_counter_out::OCTETS,
-        ];
-        Ok(fields.map(|field| field.get(&answer)))
-    }
 }

@@ -13,7 +13,7 @@ use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
 use super::flow_specs::Specs;
-use crate::hw::context::{Context, Object, call, create};
+use crate::hw::context::{Context, Leaf, Object, call, create};
 use crate::hw::options::FlowOptions;
 
 pub(in crate::hw) type Shared<T> = Arc<Object<T>>;
@@ -303,26 +303,26 @@ impl Object<ibv_counters> {
 
 pub(super) fn create_flow(
     qp: &Shared<ibv_qp>,
+    port: u8,
     options: &FlowOptions,
+    drops: bool,
     counter: Option<&Shared<ibv_counters>>,
-) -> Result<Object<ibv_flow>> {
-    let specs = Specs::of(options, counter.map(|it| it.raw));
+) -> Result<Leaf<ibv_flow>> {
+    let specs = Specs::of(options, drops, counter.map(|it| it.raw));
     let mut request = [vec![0; size_of::<ibv_flow_attr>() / 4], specs.words].concat();
     let header = ibv_flow_attr {
         type_: IBV_FLOW_ATTR_NORMAL,
         size: size_of_val(&request[..]) as u16,
         priority: options.level,
         num_of_specs: specs.count,
-        port: options.port,
+        port,
         ..Default::default()
     };
     let (context, start) = (&qp.context, request.as_mut_ptr().cast::<ibv_flow_attr>());
     // SAFETY: the request has aligned room for the header, and as many specifications follow it as
-    // it says. The queue pair and the counter are kept below.
-    let flow = unsafe {
+    // it says. The library frees no queue pair or counter that a flow has.
+    unsafe {
         start.write(header);
-        create!(context, ibv_create_flow(qp.raw, start), ibv_destroy_flow)
-    }?;
-    flow.keep(Arc::new((qp.clone(), counter.cloned())));
-    Ok(flow)
+        Leaf::new(context, "ibv_create_flow", ibv_create_flow(qp.raw, start))
+    }
 }

@@ -1,35 +1,46 @@
 //! A flow's pattern and actions, as the kernel takes them.
 
-use pollux_ethdev::flow::{Field, Masked, Network, Stack, Transport, Tunnel};
 use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
 use crate::hw::options::FlowOptions;
+use crate::hw::pattern::{GRE, Pattern, SIDES, Side};
+use crate::prm::cmd::match_param::{INNER, MISC};
+use crate::prm::cmd::{Field, headers, misc};
 
 /// A header's values and masks, in the order and byte order of its `ibv_flow_*_filter`.
-#[derive(Default)]
-struct Filter {
-    value: Vec<u8>,
-    mask: Vec<u8>,
+struct Filter<'a> {
+    pattern: &'a Pattern,
+    sides: [Vec<u8>; 2],
 }
 
-impl Filter {
-    fn with<T: Field, const N: usize>(mut self, field: Masked<T>, bytes: fn(T) -> [u8; N]) -> Self {
-        self.value.extend(bytes(field.value()));
-        self.mask.extend(bytes(field.mask()));
+impl<'a> Filter<'a> {
+    fn of(pattern: &'a Pattern) -> Self {
+        Self {
+            pattern,
+            sides: Default::default(),
+        }
+    }
+
+    /// The last `size` bytes of a field, with zeros before it if it is shorter.
+    fn with(mut self, field: Field, size: usize) -> Self {
+        for (side, all) in self
+            .sides
+            .iter_mut()
+            .zip([&self.pattern.value, &self.pattern.mask])
+        {
+            let bytes = &all[field.bytes()];
+            side.resize(side.len() + size.saturating_sub(bytes.len()), 0);
+            side.extend(&bytes[bytes.len().saturating_sub(size)..]);
+        }
         self
     }
 
-    fn byte(self, field: Masked<u8>) -> Self {
-        self.with(field, u8::to_be_bytes)
-    }
-
-    fn short(self, field: Masked<u16>) -> Self {
-        self.with(field, u16::to_be_bytes)
-    }
-
-    fn word(self, field: Masked<u32>) -> Self {
-        self.with(field, u32::to_be_bytes)
+    fn skip(mut self, size: usize) -> Self {
+        self.sides
+            .iter_mut()
+            .for_each(|it| it.resize(it.len() + size, 0));
+        self
     }
 }
 
@@ -41,48 +52,52 @@ pub(super) struct Specs {
 }
 
 impl Specs {
-    pub fn of(options: &FlowOptions, counter: Option<*mut ibv_counters>) -> Self {
-        let (outer, tunnel) = (&options.layers.outer, options.layers.tunnel);
-        let inner = &options.layers.inner;
-        let mut specs = Self::default();
-        specs.actions(options, counter);
-        specs.ethernet(outer, 0);
-        specs.above_ethernet(outer, 0);
-        match tunnel {
-            Some(Tunnel::Vxlan(vxlan)) => specs.header::<ibv_flow_spec_tunnel>(
-                IBV_FLOW_SPEC_VXLAN_TUNNEL,
-                Filter::default().word(vxlan.vni),
-            ),
-            Some(Tunnel::Gre(gre)) => specs.header::<ibv_flow_spec_gre>(
+    /// The pattern has nothing beyond verbs.
+    pub fn of(options: &FlowOptions, drops: bool, counter: Option<*mut ibv_counters>) -> Self {
+        let (pattern, mut specs) = (options.pattern, Self::default());
+        specs.actions(options, drops, counter);
+        specs.ethernet(pattern, &SIDES[0], 0);
+        specs.above_ethernet(pattern, &SIDES[0], 0);
+        let tests = |field: Field| pattern.mask[field.bytes()].iter().any(|&byte| byte != 0);
+        let (is_gre, vni) = (
+            pattern.get(headers::IP_PROTOCOL)[0] == GRE.into(),
+            misc::VXLAN_VNI.of(MISC),
+        );
+        if is_gre {
+            let filter = Filter::of(pattern)
+                .skip(2)
+                .with(misc::GRE_PROTOCOL.of(MISC), 2);
+            specs.header::<ibv_flow_spec_gre>(
                 IBV_FLOW_SPEC_GRE,
-                Filter::default()
-                    .short(Masked::any())
-                    .short(gre.protocol)
-                    .word(gre.key),
-            ),
-            None => {}
+                filter.with(misc::GRE_KEY.of(MISC), 4),
+            );
+        } else if tests(vni) || tests(INNER) {
+            let filter = Filter::of(pattern).with(vni, 4);
+            specs.header::<ibv_flow_spec_tunnel>(IBV_FLOW_SPEC_VXLAN_TUNNEL, filter);
         }
-        let carries_ethernet = matches!(tunnel, Some(Tunnel::Vxlan(_))) && inner.network.is_some();
-        if carries_ethernet || inner.ethernet.is_some() || inner.vlan.is_some() {
-            specs.ethernet(inner, IBV_FLOW_SPEC_INNER);
+        let link = [
+            headers::DMAC,
+            headers::SMAC,
+            headers::ETHERTYPE,
+            headers::FIRST_TCI,
+        ];
+        if (tests(INNER) && !is_gre) || link.iter().any(|it| tests(it.of(INNER))) {
+            specs.ethernet(pattern, &SIDES[1], IBV_FLOW_SPEC_INNER);
         }
-        specs.above_ethernet(inner, IBV_FLOW_SPEC_INNER);
+        specs.above_ethernet(pattern, &SIDES[1], IBV_FLOW_SPEC_INNER);
         specs
     }
 
     /// They come before the headers, as in DPDK's mlx5 driver. The kernel takes a flow for a
     /// multicast one only if its first specification is such a header. So any action keeps the
     /// level, and the tag 0 is one that changes nothing: every frame without a tag has it.
-    fn actions(&mut self, options: &FlowOptions, counter: Option<*mut ibv_counters>) {
-        let ethernet = options.layers.outer.ethernet.unwrap_or_default();
-        let needs_action = options.keep_level
-            && ethernet.destination.value().is_multicast()
-            && !options.drops
-            && counter.is_none();
+    fn actions(&mut self, options: &FlowOptions, drops: bool, counter: Option<*mut ibv_counters>) {
+        let needs_action =
+            options.keep_level && options.pattern.loses_its_level() && !drops && counter.is_none();
         if let Some(tag) = options.tag.or(needs_action.then_some(0)) {
             self.action::<ibv_flow_spec_action_tag>(IBV_FLOW_SPEC_ACTION_TAG, tag.as_bytes());
         }
-        if options.drops {
+        if drops {
             self.action::<ibv_flow_spec_action_drop>(IBV_FLOW_SPEC_ACTION_DROP, &[]);
         }
         if let Some(counter) = counter {
@@ -91,50 +106,55 @@ impl Specs {
         }
     }
 
-    fn ethernet(&mut self, stack: &Stack, side: u32) {
-        let ethernet = stack.ethernet.unwrap_or_default();
-        let filter = Filter::default()
-            .with(ethernet.destination, |address| address.0)
-            .with(ethernet.source, |address| address.0)
-            .short(ethernet.ethertype)
-            .short(stack.vlan.unwrap_or_default().tci);
-        self.header::<ibv_flow_spec_eth>(IBV_FLOW_SPEC_ETH | side, filter);
+    fn ethernet(&mut self, pattern: &Pattern, side: &Side, inner: u32) {
+        let at = |field: Field| field.of(side.headers);
+        let filter = Filter::of(pattern)
+            .with(at(headers::DMAC), 6)
+            .with(at(headers::SMAC), 6)
+            .with(at(headers::ETHERTYPE), 2)
+            .with(at(headers::FIRST_TCI), 2);
+        self.header::<ibv_flow_spec_eth>(IBV_FLOW_SPEC_ETH | inner, filter);
     }
 
-    fn above_ethernet(&mut self, stack: &Stack, side: u32) {
-        match stack.network {
-            Some(Network::V4(ip)) => self.header::<ibv_flow_spec_ipv4_ext>(
-                IBV_FLOW_SPEC_IPV4_EXT | side,
-                Filter::default()
-                    .with(ip.source, |address| address.octets())
-                    .with(ip.destination, |address| address.octets())
-                    .byte(ip.protocol)
-                    .byte(ip.tos)
-                    .short(Masked::any()),
-            ),
-            Some(Network::V6(ip)) => self.header::<ibv_flow_spec_ipv6>(
-                IBV_FLOW_SPEC_IPV6 | side,
-                Filter::default()
-                    .with(ip.source, |address| address.octets())
-                    .with(ip.destination, |address| address.octets())
-                    .word(ip.flow_label)
-                    .byte(ip.protocol)
-                    .byte(ip.traffic_class)
-                    .short(Masked::any()),
-            ),
-            None => {}
-        }
-        let (kind, destination, source) = match stack.transport {
-            Some(Transport::Tcp(tcp)) => (IBV_FLOW_SPEC_TCP, tcp.destination, tcp.source),
-            Some(Transport::Udp(udp)) => (IBV_FLOW_SPEC_UDP, udp.destination, udp.source),
-            None => return,
+    fn above_ethernet(&mut self, pattern: &Pattern, side: &Side, inner: u32) {
+        let at = |field: Field| field.of(side.headers);
+        let addresses = |size| {
+            let filter = Filter::of(pattern).with(at(headers::SRC_IP), size);
+            filter.with(at(headers::DST_IP), size)
         };
-        let ports = Filter::default().short(destination).short(source);
-        self.header::<ibv_flow_spec_tcp_udp>(kind | side, ports);
+        let (protocol, class) = (at(headers::IP_PROTOCOL), at(headers::IP_DSCP_AND_ECN));
+        // A card that cannot match the version has the type in its place.
+        match (
+            pattern.get(at(headers::IP_VERSION))[0],
+            pattern.get(at(headers::ETHERTYPE)),
+        ) {
+            (4, _) | (_, [0x0800, 0xffff]) => self.header::<ibv_flow_spec_ipv4_ext>(
+                IBV_FLOW_SPEC_IPV4_EXT | inner,
+                addresses(4).with(protocol, 1).with(class, 1).skip(2),
+            ),
+            (6, _) | (_, [0x86dd, 0xffff]) => self.header::<ibv_flow_spec_ipv6>(
+                IBV_FLOW_SPEC_IPV6 | inner,
+                addresses(16)
+                    .with(side.flow_label, 4)
+                    .with(protocol, 1)
+                    .with(class, 1)
+                    .skip(2),
+            ),
+            _ => {}
+        }
+        let (kind, destination, source) = match pattern.get(protocol)[0] {
+            6 => (IBV_FLOW_SPEC_TCP, headers::TCP_DPORT, headers::TCP_SPORT),
+            17 => (IBV_FLOW_SPEC_UDP, headers::UDP_DPORT, headers::UDP_SPORT),
+            _ => return,
+        };
+        let ports = Filter::of(pattern)
+            .with(at(destination), 2)
+            .with(at(source), 2);
+        self.header::<ibv_flow_spec_tcp_udp>(kind | inner, ports);
     }
 
     fn header<Spec>(&mut self, kind: u32, filter: Filter) {
-        let body = [filter.value, filter.mask].concat();
+        let body = filter.sides.concat();
         // Filters of 16-bit fields follow the size at once, and the others are aligned to words.
         let packed = [IBV_FLOW_SPEC_ETH, IBV_FLOW_SPEC_TCP, IBV_FLOW_SPEC_UDP];
         let is_packed = packed.contains(&(kind & !IBV_FLOW_SPEC_INNER));

@@ -7,7 +7,7 @@ use rdma_core_sys::*;
 
 use super::calls::{self, Shared};
 use super::queues::Rq;
-use crate::hw::context::{Context, Object};
+use crate::hw::context::{Context, Leaf};
 use crate::hw::options::{FlowOptions, HashFields, TirOptions, flag};
 
 #[derive(Debug)]
@@ -42,10 +42,12 @@ impl Tir {
 
     pub fn flow(
         &self,
+        port: u8,
         options: &FlowOptions,
+        drops: bool,
         counter: Option<&FlowCounter>,
-    ) -> Result<Object<ibv_flow>> {
-        calls::create_flow(&self.0, options, counter.map(|it| &it.0))
+    ) -> Result<Leaf<ibv_flow>> {
+        calls::create_flow(&self.0, port, options, drops, counter.map(|it| &it.0))
     }
 }
 
@@ -63,6 +65,7 @@ fn hash_mask(fields: HashFields) -> u32 {
         | bit(HashFields::DESTINATION_IP, destination_ip)
         | bit(HashFields::SOURCE_PORT, source_port)
         | bit(HashFields::DESTINATION_PORT, destination_port)
+        | bit(HashFields::SPI, IBV_RX_HASH_IPSEC_SPI)
         | bit(HashFields::INNER, IBV_RX_HASH_INNER)
 }
 

@@ -27,6 +27,7 @@ layout! {
         LOG_MAX_RQT_SIZE = 0x393: 5,
         SQ_TS_FORMAT = 0x440: 2,
         RQ_TS_FORMAT = 0x442: 2,
+        FLEX_PARSER_PROTOCOLS = 0x540: 32,
         ENHANCED_CQE_COMPRESSION = 0x5b0: 1,
         MINI_CQE_RESP_L3_L4_TAG = 0x5b9: 1,
         MINI_CQE_RESP_FLOW_TAG = 0x5ba: 1,
@@ -68,11 +69,47 @@ layout! {
 pub(crate) const INLINE_BYTES: [u32; 8] = [0, 18, 58, 78, 152, 92, 132, 152];
 
 layout! {
-    /// Two of the fields that receive tables can match.
     flow_table_cap, 4096 {
-        OUTER_IP_VERSION = 0x303: 1,
-        INNER_IP_VERSION = 0x323: 1,
+        MAX_ENCAP_HEADER_SIZE = 0x36: 10,
+        NIC_RECEIVE = 0x200: 512,
+        NIC_TRANSMIT = 0x800: 512,
     }
+}
+
+layout! {
+    /// What one type of table can do, and some of the fields that it can match.
+    flow_table_prop, 64 {
+        FLOW_MODIFY_EN = 0x3: 1,
+        FLOW_TABLE_MODIFY = 0x6: 1,
+        REFORMAT = 0x7: 1,
+        DECAP = 0x8: 1,
+        POP_VLAN = 0xa: 1,
+        PUSH_VLAN = 0xb: 1,
+        POP_VLAN_2 = 0xd: 1,
+        PUSH_VLAN_2 = 0xe: 1,
+        REFORMAT_AND_VLAN_ACTION = 0xf: 1,
+        REFORMAT_L3_TUNNEL_TO_L2 = 0x12: 1,
+        REFORMAT_L2_TO_L3_TUNNEL = 0x13: 1,
+        IGNORE_FLOW_LEVEL = 0x15: 1,
+        LOG_MAX_FT_SIZE = 0x22: 6,
+        MAX_MODIFY_HEADER_ACTIONS = 0x30: 8,
+        MAX_FT_LEVEL = 0x38: 8,
+        OUTER_IP_VERSION = 0x103: 1,
+        INNER_IP_VERSION = 0x123: 1,
+        OUTER_ESP_SPI = 0x157: 1,
+        METADATA_REG_C = 0x178: 8,
+    }
+}
+
+/// The bits of `FLEX_PARSER_PROTOCOLS`.
+pub(crate) mod flex_protocol {
+    pub(crate) const GENEVE: u32 = 1 << 3;
+    pub(crate) const MPLS_OVER_GRE: u32 = 1 << 4;
+    pub(crate) const MPLS_OVER_UDP: u32 = 1 << 5;
+    pub(crate) const VXLAN_GPE: u32 = 1 << 7;
+    pub(crate) const ICMP: u32 = 1 << 8;
+    pub(crate) const ICMPV6: u32 = 1 << 9;
+    pub(crate) const GTPU: u32 = 1 << 11;
 }
 
 layout! {

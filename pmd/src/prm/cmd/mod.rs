@@ -21,12 +21,16 @@ macro_rules! layout {
 }
 
 mod caps;
+mod matching;
 mod queues;
 mod steering;
+mod tables;
 
 pub(crate) use caps::*;
+pub(crate) use matching::*;
 pub(crate) use queues::*;
 pub(crate) use steering::*;
+pub(crate) use tables::*;
 
 /// What a command is, and the bytes of its input and of its output.
 #[derive(Debug, Clone, Copy)]
@@ -68,8 +72,14 @@ commands! {
     QUERY_TIS = 0x915, 16 -> 176;
     CREATE_RQT = 0x916, 272 -> 16;
     MODIFY_RQT = 0x917, 272 -> 16;
+    CREATE_FLOW_TABLE = 0x930, 64 -> 16;
+    CREATE_FLOW_GROUP = 0x933, 1024 -> 16;
+    SET_FLOW_TABLE_ENTRY = 0x936, 832 -> 16;
     ALLOC_FLOW_COUNTER = 0x939, 16 -> 16;
     QUERY_FLOW_COUNTER = 0x93b, 32 -> 32;
+    MODIFY_FLOW_TABLE = 0x93c, 64 -> 16;
+    ALLOC_PACKET_REFORMAT_CONTEXT = 0x93d, 34 -> 16;
+    ALLOC_MODIFY_HEADER_CONTEXT = 0x940, 16 -> 16;
 }
 
 layout! {
@@ -122,6 +132,14 @@ impl Field {
     pub const fn of(self, outer: Self) -> Self {
         Self {
             offset: outer.offset + self.offset,
+            ..self
+        }
+    }
+
+    /// The field that is so many places on, in a row of its kind.
+    pub const fn later(self, places: usize) -> Self {
+        Self {
+            offset: self.offset + places * self.width,
             ..self
         }
     }

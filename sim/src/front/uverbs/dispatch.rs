@@ -13,8 +13,11 @@ const EXTENDED: u64 = 1 << 31;
 type Handler<'a> = fn(&mut Call<'a>) -> Outcome;
 
 pub(crate) fn run<'a>(card: &'a mut Card, context: usize, request: Request<'a>) -> Outcome {
+    let function = card.interrupts.contexts[context].function;
+    if card.ports[function].faults.removes_in_command() {
+        card.inject_fault(function, crate::Fault::Removal);
+    }
     let opened = &card.interrupts.contexts[context];
-    let function = opened.function;
     require(!card.functions[function].removed, EIO)?;
     let (name, handler) = find(&request, card.functions[function].caps)?;
     require(

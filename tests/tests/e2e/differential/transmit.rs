@@ -95,7 +95,11 @@ pub fn offloads() -> Script {
 
 pub fn tunnels(described: bool) -> Script {
     let mut script = Script::default();
-    let more = if described { "|UDP_TNL_TSO|GENEVE_TNL_TSO" } else { "" };
+    let more = if described {
+        "|UDP_TNL_TSO|GENEVE_TNL_TSO"
+    } else {
+        ""
+    };
     script.restart(format!(
         "tx={CHECKSUMS}|OUTER_IPV4_CKSUM|TCP_TSO|VXLAN_TNL_TSO|GRE_TNL_TSO|MULTI_SEGS{more}"
     ));

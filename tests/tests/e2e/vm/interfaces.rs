@@ -28,6 +28,42 @@ fn tcp_is_segmented_by_the_card(guest: &mut Guest) {
     assert!(statistic(guest, far, "rx_csum_complete") as usize > sent.len() / 1500);
 }
 
+/// The kernel puts these rules in firmware tables of its own, a table for each kind and priority.
+fn ethtools_rules_steer_and_drop(guest: &mut Guest) {
+    const TRAFFIC: &str = "ip netns exec far bash -c \
+        'for port in 4001 4001 4001 4002 4002; do echo >/dev/udp/192.0.2.1/$port; done'
+        ping -c 1 -w 60 192.0.2.2";
+    let refused = |guest: &mut Guest| {
+        let table = guest
+            .run("awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp")
+            .succeeded();
+        table.stdout.trim().parse::<u64>().unwrap()
+    };
+    let rules = "ethtool -X eth0 equal 1; ethtool -K eth0 ntuple on
+        ethtool -N eth0 flow-type udp4 dst-port 4001 action 1 loc 1 &&
+        ethtool -N eth0 flow-type udp4 src-ip 192.0.2.2 dst-port 4002 action -1 loc 2";
+    guest.run(rules).succeeded();
+    for (change, steered, delivered) in [
+        ("true", 3, 3),
+        ("ethtool -N eth0 delete 1; ethtool -N eth0 delete 2", 0, 5),
+    ] {
+        guest.run(change).succeeded();
+        let before = (
+            statistic(guest, "ethtool -S eth0", "rx1_packets"),
+            refused(guest),
+        );
+        guest.run(TRAFFIC).succeeded();
+        let after = (
+            statistic(guest, "ethtool -S eth0", "rx1_packets"),
+            refused(guest),
+        );
+        assert_eq!(
+            (after.0 - before.0, after.1 - before.1),
+            (steered, delivered)
+        );
+    }
+}
+
 fn isolated_mode_takes_only_what_its_rule_names(guest: &mut Guest, backend: &str) {
     let testpmd = guest.start(&format!(
         "rm -f enough
@@ -54,6 +90,7 @@ fn the_kernels_interfaces_carry_traffic_and_answer_their_tools() {
     let mut guest = cabled_guest();
     guest.run(TWO_HOSTS).succeeded();
     tcp_is_segmented_by_the_card(&mut guest);
+    ethtools_rules_steer_and_drop(&mut guest);
     for backend in ["verbs", "devx"] {
         isolated_mode_takes_only_what_its_rule_names(&mut guest, backend);
     }

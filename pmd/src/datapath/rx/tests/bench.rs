@@ -90,6 +90,7 @@ impl Bench {
                 layout: shape.layout,
                 log_stride_size: shape.striding.then_some(STRIDING.log_stride_size as u8),
                 timestamps: shape.timestamps,
+                metadata: false,
             },
             segments: shape.segments,
             isa: Isa::widest(Some(simd)),

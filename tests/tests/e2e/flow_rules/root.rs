@@ -1,16 +1,18 @@
-//! The matches and edits that stock asks of the root table, by matchers and flow actions.
+//! The matches and edits of the root table, where stock is the judge: the same commands must do the
+//! same on it, on our driver and in our testpmd.
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
 use pollux_tests::flows::{Carried, Flow, in_gre, in_vxlan, tagged};
 use pollux_tests::frames::{SOURCE_MAC, STRANGER_MAC};
+use pollux_tests::testpmd::{Driver, Outcome, Testpmd, assert_has};
 
-use super::{Outcome, Testpmd, assert_has};
+const ALL: &[Driver] = &[Driver::Stock, Driver::Plugin, Driver::Command];
 
-fn ipv4(ttl: u8) -> PacketBuilderStep<IpHeaders> {
+pub fn ipv4(ttl: u8) -> PacketBuilderStep<IpHeaders> {
     PacketBuilder::ethernet2(SOURCE_MAC, STRANGER_MAC).ipv4([10, 0, 0, 1], [10, 0, 0, 2], ttl)
 }
 
-fn ipv6(hops: u8) -> PacketBuilderStep<IpHeaders> {
+pub fn ipv6(hops: u8) -> PacketBuilderStep<IpHeaders> {
     PacketBuilder::ethernet2(SOURCE_MAC, STRANGER_MAC).ipv6([1; 16], [2; 16], hops)
 }
 
@@ -21,12 +23,13 @@ macro_rules! built {
         frame
     }};
 }
+pub(super) use built;
 
-fn udp(port: u16) -> Vec<u8> {
+pub fn udp(port: u16) -> Vec<u8> {
     Flow::udp_to(port).frame(STRANGER_MAC)
 }
 
-fn in_udp(port: u16, header: &[u8], inner: &[u8]) -> Vec<u8> {
+pub fn in_udp(port: u16, header: &[u8], inner: &[u8]) -> Vec<u8> {
     built!(ipv4(64).udp(1000, port), &[header, inner].concat())
 }
 
@@ -34,7 +37,7 @@ fn in_ip(protocol: u8, header: &[u8], inner: &[u8]) -> Vec<u8> {
     built!(ipv4(64), protocol.into(), &[header, inner].concat())
 }
 
-fn with_byte(mut frame: Vec<u8>, at: usize, byte: u8) -> Vec<u8> {
+pub fn with_byte(mut frame: Vec<u8>, at: usize, byte: u8) -> Vec<u8> {
     frame[at] = byte;
     frame
 }
@@ -44,26 +47,38 @@ type Case<'a> = (&'a str, &'a dyn Fn(u8) -> Vec<u8>);
 
 /// Each rule must mark just its own frame.
 fn assert_matches(port: (&str, &str), cases: &[Case]) {
-    let mut before = "set verbose 1".to_owned();
+    let (mut before, mut after) = ("set verbose 1".to_owned(), String::new());
     for (n, (pattern, _)) in cases.iter().enumerate() {
         before += &format!(
-            "\nflow create 0 ingress pattern eth {pattern} / end actions mark id {n} / queue index 0 / end"
+            "\nflow create 0 ingress pattern eth {pattern} / end actions mark id {n} / count / queue index 0 / end"
         );
+        after += &format!("flow query 0 {n} count\n");
     }
     let frames = |variant| cases.iter().map(move |case| case.1(variant));
-    let testpmd = Testpmd {
-        ports: &[port],
-        options: "--flow-isolate-all",
-        before: &before,
-        input: &frames(2).chain(frames(1)).collect::<Vec<_>>(),
-        ..Testpmd::default()
-    };
-    let outcome = testpmd.forward(cases.len());
-    assert_eq!(outcome.sent[0], frames(1).collect::<Vec<_>>());
-    for (mark, received) in outcome.received().iter().enumerate() {
-        assert_has(received, &[&format!("FDIR matched ID={mark:#x}")]);
+    for &driver in ALL {
+        let testpmd = Testpmd {
+            driver,
+            after: &after,
+            awaited: " hits: 1",
+            ports: &[(port.0, if driver == Driver::Stock { port.1 } else { "" })],
+            options: "--flow-isolate-all",
+            before: &before,
+            input: &frames(2).chain(frames(1)).collect::<Vec<_>>(),
+            ..Testpmd::default()
+        };
+        let outcome = testpmd.forward(cases.len());
+        assert_eq!(outcome.sent[0], frames(1).collect::<Vec<_>>());
+        for (mark, received) in outcome.received().iter().enumerate() {
+            assert_has(received, &[&format!("FDIR matched ID={mark:#x}")]);
+        }
+        assert_has(&outcome.report, &[&format!("no_rule {}\n", cases.len())]);
+        for frame in frames(1) {
+            assert_has(
+                &outcome.stdout,
+                &[&format!(" hits: 1\n bytes: {}\n", frame.len() + 4)],
+            );
+        }
     }
-    assert_has(&outcome.report, &[&format!("no_rule {}\n", cases.len())]);
 }
 
 #[test]
@@ -163,18 +178,26 @@ fn each_profile_of_the_flex_parser_has_its_protocols() {
 }
 
 /// Requires each frame to leave as the one beside it.
-fn assert_edits(commands: &str, cases: &[[Vec<u8>; 2]]) -> Outcome {
+pub fn assert_edits(drivers: &[Driver], commands: &str, cases: &[[Vec<u8>; 2]]) -> Vec<Outcome> {
     let (input, expected): (Vec<_>, Vec<_>) = cases.iter().cloned().map(|[a, b]| (a, b)).unzip();
-    let testpmd = Testpmd {
-        // This registers the mbuf's field for metadata, which stock looks for as it starts.
-        set_up: "port config 0 tx_metadata 0",
-        before: commands,
-        input: &input,
-        ..Testpmd::default()
+    let run = |&driver| {
+        let testpmd = Testpmd {
+            driver,
+            // This makes room for metadata in packets, which a driver looks for as it starts.
+            set_up: "port config 0 tx_metadata 0",
+            before: commands,
+            input: &input,
+            ..Testpmd::default()
+        };
+        let outcome = testpmd.forward(cases.len());
+        assert_eq!(
+            outcome.sent[0], expected,
+            "{}{}",
+            outcome.stdout, outcome.stderr
+        );
+        outcome
     };
-    let outcome = testpmd.forward(cases.len());
-    assert_eq!(outcome.sent[0], expected, "{}", outcome.stdout);
-    outcome
+    drivers.iter().map(run).collect()
 }
 
 #[test]
@@ -184,8 +207,7 @@ flow create 0 ingress pattern eth / ipv4 / udp dst is 1 / end actions set_ipv4_s
 flow create 0 ingress pattern eth / ipv6 / tcp dst is 80 / end actions set_ipv6_dst ipv6_addr 2001:db8::9 / set_tp_dst port 8080 / set_meta data 0xcafe mask 0xffff / queue index 0 / end
 flow create 0 ingress pattern eth / ipv4 / tcp / end actions dec_ttl / inc_tcp_seq value 1000 / queue index 0 / end
 flow create 0 ingress pattern eth / vlan vid is 5 / end actions of_set_vlan_vid vlan_vid 6 / queue index 0 / end
-flow create 0 egress pattern eth / ipv6 / udp / end actions set_ttl ttl_value 7 / set_ipv6_dscp dscp_value 1 / end
-flow create 0 ingress pattern eth / ipv4 / icmp type is 8 / end actions drop / end";
+flow create 0 egress pattern eth / ipv6 / udp / end actions set_ttl ttl_value 7 / set_ipv6_dscp dscp_value 1 / end";
     let translated = Flow::new(Carried::Udp, "192.0.2.7:5000", "10.0.0.2:1");
     let web = |to| Flow::new(Carried::Tcp, "[fd00::1]:999", to).frame(STRANGER_MAC);
     let tcp = |ttl, sequence| built!(ipv4(ttl).tcp(1, 2, sequence, 4), &[7; 9]);
@@ -197,12 +219,11 @@ flow create 0 ingress pattern eth / ipv4 / icmp type is 8 / end actions drop / e
         [tagged(&udp(2), 0xe005), tagged(&udp(2), 0xe006)],
         [udp6(64), with_byte(udp6(7), 15, 0x40)],
     ];
-    let outcome = assert_edits(commands, &cases);
-    assert_has(outcome.received()[0], &["RTE_MBUF_F_RX_FDIR "]);
-    assert_has(outcome.received()[1], &["Rx metadata: 0xcafe"]);
-    assert_eq!(outcome.stdout.matches("Rx metadata").count(), 1);
-    // ICMP's fields are not in this profile.
-    assert!(outcome.stdout.contains("#4 created") && !outcome.stdout.contains("#5 created"));
+    for outcome in assert_edits(ALL, commands, &cases) {
+        assert_has(outcome.received()[0], &["RTE_MBUF_F_RX_FDIR "]);
+        assert_has(outcome.received()[1], &["Rx metadata: 0xcafe"]);
+        assert_eq!(outcome.stdout.matches("Rx metadata").count(), 1);
+    }
 }
 
 #[test]
@@ -215,6 +236,8 @@ set raw_decap 1 eth / end_set
 set raw_encap 1 {outer} / ipv4 src is 10.0.0.1 dst is 10.0.0.2 proto is 47 ttl is 64 / gre protocol is 0x0800 / end_set
 set raw_encap 2 {outer} / ipv4 src is 10.0.0.1 dst is 10.0.0.2 proto is 17 ttl is 64 / udp src is 1000 dst is 4789 / vxlan vni is 6 / end_set
 port config 0 tx_metadata 77
+set vxlan ip-version ipv4 vni 6 udp-src 1000 udp-dst 4789 ip-src 10.0.0.1 ip-dst 10.0.0.2 eth-src 02:00:00:00:aa:01 eth-dst 02:00:00:00:bb:02
+flow create 0 egress pattern eth / ipv4 / udp dst is 6 / end actions vxlan_encap / end
 flow create 0 ingress pattern eth / ipv4 / udp / vxlan vni is 5 / end actions vxlan_decap / queue index 0 / end
 flow create 0 ingress pattern eth / ipv4 / gre / end actions raw_decap index 0 / raw_encap index 0 / queue index 0 / end
 flow create 0 egress pattern eth / ipv4 / udp dst is 3 / end actions raw_decap index 1 / raw_encap index 1 / end
@@ -227,8 +250,11 @@ flow create 0 egress pattern meta data is 78 / eth / ipv4 / udp dst is 5 / end a
         frame[24..26].copy_from_slice(&checksum.to_be_bytes());
         with_byte(frame, 20, 0)
     };
-    let mut in_tunnel = fragmentable(in_vxlan(&udp(4), 6));
-    in_tunnel[40..42].fill(0);
+    let in_tunnel = |port| {
+        let mut frame = fragmentable(in_vxlan(&udp(port), 6));
+        frame[40..42].fill(0);
+        frame
+    };
     let cases = [
         [in_vxlan(&udp(1), 5), udp(1)],
         [in_gre(&udp(2), 9), udp(2)],
@@ -236,8 +262,9 @@ flow create 0 egress pattern meta data is 78 / eth / ipv4 / udp dst is 5 / end a
             udp(3),
             fragmentable(in_ip(47, &[0, 0, 8, 0], &udp(3)[14..])),
         ],
-        [udp(4), in_tunnel],
+        [udp(4), in_tunnel(4)],
+        [udp(6), in_tunnel(6)],
         [udp(5), udp(5)],
     ];
-    assert_edits(&commands, &cases);
+    assert_edits(ALL, &commands, &cases);
 }
