@@ -1,13 +1,13 @@
 //! Objects that are shared by a key, and last only while they have a user.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Weak};
 
 use pollux_ethdev::Result;
 
 pub(crate) fn find_or_make<K: Hash + Eq, T: ?Sized>(
-    known: &mut HashMap<K, Weak<T>>,
+    known: &mut HashMap<K, Weak<T>, impl BuildHasher>,
     key: K,
     make: impl FnOnce() -> Result<Arc<T>>,
 ) -> Result<Arc<T>> {

@@ -1,9 +1,9 @@
 //! A port's rules, kept small: many differ only in their values, and share all the rest.
 
-use std::collections::HashSet;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -43,8 +43,10 @@ impl RuleBook {
         for header in &mut shape.pattern {
             header.for_each_field(|field| {
                 let [value, mask] = field.bits();
-                values.extend_from_slice(&value.to_le_bytes()[..bytes_under(mask)]);
-                field.set_value(0);
+                if mask != 0 {
+                    values.extend_from_slice(&value.to_le_bytes()[..bytes_under(mask)]);
+                    field.set_value(0);
+                }
             });
         }
         if let Some(mark) = &mut shape.mark {

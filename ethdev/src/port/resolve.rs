@@ -1,5 +1,6 @@
 //! Holds what the user asks for against what the port can do, and fills in what was left open.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use crate::flow::{Action, Rule};
@@ -119,7 +120,11 @@ pub(super) fn rss(
 }
 
 /// Checks a rule against a port's settings, and fills in its RSS key and table.
-pub(super) fn rule(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> Result<Rule> {
+pub(super) fn rule<'a>(
+    rule: &'a Rule,
+    limits: &Capabilities,
+    config: &PortConfig,
+) -> Result<Cow<'a, Rule>> {
     let priorities = match rule.group {
         0 => limits.flow_priorities,
         _ => limits.flow_group_priorities,
@@ -168,20 +173,20 @@ pub(super) fn rule(rule: &Rule, limits: &Capabilities, config: &PortConfig) -> R
         }
     }
     let queues = config.rx_queues;
-    let action = match &rule.action {
-        Action::Queue(queue) if *queue >= queues => {
-            return Err(Error::invalid(format!(
-                "the rule names queue {queue}, but the port has {queues} receive queues"
-            )));
+    match &rule.action {
+        Action::Queue(queue) if *queue >= queues => Err(Error::invalid(format!(
+            "the rule names queue {queue}, but the port has {queues} receive queues"
+        ))),
+        Action::Rss(rss) => {
+            let action = Action::Rss(rss_of_rule(rss, limits, config)?);
+            Ok(Cow::Owned(Rule {
+                action,
+                ..rule.clone()
+            }))
         }
-        Action::Rss(rss) => Action::Rss(rss_of_rule(rss, limits, config)?),
-        Action::Jump(group) => check_group(*group, limits).map(|()| Action::Jump(*group))?,
-        other => other.clone(),
-    };
-    Ok(Rule {
-        action,
-        ..rule.clone()
-    })
+        Action::Jump(group) => check_group(*group, limits).map(|()| Cow::Borrowed(rule)),
+        _ => Ok(Cow::Borrowed(rule)),
+    }
 }
 
 fn check_group(group: u32, limits: &Capabilities) -> Result<()> {

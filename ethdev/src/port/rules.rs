@@ -1,5 +1,7 @@
 //! A port's flow rules. They are in the card while the port is started, and survive a stop.
 
+use std::borrow::Cow;
+
 use super::{Port, resolve};
 use crate::driver::{PortDriver, RuleChange};
 use crate::flow::{Action, Age, Count, Rule, RuleId};
@@ -23,15 +25,14 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// As [`validate_flow`](Self::validate_flow), and `Exhausted` if the card has no room.
     pub fn add_flow(&mut self, rule: &Rule) -> Result<RuleId> {
         let rule = self.prepare(rule)?;
-        let (id, shared) = (self.rules.insert(&rule)?, rule.action.clone());
-        let new = self.shared.spell_out(rule);
+        let (id, new) = (self.rules.insert(&rule)?, self.shared.spell_out(&rule));
         let change = RuleChange {
             id,
             old: None,
             new: Some(&new),
         };
         (self.driver.change_flows(&[change])).inspect_err(|_| self.rules.remove(id))?;
-        self.shared.count_users(new.counter, &shared, 1);
+        self.shared.count_users(&rule, 1);
         Ok(id)
     }
 
@@ -41,15 +42,14 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// `NotFound` if this port has no such rule.
     pub fn remove_flow(&mut self, id: RuleId) -> Result<()> {
         let rule = self.flow(id)?;
-        let shared = rule.action.clone();
-        let old = self.shared.spell_out(rule);
+        let old = self.shared.spell_out(&rule);
         self.driver.change_flows(&[RuleChange {
             id,
             old: Some(&old),
             new: None,
         }])?;
         self.rules.remove(id);
-        self.shared.count_users(old.counter, &shared, -1);
+        self.shared.count_users(&rule, -1);
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 counter: Some(shared),
                 ..
             } => self.counter(shared),
-            rule if rule.counted => self.driver.flow_count(id, &self.shared.spell_out(rule)),
+            rule if rule.counted => self.driver.flow_count(id, &self.shared.spell_out(&rule)),
             _ => Err(self.invalid("the rule has no counter; add it with counted()".into())),
         }
     }
@@ -103,7 +103,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         Error::new(ErrorKind::NotFound, format!("there is no such {what}")).about(&self.info().name)
     }
 
-    fn prepare(&self, rule: &Rule) -> Result<Rule> {
+    fn prepare<'a>(&self, rule: &'a Rule) -> Result<Cow<'a, Rule>> {
         self.check_configured()?;
         if let Some(counter) = rule.counter {
             self.shared
@@ -116,8 +116,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         }
         let prepare = || {
             let rule = resolve::rule(rule, self.capabilities(), &self.config)?;
-            let spelt_out = self.shared.spell_out(rule.clone());
-            self.driver.validate_flow(&self.config, &spelt_out)?;
+            (self.driver).validate_flow(&self.config, &self.shared.spell_out(&rule))?;
             Ok(rule)
         };
         prepare().map_err(|error: Error| error.about(&self.info().name))
@@ -126,7 +125,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Starts the driver, and gives it the rules.
     pub(super) fn start_driver(&mut self) -> Result<()> {
         let all = self.rules.select(|_| true);
-        let rules = &mut all.map(|(id, rule)| (id, self.shared.spell_out(rule)));
+        let rules = &mut all.map(|(id, rule)| (id, self.shared.spell_out(&rule).into_owned()));
         self.driver.start(&self.config, &self.filters, rules)
     }
 }

@@ -1,5 +1,6 @@
 //! What several flow rules can share: counters, and RSS settings.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::{Port, resolve};
@@ -16,14 +17,21 @@ pub(super) struct Shared {
 
 impl Shared {
     /// A rule as the driver takes it, with the settings in force in place of their name.
-    pub fn spell_out(&self, mut rule: Rule) -> Rule {
+    pub fn spell_out<'a>(&self, rule: &'a Rule) -> Cow<'a, Rule> {
+        let mut rule = Cow::Borrowed(rule);
         if let Action::SharedRss(id) = rule.action {
-            rule.action = Action::Rss(self.rss[&id].0.clone());
+            rule.to_mut().action = Action::Rss(self.rss[&id].0.clone());
         }
         rule
     }
 
-    pub fn count_users(&mut self, counter: Option<CounterId>, action: &Action, change: isize) {
+    pub fn count_users(
+        &mut self,
+        Rule {
+            counter, action, ..
+        }: &Rule,
+        change: isize,
+    ) {
         let rss = match action {
             Action::SharedRss(id) => self.rss.get_mut(id).map(|it| &mut it.1),
             _ => None,

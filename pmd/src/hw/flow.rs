@@ -1,8 +1,8 @@
 //! Flows: the rules in the card, with what they do and their counters.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use pollux_ethdev::flow::Count;
 use pollux_ethdev::{Error, Result};
 use rdma_core_sys::ibv_flow;
@@ -78,7 +78,7 @@ impl Flows {
             backend,
             port,
             devx,
-            actions: HashMap::new(),
+            actions: HashMap::default(),
         }
     }
 

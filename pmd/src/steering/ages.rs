@@ -1,8 +1,9 @@
 //! The rules that have timeouts. A rule is idle for as long as its counter is seen to stand still.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use pollux_ethdev::flow::{Age, RuleId};
 
 use super::place::Place;

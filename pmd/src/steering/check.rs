@@ -49,7 +49,9 @@ pub(crate) fn validate(rule: &Rule, layers: &Layers, caps: &Caps) -> Result<()> 
             );
         }
     }
-    check_verbs(rule, &Pattern::of(layers, rule.egress, table), flows.devx)?;
+    if !flows.devx || (rule.group == 0 && names_a_destination(&layers.outer)) {
+        check_verbs(rule, &Pattern::of(layers, rule.egress, table), flows.devx)?;
+    }
     check_edited_headers(rule, layers)?;
     let needs_table = !Edits::of(rule, table)?.suit_the_root(rule.egress);
     match rule.action {
@@ -63,9 +65,18 @@ pub(crate) fn validate(rule: &Rule, layers: &Layers, caps: &Caps) -> Result<()> 
     }
 }
 
+/// Only such a pattern can be taken for one of multicast.
+fn names_a_destination(stack: &Stack) -> bool {
+    stack.ethernet.is_some_and(|it| !it.destination.is_any())
+        || stack.network.is_some_and(|network| match network {
+            Network::V4(ip) => !ip.destination.is_any(),
+            Network::V6(ip) => !ip.destination.is_any(),
+        })
+}
+
 /// Refuses what only DevX can do, if the rule's flows must be those of verbs.
 fn check_verbs(rule: &Rule, pattern: &Pattern, devx: bool) -> Result<()> {
-    if devx && !(rule.group == 0 && pattern.loses_its_level()) {
+    if devx && !pattern.loses_its_level() {
         return Ok(());
     }
     let deeds = [

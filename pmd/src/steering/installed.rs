@@ -8,9 +8,9 @@
 //! before the old is destroyed.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use pollux_ethdev::flow::{Count, CounterId, RuleId};
 use pollux_ethdev::{Error, ErrorKind, Result};
 
@@ -78,13 +78,13 @@ pub(super) struct Installed {
 impl Installed {
     pub fn new(flows: Flows) -> Self {
         Self {
-            places: HashMap::new(),
+            places: HashMap::default(),
             flows,
             displaced: Vec::new(),
             are_displaced_up: false,
-            doubtful: HashMap::new(),
-            counted: HashMap::new(),
-            shared_counters: HashMap::new(),
+            doubtful: HashMap::default(),
+            counted: HashMap::default(),
+            shared_counters: HashMap::default(),
         }
     }
 
@@ -114,6 +114,22 @@ impl Installed {
     pub fn add_counter(&mut self, id: CounterId) -> Result<()> {
         self.shared_counters.insert(id, self.flows.counter(None)?);
         Ok(())
+    }
+
+    /// Whether no failure has left anything to mend.
+    pub fn is_settled(&self) -> bool {
+        self.displaced.is_empty() && self.doubtful.is_empty()
+    }
+
+    /// Takes a free place, while all is settled.
+    pub fn fill(&mut self, tirs: &mut Tirs, place: &Place, claim: &Claim) -> Result<()> {
+        let occupant = self.occupant(tirs, place, claim)?;
+        self.put(place, place.level(), occupant)
+    }
+
+    /// Frees a place, while all is settled.
+    pub fn vacate(&mut self, place: &Place) {
+        self.places.remove(place);
     }
 
     /// Changes all of these places, each named once, or none of them. With `keep_counts`, a rule that
@@ -228,7 +244,7 @@ impl Installed {
         mended: &mut Result<()>,
     ) -> Result<()> {
         let (mut added, mut kept, mut removed) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut replaced, mut former) = (Occupants::new(), Occupants::new());
+        let (mut replaced, mut former) = (Occupants::default(), Occupants::default());
         for (place, claim) in wanted {
             let Some(claim) = claim else {
                 removed.push(place);
@@ -257,7 +273,7 @@ impl Installed {
             }
         } else {
             if !former.is_empty() {
-                *mended = self.replace(former, &mut Occupants::new());
+                *mended = self.replace(former, &mut Occupants::default());
             }
             removed = added.into_iter().map(|(place, _)| place).collect();
         }

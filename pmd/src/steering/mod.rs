@@ -11,13 +11,14 @@ mod place;
 mod plan;
 mod tirs;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ages::Ages;
 pub(crate) use filters::check_filters;
+use foldhash::{HashMap, HashSet};
 use installed::Installed;
 use place::{Claim, Owner, Place, Places};
 pub(crate) use plan::{MAX_MARK, PRIORITIES};
@@ -63,7 +64,7 @@ impl Steering {
             started: false,
             places: Places::default(),
             filters: Vec::new(),
-            waiting: HashMap::new(),
+            waiting: HashMap::default(),
             levels: Default::default(),
             ages: Ages::default(),
         }
@@ -74,7 +75,7 @@ impl Steering {
         for (id, rule) in rules {
             changes.push(Change(Owner::Rule(id), Vec::new(), self.claims(id, &rule)?));
         }
-        self.install(&changes, HashSet::new())?;
+        self.install(&changes, HashSet::default())?;
         self.started = true;
         Ok(())
     }
@@ -114,7 +115,7 @@ impl Steering {
             self.places.claims(Owner::Filters, entries)?,
         );
         if self.started {
-            self.install(slice::from_ref(&change), HashSet::new())?;
+            self.install(slice::from_ref(&change), HashSet::default())?;
         }
         (self.filters, self.tirs.loopback) = (change.2, config.loopback);
         Ok(())
@@ -154,7 +155,7 @@ impl Steering {
             changes.push(Change(Owner::Rule(id), old, new));
         }
         if self.started {
-            self.install(&changes, HashSet::new())?;
+            self.install(&changes, HashSet::default())?;
         }
         for (&RuleChange { id, new: rule, .. }, Change(_, old, new)) in rules.iter().zip(changes) {
             let new = new.into_iter().map(|(place, _)| place);
@@ -266,6 +267,22 @@ impl Steering {
 
     /// Makes the changes, and brings the flows at their places and at `places` up to date.
     fn install(&mut self, changes: &[Change], mut places: HashSet<Place>) -> Result<()> {
+        // The usual change is of a rule that has one place to itself.
+        if let [Change(_, old, new)] = changes
+            && places.is_empty()
+            && self.installed.is_settled()
+        {
+            match (&old[..], &new[..]) {
+                ([], [(place, claim)]) if self.installed.claim_at(place).is_none() => {
+                    return self.installed.fill(&mut self.tirs, place, claim);
+                }
+                ([place], []) if !self.waiting.contains_key(place) => {
+                    self.installed.vacate(place);
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
         let steps = changes.iter().flat_map(|Change(owner, old, new)| {
             let made = new
                 .iter()

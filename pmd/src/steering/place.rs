@@ -1,10 +1,10 @@
 //! Places in the card, and who wants what at each. Both are small, as every rule has its own.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use pollux_ethdev::Result;
 use pollux_ethdev::flow::RuleId;
 use smallvec::SmallVec;
@@ -101,16 +101,21 @@ impl Places {
                 used,
             }))
         })?;
-        let value = site.used.iter().map(|&at| value[at]).collect();
-        Ok(Place { site, value })
+        let mut used = SmallVec::from_elem(0, site.used.len());
+        (used.iter_mut().zip(&site.used)).for_each(|(byte, &at)| *byte = value[at]);
+        Ok(Place { site, value: used })
     }
 
     pub fn claims(&mut self, owner: Owner, entries: Vec<Entry>) -> Result<Vec<(Place, Claim)>> {
         let claim = |entry: Entry| {
             let (place, tag) = (self.place(&entry)?, entry.tag.and_then(NonZeroU32::new));
-            let target = find_or_make(&mut self.targets, entry.target.clone(), || {
-                Ok(Arc::new(entry.target))
-            })?;
+            let known = self.targets.get(&entry.target).and_then(Weak::upgrade);
+            let target = match known {
+                Some(target) => target,
+                None => find_or_make(&mut self.targets, entry.target.clone(), || {
+                    Ok(Arc::new(entry.target))
+                })?,
+            };
             Ok((place, Claim { owner, target, tag }))
         };
         entries.into_iter().map(claim).collect()

@@ -2,10 +2,11 @@
 //!
 //! One whose flows all need the same other one is edited into that, where the back end can.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use pollux_ethdev::{Error, Result};
 
 use super::plan::Receiver;
@@ -45,8 +46,8 @@ impl Tirs {
             loopback: false,
             abandoned: BTreeSet::new(),
             rqs: BTreeMap::new(),
-            rqts: HashMap::new(),
-            tirs: HashMap::new(),
+            rqts: HashMap::default(),
+            tirs: HashMap::default(),
         }
     }
 
@@ -170,7 +171,7 @@ fn agreed<'a, T, W: PartialEq>(
     object: impl Fn(&Arc<Tir>) -> *const T,
     wish: impl Fn(&'a Receiver) -> W,
 ) -> Vec<(&'a Arc<Tir>, &'a Receiver)> {
-    let mut first = HashMap::new();
+    let mut first = HashMap::default();
     for &(tir, receiver) in uses {
         let (_, wanted) = first.entry(object(tir)).or_insert((tir, receiver));
         wanted.take_if(|wanted| receiver.is_none_or(|it| wish(it) != wish(wanted)));

@@ -65,12 +65,21 @@ unsafe fn copy(from: &rte_flow_item) -> Result<Item> {
     match (from.spec.is_null(), from.mask.is_null()) {
         (true, true) if from.last.is_null() => {}
         (true, _) => return Err(Error::invalid("a mask or a range needs a spec beside it")),
-        (false, true) => by_default.for_each(|bit| Item::store(&mut item.mask, (bit, 1), 1)),
+        (false, true) => {
+            for start in by_default.clone().step_by(128) {
+                Item::store(
+                    &mut item.mask,
+                    (start, 128.min(by_default.end - start)),
+                    u128::MAX,
+                );
+            }
+        }
         (false, false) => {}
     }
     let parts = [&mut item.spec, &mut item.last, &mut item.mask];
     for (to, from) in parts.into_iter().zip([from.spec, from.last, from.mask]) {
         if !from.is_null() {
+            let to = &mut to[..kind.sizes().1];
             // SAFETY: no item's structure is shorter than its `Item`.
             let bytes = unsafe { array(from.cast(), to.len()) };
             to.copy_from_slice(bytes);
@@ -91,7 +100,7 @@ unsafe fn each<'a>(items: *const rte_flow_item) -> impl Iterator<Item = &'a rte_
 }
 
 pub unsafe fn read(items: *const rte_flow_item) -> Result<Vec<Header>, FlowError> {
-    let mut headers = Vec::new();
+    let mut headers = Vec::with_capacity(4);
     // SAFETY: each item of a pattern points to what its type says.
     unsafe {
         for item in each(items) {

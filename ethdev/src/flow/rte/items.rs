@@ -4,6 +4,10 @@ use crate::flow::headers::*;
 use crate::flow::{Field, Masked};
 use crate::{Error, Result};
 
+/// Room for the longest item. What lies past an item's size is zero.
+type Bytes = [u8; 48];
+const ZEROS: Bytes = [0; _];
+
 const CUSTOMER_TAG: u16 = 0x8100;
 const SERVICE_TAG: u16 = 0x88a8;
 
@@ -42,11 +46,11 @@ pub struct Item {
     /// Which it is.
     pub kind: ItemKind,
     /// The value.
-    pub spec: Vec<u8>,
+    pub spec: Bytes,
     /// The end of a range, where it is not zero.
-    pub last: Vec<u8>,
+    pub last: Bytes,
     /// The bits that count. Reading a field takes its own out.
-    pub mask: Vec<u8>,
+    pub mask: Bytes,
 }
 
 impl ItemKind {
@@ -91,6 +95,7 @@ impl ItemKind {
     }
 }
 
+#[inline(always)]
 fn bits(bytes: &[u8], start: usize, width: usize) -> u128 {
     let bit = |at: usize| u128::from(bytes[at / 8] >> (7 - at % 8) & 1);
     match (start | width) % 8 {
@@ -104,17 +109,21 @@ fn bits(bytes: &[u8], start: usize, width: usize) -> u128 {
 impl Item {
     /// One that matches any such header.
     pub fn new(kind: ItemKind) -> Self {
-        let zeros = || vec![0; kind.sizes().1];
         Self {
             kind,
-            spec: zeros(),
-            last: zeros(),
-            mask: zeros(),
+            spec: ZEROS,
+            last: ZEROS,
+            mask: ZEROS,
         }
     }
 
     /// Writes a field of `spec`, `last` or `mask`. It starts `start` bits into the item.
+    #[inline]
     pub fn store(bytes: &mut [u8], (start, width): (usize, usize), value: u128) {
+        if (start | width) % 8 == 0 {
+            return bytes[start / 8..][..width / 8]
+                .copy_from_slice(&value.to_be_bytes()[16 - width / 8..]);
+        }
         for (shift, at) in (start..start + width).rev().enumerate() {
             let bit = 0x80 >> (at % 8);
             bytes[at / 8] = bytes[at / 8] & !bit | (bit * (value >> shift & 1) as u8);
@@ -163,6 +172,7 @@ impl Item {
         bytes
     }
 
+    #[inline(always)]
     fn take<T: Field>(&mut self, start: usize, width: usize) -> Masked<T> {
         let mask = bits(&self.mask, start, width);
         if mask == 0 {
@@ -173,6 +183,7 @@ impl Item {
     }
 
     /// The field of so many bytes at this one.
+    #[inline(always)]
     fn at<T: Field>(&mut self, offset: usize, bytes: usize) -> Masked<T> {
         self.take(8 * offset, 8 * bytes)
     }
@@ -223,9 +234,11 @@ impl Item {
             ItemKind::Ipv6FragExt => self.fragment(2, 0xfff9)?,
             _ => Masked::any(),
         };
-        self.refuse_ranges()?;
+        if self.last != ZEROS {
+            self.refuse_ranges()?;
+        }
         let header = self.header(pattern, fragment)?;
-        if self.mask.iter().any(|&byte| byte != 0) {
+        if self.mask != ZEROS {
             let fields = self.kind.fields();
             let message = format!("the mask covers more than the card can match: {fields}");
             return Err(Error::unsupported(message));

@@ -1,8 +1,8 @@
 //! The flows of DevX: those of the kernel's matchers, and the entries of firmware tables.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use pollux_ethdev::{Error, Result};
 use rdma_core_sys::ibv_flow;
 
@@ -219,8 +219,8 @@ impl Flows {
     pub fn new(devx: Arc<Devx>) -> Self {
         Self {
             devx,
-            matchers: HashMap::new(),
-            chains: HashMap::new(),
+            matchers: HashMap::default(),
+            chains: HashMap::default(),
         }
     }
 

@@ -4,10 +4,11 @@
 //! [`Table`] for each priority in use. A table has a band of indexes for each of the priority's levels,
 //! from which each mask takes ever larger flow groups.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
+use foldhash::HashMap;
 use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::calls::{self, DevxLeaf, DevxObject};

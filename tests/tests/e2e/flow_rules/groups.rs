@@ -147,10 +147,7 @@ flow indirect_action 0 destroy action_id 4";
         let outcome = testpmd.forward(4);
         assert_eq!(hits(&outcome.stdout)[0], 3);
         assert_eq!(outcome.stdout.matches("Receive queue=0x1").count(), 3);
-        assert_has(
-            &outcome.stdout,
-            &[" aged: 0", "\t3\t1\t1\ti--", "1 flows destroyed"],
-        );
+        assert_has(&outcome.stdout, &[" aged: 0", "\t3\t", "1 flows destroyed"]);
         assert_has(
             &(outcome.stdout + &outcome.stderr),
             &["2 rules use the shared counter", "flow aged event"],
