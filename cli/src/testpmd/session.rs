@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU8;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use pollux_ethdev::flow::rte::Item;
 
-use super::commands::Tunnels;
 use super::forwarding_stats::{ForwardingStats, StreamStats};
 use super::lane::Stream;
 use super::options::{Application, Options};
@@ -18,6 +18,9 @@ use crate::interrupt::Interrupt;
 use crate::losses;
 use crate::ports::{Chosen, Simulation, TakeOver};
 use crate::workers::Workers;
+
+/// The headers for the actions that put a tunnel on or take it off, by their name and index.
+pub type Tunnels = BTreeMap<(&'static str, u8), Vec<Item>>;
 
 /// The streams that run.
 pub struct Forwarding {

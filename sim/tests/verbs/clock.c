@@ -58,7 +58,8 @@ CASE(the_kernel_counts_from_the_systems_time_at_the_nominal_rate)
 		for (uint64_t second = 1; second < 3000; second++) {
 			step(1);
 			int64_t error = to_nanoseconds(read_clock()) - start - second * 1000100000;
-			CHECK(llabs(error) < 1000);
+			/* Linux rounds its multiplier, by under four parts in a billion. */
+			CHECK(llabs(error) < 1000 + 4 * (int64_t)second);
 		}
 	}
 }

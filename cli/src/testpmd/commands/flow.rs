@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail};
 use pollux_ethdev::flow::{Count, Rule};
 use pollux_pmd::diagnosis::Intrusion;
 
-use super::rule::{self, Known, Tunnels};
+use super::rule::{self, Known};
 use super::{Command, Words, command, port, test_port};
 use crate::output::say;
 use crate::testpmd::display::either;
-use crate::testpmd::session::Session;
+use crate::testpmd::session::{Session, Tunnels};
 use crate::testpmd::test_port::{Flow, Indirect, TestPort};
 
 const CREATE: &str = "flow create|validate <port> <rule...>";
@@ -48,13 +48,13 @@ pub fn check(usage: &str, values: &[&str]) -> Result<()> {
             },
         )
         .map(drop),
-        PREPARE => tunnels.set(&mut Words::new(values)),
+        PREPARE => rule::prepare(tunnels, &mut Words::new(values)),
         _ => Ok(()),
     }
 }
 
 fn prepare(session: &mut Session, words: &mut Words) -> Result<()> {
-    session.tunnels.set(words)
+    rule::prepare(&mut session.tunnels, words)
 }
 
 fn create(session: &mut Session, words: &mut Words) -> Result<()> {

@@ -15,7 +15,6 @@ mod show;
 mod words;
 
 use anyhow::{Result, bail};
-pub use rule::Tunnels;
 use words::{END, Expected, Words};
 
 use super::script::split;

@@ -7,8 +7,7 @@ use pollux_ethdev::flow::rte::{Actions, Layered};
 use pollux_ethdev::flow::{Action, Edit, HeaderField, Rule};
 use pollux_ethdev::{Capabilities, Error, MacAddress, Result, Rss};
 
-use super::indirect::Indirect;
-use super::{Adapter, FlowError, fields, pattern};
+use super::{Adapter, FlowError, Indirect, fields, pattern};
 use crate::boundary::array;
 use crate::flags::RSS_TYPES;
 
@@ -61,7 +60,16 @@ pub unsafe fn read(
     // SAFETY: each action of a list points to what its type says.
     unsafe {
         for action in each(list) {
-            add(adapter, &mut actions, action).map_err(FlowError::of_action(action))?;
+            let Err(error) = add(adapter, &mut actions, action) else {
+                continue;
+            };
+            // Its settings are not at fault if it would do in a rule of its own.
+            let mut alone = Rule::new(Action::Drop);
+            alone.pattern = actions.so_far().pattern;
+            return Err(match add(adapter, &mut Actions::new(alone), action) {
+                Ok(()) => FlowError::of(RTE_FLOW_ERROR_TYPE_ACTION, action)(error),
+                Err(_) => FlowError::of_action(action)(error),
+            });
         }
     }
     actions

@@ -4,24 +4,11 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
 
 use dpdk_sys::*;
-use pollux_ethdev::flow::{Action, CounterId, RssId};
-use pollux_ethdev::{Error, Result};
+use pollux_ethdev::Error;
+use pollux_ethdev::flow::{Action, RssId};
 
 use super::report::answer;
-use super::{Adapter, Counted, FlowError, Flows, actions};
-
-#[derive(Clone, Copy)]
-pub enum Indirect {
-    Counter(CounterId),
-    Rss(RssId),
-}
-
-impl Flows {
-    pub(super) fn indirect<T>(&self, handle: *const T) -> Result<Indirect> {
-        let found = self.indirect.get(&handle.addr()).copied();
-        found.ok_or_else(|| Error::invalid("this port has no such indirect action"))
-    }
-}
+use super::{Adapter, Counted, FlowError, Indirect, actions};
 
 impl Adapter {
     /// Counts the tunnel rules that use these settings in or out.

@@ -13,7 +13,7 @@ use std::ptr::{null_mut, with_exposed_provenance_mut, without_provenance_mut};
 use std::sync::LazyLock;
 
 use dpdk_sys::*;
-use pollux_ethdev::flow::{Action, Count, CounterId, Rule, RuleId};
+use pollux_ethdev::flow::{Action, Count, CounterId, RssId, Rule, RuleId};
 use pollux_ethdev::{Error, ErrorKind, Result};
 
 use super::Adapter;
@@ -39,7 +39,7 @@ pub static OPERATIONS: LazyLock<rte_flow_ops> = LazyLock::new(|| rte_flow_ops {
 /// twice, so a stale one or another port's is refused.
 #[derive(Default)]
 pub struct Flows {
-    indirect: BTreeMap<usize, indirect::Indirect>,
+    indirect: BTreeMap<usize, Indirect>,
     /// For the counters that have been reset, their counts then.
     at_reset: BTreeMap<Counted, Count>,
     /// What the application knows a rule by once it has aged, if not by its handle.
@@ -51,6 +51,19 @@ pub struct Flows {
 enum Counted {
     Rule(RuleId),
     Shared(CounterId),
+}
+
+#[derive(Clone, Copy)]
+enum Indirect {
+    Counter(CounterId),
+    Rss(RssId),
+}
+
+impl Flows {
+    fn indirect<T>(&self, handle: *const T) -> Result<Indirect> {
+        let found = self.indirect.get(&handle.addr()).copied();
+        found.ok_or_else(|| Error::invalid("this port has no such indirect action"))
+    }
 }
 
 impl Adapter {
@@ -136,6 +149,11 @@ unsafe fn with_rule<T>(
             Ok(taken) => return Ok(taken),
             Err(error) => error,
         };
+        // A fault in the pattern is told before one in the actions.
+        let of_pattern = adapter
+            .port
+            .validate_flow(&with_pattern(rule.pattern.clone()));
+        let error = of_pattern.err().unwrap_or(error);
 
         // The part at fault is the first with which the rule so far draws the same refusal.
         let draws = |probe: Rule| adapter.port.validate_flow(&probe).err().as_ref() == Some(&error);

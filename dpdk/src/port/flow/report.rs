@@ -27,11 +27,13 @@ impl FlowError {
 
     /// Blames an action, or its settings if it has any and they are wrong.
     pub fn of_action(action: &rte_flow_action) -> impl FnOnce(Error) -> Self {
-        move |error| match error.kind() {
-            ErrorKind::InvalidInput if !action.conf.is_null() => {
-                Self::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, action.conf)(error)
+        move |error| {
+            let is_known =
+                error.kind() == ErrorKind::InvalidInput || action.type_ == RTE_FLOW_ACTION_TYPE_RSS;
+            match is_known && !action.conf.is_null() {
+                true => Self::of(RTE_FLOW_ERROR_TYPE_ACTION_CONF, action.conf)(error),
+                false => Self::of(RTE_FLOW_ERROR_TYPE_ACTION, action)(error),
             }
-            _ => Self::of(RTE_FLOW_ERROR_TYPE_ACTION, action)(error),
         }
     }
 }

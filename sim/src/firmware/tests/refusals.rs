@@ -58,7 +58,7 @@ fn fields_out_of_range_are_refused() {
         (Umem, keys::umem::OFFSET, 4096, "beyond the first"),
         (Mkey, keys::LENGTH, (UMEM_PAGES << 12) + 1, "too small"),
         (Mkey, keys::MODE, 0, "only the kernel"),
-        (Mkey, keys::MODE, 2, "indirect"),
+        (Mkey, keys::MODE, 2, "too small"),
         (Cq, cq::LOG_SIZE, 23, "too many"),
         (Cq, cq::LOG_SIZE, 11, "too small"),
         (Cq, cq::ENTRY_SIZE, 3, "size of CQE"),

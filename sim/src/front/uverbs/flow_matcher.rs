@@ -4,8 +4,9 @@ use libc::{EINVAL, ENOMEM, EOPNOTSUPP, EPERM};
 
 use super::call::Call;
 use super::flow::{EGRESS, GROUP_BIT};
-use super::flow_tables::{LAST_PRIORITY, Matcher, Place, Rule, add_rule};
+use super::flow_tables::{LAST_PRIORITY, Matcher, Place, Rule};
 use super::kernel::Object;
+use super::kernel::add_rule;
 use crate::card::steering::fields::{DESTINATION_IPV4, DMAC};
 use crate::card::steering::{Direction, MatchParam, Next};
 use crate::firmware::flow::{counter, table};

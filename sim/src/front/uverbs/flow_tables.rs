@@ -7,7 +7,6 @@ use libc::{EEXIST, EINVAL, ENOSPC, c_int};
 use rustc_hash::FxHashMap;
 
 use super::flow_groups::{Criteria, ENTRIES, Groups};
-use super::kernel::Card;
 use crate::card::caps::Caps;
 use crate::card::steering::{
     Actions, Direction, Edit, FlowTable, MatchParam, Next, Steering, SteeringError,
@@ -127,40 +126,34 @@ fn errno(_: SteeringError) -> c_int {
     EINVAL
 }
 
-pub(super) fn add_rule(
-    card: &mut Card,
-    function: usize,
-    place: Place,
-    (criteria, value): (&Criteria, &MatchParam),
-    rule: Rule,
-) -> Outcome<RuleId> {
-    require(value.is_within(&criteria.1), EINVAL)?;
-    let steering = &mut card.steering;
-    let tables = &mut card.interrupts.devices[function].flow_tables;
-    let (serial, caps) = (tables.next_serial(), card.functions[function].caps);
-    let table = tables
-        .open(steering, function, caps, place)
-        .map_err(errno)?;
-    let added = table.add(steering, criteria, value, serial, rule);
-    tables.close(steering, function, place).map_err(errno)?;
-    Ok(RuleId {
-        place,
-        index: added?,
-        serial,
-    })
-}
-
-pub(super) fn remove_rule(card: &mut Card, function: usize, rule: RuleId) {
-    let steering = &mut card.steering;
-    let tables = &mut card.interrupts.devices[function].flow_tables;
-    let table = tables.tables.get_mut(&rule.place);
-    let removed = table.map_or(Ok(()), |table| table.remove(steering, rule));
-    if let Err(error) = removed.and_then(|()| tables.close(steering, function, rule.place)) {
-        log::error!("a steering rule could not be removed: {}", error.reason());
-    }
-}
-
 impl FlowTables {
+    pub fn add_rule(
+        &mut self,
+        (steering, function, caps): (&mut Steering, usize, Caps),
+        place: Place,
+        (criteria, value): (&Criteria, &MatchParam),
+        rule: Rule,
+    ) -> Outcome<RuleId> {
+        require(value.is_within(&criteria.1), EINVAL)?;
+        let serial = self.next_serial();
+        let table = self.open(steering, function, caps, place).map_err(errno)?;
+        let added = table.add(steering, criteria, value, serial, rule);
+        self.close(steering, function, place).map_err(errno)?;
+        Ok(RuleId {
+            place,
+            index: added?,
+            serial,
+        })
+    }
+
+    pub fn remove_rule(&mut self, steering: &mut Steering, function: usize, rule: RuleId) {
+        let table = self.tables.get_mut(&rule.place);
+        let removed = table.map_or(Ok(()), |table| table.remove(steering, rule));
+        if let Err(error) = removed.and_then(|()| self.close(steering, function, rule.place)) {
+            log::error!("a steering rule could not be removed: {}", error.reason());
+        }
+    }
+
     pub fn next_serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial

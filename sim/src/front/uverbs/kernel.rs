@@ -8,12 +8,14 @@ use slab::Slab;
 
 use super::abi::ClockInfo;
 use super::events::{self, EventFiles, Subscription};
-use super::flow_tables::{FlowAction, FlowTables, Matcher, RuleId};
+use super::flow_groups::Criteria;
+use super::flow_tables::{FlowAction, FlowTables, Matcher, Place, Rule, RuleId};
 use super::listeners::Listeners;
 use super::pinned::{Bar, Pinned};
 use crate::Spec;
 use crate::card::bus::{Event, Interrupts};
 use crate::card::rq::QueueState;
+use crate::card::steering::MatchParam;
 use crate::firmware::{Firmware, Host, Message};
 use crate::front::host::{self, Netdev};
 
@@ -247,4 +249,19 @@ impl Host for Kernel {
         // SAFETY: the card keeps the page for a UAR object, and those go before their context.
         Some(unsafe { bar.page(FIRST_UAR_PAGE + number as usize) })
     }
+}
+
+pub(super) fn add_rule(
+    card: &mut Card,
+    function: usize,
+    place: Place,
+    pattern: (&Criteria, &MatchParam),
+    rule: Rule,
+) -> host::Outcome<RuleId> {
+    let at = (&mut card.steering, function, card.functions[function].caps);
+    (card.interrupts.devices[function].flow_tables).add_rule(at, place, pattern, rule)
+}
+
+pub(super) fn remove_rule(card: &mut Card, function: usize, rule: RuleId) {
+    (card.interrupts.devices[function].flow_tables).remove_rule(&mut card.steering, function, rule);
 }

@@ -6,7 +6,7 @@ use super::call::Call;
 use super::commands::give;
 use super::device::settle_loopback;
 use super::events::Subscription;
-use super::flow_tables::remove_rule;
+use super::kernel::remove_rule;
 use super::kernel::{Card, Object, Qp};
 use super::rates::release_rate;
 use crate::firmware::objects::KERNEL;

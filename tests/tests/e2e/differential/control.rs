@@ -319,18 +319,15 @@ fn the_port_describes_itself_alike() {
         let only = |a: &[String], b: &[String]| -> Vec<_> {
             a.iter().filter(|line| !b.contains(line)).cloned().collect()
         };
-        let missing = ["hash types 0xf00000000803afbc", "rx offload BUFFER_SPLIT"];
+        let missing = ["rx offload BUFFER_SPLIT"];
         assert_eq!(only(&stock.lines, &ours.lines), missing, "{model}");
         // We find the inner headers by their lengths, so the card need not know the tunnel.
         let by_lengths = model
             .contains("cx4lx")
             .then_some("tx offload GENEVE_TNL_TSO");
-        let more = ["hash types 0xf00000000003afbc"]
-            .into_iter()
-            .chain(by_lengths);
         assert_eq!(
             only(&ours.lines, &stock.lines),
-            Vec::from_iter(more),
+            Vec::from_iter(by_lengths),
             "{model}"
         );
     }

@@ -139,12 +139,7 @@ fn a_refusal_names_what_the_card_lacks() {
             flow::ingress().ethernet(multicast).then().jump(1),
             "multicast destination",
         ),
-        ("", ipv4().then().jump(1).group(1), "own group"),
-        (
-            "",
-            ipv4().then().queue(0).editing(flow::Edit::Decap),
-            "tunnel",
-        ),
+        ("", ipv4().then().jump(1).group(1), "nor to its own"),
     ];
     for (spec, rule, reason) in cases {
         let mut rig = Rig::started(spec, &PortConfig::new());

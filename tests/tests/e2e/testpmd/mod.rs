@@ -63,7 +63,7 @@ fn a_wrong_command_says_why_and_changes_nothing() {
         ),
         (
             &format!("{rule} eth / end actions count / end"),
-            "queue, rss and drop",
+            "queue, rss, drop or jump",
         ),
         ("stop", "not started"),
         ("wait", "nothing would end"),
@@ -244,15 +244,6 @@ fn a_rule_that_drops_counts_every_frame_of_a_capture() {
 }
 
 #[test]
-fn a_rule_for_the_type_of_a_tag_is_refused_rather_than_never_matched() {
-    counted(
-        true,
-        "eth type is 0x8100 / end actions count / queue index 0",
-    )
-    .failed_with("VLAN tag");
-}
-
-#[test]
 fn the_type_before_a_vlan_item_is_the_tags() {
     let rule = |pattern| format!("{pattern} / end actions count / queue index 0");
     for (pattern, hits) in [
@@ -260,9 +251,15 @@ fn the_type_before_a_vlan_item_is_the_tags() {
         ("eth / vlan vid is 5 inner_type is 0x0800", "hits: 300\n"),
         ("eth type is 0x0800 / vlan vid is 5", "hits: 300\n"),
         ("eth type is 0x86dd / vlan vid is 5", "hits: 0\n"),
+        ("eth type is 0x8100", "hits: 300\n"),
+        ("eth type is 0x88a8 / vlan", "hits: 0\n"),
         ("vlan vid is 5 inner_type is 0x86dd", "hits: 0\n"),
     ] {
         counted(true, &rule(pattern)).succeeded().printed(hits);
     }
-    counted(true, &rule("eth type is 0x88a8 / vlan")).failed_with("inner_type");
+    counted(
+        true,
+        &rule("eth type is 0x0800 / vlan inner_type is 0x0800"),
+    )
+    .failed_with("inner_type");
 }

@@ -6,6 +6,7 @@ use pollux_ethdev::flow::rte::{Actions, Item, Layered};
 use pollux_ethdev::flow::{Action, Edit};
 use pollux_ethdev::{Rss, RssTypes};
 
+use super::tunnels::prepared;
 use super::{Indirect, Known, items};
 use crate::testpmd::commands::words::{self, Number, Words};
 use crate::testpmd::offloads::rss_names;
@@ -58,12 +59,12 @@ pub const ACTIONS: &[(&str, Read)] = actions! { |words, to, known|
     "of_push_vlan" => to.of_push_vlan(setting(words, "ethertype")?),
     "of_set_vlan_vid" => to.of_set_vlan_vid(setting(words, "vlan_vid")?),
     "of_set_vlan_pcp" => to.of_set_vlan_pcp(setting(words, "vlan_pcp")?),
-    "vxlan_encap" => to.encap_items(known.tunnels.get("vxlan", 0)?),
-    "nvgre_encap" => to.encap_items(known.tunnels.get("nvgre", 0)?),
+    "vxlan_encap" => to.encap_items(prepared(known.tunnels, "vxlan", 0)?),
+    "nvgre_encap" => to.encap_items(prepared(known.tunnels, "nvgre", 0)?),
     "vxlan_decap" => to.edit(Edit::Decap),
     "nvgre_decap" => to.edit(Edit::Decap),
-    "raw_encap" => to.raw_encap(Item::wire(known.tunnels.get("raw_encap", setting(words, "index")?)?)),
-    "raw_decap" => to.raw_decap(Item::wire(known.tunnels.get("raw_decap", setting(words, "index")?)?).len()),
+    "raw_encap" => to.raw_encap(Item::wire(prepared(known.tunnels, "raw_encap", setting(words, "index")?)?)),
+    "raw_decap" => to.raw_decap(Item::wire(prepared(known.tunnels, "raw_decap", setting(words, "index")?)?).len()),
     "void" => anyhow::Ok(()),
 };
 

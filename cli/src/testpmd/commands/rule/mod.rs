@@ -11,9 +11,10 @@ use pollux_ethdev::flow::rte::{Actions, Item, ItemKind};
 use pollux_ethdev::flow::{Action, Rule};
 
 use super::words::Words;
+use crate::testpmd::session::Tunnels;
 use crate::testpmd::test_port::Indirect;
 pub use actions::rss;
-pub use tunnels::Tunnels;
+pub use tunnels::prepare;
 
 /// What a rule's actions can refer to.
 pub struct Known<'a> {

@@ -1,52 +1,43 @@
 //! The headers that `set` commands prepare for the actions that put a tunnel on or take it off.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use pollux_ethdev::flow::rte::{Item, ItemKind};
 
 use super::items;
-use crate::testpmd::commands::words::Words;
+use crate::testpmd::commands::words::{self, Words};
+use crate::testpmd::session::Tunnels;
 
-#[derive(Default)]
-pub struct Tunnels {
-    /// By the command's second word and its index.
-    prepared: BTreeMap<(&'static str, u8), Vec<Item>>,
+pub fn prepared<'a>(all: &'a Tunnels, name: &'static str, index: u8) -> Result<&'a [Item]> {
+    let missing = || format!("the action has no headers yet; give them with `set {name}`");
+    Ok(all.get(&(name, index)).with_context(missing)?)
 }
 
-impl Tunnels {
-    pub(super) fn get(&self, name: &'static str, index: u8) -> Result<&[Item]> {
-        let missing = || format!("the action has no headers yet; give them with `set {name}`");
-        Ok(self.prepared.get(&(name, index)).with_context(missing)?)
-    }
-
-    /// Reads what follows `set`.
-    pub fn set(&mut self, words: &mut Words) -> Result<()> {
-        let forms = [
-            ("raw_encap", ("raw_encap", None)),
-            ("raw_decap", ("raw_decap", None)),
-            ("vxlan", ("vxlan", Some(ItemKind::Vxlan))),
-            ("vxlan-with-vlan", ("vxlan", Some(ItemKind::Vxlan))),
-            ("vxlan-tos-ttl", ("vxlan", Some(ItemKind::Vxlan))),
-            ("nvgre", ("nvgre", Some(ItemKind::Nvgre))),
-            ("nvgre-with-vlan", ("nvgre", Some(ItemKind::Nvgre))),
-        ];
-        let (name, tunnel) = words.choose(forms)?;
-        let (index, items) = match tunnel {
-            Some(tunnel) => (0, by_keywords(words, tunnel)?),
-            None => {
-                let index = words.accept_with("<index>", |word| word.parse().ok());
-                let items = items::read(words, "end_set")?;
-                (
-                    index.unwrap_or(0),
-                    items.into_iter().map(|it| it.1).collect(),
-                )
-            }
-        };
-        words.end()?;
-        self.prepared.insert((name, index), items);
-        Ok(())
-    }
+/// Reads what follows `set`.
+pub fn prepare(all: &mut Tunnels, words: &mut Words) -> Result<()> {
+    let forms = [
+        ("raw_encap", ("raw_encap", None)),
+        ("raw_decap", ("raw_decap", None)),
+        ("vxlan", ("vxlan", Some(ItemKind::Vxlan))),
+        ("vxlan-with-vlan", ("vxlan", Some(ItemKind::Vxlan))),
+        ("vxlan-tos-ttl", ("vxlan", Some(ItemKind::Vxlan))),
+        ("nvgre", ("nvgre", Some(ItemKind::Nvgre))),
+        ("nvgre-with-vlan", ("nvgre", Some(ItemKind::Nvgre))),
+    ];
+    let (name, tunnel) = words.choose(forms)?;
+    let (index, items) = match tunnel {
+        Some(tunnel) => (0, by_keywords(words, tunnel)?),
+        None => {
+            let index = words.accept_with("<index>", |word| word.parse().ok());
+            let items = items::read(words, "end_set")?;
+            (
+                index.unwrap_or(0),
+                items.into_iter().map(|it| it.1).collect(),
+            )
+        }
+    };
+    words.end()?;
+    all.insert((name, index), items);
+    Ok(())
 }
 
 fn by_keywords(words: &mut Words, tunnel: ItemKind) -> Result<Vec<Item>> {
@@ -56,8 +47,7 @@ fn by_keywords(words: &mut Words, tunnel: ItemKind) -> Result<Vec<Item>> {
     let byte: Read = |words| Ok(words.number::<u8>()?.into());
     let word: Read = |words| Ok(words.number::<u16>()?.into());
     let id: Read = |words| {
-        let fitting =
-            |word| crate::testpmd::commands::words::number::<u32>(word).filter(|id| id >> 24 == 0);
+        let fitting = |word| words::number::<u32>(word).filter(|id| id >> 24 == 0);
         Ok(words.read("<number up to 16777215>", fitting)?.into())
     };
     words.require("ip-version")?;
