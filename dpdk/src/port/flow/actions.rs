@@ -23,7 +23,10 @@ pub fn begin(attributes: &rte_flow_attr, limits: &Capabilities) -> Result<Rule, 
             RTE_FLOW_ERROR_TYPE_ATTR_TRANSFER,
             Error::unsupported(message),
         )
-    } else if attributes.ingress() == attributes.egress() {
+    } else if attributes.ingress() & attributes.egress() != 0 {
+        let error = Error::unsupported("a rule is for ingress or for egress; make one for each");
+        (RTE_FLOW_ERROR_TYPE_ATTR_EGRESS, error)
+    } else if attributes.ingress() | attributes.egress() == 0 {
         let error = Error::invalid("set either ingress or egress");
         (RTE_FLOW_ERROR_TYPE_ATTR_INGRESS, error)
     } else if priorities != 0 && attributes.priority >= priorities.into() {
