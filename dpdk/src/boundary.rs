@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use dpdk_sys::{rte_eth_dev, rte_eth_devices};
 use pollux_ethdev::{Error, ErrorKind, Result};
 
 /// What a call returns to DPDK when it succeeds.
@@ -96,4 +97,16 @@ pub fn copy_text(text: &str, out: &mut [c_char]) {
     for (slot, byte) in out.iter_mut().zip(bytes) {
         *slot = byte as c_char;
     }
+}
+
+/// The entry of DPDK's table for a port's id.
+pub fn dev_of(port: u16) -> *mut rte_eth_dev {
+    (&raw mut rte_eth_devices)
+        .cast::<rte_eth_dev>()
+        .wrapping_add(port.into())
+}
+
+/// The reverse. A secondary cannot trust the id in the port's data, which the primary clears on closing.
+pub fn id_of(dev: *mut rte_eth_dev) -> u16 {
+    ((dev.addr() - dev_of(0).addr()) / size_of::<rte_eth_dev>()) as u16
 }

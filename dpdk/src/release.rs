@@ -45,7 +45,11 @@ pub unsafe extern "C" fn stats_get<S: StatsSource>(
 ) -> c_int {
     // SAFETY: the ethdev layer refuses a null pointer, and has cleared the structure.
     let out = unsafe { &mut *out };
-    status(|| S::read(dev, out).map(|stats| add_queue_stats(&stats, out)))
+    status(|| read_stats::<S>(dev, out))
+}
+
+pub fn read_stats<S: StatsSource>(dev: *mut rte_eth_dev, out: &mut rte_eth_stats) -> Result<()> {
+    S::read(dev, out).map(|stats| add_queue_stats(&stats, out))
 }
 
 #[cfg(not(since_dpdk_25_11))]

@@ -6,6 +6,8 @@
 
 use std::os::fd::BorrowedFd;
 
+use pollux_mempool::driver::SharedRef;
+
 pub use crate::devargs::Arguments;
 use crate::flow::{Age, Count, CounterId, Rule, RuleId};
 use crate::pci::PciDevice;
@@ -66,6 +68,10 @@ pub trait PortDriver: Send + Sync {
     /// Follows these settings, but for their MTU, at once if the port is started. While it has
     /// queues, only the RSS and the filters differ from the last.
     fn apply(&mut self, config: &PortConfig, filters: &Filters) -> Result<()>;
+    /// New counters for a receive queue, wherever its bursts can reach them.
+    fn rx_counters(&self) -> Result<SharedRef<RxCounters>>;
+    /// The same for a transmit queue.
+    fn tx_counters(&self) -> Result<SharedRef<TxCounters>>;
     /// Makes a receive queue.
     fn rx_queue(
         &mut self,

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Weak};
 
+use pollux_mempool::driver::SharedRef;
+
 use crate::{Error, ErrorKind, Result};
 
 /// The right to be the queue with some index. Dropping it frees the index.
 #[derive(Debug)]
 pub struct Claim<C> {
     index: u16,
-    counters: Arc<C>,
+    counters: SharedRef<C>,
     _held: Arc<()>,
 }
 
@@ -19,7 +21,7 @@ impl<C> Claim<C> {
     }
 
     /// The counters that the queue alone may raise.
-    pub fn counters(&self) -> &Arc<C> {
+    pub fn counters(&self) -> &SharedRef<C> {
         &self.counters
     }
 }
@@ -29,10 +31,10 @@ impl<C> Claim<C> {
 pub(crate) struct Slots<C> {
     direction: &'static str,
     configured: u16,
-    slots: Vec<(Arc<C>, Weak<()>)>,
+    slots: Vec<(SharedRef<C>, Weak<()>)>,
 }
 
-impl<C: Default> Slots<C> {
+impl<C> Slots<C> {
     pub fn new(direction: &'static str) -> Self {
         Self {
             direction,
@@ -41,10 +43,17 @@ impl<C: Default> Slots<C> {
         }
     }
 
+    /// Makes sure of the counters for so many queues.
+    pub fn reserve(&mut self, count: u16, make: impl Fn() -> Result<SharedRef<C>>) -> Result<()> {
+        while self.slots.len() < count.into() {
+            self.slots.push((make()?, Weak::new()));
+        }
+        Ok(())
+    }
+
+    /// They have been reserved.
     pub fn configure(&mut self, count: u16) {
         self.configured = count;
-        self.slots
-            .resize_with(self.slots.len().max(count.into()), Default::default);
     }
 
     pub fn claim(&mut self, index: u16) -> Result<Claim<C>> {
@@ -64,7 +73,7 @@ impl<C: Default> Slots<C> {
         *holder = Arc::downgrade(&held);
         Ok(Claim {
             index,
-            counters: Arc::clone(counters),
+            counters: counters.clone(),
             _held: held,
         })
     }

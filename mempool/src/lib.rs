@@ -53,6 +53,7 @@ mod pool;
 mod pool_inner;
 mod rx_info;
 mod segment;
+mod shared_ref;
 mod store;
 mod tx_offload;
 
@@ -75,6 +76,7 @@ pub mod driver {
     pub use crate::pool_inner::{PoolInner, PoolRef};
     pub use crate::rx_info::status;
     pub use crate::segment::Segment;
+    pub use crate::shared_ref::SharedRef;
 
     /// The masks of [`Columns::heads`].
     pub mod head {

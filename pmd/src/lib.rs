@@ -76,7 +76,7 @@ pub mod adapter {
     pub use crate::hw::MemoryRegion;
     pub use crate::models::Model;
     pub use crate::port::{Mlx5, probe};
-    pub use crate::queue::{Direction, Gauge, Queue, Rx, Tx};
+    pub use crate::queue::{Direction, Export, Gauge, Queue, Receiving, Remote, Rx, Sending, Tx};
 }
 
 /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.

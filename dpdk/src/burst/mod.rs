@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use dpdk_sys::*;
 use pollux_ethdev::driver::{RxControl, TxControl};
 use pollux_ethdev::{Error, ErrorKind, Result};
-use pollux_pmd::adapter::{Gauge, Rx, Tx};
+use pollux_pmd::adapter::{Rx, Tx};
 use pollux_pmd::datapath::Rows;
 pub use slot::{QueueSlot, Watched};
 
@@ -45,15 +45,33 @@ unsafe fn on_queue<Q: Watched, T>(
     outcome.unwrap_or(stopped)
 }
 
-/// Reads the gauge of a queue that is in use, on any thread.
+/// The size of a queue that is in use, and how much of it is, on any thread.
 ///
 /// # Safety
 ///
 /// `slot` is an entry of DPDK's table, which is null for a queue that is not set up.
-unsafe fn watch<Q: Watched, T>(slot: *mut c_void, read: impl FnOnce(&Gauge) -> T) -> Option<T> {
+unsafe fn gauge<Q: Watched>(slot: *mut c_void) -> Option<[usize; 2]> {
     // SAFETY: slots are never freed.
     let slot = unsafe { slot.cast::<QueueSlot<Q>>().as_ref() }?;
-    catch_unwind(AssertUnwindSafe(|| slot.watch(read))).ok()?
+    catch_unwind(AssertUnwindSafe(|| slot.gauge())).ok()?
+}
+
+pub fn rx_status(gauge: Option<[usize; 2]>, offset: u16) -> c_int {
+    match gauge.map(|it| it.map(|count| usize::from(offset) < count)) {
+        None => RTE_ETH_RX_DESC_UNAVAIL,
+        Some([false, _]) => -libc::EINVAL,
+        Some([true, true]) => RTE_ETH_RX_DESC_DONE,
+        Some([true, false]) => RTE_ETH_RX_DESC_AVAIL,
+    }
+}
+
+pub fn tx_status(gauge: Option<[usize; 2]>, offset: u16) -> c_int {
+    match gauge.map(|it| it.map(|count| usize::from(offset) < count)) {
+        None => RTE_ETH_TX_DESC_UNAVAIL,
+        Some([false, _]) => -libc::EINVAL,
+        Some([true, true]) => RTE_ETH_TX_DESC_FULL,
+        Some([true, false]) => RTE_ETH_TX_DESC_DONE,
+    }
 }
 
 pub unsafe extern "C" fn receive(slot: *mut c_void, packets: *mut *mut rte_mbuf, room: u16) -> u16 {
@@ -83,27 +101,17 @@ pub unsafe extern "C" fn send(slot: *mut c_void, packets: *mut *mut rte_mbuf, co
 
 pub unsafe extern "C" fn waiting(slot: *mut c_void) -> u32 {
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<RxQueue, _>(slot, Gauge::used) }.unwrap_or(0) as u32
+    unsafe { gauge::<RxQueue>(slot) }.map_or(0, |[_, used]| used as u32)
 }
 
 pub unsafe extern "C" fn rx_descriptor(slot: *mut c_void, offset: u16) -> c_int {
-    let status = |rx: &Gauge| match usize::from(offset) {
-        offset if offset >= rx.descriptors() => -libc::EINVAL,
-        offset if offset < rx.used() => RTE_ETH_RX_DESC_DONE,
-        _ => RTE_ETH_RX_DESC_AVAIL,
-    };
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<RxQueue, _>(slot, status) }.unwrap_or(RTE_ETH_RX_DESC_UNAVAIL)
+    rx_status(unsafe { gauge::<RxQueue>(slot) }, offset)
 }
 
 pub unsafe extern "C" fn tx_descriptor(slot: *mut c_void, offset: u16) -> c_int {
-    let status = |tx: &Gauge| match usize::from(offset) {
-        offset if offset >= tx.descriptors() => -libc::EINVAL,
-        offset if offset < tx.used() => RTE_ETH_TX_DESC_FULL,
-        _ => RTE_ETH_TX_DESC_DONE,
-    };
     // SAFETY: DPDK passes an entry of its table.
-    unsafe { watch::<TxQueue, _>(slot, status) }.unwrap_or(RTE_ETH_TX_DESC_UNAVAIL)
+    tx_status(unsafe { gauge::<TxQueue>(slot) }, offset)
 }
 
 /// One completion stands for many packets, so it frees all that are sent, whatever the limit.

@@ -12,9 +12,10 @@ use pollux_pmd::adapter::{self, Mlx5};
 
 use super::NAME;
 use super::lookup::{self, Naming};
-use crate::boundary::{Success, check, fail};
+use crate::boundary::{Success, check, dev_of, fail};
 use crate::logging::c_string;
-use crate::{operations, port};
+use crate::processes::Block;
+use crate::{operations, port, secondary};
 
 /// What has become of a device that a bus offered.
 pub enum ProbeOutcome {
@@ -68,8 +69,11 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOut
         return Ok(ProbeOutcome::Declined);
     }
     if role != RTE_PROC_PRIMARY {
-        let message = "a secondary process cannot use this driver; do the work in the primary";
-        return Err(Error::unsupported(message).about(name));
+        // SAFETY: the conditions are the same.
+        return Ok(match unsafe { secondary::attach(device, &name) }? {
+            true => ProbeOutcome::Taken,
+            false => ProbeOutcome::Declined,
+        });
     }
     let (address, arguments) =
         split_address(&name, &arguments, naming).map_err(|error| error.about(&name))?;
@@ -94,7 +98,8 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOut
         )
         .with_remedy("`pollux devices` lists them")
     })?;
-    let ports = adapter::probe(&card, &arguments)?;
+    let heap = port::open_to_secondaries()?.then_some(Block::for_arena as _);
+    let ports = adapter::probe(&card, &arguments, heap)?;
     let several = ports.len() > 1;
     let publish = |port: Port<Mlx5>| {
         let name = match several {
@@ -151,9 +156,7 @@ fn port_on(card: PciAddress) -> Option<(u16, String)> {
         // SAFETY: the table is static, and a port in use has its data. DPDK allows no port to be
         // closed while a device is being probed.
         unsafe {
-            let dev = (&raw const rte_eth_devices)
-                .cast::<rte_eth_dev>()
-                .add(id.into());
+            let dev = dev_of(id);
             if (*dev).state == RTE_ETH_DEV_UNUSED {
                 return None;
             }
@@ -197,6 +200,10 @@ unsafe fn publish(device: *mut rte_device, name: &str, port: Port<Mlx5>) -> Resu
 }
 
 pub fn detach(device: *mut rte_device) -> Result<()> {
+    // SAFETY: the call takes no pointer.
+    if unsafe { rte_eal_process_type() } != RTE_PROC_PRIMARY {
+        secondary::detach(device);
+    }
     close_ports(device)?;
     lookup::remove(device);
     Ok(())

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use dpdk_sys::rte_mempool;
 
-use crate::memory::{GENERATION, Region, Registry};
+use crate::memory::{GENERATION, KeySource, Region};
 
 const RECENT: usize = 8;
 
@@ -18,17 +18,17 @@ pub struct Keys {
     recent: [Region; RECENT],
     /// By start and end.
     known: BTreeMap<(usize, usize), Region>,
-    pub registry: Arc<Registry>,
+    pub source: Arc<dyn KeySource>,
 }
 
 impl Keys {
-    pub fn new(registry: Arc<Registry>) -> Self {
+    pub fn new(source: Arc<dyn KeySource>) -> Self {
         Self {
             generation: GENERATION.load(Ordering::Acquire),
             last: Region::default(),
             recent: Default::default(),
             known: BTreeMap::new(),
-            registry,
+            source,
         }
     }
 
@@ -71,7 +71,7 @@ impl Keys {
                 Some(region) => region,
                 None => {
                     // SAFETY: the pool is live.
-                    let region = unsafe { self.registry.region(address, len, pool) }?;
+                    let region = unsafe { self.source.region(address, len, pool) }?;
                     self.known.insert((region.start, region.end), region);
                     region
                 }

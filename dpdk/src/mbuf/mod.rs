@@ -8,6 +8,20 @@ mod rx;
 mod slab;
 mod tx;
 
+use std::sync::Arc;
+
 pub use requests::Requests;
 pub use rx::RxMbufs;
 pub use tx::TxMbufs;
+
+use crate::memory::KeySource;
+
+/// A queue's adapter, of which another process can make its own.
+pub trait Portable: Send + 'static {
+    /// All of it that means the same in every process.
+    type Settings: Copy;
+    const SENDS: bool;
+
+    fn settings(&self) -> Self::Settings;
+    fn from_settings(settings: Self::Settings, keys: Arc<dyn KeySource>, name: &str) -> Self;
+}

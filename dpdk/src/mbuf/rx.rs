@@ -1,6 +1,7 @@
 //! Fills a ring from a mempool, and makes packets of its mbufs with one 32-byte store each.
 
 use std::mem::offset_of;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -13,9 +14,9 @@ use pollux_pmd::datapath::{
 
 use super::keys::Keys;
 use super::slab::Lender;
-use super::{cache, marks};
+use super::{Portable, cache, marks};
 use crate::boundary::check;
-use crate::memory::Registry;
+use crate::memory::{KeySource, Registry};
 
 /// From `data_off` to the RSS hash: all that reception writes.
 const RECEIVED: usize = offset_of!(rte_mbuf, data_off);
@@ -29,7 +30,8 @@ pub struct Stamp {
     marks: Option<[u32; 2]>,
 }
 
-pub struct RxMbufs {
+#[derive(Clone, Copy)]
+pub struct RxSettings {
     pool: *mut rte_mempool,
     /// A new packet's `data_off`, `refcnt`, `nb_segs` and `port`.
     rearm: u64,
@@ -41,9 +43,41 @@ pub struct RxMbufs {
     /// The dynamic field's offset, and its flag.
     timestamp: (usize, u64),
     /// The packet type of the tunnel that flow rules send to this queue.
-    tunnel: Arc<AtomicU32>,
+    tunnel: &'static AtomicU32,
+    /// As `timestamp`.
+    metadata: (usize, u64),
+}
+
+pub struct RxMbufs {
+    settings: RxSettings,
     keys: Keys,
     lender: Option<Lender>,
+}
+
+impl Deref for RxMbufs {
+    type Target = RxSettings;
+
+    #[inline(always)]
+    fn deref(&self) -> &RxSettings {
+        &self.settings
+    }
+}
+
+impl Portable for RxMbufs {
+    type Settings = RxSettings;
+    const SENDS: bool = false;
+
+    fn settings(&self) -> RxSettings {
+        self.settings
+    }
+
+    fn from_settings(settings: RxSettings, keys: Arc<dyn KeySource>, _: &str) -> Self {
+        Self {
+            settings,
+            keys: Keys::new(keys),
+            lender: None,
+        }
+    }
 }
 
 // SAFETY: a mempool may be used from any thread.
@@ -78,12 +112,12 @@ impl RxMbufs {
         registry: Arc<Registry>,
         port: u16,
         flag_mark: u32,
-        tunnel: Arc<AtomicU32>,
+        tunnel: &'static AtomicU32,
     ) -> Result<Self> {
         // SAFETY: the pool is live, and so are the mbufs on its list.
         unsafe {
             let pinned = shim_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF != 0;
-            let mut mbufs = Self {
+            let settings = RxSettings {
                 pool,
                 rearm: u64::from(RTE_PKTMBUF_HEADROOM) | 1 << 16 | 1 << 32 | u64::from(port) << 48,
                 lasting_flags: if pinned { RTE_MBUF_F_EXTERNAL } else { 0 },
@@ -91,20 +125,23 @@ impl RxMbufs {
                 flag_mark,
                 timestamp: (0, 0),
                 tunnel,
-                keys: Keys::new(registry),
-                lender: None,
+                metadata: (
+                    rte_flow_dynf_metadata_offs as usize,
+                    rte_flow_dynf_metadata_mask,
+                ),
             };
+            let mut mbufs = Self::from_settings(settings, registry.clone(), "");
             if pinned {
                 mbufs.register_pinned_buffers()?;
             } else {
-                let key = mbufs.keys.registry.add_pool(pool)?;
+                let key = registry.add_pool(pool)?;
                 let offset = size_of::<rte_mbuf>() as u32 + u32::from(shim_pktmbuf_priv_size(pool));
                 let usual = |first: *mut rte_mbuf| {
                     (*first).buf_addr == first.byte_add(offset as usize).cast()
                 };
                 let offset = offset + mbufs.shape.headroom;
                 let key = key.filter(|_| mbufs.all().next().is_some_and(usual));
-                mbufs.shape.uniform = key.map(|lkey| Uniform { offset, lkey });
+                mbufs.settings.shape.uniform = key.map(|lkey| Uniform { offset, lkey });
             }
             Ok(mbufs)
         }
@@ -116,7 +153,7 @@ impl RxMbufs {
         // SAFETY: it writes only through its two arguments.
         let code = unsafe { rte_mbuf_dyn_rx_timestamp_register(&mut offset, &mut flag) };
         check("mbufs have no room for a timestamp", code * libc::ENOSPC)?;
-        self.timestamp = (offset as usize, flag);
+        self.settings.timestamp = (offset as usize, flag);
         Ok(self)
     }
 
@@ -136,7 +173,7 @@ impl RxMbufs {
             // SAFETY: the pool is live, and a pinned buffer never moves.
             let region = unsafe {
                 let (start, len) = ((*mbuf).buf_addr.cast(), (*mbuf).buf_len.into());
-                self.keys.region(start, len, self.pool)
+                self.keys.region(start, len, self.settings.pool)
             };
             region.ok_or_else(|| {
                 Error::invalid("the pool's external buffers cannot be registered")
@@ -158,7 +195,7 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     fn keep_alive(&self) -> KeepAlive {
-        self.keys.registry.clone()
+        self.keys.source.clone()
     }
 
     #[inline(always)]
@@ -186,7 +223,9 @@ unsafe impl RxBuffers for RxMbufs {
         // SAFETY: the mbuf is ours, and its pool outlives the queue.
         unsafe {
             let start = (*buffer.cast::<rte_mbuf>()).buf_addr.cast::<u8>();
-            let key = self.keys.key(start, self.shape.tail_room(), self.pool);
+            let key = self
+                .keys
+                .key(start, self.settings.shape.tail_room(), self.settings.pool);
             // Only if the application has unmapped the pool. The card then refuses the key.
             (start.add(self.shape.headroom as usize), key.unwrap_or(0))
         }
@@ -206,7 +245,7 @@ unsafe impl RxBuffers for RxMbufs {
             *burst.add(row) = mbuf;
             buffer.add(RECEIVED).cast::<u64>().write(self.rearm);
             (*mbuf).ol_flags = self.lasting_flags | u64::from(marks::flags(frame.status));
-            (*mbuf).packet_type = marks::packet_type(frame.status, &self.tunnel);
+            (*mbuf).packet_type = marks::packet_type(frame.status, self.tunnel);
             ((*mbuf).pkt_len, (*mbuf).data_len) = (frame.len, frame.len as u16);
             (*mbuf).vlan_tci = (frame.status >> VLAN_SHIFT) as u16;
             (*mbuf).hash[0] = frame.hash;
@@ -218,7 +257,7 @@ unsafe impl RxBuffers for RxMbufs {
         Stamp {
             rearm: self.rearm,
             lasting_flags: self.lasting_flags,
-            marks: status.map(|it| [marks::flags(it), marks::packet_type(it, &self.tunnel)]),
+            marks: status.map(|it| [marks::flags(it), marks::packet_type(it, self.tunnel)]),
         }
     }
 
@@ -242,7 +281,7 @@ unsafe impl RxBuffers for RxMbufs {
             Some([flags, packet_type]) => [V::splat(flags), V::splat(packet_type)],
             None => [
                 marks::all_flags(status),
-                marks::packet_types(status, &self.tunnel),
+                marks::packet_types(status, self.tunnel),
             ],
         };
         let [low, high] = flags.zip32(upper_flags);
@@ -275,9 +314,9 @@ unsafe impl RxBuffers for RxMbufs {
                 (*mbuf).hash[1] = mark;
             }
             if extras.metadata != 0 {
-                let offset = rte_flow_dynf_metadata_offs as usize;
+                let (offset, flag) = self.metadata;
                 mbuf.byte_add(offset).cast::<u32>().write(extras.metadata);
-                (*mbuf).ol_flags |= rte_flow_dynf_metadata_mask;
+                (*mbuf).ol_flags |= flag;
             }
             if let Some(timestamp) = extras.timestamp {
                 let (offset, flag) = self.timestamp;

@@ -14,10 +14,10 @@ use pollux_pmd::datapath::{
     BufferPtr, Lanes, Origin, Outgoing, Reporter, Segment, Spans, TxBuffers, ZERO, words,
 };
 
-use super::cache;
 use super::keys::Keys;
 use super::requests::{CHECKSUMS, Request, Requests, checksums};
-use crate::memory::{GENERATION, Registry};
+use super::{Portable, cache};
+use crate::memory::{GENERATION, KeySource};
 
 const ATTACHED: u64 = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
 /// `refcnt` and `nb_segs` in the eight bytes from `data_off`, and both at 1.
@@ -52,8 +52,20 @@ pub struct TxMbufs {
 // SAFETY: a mempool may be used from any thread.
 unsafe impl Send for TxMbufs {}
 
-impl TxMbufs {
-    pub fn new(registry: Arc<Registry>, requests: Requests, fast_free: bool, name: &str) -> Self {
+impl Portable for TxMbufs {
+    /// With whether it has fast free.
+    type Settings = (Requests, bool);
+    const SENDS: bool = true;
+
+    fn settings(&self) -> Self::Settings {
+        (self.requests, self.fast_free)
+    }
+
+    fn from_settings(
+        (requests, fast_free): Self::Settings,
+        keys: Arc<dyn KeySource>,
+        name: &str,
+    ) -> Self {
         let pattern = Pattern {
             mask: requests.heeded | ATTACHED,
             flags: 0,
@@ -67,11 +79,13 @@ impl TxMbufs {
             generation: 0,
             fast_free,
             requests,
-            keys: Keys::new(registry),
+            keys: Keys::new(keys),
             reporter: Reporter::new(name),
         }
     }
+}
 
+impl TxMbufs {
     #[inline(always)]
     fn is_current(&self) -> bool {
         self.generation == GENERATION.load(Ordering::Acquire)

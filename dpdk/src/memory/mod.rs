@@ -8,6 +8,7 @@ mod extent;
 mod region;
 mod table;
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -18,6 +19,7 @@ use dpdk_sys::*;
 use pollux_ethdev::Result;
 
 use crate::boundary::lock;
+use crate::processes::Directory;
 use extent::{Fate, MemoryMap};
 pub use region::Region;
 use region::Terms;
@@ -25,6 +27,27 @@ use table::{Owner, Table};
 
 /// Changes whenever a region or a mempool has gone. A queue then forgets what it has cached.
 pub static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+pub fn forget_cached_keys() {
+    GENERATION.fetch_add(1, Ordering::Release);
+}
+
+/// The same in every process.
+fn revoke_keys() {
+    forget_cached_keys();
+    Directory::get().inspect(|it| _ = it.memory_generation.fetch_add(1, Ordering::Release));
+}
+
+/// Where a queue gets its keys.
+pub trait KeySource: Any + Send + Sync {
+    /// The region that holds all `len` bytes at `address`, registered now if need be. `pool` is
+    /// where to look first. A refusal by the card is logged; memory unknown to DPDK is not.
+    ///
+    /// # Safety
+    ///
+    /// `pool` is null or a live pool of mbufs.
+    unsafe fn region(&self, address: usize, len: usize, pool: *mut rte_mempool) -> Option<Region>;
+}
 
 static REGISTRIES: Mutex<Vec<Weak<Registry>>> = Mutex::new(Vec::new());
 
@@ -58,38 +81,6 @@ impl Registry {
         registry
     }
 
-    /// The region that holds all `len` bytes at `address`, registered now if need be. `pool` is
-    /// where to look first. A refusal by the card is logged; memory unknown to DPDK is not.
-    ///
-    /// # Safety
-    ///
-    /// `pool` is null or a live pool of mbufs.
-    pub unsafe fn region(
-        &self,
-        address: usize,
-        len: usize,
-        pool: *mut rte_mempool,
-    ) -> Option<Region> {
-        let bytes = address..address.checked_add(len.max(1))?;
-        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(region) = table.find(&bytes) {
-            return Some(region);
-        }
-        let has_lapsed = table.has_lapsed();
-        drop(table);
-        if has_lapsed {
-            self.release_lapsed();
-        }
-
-        // SAFETY: `pool` is null, or alive because an mbuf of it is being sent or posted.
-        let outcome = match unsafe { extent::run_of_any_pool(&bytes, pool) } {
-            Some((run, pool)) => self.add_lasting(run, Owner::Pool(pool)),
-            None => self.add_surroundings(&bytes)?,
-        };
-        let report = |error: &_| log::error!("cannot register the buffer at {address:#x}: {error}");
-        outcome.inspect_err(report).ok()
-    }
-
     /// Registers all of a pool now, so that a failure comes at set-up and not in a burst.
     /// Returns its key, if it has only one.
     ///
@@ -114,7 +105,7 @@ impl Registry {
     pub fn forget(&self, bytes: &Range<usize>) -> bool {
         let known = self.write().remove_range(bytes);
         if known {
-            GENERATION.fetch_add(1, Ordering::Release);
+            revoke_keys();
         }
         known
     }
@@ -128,7 +119,7 @@ impl Registry {
     /// Ends the keys of external areas that have been unregistered.
     fn release_lapsed(&self) {
         self.write().remove_lapsed();
-        GENERATION.fetch_add(1, Ordering::Release);
+        revoke_keys();
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Table> {
@@ -177,6 +168,29 @@ impl Registry {
     }
 }
 
+impl KeySource for Registry {
+    unsafe fn region(&self, address: usize, len: usize, pool: *mut rte_mempool) -> Option<Region> {
+        let bytes = address..address.checked_add(len.max(1))?;
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(region) = table.find(&bytes) {
+            return Some(region);
+        }
+        let has_lapsed = table.has_lapsed();
+        drop(table);
+        if has_lapsed {
+            self.release_lapsed();
+        }
+
+        // SAFETY: `pool` is null, or alive because an mbuf of it is being sent or posted.
+        let outcome = match unsafe { extent::run_of_any_pool(&bytes, pool) } {
+            Some((run, pool)) => self.add_lasting(run, Owner::Pool(pool)),
+            None => self.add_surroundings(&bytes)?,
+        };
+        let report = |error: &_| log::error!("cannot register the buffer at {address:#x}: {error}");
+        outcome.inspect_err(report).ok()
+    }
+}
+
 fn for_each_registry(action: impl Fn(&Registry)) {
     let all = lock(&REGISTRIES);
     let live = all.iter().filter_map(Weak::upgrade);
@@ -191,7 +205,12 @@ extern "C" fn on_memory(event: rte_mem_event, start: *const c_void, len: usize, 
 
 extern "C" fn on_mempool(event: rte_mempool_event, pool: *mut rte_mempool, _: *mut c_void) {
     if event == RTE_MEMPOOL_EVENT_DESTROY {
-        for_each_registry(|registry| registry.write().remove_pool(pool.addr()));
-        GENERATION.fetch_add(1, Ordering::Release);
+        forget_pool(pool.addr());
     }
+}
+
+/// The pool at this address is being freed.
+pub fn forget_pool(pool: usize) {
+    for_each_registry(|registry| registry.write().remove_pool(pool));
+    revoke_keys();
 }

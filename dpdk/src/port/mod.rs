@@ -9,6 +9,7 @@ mod life_cycle;
 mod link;
 mod queues;
 mod rss;
+mod service;
 mod statistics;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ pub use info::ADDRESSES;
 use interrupts::IntrHandle;
 pub use queues::{Receive, Transmit};
 pub use rss::groups;
+pub use service::open_to_secondaries;
 
 use crate::boundary::{contain, lock};
 use crate::memory::Registry;
@@ -51,6 +53,7 @@ unsafe impl Send for Adapter {}
 struct Entry {
     _events: Subscription,
     adapter: Arc<Mutex<Adapter>>,
+    registry: Arc<Registry>,
 }
 
 // SAFETY: any thread may end a subscription.
@@ -78,7 +81,7 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
         interrupts: None,
         rx: Default::default(),
         tx: Default::default(),
-        registry,
+        registry: registry.clone(),
         table_size: port.capabilities().max_rss_table,
         port,
         flows: Flows::default(),
@@ -87,7 +90,14 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
     };
     _ = adapter.update_link();
     let adapter = Arc::new(Mutex::new(adapter));
-    ports.insert(dev.addr(), Entry { _events, adapter });
+    ports.insert(
+        dev.expose_provenance(),
+        Entry {
+            _events,
+            adapter,
+            registry,
+        },
+    );
     // SAFETY: the callback only uses the address to look the port up.
     unsafe { rte_eal_alarm_set(1, Some(place_event_thread), dev.cast()) };
     Ok(())
@@ -109,20 +119,35 @@ pub fn close(dev: *mut rte_eth_dev) {
     drop(entry);
 }
 
-/// DPDK's ports that are ours and belong to a device.
+/// DPDK's ports that are ours.
+fn all() -> Vec<*mut rte_eth_dev> {
+    lock(&PORTS)
+        .keys()
+        .map(|&it| std::ptr::with_exposed_provenance_mut(it))
+        .collect()
+}
+
+/// Those of them that belong to a device.
 pub fn of_device(device: *mut rte_device) -> Vec<*mut rte_eth_dev> {
-    let adapters: Vec<_> = lock(&PORTS).values().map(|it| it.adapter.clone()).collect();
-    let ports = adapters.iter().map(|adapter| lock(adapter).dev);
     // SAFETY: DPDK's table of ports is static.
-    ports
+    all()
+        .into_iter()
         .filter(|&dev| unsafe { (*dev).device } == device)
         .collect()
 }
 
+fn look_up<T>(dev: *mut rte_eth_dev, part: impl FnOnce(&Entry) -> T) -> Result<T> {
+    let found = lock(&PORTS).get(&dev.addr()).map(part);
+    found.ok_or_else(|| Error::new(ErrorKind::NotFound, "the port is closed"))
+}
+
+fn registry_of(dev: *mut rte_eth_dev) -> Result<Arc<Registry>> {
+    look_up(dev, |it| it.registry.clone())
+}
+
 /// Runs `call` on the locked port behind `dev`.
 pub fn with<T>(dev: *mut rte_eth_dev, call: impl FnOnce(&mut Adapter) -> Result<T>) -> Result<T> {
-    let adapter = lock(&PORTS).get(&dev.addr()).map(|it| it.adapter.clone());
-    let adapter = adapter.ok_or_else(|| Error::new(ErrorKind::NotFound, "the port is closed"))?;
+    let adapter = look_up(dev, |it| it.adapter.clone())?;
     call(&mut lock(&adapter))
 }
 

@@ -97,6 +97,10 @@ impl<D: PortDriver + ?Sized> Port<D> {
         );
         let config = resolve::config(config, self.capabilities(), &self.rss().key, rules, shared);
         let config = config.map_err(|error| error.about(&self.info().name))?;
+        self.rx
+            .reserve(config.rx_queues, || self.driver.rx_counters())?;
+        self.tx
+            .reserve(config.tx_queues, || self.driver.tx_counters())?;
         self.driver.apply(&config, &self.filters)?;
         if let Some(Err(error)) = config.mtu.map(|mtu| self.driver.set_mtu(mtu)) {
             self.driver.apply(&self.config, &self.filters)?;

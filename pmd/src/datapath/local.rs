@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use pollux_mempool::driver::SharedRef;
 
 use crate::memory::Rings;
 
 /// What a burst is given beside the queue's state.
 #[repr(C)]
 pub struct Local<B, Counters> {
-    pub(crate) counters: Arc<Counters>,
+    pub(crate) counters: SharedRef<Counters>,
     pub(crate) buffers: B,
     /// A burst uses only the register, whose mapping is the process's own.
     pub(crate) rings: Rings,

@@ -13,8 +13,8 @@ pub(crate) use alarm::Alarm;
 use pollux_ethdev::driver::Claim;
 use pollux_ethdev::{Error, ErrorKind, PortConfig, PortInfo, Result};
 pub use setup::QueueSetup;
-pub(crate) use signal::Signal;
 use signal::Signals;
+pub(crate) use signal::{Signal, SignalWord};
 
 use crate::caps::Caps;
 use crate::devargs::Devargs;
@@ -144,18 +144,19 @@ impl Device {
         claim: &Claim<C>,
         mtu: u16,
         numa_node: Option<u32>,
-    ) -> QueueSetup<C> {
+    ) -> Result<QueueSetup<C>> {
         self.note_mtu(mtu);
-        QueueSetup {
+        let word = self.context.arena().share(SignalWord::default())?;
+        Ok(QueueSetup {
             device: Arc::clone(self),
             index: claim.index(),
             counters: claim.counters().clone(),
-            signal: lock(&self.signals).subscribe(),
+            signal: lock(&self.signals).subscribe(word),
             simd: config.simd.into_iter().chain(self.devargs.simd).min(),
             config: config.clone(),
             mtu,
             numa_node: numa_node.or(self.info.numa_node),
-        }
+        })
     }
 
     /// Sets or clears bits of every queue's signal.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pollux_ethdev::{PortConfig, Simd};
+use pollux_mempool::driver::SharedRef;
 
 use super::{Device, Signal};
 
@@ -14,7 +15,7 @@ pub struct QueueSetup<C> {
     /// The queue's index.
     pub index: u16,
     /// The counters that this queue alone raises.
-    pub counters: Arc<C>,
+    pub counters: SharedRef<C>,
     /// The word to read in each burst.
     pub(crate) signal: Arc<Signal>,
     /// The port's settings when the queue was set up.

@@ -4,13 +4,27 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use pollux_mempool::driver::SharedRef;
+
 use super::Alarm;
 
 /// One word that a queue reads once in each burst. It is zero while all is well.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[repr(align(128))]
+pub(crate) struct SignalWord(AtomicU32);
+
+impl SignalWord {
+    /// The bits that are set.
+    #[inline(always)]
+    pub fn load(&self) -> u32 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The port's end of a queue's word.
+#[derive(Debug)]
 pub(crate) struct Signal {
-    bits: AtomicU32,
+    pub word: SharedRef<SignalWord>,
     /// Wakes the queue's thread, if that ever sleeps.
     alarm: OnceLock<Arc<Alarm>>,
 }
@@ -28,20 +42,14 @@ impl Signal {
         _ = self.alarm.set(alarm);
     }
 
-    /// The bits that are set.
-    #[inline(always)]
-    pub fn load(&self) -> u32 {
-        self.bits.load(Ordering::Relaxed)
-    }
-
     /// Sets bits. The high 16 are the queue's own, so that one test can cover its state too.
     pub fn raise(&self, bits: u32) {
-        self.bits.fetch_or(bits, Ordering::Release);
+        self.word.0.fetch_or(bits, Ordering::Release);
     }
 
     /// Clears bits, and says whether any was set. Clear `CHECK` before looking.
     pub fn clear(&self, bits: u32) -> bool {
-        self.bits.fetch_and(!bits, Ordering::AcqRel) & bits != 0
+        self.word.0.fetch_and(!bits, Ordering::AcqRel) & bits != 0
     }
 }
 
@@ -61,9 +69,10 @@ impl Signals {
         }
     }
 
-    pub fn subscribe(&mut self) -> Arc<Signal> {
+    pub fn subscribe(&mut self, word: SharedRef<SignalWord>) -> Arc<Signal> {
+        word.0.store(self.standing, Ordering::Relaxed);
         let signal = Arc::new(Signal {
-            bits: self.standing.into(),
+            word,
             alarm: OnceLock::new(),
         });
         self.queues.retain(|queue| queue.strong_count() > 0);

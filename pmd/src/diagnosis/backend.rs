@@ -9,7 +9,7 @@ use crate::hw::{Backend, Context};
 /// The back end that the card's ports take by default, `devx` or `verbs`, and a note on why it is
 /// verbs. There is none if the card cannot be opened.
 pub fn backend(device: &PciDevice) -> Option<(&'static str, Option<Finding>)> {
-    let context = Context::open(device, |error| error).ok()?;
+    let context = Context::open(device, |error| error, None).ok()?;
     let (backend, _) = Backend::choose(&context, &Devargs::default(), false).ok()?;
     let note = backend.obstacle.map(|(cause, remedy)| {
         let problem = format!(

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,7 +18,7 @@ use zerocopy::IntoBytes;
 
 use super::events::{AsyncEvent, AsyncEvents};
 use crate::lock;
-use crate::memory::{Arena, KeepAlive};
+use crate::memory::{Arena, KeepAlive, SharedHeap};
 
 thread_local! {
     /// The allocator hook has no argument for the node, but runs inside the call that makes the ring.
@@ -75,7 +75,11 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// Opens the verbs device whose sysfs entry names this PCI function.
-    pub(crate) fn open(pci: &PciDevice, explain: Explain) -> Result<Arc<Self>> {
+    pub(crate) fn open(
+        pci: &PciDevice,
+        explain: Explain,
+        heap: Option<SharedHeap>,
+    ) -> Result<Arc<Self>> {
         let failed = |call: &str| {
             let cause = io::Error::last_os_error();
             explain(Error::system(format_args!("{call} failed"), &cause)).about(pci.address)
@@ -90,7 +94,7 @@ impl Context {
             process: process::id(),
             has_devx,
             events,
-            arena: Arc::default(),
+            arena: Arc::new(Arena::new(heap)),
         };
         let mut hook = allocator_hook(&context.arena);
         let kind = MLX5DV_CTX_ATTR_BUF_ALLOCATORS;
@@ -108,6 +112,16 @@ impl Context {
     /// The memory of the device's rings.
     pub(crate) fn arena(&self) -> &Arc<Arena> {
         &self.arena
+    }
+
+    /// A descriptor of the device, by which another process can map a doorbell.
+    ///
+    /// # Errors
+    /// If the process has too many.
+    pub fn duplicate(&self) -> Result<OwnedFd> {
+        // SAFETY: the descriptor is open for as long as the context.
+        let own = unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().cmd_fd) };
+        (own.try_clone_to_owned()).map_err(|cause| Error::system("cannot share the device", &cause))
     }
 
     /// The device's name, such as `mlx5_0`.

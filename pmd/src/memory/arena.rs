@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::{Error, ErrorKind, Result};
 use pollux_mempool::DmaMemory;
+use pollux_mempool::driver::SharedRef;
 use zerocopy::FromZeros;
 
 use crate::lock;
@@ -25,17 +26,49 @@ pub(crate) fn page_size() -> usize {
 
 /// Memory that a device and its queues share.
 #[derive(Debug, Default)]
-pub(crate) struct Arena(Mutex<Vec<Chunk>>);
+pub(crate) struct Arena(Mutex<Vec<Chunk>>, Option<SharedHeap>);
+
+/// Gives so many bytes at this alignment, on a node if it can, that other processes map at the same
+/// address. They are the caller's until it drops what comes with them.
+pub type SharedHeap = fn(usize, usize, Option<u32>) -> Option<(NonNull<u8>, KeepAlive)>;
+
+/// What is taken from a shared heap at once.
+const SHARED_CHUNK: usize = 256 << 10;
 
 #[derive(Debug)]
 struct Chunk {
-    memory: DmaMemory,
+    start: NonNull<u8>,
+    size: usize,
+    _memory: KeepAlive,
     node: Option<u32>,
     /// The size of the block at each offset.
     blocks: BTreeMap<usize, usize>,
 }
 
+// SAFETY: it is only an address, whose memory it keeps.
+unsafe impl Send for Chunk {}
+
 impl Chunk {
+    fn new(size: usize, node: Option<u32>, heap: Option<SharedHeap>) -> Option<Self> {
+        let (size, (start, _memory)) = match heap {
+            Some(heap) => {
+                let size = size.max(SHARED_CHUNK);
+                (size, heap(size, page_size(), node)?)
+            }
+            None => {
+                let memory = DmaMemory::new(size, node).ok()?;
+                (memory.size(), (memory.start(), Arc::new(memory) as _))
+            }
+        };
+        Some(Self {
+            start,
+            size,
+            _memory,
+            node,
+            blocks: BTreeMap::new(),
+        })
+    }
+
     fn take(&mut self, size: usize, align: usize) -> Option<NonNull<u8>> {
         let mut offset = 0;
         for (&start, &length) in &self.blocks {
@@ -44,24 +77,45 @@ impl Chunk {
             }
             offset = (start + length).next_multiple_of(align);
         }
-        if self.memory.size() - offset < size {
+        if self.size.saturating_sub(offset) < size {
             return None;
         }
         self.blocks.insert(offset, size);
         // SAFETY: the block lies inside the chunk, and nobody else has it.
         unsafe {
-            let block = self.memory.start().add(offset);
+            let block = self.start.add(offset);
             block.write_bytes(0, size);
             Some(block)
         }
     }
 
     fn offset_of(&self, block: usize) -> usize {
-        block.wrapping_sub(self.memory.start().addr().get())
+        block.wrapping_sub(self.start.addr().get())
     }
 }
 
 impl Arena {
+    /// With a heap, all of it is shared with other processes.
+    pub(crate) fn new(heap: Option<SharedHeap>) -> Self {
+        Self(Mutex::default(), heap)
+    }
+
+    /// Puts a value where the bursts of any process can reach it.
+    pub(crate) fn share<T: Send + Sync + 'static>(
+        self: &Arc<Self>,
+        value: T,
+    ) -> Result<SharedRef<T>> {
+        if self.1.is_none() {
+            return Ok(value.into());
+        }
+        // SAFETY: the reference keeps the site, and is the only view of the value.
+        unsafe {
+            let mut site = Site::new(self.clone(), None);
+            let place = site.place(value)?.as_ptr();
+            Ok(SharedRef::from_parts(place, Arc::new(Mutex::new(site))))
+        }
+    }
+
     /// Whole zeroed pages for a ring and its slack.
     pub(crate) fn allocate_ring(&self, size: usize, node: Option<u32>) -> Option<NonNull<u8>> {
         self.allocate(size.checked_add(RING_SLACK)?, page_size(), node)
@@ -81,11 +135,7 @@ impl Arena {
         let mut chunks = lock(&self.0);
         let mut local = chunks.iter_mut().filter(|chunk| chunk.node == node);
         local.find_map(|chunk| chunk.take(size, align)).or_else(|| {
-            chunks.push(Chunk {
-                memory: DmaMemory::new(size, node).ok()?,
-                node,
-                blocks: BTreeMap::new(),
-            });
+            chunks.push(Chunk::new(size, node, self.1)?);
             chunks.last_mut()?.take(size, align)
         })
     }
@@ -229,6 +279,18 @@ impl<T: Sync> SharedArray<T> {
 
 /// The only view of a value in a [`Site`].
 pub(crate) struct Placed<T>(Array<T>);
+
+impl<T> Placed<T> {
+    pub(crate) fn as_ptr(&self) -> NonNull<T> {
+        self.0.start
+    }
+
+    /// # Safety
+    /// It is what `as_ptr` gave, and no other view is used while this one is.
+    pub(crate) unsafe fn from_ptr(start: NonNull<T>) -> Self {
+        Self(Array { start, len: 1 })
+    }
+}
 
 impl<T> Deref for Placed<T> {
     type Target = T;

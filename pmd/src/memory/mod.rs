@@ -6,8 +6,10 @@
 mod arena;
 pub(crate) mod barrier;
 mod ring;
+mod uar_page;
 
-pub use arena::KeepAlive;
 pub(crate) use arena::{Arena, Array, Placed, RING_SLACK, SharedArray, Site, page_size};
+pub use arena::{KeepAlive, SharedHeap};
 pub(crate) use ring::{CardRing, RingLayout, Window};
 pub use ring::{Rings, Word};
+pub(crate) use uar_page::UarPage;

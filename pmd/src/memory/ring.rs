@@ -6,8 +6,9 @@ use std::ptr::with_exposed_provenance_mut;
 use pollux_mempool::driver::copy_frame;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::arena::RING_SLACK;
+use super::arena::{RING_SLACK, page_size};
 use super::barrier;
+use super::uar_page::UarPage;
 use crate::prm::{DS_SIZE, WQEBB_SIZE};
 
 /// Four bytes that someone else may write too, as vectors load and store them.
@@ -25,6 +26,8 @@ pub(crate) struct RingLayout {
     pub(crate) record: usize,
     /// An SQ's doorbell, which other queues may share. Otherwise the register that arms the CQ.
     pub(crate) register: usize,
+    /// Where an SQ's doorbell has its page in the device's file.
+    pub(crate) uar_offset: i64,
     pub(crate) write_combining: bool,
     /// The bytes in each of the two BlueFlame buffers of a register that is not shared; or 0.
     pub(crate) blue_flame: u16,
@@ -187,6 +190,16 @@ pub(crate) struct Register {
 }
 
 impl Register {
+    /// # Safety
+    /// It is the register's own page, and outlives every use of the register.
+    pub(crate) unsafe fn move_to(&mut self, page: &UarPage) {
+        self.address = page
+            .0
+            .as_ptr()
+            .wrapping_byte_add(self.address.addr() % page_size())
+            .cast();
+    }
+
     /// After the doorbell record, writes a WQE of so many WQEBBs to one of the BlueFlame buffers, in
     /// ascending order. If they are none or do not fit, only its first word goes, as a plain doorbell.
     #[inline]
@@ -236,6 +249,7 @@ impl Rings {
             entry_size,
             record: block(8, 0),
             register: block(8, 0),
+            uar_offset: 0,
             write_combining: false,
             blue_flame: 0,
             number: 5,

@@ -19,6 +19,7 @@ use pollux_ethdev::{
     CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result,
     RxConfig, TxConfig, WallClock,
 };
+use pollux_mempool::driver::SharedRef;
 pub(crate) use probe::Mlx5Driver;
 pub use probe::probe;
 
@@ -53,7 +54,7 @@ impl Mlx5 {
         claim: &Claim<C>,
         numa_node: Option<u32>,
     ) -> Result<QueueSetup<C>> {
-        Ok(self.device.queue_setup(port, claim, self.mtu()?, numa_node))
+        self.device.queue_setup(port, claim, self.mtu()?, numa_node)
     }
 
     /// Moves the port's event thread to the cores that the calling thread may run on.
@@ -105,6 +106,14 @@ impl PortDriver for Mlx5 {
         let before = self.listen(config, filters, started)?;
         let outcome = self.device.steering().set_filters(filters, config);
         outcome.inspect_err(|_| _ = self.changes.listen(before))
+    }
+
+    fn rx_counters(&self) -> Result<SharedRef<RxCounters>> {
+        self.device.context.arena().share(RxCounters::default())
+    }
+
+    fn tx_counters(&self) -> Result<SharedRef<TxCounters>> {
+        self.device.context.arena().share(TxCounters::default())
     }
 
     fn rx_queue(

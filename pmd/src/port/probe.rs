@@ -14,6 +14,7 @@ use crate::devargs::Devargs;
 use crate::device::Device;
 use crate::diagnosis;
 use crate::hw::{self, Backend, Context};
+use crate::memory::SharedHeap;
 use crate::models::Model;
 use crate::netdev::{Changes, Netdev, RdmaDevice};
 
@@ -37,17 +38,21 @@ impl Driver for Mlx5Driver {
         ports: Selection,
         arguments: &Arguments,
     ) -> Result<Vec<Box<dyn PortDriver>>> {
-        let ports = open_ports(pci, ports, arguments)?.into_iter();
+        let ports = open_ports(pci, ports, arguments, None)?.into_iter();
         Ok(ports.map(|port| Box::new(port) as _).collect())
     }
 }
 
-/// Opens every physical port of a device.
+/// Opens every physical port of a device. With a heap, other processes can run its queues.
 ///
 /// # Errors
 /// As [`open`](crate::open).
-pub fn probe(pci: &PciDevice, arguments: &Arguments) -> Result<Vec<Port<Mlx5>>> {
-    let ports = open_ports(pci, Selection::All, arguments)?;
+pub fn probe(
+    pci: &PciDevice,
+    arguments: &Arguments,
+    heap: Option<SharedHeap>,
+) -> Result<Vec<Port<Mlx5>>> {
+    let ports = open_ports(pci, Selection::All, arguments, heap)?;
     Ok(ports.into_iter().map(Box::new).map(Port::new).collect())
 }
 
@@ -59,7 +64,12 @@ struct Found<'a> {
     number: u8,
 }
 
-fn open_ports(pci: &PciDevice, selection: Selection, arguments: &Arguments) -> Result<Vec<Mlx5>> {
+fn open_ports(
+    pci: &PciDevice,
+    selection: Selection,
+    arguments: &Arguments,
+    heap: Option<SharedHeap>,
+) -> Result<Vec<Mlx5>> {
     let model = Model::find(pci.vendor_id, pci.device_id)
         .ok_or_else(|| Error::unsupported("it is no ConnectX card").about(pci.address))?;
     let devargs = Devargs::parse(arguments).map_err(|error| error.about(pci.address))?;
@@ -81,7 +91,7 @@ fn open_ports(pci: &PciDevice, selection: Selection, arguments: &Arguments) -> R
             true => format!("{}/{}", pci.address, port.number),
             false => pci.address.to_string(),
         };
-        open_port(pci, model, &port, name, devargs.clone())
+        open_port(pci, model, &port, name, devargs.clone(), heap)
     };
     found.into_iter().map(open).collect()
 }
@@ -148,8 +158,9 @@ fn open_port(
     port: &Found,
     name: String,
     devargs: Devargs,
+    heap: Option<SharedHeap>,
 ) -> Result<Mlx5> {
-    let context = Context::open(pci, diagnosis::explain_device)?;
+    let context = Context::open(pci, diagnosis::explain_device, heap)?;
     let virtual_function = model.virtual_function || pci.virtual_function;
     let (backend, caps) = Backend::choose(&context, &devargs, virtual_function)?;
     let rdma = RdmaDevice::named(context.name());

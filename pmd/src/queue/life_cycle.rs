@@ -5,13 +5,15 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::driver::QueueDriver;
 use pollux_ethdev::{Error, QueueInfo, Result};
+use pollux_mempool::driver::SharedRef;
 
 use crate::datapath::{CorruptCq, Datapath, Fault, Local, Quiet, Reporter, Rows, Watcher};
-use crate::device::{Device, QueueSetup, Signal};
+use crate::device::{Device, QueueSetup, Signal, SignalWord};
 use crate::hw::Wq;
 use crate::lock;
 use crate::memory::{Rings, Site};
@@ -40,12 +42,19 @@ pub trait Direction: Send + 'static {
     fn adopt(&mut self, wq: &Arc<Wq>, rings: Rings, datapath: &mut Self::Datapath) -> Result<()>;
     /// The ring's size, and the name of the burst routine.
     fn describe(&self, wq: &Wq) -> (u32, String);
+    /// The burst's state and its own half, unless no other process can run it.
+    fn halves(datapath: &Self::Datapath) -> Option<(NonNull<u8>, &LocalOf<Self>)>;
+    /// Another process's burst on that state.
+    ///
+    /// # Safety
+    /// The state is from `halves`, and is used through one burst at a time.
+    unsafe fn join_halves(state: NonNull<u8>, local: LocalOf<Self>) -> Self::Datapath;
     /// The queue has been started again.
     fn wake(&self) {}
 }
 
 pub(super) type LocalOf<D> = Local<<D as Direction>::Buffers, <D as Direction>::Counters>;
-type RowsOf<D> = Rows<<<D as Direction>::Datapath as Datapath>::Burst>;
+pub(super) type RowsOf<D> = Rows<<<D as Direction>::Datapath as Datapath>::Burst>;
 
 /// How full a queue is, for any thread. It stays valid across recoveries, and reads zero once the
 /// queue has gone.
@@ -69,12 +78,19 @@ impl Gauge {
 
 /// A burst with the memory of its state. It is dropped only once the card has let go of its buffers.
 #[repr(C)]
-pub(super) struct Resident<P: Datapath>(pub(super) P, Site);
+pub(super) struct Resident<P: Datapath>(pub(super) P, Site, Soundness);
+
+#[derive(PartialEq)]
+enum Soundness {
+    Sound,
+    /// A burst stopped half way, so it is not known which buffers are the queue's.
+    Torn,
+}
 
 impl<P: Datapath> Drop for Resident<P> {
     fn drop(&mut self) {
         // SAFETY: a queue that the card may still use leaves this to its WQ, to drop when destroyed.
-        self.0.release(unsafe { Quiet::new() });
+        (self.2 == Soundness::Sound).then(|| self.0.release(unsafe { Quiet::new() }));
     }
 }
 
@@ -82,8 +98,10 @@ impl<P: Datapath> Drop for Resident<P> {
 /// explain its calls.
 #[repr(C)]
 pub struct Queue<D: Direction> {
-    pub(super) signal: Arc<Signal>,
+    /// The signal's.
+    pub(super) word: SharedRef<SignalWord>,
     pub(super) resident: ManuallyDrop<Resident<D::Datapath>>,
+    signal: Arc<Signal>,
     pub(super) wq: Arc<Wq>,
     pub(super) direction: D,
     pub(super) device: Arc<Device>,
@@ -115,7 +133,11 @@ impl<D: Direction> Queue<D> {
             rings,
             reporter,
         };
-        let mut resident = Resident(direction.datapath(&mut site, local)?, site);
+        let mut resident = Resident(
+            direction.datapath(&mut site, local)?,
+            site,
+            Soundness::Sound,
+        );
         let descriptors = direction.describe(&wq).0;
         Self::acquire(&mut resident.0, descriptors)?;
         wq.ready()?;
@@ -124,6 +146,7 @@ impl<D: Direction> Queue<D> {
         resident.0.restart(unsafe { Quiet::new() });
         let watcher = Mutex::new(Some(resident.0.watcher()));
         Ok(Self {
+            word: setup.signal.word.clone(),
             signal: setup.signal,
             resident: ManuallyDrop::new(resident),
             wq,
@@ -145,7 +168,7 @@ impl<D: Direction> Queue<D> {
 
     /// Whether the queue or its port is stopped, or the card has gone.
     pub(super) fn is_halted(&self) -> bool {
-        self.signal.load() & !Signal::CHECK != 0
+        self.word.load() & !Signal::CHECK != 0
     }
 
     pub(super) fn is_faulty(&mut self) -> bool {
@@ -156,7 +179,7 @@ impl<D: Direction> Queue<D> {
     #[inline(always)]
     pub fn burst(&mut self, mut rows: RowsOf<D>) -> usize {
         let offered = rows.left();
-        if self.signal.load() == 0 && self.resident.0.burst(&mut rows) {
+        if self.word.load() == 0 && self.resident.0.burst(&mut rows) {
             return offered - rows.left();
         }
         self.burst_after_recovery(rows)
@@ -170,10 +193,21 @@ impl<D: Direction> Queue<D> {
         offered - rows.left()
     }
 
+    /// Does what a burst in another process cannot: recovery, and following the port's changes.
+    pub fn mend(&mut self) {
+        self.backoff.1 = 0;
+        self.recover();
+    }
+
+    /// Ends a queue whose burst died half way. Its buffers are lost, as some may have other owners.
+    pub fn abandon(mut self) {
+        self.resident.2 = Soundness::Torn;
+    }
+
     /// Mends what it can, and says whether the queue can run.
     #[cold]
     pub(super) fn recover(&mut self) -> bool {
-        let (signal, datapath) = (self.signal.load(), &mut self.resident.0);
+        let (signal, datapath) = (self.word.load(), &mut self.resident.0);
         if signal & Signal::REMOVED != 0 && std::mem::take(&mut self.live) {
             // SAFETY: the card has gone.
             datapath.forsake(unsafe { Quiet::new() });
@@ -222,7 +256,7 @@ impl<D: Direction> Queue<D> {
         }
         // SAFETY: the WQ is in its reset state.
         let quiet = unsafe { Quiet::new() };
-        if std::mem::take(&mut self.live) {
+        if std::mem::take(&mut self.live) && self.resident.2 == Soundness::Sound {
             self.resident.0.drain(quiet);
         }
         Ok(quiet)
@@ -273,7 +307,7 @@ impl<D: Direction> QueueDriver for Queue<D> {
 
     fn start(&mut self) -> Result<()> {
         self.device.check_present()?;
-        if self.signal.load() & STOPPED != 0 {
+        if self.word.load() & STOPPED != 0 {
             let quiet = self.quiesce()?;
             // Buffers first, so that undoing a failure needs no command that could fail too.
             Self::acquire(&mut self.resident.0, self.gauge.descriptors)
@@ -287,7 +321,7 @@ impl<D: Direction> QueueDriver for Queue<D> {
 
     fn info(&self) -> QueueInfo {
         let (descriptors, path) = self.direction.describe(&self.wq);
-        QueueInfo::new(descriptors, path, self.signal.load() & STOPPED == 0)
+        QueueInfo::new(descriptors, path, self.word.load() & STOPPED == 0)
     }
 }
 

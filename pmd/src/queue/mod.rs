@@ -1,15 +1,17 @@
 //! Queues: a burst from `datapath` on objects from `hw`.
 //!
 //! `life_cycle` makes, starts, mends, stops and destroys both kinds. `rx` and `tx` add what only one
-//! of them has, and each has a plan that chooses its shape.
+//! of them has, and each has a plan that chooses its shape. `remote` runs a burst in another process.
 
 mod interrupt;
 mod life_cycle;
+mod remote;
 mod rx;
 mod rx_plan;
 mod tx;
 mod tx_plan;
 
 pub use life_cycle::{Direction, Gauge, Queue};
-pub use rx::Rx;
-pub use tx::Tx;
+pub use remote::{Export, Remote};
+pub use rx::{Receiving, Rx};
+pub use tx::{Sending, Tx};

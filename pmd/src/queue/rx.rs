@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +64,15 @@ impl<B: RxBuffers> Direction for Receiving<B> {
 
     fn describe(&self, _: &Wq) -> (u32, String) {
         (self.plan.descriptors, self.plan.path())
+    }
+
+    fn halves(receiver: &Receiver<B>) -> Option<(NonNull<u8>, &LocalOf<Self>)> {
+        receiver.halves()
+    }
+
+    unsafe fn join_halves(state: NonNull<u8>, local: LocalOf<Self>) -> Receiver<B> {
+        // SAFETY: the conditions are the same.
+        unsafe { Receiver::from_halves(state, local) }
     }
 
     fn wake(&self) {

@@ -1,6 +1,7 @@
 //! What only a send queue has: a CQ that it may share, and buffers to reclaim.
 
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxControl, TxCounters};
@@ -60,6 +61,15 @@ impl<B: TxBuffers> Direction for Sending<B> {
         Ok(())
     }
 
+    fn halves(sender: &Sender<B>) -> Option<(NonNull<u8>, &LocalOf<Self>)> {
+        sender.halves()
+    }
+
+    unsafe fn join_halves(state: NonNull<u8>, local: LocalOf<Self>) -> Sender<B> {
+        // SAFETY: the conditions are the same.
+        unsafe { Sender::from_halves(state, local) }
+    }
+
     fn describe(&self, sq: &Wq) -> (u32, String) {
         let path = self.plan.path(sq.layouts()[1]);
         (self.plan.settings.descriptors, path)
@@ -84,7 +94,7 @@ impl<B: TxBuffers> Tx<B> {
     /// Copies a frame into the ring of a low-latency queue, and returns its number.
     #[inline]
     pub(crate) fn send_now(&mut self, frame: &[u8]) -> Result<u64> {
-        if self.signal.load() == 0
+        if self.word.load() == 0
             && let Some(outcome) = self.resident.0.send_now(frame)
         {
             return outcome;
@@ -114,7 +124,7 @@ impl<B: TxBuffers> Tx<B> {
     #[inline]
     pub(crate) fn departure(&self, number: u64) -> Departure {
         // The card finishes what was posted even after the port has stopped.
-        let is_down = || self.signal.load() & !(Signal::CHECK | Signal::PORT_STOPPED) != 0;
+        let is_down = || self.word.load() & !(Signal::CHECK | Signal::PORT_STOPPED) != 0;
         match self.resident.0.departure(number) {
             Departure::Pending if is_down() || self.wq.cq.is_broken() => Departure::Unknown,
             known => known,
@@ -125,7 +135,7 @@ impl<B: TxBuffers> Tx<B> {
 impl<B: TxBuffers> TxControl for Tx<B> {
     fn reclaim(&mut self) -> usize {
         let before = self.in_flight();
-        let may_reap = self.recover() || self.signal.load() == Signal::PORT_STOPPED;
+        let may_reap = self.recover() || self.word.load() == Signal::PORT_STOPPED;
         if may_reap && !self.resident.0.reclaim() {
             self.recover();
         }

@@ -14,7 +14,8 @@ const LIBRARIES: &str = "rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
 const BUSES: [&str; 2] = ["rte_bus_pci", "rte_bus_vdev"];
 
 const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_pci_unregister|rte_bus_find_by_name|\
-    rte_eal_process_type|rte_version.*|\
+    rte_eal_process_type|rte_eal_has_hugepages|rte_mp_(action_register|request_sync|reply)|\
+    rte_memzone_(reserve|lookup)|rte_eth_dev_attach_secondary|rte_version.*|\
     rte_thread_is_intr|rte_eal_alarm_set|rte_socket_id|rte_z?malloc_socket|rte_free|\
     rte_log|rte_log_can_log|rte_log_register_type_and_pick_level|\
     rte_eth_dev_(allocated?|release_port|probing_finish|callback_process|close|stop)|\

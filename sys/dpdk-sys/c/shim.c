@@ -18,6 +18,11 @@ struct shim_flow_field shim_flow_field(const struct rte_flow_action_modify_field
 	return field;
 }
 
+void *shim_memzone_address(const struct rte_memzone *zone)
+{
+	return zone->addr;
+}
+
 unsigned int shim_lcore_id(void)
 {
 	return rte_lcore_id();

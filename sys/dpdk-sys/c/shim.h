@@ -14,6 +14,7 @@
 #include <rte_flow_driver.h>
 #include <rte_malloc.h>
 #include <rte_mbuf_dyn.h>
+#include <rte_memzone.h>
 #include <rte_version.h>
 
 #ifdef RTE_LIBRTE_MEMPOOL_DEBUG
@@ -31,6 +32,7 @@ struct shim_flow_field {
 };
 
 struct shim_flow_field shim_flow_field(const struct rte_flow_action_modify_field *action, bool source);
+void *shim_memzone_address(const struct rte_memzone *zone);
 unsigned int shim_lcore_id(void);
 void shim_set_errno(int code);
 struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment);

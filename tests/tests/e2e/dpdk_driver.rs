@@ -55,15 +55,6 @@ fn a_removed_port_can_be_closed_from_its_own_callback() {
 }
 
 #[test]
-fn a_secondary_process_is_told_why_it_gets_no_port() {
-    let mut command = Command::new(c_program::with_simulator("tests/c/secondary"));
-    dpdk::with_plugin(command.arg("")).args(["--no-pci", "--vdev", "net_pollux0,pci=7f:00.0"]);
-    run(&mut command)
-        .succeeded()
-        .printed("a secondary process cannot use this driver; do the work in the primary");
-}
-
-#[test]
 fn ports_are_found_by_address_and_keep_their_rules_apart() {
     let mut command = Command::new(c_program::with_simulator("tests/c/two_ports"));
     let devices = [0, 1].map(|port| format!("--vdev=net_pollux{port},pci=7f:00.{port}"));

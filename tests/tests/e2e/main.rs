@@ -19,6 +19,7 @@ mod linux_stack;
 mod manual;
 mod multicast;
 mod port_control;
+mod processes;
 mod refusals;
 mod resources;
 mod rss;

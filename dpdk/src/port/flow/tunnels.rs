@@ -2,7 +2,6 @@
 //! one kind, its packets are given that type.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use dpdk_sys::*;
@@ -15,7 +14,15 @@ pub struct Tunnels(BTreeMap<u16, Queue>);
 struct Queue {
     /// How many rules send it each packet type.
     kinds: BTreeMap<u32, usize>,
-    word: Arc<AtomicU32>,
+    word: Option<&'static AtomicU32>,
+}
+
+impl Queue {
+    fn publish(&self) {
+        let only = self.kinds.keys().next().filter(|_| self.kinds.len() == 1);
+        self.word
+            .inspect(|it| it.store(only.copied().unwrap_or(0), Ordering::Relaxed));
+    }
 }
 
 fn packet_type(pattern: &[Header]) -> Option<u32> {
@@ -34,9 +41,11 @@ fn packet_type(pattern: &[Header]) -> Option<u32> {
 }
 
 impl Tunnels {
-    /// The word that a queue's bursts read.
-    pub fn of_queue(&mut self, queue: u16) -> Arc<AtomicU32> {
-        self.0.entry(queue).or_default().word.clone()
+    /// Keeps the word that a queue's bursts read up to date.
+    pub fn show(&mut self, queue: u16, word: &'static AtomicU32) {
+        let queue = self.0.entry(queue).or_default();
+        queue.word = Some(word);
+        queue.publish();
     }
 
     /// Counts a rule that sends to these queues in, with a `change` of 1, or out, with -1.
@@ -45,12 +54,11 @@ impl Tunnels {
             return;
         };
         for &index in queues {
-            let Queue { kinds, word } = self.0.entry(index).or_default();
-            let rules = kinds.entry(kind).or_default();
+            let queue = self.0.entry(index).or_default();
+            let rules = queue.kinds.entry(kind).or_default();
             *rules = rules.wrapping_add_signed(change);
-            kinds.retain(|_, rules| *rules != 0);
-            let only = kinds.keys().next().filter(|_| kinds.len() == 1);
-            word.store(only.copied().unwrap_or(0), Ordering::Relaxed);
+            queue.kinds.retain(|_, rules| *rules != 0);
+            queue.publish();
         }
     }
 }

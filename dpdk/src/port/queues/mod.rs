@@ -57,8 +57,8 @@ fn numa_node(socket: u32) -> Option<u32> {
 }
 
 impl Adapter {
-    fn add_queue<D: Direction>(&mut self, index: u16, settings: D) {
-        let (slot, made) = (QueueSlot::of(self.data().port_id, index), None);
+    fn add_queue<D: Direction>(&mut self, index: u16, settings: D) -> Result<()> {
+        let (slot, made) = (QueueSlot::of(self.data().port_id, index)?, None);
         let (slots, _) = D::entries(self.data_mut());
         // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
         unsafe { *slots.add(index.into()) = std::ptr::from_ref(slot).cast_mut().cast() };
@@ -70,6 +70,7 @@ impl Adapter {
                 made,
             },
         );
+        Ok(())
     }
 
     pub fn release_queue<D: Direction>(&mut self, index: u16) -> Result<()> {
@@ -96,17 +97,56 @@ impl Adapter {
     pub(super) fn create_queues<D: Direction>(&mut self) -> Result<()> {
         let all = D::table(self)
             .iter()
-            .map(|(&index, entry)| (index, entry.settings));
-        for (index, settings) in all.collect::<Vec<_>>() {
-            let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
-            let (mut queue, claim) = settings.create(self, index).map_err(about)?;
+            .map(|(&index, entry)| (index, !entry.settings.is_deferred()));
+        Vec::from_iter(all)
+            .into_iter()
+            .try_for_each(|(index, running)| self.create_queue::<D>(index, running))
+    }
+
+    fn create_queue<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
+        let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
+        let settings = self.entry::<D>(index)?.settings;
+        let (mut queue, claim) = settings.create(self, index).map_err(about)?;
+        let entry = self.entry::<D>(index)?;
+        entry.made = Some((queue.info(), claim));
+        set_running(&mut queue, running)?;
+        entry.slot.control(|held| *held = Some(queue))?;
+        self.note_state::<D>(index, running);
+        Ok(())
+    }
+
+    /// Makes new queues in place of those in whose bursts a secondary process has died.
+    pub(super) fn replace_torn<D: Direction>(&mut self) -> Result<()> {
+        let torn = D::table(self)
+            .iter()
+            .filter(|it| it.1.made.is_some() && it.1.slot.is_torn());
+        for index in Vec::from_iter(torn.map(|it| *it.0)) {
+            log::warn!(
+                "a secondary process ended in a burst on {} queue {index} of {}; the queue is made anew, \
+                 and the mbufs that it held are lost to their pools",
+                D::NAME,
+                self.port.info().name
+            );
             let entry = self.entry::<D>(index)?;
-            entry.made = Some((queue.info(), claim));
-            set_running(&mut queue, !settings.is_deferred())?;
-            entry.slot.control(|held| *held = Some(queue))?;
-            self.note_state::<D>(index, !settings.is_deferred());
+            entry.slot.control(|_| ())?;
+            entry.made = None;
+            let running =
+                D::entries(self.data_mut()).1[usize::from(index)] == RTE_ETH_QUEUE_STATE_STARTED;
+            self.create_queue::<D>(index, running)?;
         }
         Ok(())
+    }
+
+    /// For a secondary process, whose burst has met what only this one can put right.
+    pub(super) fn mend<D: Direction>(&mut self, index: u16) -> Result<()> {
+        self.on_running::<D, _>(index, |queue| {
+            queue.mend();
+            Ok(())
+        })
+    }
+
+    pub(super) fn gauge<D: Direction>(&mut self, index: u16) -> Result<Option<[usize; 2]>> {
+        Ok(self.entry::<D>(index)?.slot.gauge())
     }
 
     /// A queue whose burst does not end is left as it is.

@@ -67,7 +67,8 @@ impl Direction for Receive {
             adapter.data().port_id,
             adapter.port.capabilities().max_flow_mark,
         );
-        let tunnel = adapter.flows.tunnels.of_queue(index);
+        let tunnel = adapter.entry::<Self>(index)?.slot.tunnel();
+        adapter.flows.tunnels.show(index, tunnel);
         // SAFETY: the application keeps a queue's pool until it has stopped the port.
         let mut mbufs = unsafe { RxMbufs::new(self.pool, registry, port, flag, tunnel) }?;
         if setup.config.rx_offloads.contains(RxOffloads::TIMESTAMP) {
@@ -113,8 +114,7 @@ impl Adapter {
                 rte_mbuf_dyn_rx_timestamp_register(std::ptr::null_mut(), std::ptr::null_mut())
             };
         }
-        self.add_queue(index, settings);
-        Ok(())
+        self.add_queue(index, settings)
     }
 
     pub fn set_queue_vlan_strip(&mut self, index: u16, strip: bool) -> Result<()> {

@@ -8,7 +8,7 @@ use pollux_ethdev::{Error, ErrorKind, Result, TxConfig};
 
 use super::{Adapter, Direction, Table, numa_node};
 use crate::burst::TxQueue;
-use crate::mbuf::{Requests, TxMbufs};
+use crate::mbuf::{Portable, Requests, TxMbufs};
 
 #[derive(Clone, Copy)]
 pub struct Transmit {
@@ -53,10 +53,10 @@ impl Direction for Transmit {
         )?;
         let requests = Requests::new(setup.config.tx_offloads);
         let offloads = adapter.conf().txmode.offloads | self.conf.offloads;
-        let mbufs = TxMbufs::new(
+        let settings = (requests, offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE != 0);
+        let mbufs = TxMbufs::from_settings(
+            settings,
             adapter.registry.clone(),
-            requests,
-            offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE != 0,
             &adapter.port.info().name,
         );
         Ok((TxQueue::new(setup, mbufs, &self.config())?, claim))
@@ -77,8 +77,7 @@ impl Adapter {
             rate_limit_kbps: None,
         };
         self.port.claim_tx(index, &settings.config())?;
-        self.add_queue(index, settings);
-        Ok(())
+        self.add_queue(index, settings)
     }
 
     pub fn describe_tx(&mut self, index: u16, out: &mut rte_eth_txq_info) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use pollux_ethdev::driver::RxCounters;
 
@@ -89,7 +88,7 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
 
     #[inline(always)]
     fn run<L: Level>(state: &mut RxState<W>, local: &mut RxLocal<B>, rows: &mut Rows<B::Burst>) {
-        barrier::prefetch_to_write(Arc::as_ptr(&local.counters).cast());
+        barrier::prefetch_to_write(local.counters.as_ptr().as_ptr().cast());
         let (first, mut bytes) = (rows.next, 0);
         while rows.left() > 0 {
             if L::VECTOR {

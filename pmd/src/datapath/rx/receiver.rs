@@ -1,5 +1,6 @@
 //! A receive queue's two halves, and the choice of its burst routine.
 
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pollux_ethdev::Result;
@@ -73,6 +74,22 @@ impl<B: RxBuffers> Receiver<B> {
             }
         };
         Ok(Self { state, local })
+    }
+
+    /// Its state and its own half. Only this process has a striding queue's buffers.
+    pub(crate) fn halves(&self) -> Option<(NonNull<u8>, &RxLocal<B>)> {
+        match &self.state {
+            State::Rq(state) => Some((state.as_ptr().cast(), &self.local)),
+            State::Mprq(_) => None,
+        }
+    }
+
+    /// # Safety
+    /// The state is from `halves`, and is used through one burst at a time.
+    pub(crate) unsafe fn from_halves(state: NonNull<u8>, local: RxLocal<B>) -> Self {
+        // SAFETY: `halves` gives only the state of an RQ.
+        let state = State::Rq(unsafe { Placed::from_ptr(state.cast()) });
+        Self { state, local }
     }
 
     fn parts(&mut self) -> (&mut Inbox, &mut dyn Upkeep<B>, &mut RxLocal<B>) {

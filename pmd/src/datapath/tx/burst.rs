@@ -4,7 +4,6 @@
 //! asks for. Both add to one open eMPW, so an odd packet costs only itself.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use super::empw::Empw;
 use super::offload::OffloadPlan;
@@ -27,7 +26,7 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
 
     #[inline(always)]
     fn run<L: Level>(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
-        barrier::prefetch_to_write(Arc::as_ptr(&local.own.counters).cast());
+        barrier::prefetch_to_write(local.own.counters.as_ptr().as_ptr().cast());
         if state.rules.looks_ahead {
             state.sq.look_ahead(rows.left());
         }

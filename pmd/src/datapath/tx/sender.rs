@@ -1,5 +1,6 @@
 //! A send queue's two halves together, and the choice of its burst routine.
 
+use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
 use pollux_ethdev::driver::{Counter, TxCounters};
@@ -70,6 +71,22 @@ impl<B: TxBuffers> Sender<B> {
         state.show_position(&own.counters);
         let (state, local) = (site.place(state)?, TxLocal { group: None, own });
         Ok(Self { state, local })
+    }
+
+    /// Its state and its own half. A shared CQ is read under a lock of this process.
+    pub(crate) fn halves(&self) -> Option<(NonNull<u8>, &Local<B, TxCounters>)> {
+        (self.local.group.is_none()).then(|| (self.state.as_ptr().cast(), &self.local.own))
+    }
+
+    /// # Safety
+    /// The state is from `halves`, and is used through one burst at a time.
+    pub(crate) unsafe fn from_halves(state: NonNull<u8>, own: Local<B, TxCounters>) -> Self {
+        // SAFETY: `halves` gives the address of such a state.
+        let state = unsafe { Placed::from_ptr(state.cast()) };
+        Self {
+            state,
+            local: TxLocal { group: None, own },
+        }
     }
 
     /// Joins or leaves the queues that share the CQ.

@@ -170,7 +170,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
     let rings = Rings::in_memory(&mut site, (SIZE, 64), (SIZE, WQEBB_SIZE as u32));
     let (buffers, reporter) = (Numbers::default(), Reporter::new("test"));
     let local = Local {
-        counters: Arc::default(),
+        counters: Default::default(),
         buffers,
         rings,
         reporter,

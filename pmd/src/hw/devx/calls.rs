@@ -217,6 +217,8 @@ pub(super) struct Uar {
     _object: Object<mlx5dv_devx_uar>,
     pub page_id: u32,
     pub register: usize,
+    /// Of its page, in the device's file.
+    pub offset: i64,
     pub write_combining: bool,
 }
 
@@ -239,6 +241,7 @@ impl Uar {
         Ok(Arc::new(Self {
             _object: object,
             page_id: made.page_id,
+            offset: made.mmap_off,
             register: context.address(made.reg_addr)?,
             write_combining,
         }))

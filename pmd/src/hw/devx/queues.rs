@@ -77,6 +77,7 @@ impl Ring {
             entry_size: self.entry_size,
             record: self.umem.start + self.record,
             register,
+            uar_offset: 0,
             write_combining,
             blue_flame: 0,
             number,
@@ -255,6 +256,7 @@ impl Wq {
         let mut layout = ring.layout(uar.register, uar.write_combining, number);
         // The first word of a record is for an RQ.
         layout.record += size_of::<u32>();
+        layout.uar_offset = uar.offset;
         if options.blue_flame && uar.write_combining {
             layout.blue_flame = caps.blue_flame;
         }

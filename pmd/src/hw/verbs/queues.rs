@@ -47,6 +47,7 @@ impl Cq {
         let create = || calls::create_cq(context, entries - 1, own, channel, broken);
         let (object, made) = on_node(options.numa_node, create)?;
         let layout = RingLayout {
+            uar_offset: 0,
             start: context.ring(made.buf, (made.cqe_cnt, made.cqe_size), options.ring())?,
             entries,
             entry_size,
@@ -177,6 +178,7 @@ impl Sq {
         // A UAR allocated on request has no BlueFlame buffer exactly when it is non-cached.
         let non_cached = mapping == MAP_NON_CACHED || (mapping >= MAP_DYNAMIC && made.bf.size == 0);
         let layout = RingLayout {
+            uar_offset: made.uar_mmap_offset,
             start: context.ring(sq.buf, (sq.wqe_cnt, sq.stride), asked)?,
             entries: sq.wqe_cnt,
             entry_size: sq.stride,

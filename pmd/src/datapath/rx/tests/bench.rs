@@ -7,6 +7,7 @@ use fastrand::Rng;
 use pollux_ethdev::driver::RxCounters;
 use pollux_ethdev::{RxStats, Simd};
 use pollux_mempool::DmaMemory;
+use pollux_mempool::driver::SharedRef;
 
 use super::ledger::{GUARD, KEY, Ledger, Row};
 use crate::datapath::rx::{Reading, Receiver, RxSettings, Slab, SlabShape, StatusRule};
@@ -44,7 +45,7 @@ pub(super) struct Bench {
     receiver: Receiver<Ledger>,
     pub(super) ledger: Ledger,
     pub(super) expected: VecDeque<Expected>,
-    counters: Arc<RxCounters>,
+    counters: SharedRef<RxCounters>,
     shape: QueueShape,
     rings: Rings,
     /// The card's place in the CQ, and in the WQEs or strides.
@@ -101,7 +102,7 @@ impl Bench {
             DATA_ROOM,
             shape.uniform,
         );
-        let counters = Arc::<RxCounters>::default();
+        let counters = SharedRef::<RxCounters>::default();
         let local = Local {
             counters: counters.clone(),
             buffers: ledger.clone(),
