@@ -51,6 +51,7 @@ fn describe((device, model): &Card) -> Value {
     };
     json!({
         "pci_address": device.address.to_string(),
+        "sub_function": device.sub_function,
         "model": model,
         "kernel_driver": device.kernel_driver,
         "numa_node": device.numa_node,

@@ -57,6 +57,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let card = |card: &Examined| {
             json!({
                 "pci_address": card.device.address.to_string(),
+                "sub_function": card.device.sub_function,
                 "model": card.model,
                 "backend": card.backend,
                 "usable": card.usable,
@@ -77,7 +78,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
                 .backend
                 .map_or(String::new(), |it| format!(", on {it}"));
             print(
-                &format!("{} ({}{backend})", card.device.address, card.model),
+                &format!("{} ({}{backend})", card.device.name(), card.model),
                 &card.findings,
             );
         }

@@ -16,6 +16,7 @@ mod l2fwd;
 mod logging;
 mod losses;
 mod manual;
+mod metrics;
 mod output;
 mod ports;
 mod run;

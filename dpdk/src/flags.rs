@@ -26,15 +26,19 @@ pub const RX_OFFLOADS: Table<RxOffloads> = Table(&[
     (RxOffloads::KEEP_FCS, RTE_ETH_RX_OFFLOAD_KEEP_CRC),
     (RxOffloads::SCATTER, RTE_ETH_RX_OFFLOAD_SCATTER),
     (RxOffloads::TIMESTAMP, RTE_ETH_RX_OFFLOAD_TIMESTAMP),
+    (RxOffloads::LRO, RTE_ETH_RX_OFFLOAD_TCP_LRO),
 ]);
 
-/// Offloads that one queue may ask for. The whole port then has them, which alters no frame; but
-/// only that queue strips VLAN tags.
+/// Offloads that alter frames, and so stay with the queue that asks for them.
+pub const RX_OWN_OFFLOADS: u64 =
+    RTE_ETH_RX_OFFLOAD_VLAN_STRIP | RTE_ETH_RX_OFFLOAD_TCP_LRO | RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT;
+
+/// Offloads that one queue may ask for. The whole port then has those that alter no frame.
 pub const RX_QUEUE_OFFLOADS: u64 = RTE_ETH_RX_OFFLOAD_CHECKSUM
     | RTE_ETH_RX_OFFLOAD_RSS_HASH
     | RTE_ETH_RX_OFFLOAD_SCATTER
     | RTE_ETH_RX_OFFLOAD_TIMESTAMP
-    | RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
+    | RX_OWN_OFFLOADS;
 
 pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
     (TxOffloads::CHECKSUM, RTE_ETH_TX_OFFLOAD_IPV4_CKSUM),
@@ -59,6 +63,7 @@ pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
     ),
     (TxOffloads::VLAN_INSERT, RTE_ETH_TX_OFFLOAD_VLAN_INSERT),
     (TxOffloads::CHAINS, RTE_ETH_TX_OFFLOAD_MULTI_SEGS),
+    (TxOffloads::SCHEDULE, RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP),
 ]);
 
 pub const RSS_TYPES: Table<RssTypes> = Table(&[

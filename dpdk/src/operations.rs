@@ -59,6 +59,9 @@ static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     rx_queue_stop: on_port!(|it, index: u16| it.set_queue_running::<Receive>(index, false)),
     rxq_info_get: on_port!(void, |it, index: u16, out: *mut rte_eth_rxq_info| it.describe_rx(index, &mut *out)),
     rx_burst_mode_get: on_port!(|it, index: u16, out: *mut rte_eth_burst_mode| it.describe_burst::<Receive>(index, &mut *out)),
+    rx_queue_avail_thresh_set: on_port!(|it, index: u16, percent: u8| it.set_threshold(index, percent)),
+    rx_queue_avail_thresh_query: on_port!(|it, index: *mut u16, percent: *mut u8| it.query_thresholds(&mut *index, percent.as_mut())),
+    get_monitor_addr: Some(burst::monitor_address),
     rx_queue_intr_enable: Some(burst::arm),
     rx_queue_intr_disable: Some(burst::acknowledge),
 
@@ -72,6 +75,13 @@ static OPERATIONS: LazyLock<eth_dev_ops> = LazyLock::new(|| eth_dev_ops {
     tx_burst_mode_get: on_port!(|it, index: u16, out: *mut rte_eth_burst_mode| it.describe_burst::<Transmit>(index, &mut *out)),
     tx_done_cleanup: Some(burst::reclaim),
     set_queue_rate_limit: on_port!(|it, index: u16, mbps: u32| it.limit_rate(index, mbps)),
+
+    hairpin_cap_get: on_port!(|it, out: *mut rte_eth_hairpin_cap| it.describe_hairpins(&mut *out)),
+    rx_hairpin_queue_setup: on_port!(|it, index: u16, _size: u16, conf: *const rte_eth_hairpin_conf| it.set_up_hairpin::<Receive>(index, &*conf)),
+    tx_hairpin_queue_setup: on_port!(|it, index: u16, _size: u16, conf: *const rte_eth_hairpin_conf| it.set_up_hairpin::<Transmit>(index, &*conf)),
+    hairpin_get_peer_ports: on_port!(|it, out: *mut u16, len: usize, sends: u32| it.hairpin_peers(array_mut(out, len), sends != 0)),
+    hairpin_bind: Some(bind_hairpins),
+    hairpin_unbind: on_port!(|it, rx_port: u16| it.unbind_hairpins(rx_port)),
 
     promiscuous_enable: on_port!(|it| it.port.set_promiscuous(true)),
     promiscuous_disable: on_port!(|it| it.port.set_promiscuous(false)),
@@ -116,6 +126,10 @@ extern "C" fn close(dev: *mut rte_eth_dev) -> c_int {
         port::close(dev);
         Ok(())
     })
+}
+
+extern "C" fn bind_hairpins(dev: *mut rte_eth_dev, rx_port: u16) -> c_int {
+    status(|| port::bind_hairpins(dev, rx_port))
 }
 
 unsafe extern "C" fn rx_queue_count(queue: *mut c_void) -> release::QueueCount {

@@ -81,11 +81,17 @@ pub fn cache_capacity(cache: &rte_mempool_cache) -> usize {
 
 // 26.07: a bus's drivers are linked through their generic part, and its callbacks are told the bus.
 
-/// Where a PCI driver has the link of the bus's list, which points to the next one's link.
+/// Where a PCI driver and an auxiliary one have the link of their bus's list, which points to the next link.
 #[cfg(not(since_dpdk_26_07))]
-pub const PCI_DRIVER_LINK: usize = offset_of!(rte_pci_driver, next);
+pub const DRIVER_LINKS: [usize; 2] = [
+    offset_of!(rte_pci_driver, next),
+    offset_of!(rte_auxiliary_driver, next),
+];
 #[cfg(since_dpdk_26_07)]
-pub const PCI_DRIVER_LINK: usize = offset_of!(rte_pci_driver, driver.next);
+pub const DRIVER_LINKS: [usize; 2] = [
+    offset_of!(rte_pci_driver, driver.next),
+    offset_of!(rte_auxiliary_driver, driver.next),
+];
 
 pub trait DeviceSearch {
     /// `otherwise` runs the bus's own function, which it is given, on the same arguments.

@@ -25,6 +25,9 @@ bitflags::bitflags! {
         const FLOW_MARK = 1 << 6;
         /// Report the metadata that flow rules set.
         const METADATA = 1 << 7;
+        /// Merge TCP segments that come in a row, up to [`max_lro_bytes`](PortConfig::max_lro_bytes)
+        /// or, without `SCATTER`, one buffer.
+        const LRO = 1 << 8;
     }
 
     /// Work that packets may ask of the card, through their [`TxOffload`](crate::TxOffload).
@@ -46,6 +49,8 @@ bitflags::bitflags! {
         const CHAINS = 1 << 6;
         /// Pass each packet's metadata field to the card.
         const METADATA = 1 << 7;
+        /// Hold packets until their time: see [`send_at`](crate::TxQueue::send_at).
+        const SCHEDULE = 1 << 8;
     }
 }
 
@@ -109,6 +114,8 @@ pub struct PortConfig {
     pub tx_offloads: TxOffloads,
     /// The MTU to set. Without one, the interface keeps its own.
     pub mtu: Option<u16>,
+    /// The longest frame that LRO makes. Each frame of a ring takes buffers for that many bytes.
+    pub max_lro_bytes: u16,
     /// Whether the port receives the unicast frames that it sends to itself.
     pub loopback: bool,
     /// Whether receive queues can wake a sleeping thread.
@@ -127,6 +134,7 @@ impl PortConfig {
             rx_offloads: RxOffloads::CHECKSUM | RxOffloads::RSS_HASH,
             tx_offloads: TxOffloads::empty(),
             mtu: None,
+            max_lro_bytes: 16 << 10,
             loopback: false,
             interrupts: false,
             simd: None,
@@ -172,6 +180,14 @@ impl PortConfig {
         }
     }
 
+    /// Sets the longest frame that LRO makes.
+    pub fn max_lro_bytes(self, max_lro_bytes: u16) -> Self {
+        Self {
+            max_lro_bytes,
+            ..self
+        }
+    }
+
     /// Turns the card's internal loopback on or off.
     pub fn loopback(self, loopback: bool) -> Self {
         Self { loopback, ..self }
@@ -209,6 +225,8 @@ pub struct RxConfig {
     pub descriptors: u32,
     /// Where to put the rings. Without a node, they go beside the card.
     pub numa_node: Option<u32>,
+    /// Whether other ports can [join](crate::Port::join_rx_queue) the queue.
+    pub shared: bool,
 }
 
 impl RxConfig {
@@ -217,7 +235,13 @@ impl RxConfig {
         Self {
             descriptors: DEFAULT_DESCRIPTORS,
             numa_node: None,
+            shared: false,
         }
+    }
+
+    /// Lets other ports join the queue. It then has no vectors, compression, strides or LRO.
+    pub fn shared(self, shared: bool) -> Self {
+        Self { shared, ..self }
     }
 
     /// Sets the size of the ring.

@@ -4,6 +4,7 @@
 //! driver sees only valid calls. It owns the settings, and lends them to each call that needs them.
 //! A call that fails must leave things as they were.
 
+use std::any::Any;
 use std::os::fd::BorrowedFd;
 
 use pollux_mempool::driver::SharedRef;
@@ -56,6 +57,9 @@ pub struct RuleChange<'a> {
     pub new: Option<&'a Rule>,
 }
 
+/// Something that only its driver looks into.
+pub type Opaque = Box<dyn Any + Send + Sync>;
+
 /// All of a port's rules.
 pub type Rules<'a> = &'a mut dyn Iterator<Item = (RuleId, Rule)>;
 
@@ -72,14 +76,27 @@ pub trait PortDriver: Send + Sync {
     fn rx_counters(&self) -> Result<SharedRef<RxCounters>>;
     /// The same for a transmit queue.
     fn tx_counters(&self) -> Result<SharedRef<TxCounters>>;
-    /// Makes a receive queue.
+    /// Makes a receive queue. With a split, `pool` is its first part's.
     fn rx_queue(
         &mut self,
         port: &PortConfig,
         claim: &Claim<RxCounters>,
         pool: &Pool,
+        split: &[(&Pool, usize)],
         config: &RxConfig,
     ) -> Result<Box<dyn RxDriver>>;
+    /// Has a shared queue take the frames of that claim too, which its packets then report as `member`.
+    fn join_rx_queue(
+        &mut self,
+        port: &PortConfig,
+        claim: &Claim<RxCounters>,
+        queue: &mut dyn RxDriver,
+        member: u8,
+    ) -> Result<()>;
+    /// Makes a hairpin queue.
+    fn hairpin_queue(&mut self, index: u16) -> Result<Opaque>;
+    /// Sends the frames of one, which may be of any port, for as long as the result is kept.
+    fn link_hairpin(&self, queue: &Opaque) -> Result<Opaque>;
     /// Makes a transmit queue.
     fn tx_queue(
         &mut self,
@@ -94,6 +111,8 @@ pub trait PortDriver: Send + Sync {
 
     /// Turns VLAN stripping on or off for a queue that exists, or for every queue.
     fn set_vlan_strip(&mut self, queue: Option<u16>, strip: bool) -> Result<()>;
+    /// Asks for one event when under this percentage of a queue's ring is left, or with 0 for none.
+    fn set_rx_threshold(&mut self, queue: u16, percent: u8) -> Result<()>;
     /// Says whether the card can follow a rule.
     fn validate_flow(&self, config: &PortConfig, rule: &Rule) -> Result<()>;
     /// Makes all of these changes to valid rules or none, at once if the port is started.
@@ -165,6 +184,8 @@ pub trait RxControl: QueueDriver {
     fn arm(&mut self) -> Result<bool>;
     /// Consumes the interrupts that have come, if any.
     fn acknowledge(&mut self);
+    /// The byte that the next frame changes.
+    fn wake_address(&mut self) -> Option<crate::WakeAddress>;
     /// The descriptor that interrupts make readable.
     fn interrupt_fd(&self) -> Option<BorrowedFd<'_>>;
 }
@@ -175,10 +196,12 @@ pub trait TxControl: QueueDriver {
     fn reclaim(&mut self) -> usize;
     /// Counts the buffers that the queue holds.
     fn in_flight(&self) -> usize;
+    /// Changes the rate limit, which is in kilobits a second.
+    fn set_rate_limit(&mut self, kbps: Option<u32>) -> Result<()>;
 }
 
 /// A receive queue that fills bursts.
-pub trait RxDriver: RxControl {
+pub trait RxDriver: RxControl + Any {
     /// Appends packets.
     fn receive(&mut self, burst: &mut Burst) -> usize;
 }
@@ -187,6 +210,8 @@ pub trait RxDriver: RxControl {
 pub trait TxDriver: TxControl {
     /// Takes packets from the front.
     fn send(&mut self, burst: &mut Burst) -> usize;
+    /// Takes packets from the front, to leave at a time.
+    fn send_at(&mut self, time: u64, burst: &mut Burst) -> Result<usize>;
     /// Copies a frame into the ring, and returns its number.
     fn send_now(&mut self, frame: &[u8]) -> Result<u64>;
     /// Counts the packets that a low-latency queue has posted.

@@ -203,6 +203,20 @@ impl From<pollux_mempool::Error> for Error {
     }
 }
 
+pub(crate) fn check_range<T: PartialOrd + fmt::Display>(
+    setting: &str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<()> {
+    if least <= value && value <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{setting} is {value}; choose from {least} to {most}"
+    )))
+}
+
 #[cfg(test)]
 mod tests {
     use std::error::Error as _;

@@ -1,13 +1,14 @@
 //! What a port is and can do, and what its queues came to be.
 
+use crate::error::check_range;
 use crate::pci::PciAddress;
-use crate::{MacAddress, RssTypes, RxOffloads, TxOffloads};
+use crate::{Error, MacAddress, Result, RssTypes, RxOffloads, TxOffloads};
 
 /// The facts about a port that never change.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PortInfo {
-    /// The port's name in messages: its PCI address, and its number if the device has several.
+    /// The port's name in messages: its device's, then its number if that has several, or what it represents.
     pub name: String,
     /// The driver's name.
     pub driver: &'static str,
@@ -27,8 +28,10 @@ pub struct PortInfo {
     pub mac_address: MacAddress,
     /// The NUMA node of the card, if the machine tells.
     pub numa_node: Option<u32>,
-    /// Whether this is an SR-IOV virtual function.
+    /// Whether this is an SR-IOV virtual function, or a sub-function.
     pub virtual_function: bool,
+    /// The function on whose behalf the port is in the card's switch, if it is a representor.
+    pub represents: Option<Represented>,
     /// The card's firmware version.
     pub firmware: String,
     /// The libraries beneath the driver, with their versions.
@@ -37,6 +40,25 @@ pub struct PortInfo {
     pub backend: &'static str,
     /// What the port can do.
     pub capabilities: Capabilities,
+}
+
+/// The other end of a representor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Represented {
+    /// A virtual function, by its number. On a BlueField, 65535 is the host's physical function.
+    VirtualFunction(u32),
+    /// A sub-function, by its `sfnum`.
+    SubFunction(u32),
+}
+
+impl std::fmt::Display for Represented {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::VirtualFunction(number) => write!(f, "vf{number}"),
+            Self::SubFunction(number) => write!(f, "sf{number}"),
+        }
+    }
 }
 
 /// The limits and abilities of a port.
@@ -63,6 +85,16 @@ pub struct Capabilities {
     pub rx_offloads: RxOffloads,
     /// The transmit offloads on offer.
     pub tx_offloads: TxOffloads,
+    /// The most parts into which a receive queue can split a frame.
+    pub max_split_parts: usize,
+    /// Whether it has hairpin queues.
+    pub hairpin: bool,
+    /// Whether it can share a receive queue with other ports of its device.
+    pub shared_rx: bool,
+    /// Whether a receive queue can report that its ring runs low.
+    pub rx_threshold: bool,
+    /// Whether the card's clock is the time of day, in nanoseconds since 1970.
+    pub real_time_clock: bool,
     /// The headers that RSS can hash.
     pub rss_types: RssTypes,
     /// Whether RSS can hash the inner headers of tunnels.
@@ -117,4 +149,32 @@ impl QueueInfo {
             started,
         }
     }
+}
+
+impl Capabilities {
+    /// Checks a queue's rate limit, in kilobits a second.
+    ///
+    /// # Errors
+    /// If it is out of range, or the card has none.
+    #[doc(hidden)]
+    pub fn check_rate_limit(&self, rate: Option<u32>) -> Result<()> {
+        match (rate, self.rate_limit_kbps) {
+            (None, _) => Ok(()),
+            (Some(rate), Some((least, most))) => {
+                check_range("the rate limit in kb/s", rate, least, most)
+            }
+            (Some(_), None) => Err(Error::unsupported(
+                "the card cannot pace a queue; leave the rate limit out",
+            )),
+        }
+    }
+}
+
+/// A byte that the card changes when it next has a frame for a queue. It holds until the queue is next used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct WakeAddress {
+    /// Where the byte is.
+    pub address: *const u8,
+    /// Its value while no frame has come.
+    pub idle: u8,
 }

@@ -62,14 +62,14 @@ mod wall_clock;
 pub use config::{Completions, PortConfig, RxConfig, RxOffloads, Simd, TxConfig, TxOffloads};
 pub use departure::Departure;
 pub use error::{Error, ErrorKind, Result};
-pub use info::{Capabilities, PortInfo, QueueInfo};
+pub use info::{Capabilities, PortInfo, QueueInfo, Represented, WakeAddress};
 pub use link::{Event, Link, Module, Pause};
 pub use mac::{Filters, MacAddress};
 pub use pollux_mempool::{
     Burst, Checksum, Cursor, Drain, Error as PoolError, L3, L4, Packet, Pages, Pool, PoolBuilder,
     RxInfo, TxFlags, TxOffload,
 };
-pub use port::Port;
+pub use port::{HairpinLink, HairpinQueue, Port};
 #[cfg(feature = "tokio")]
 pub use queue::AsyncRxQueue;
 pub use queue::{RxQueue, TxQueue};

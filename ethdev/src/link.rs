@@ -55,6 +55,8 @@ pub enum Event {
     Link(Link),
     /// A rule has reached its timeout: see [`Port::aged_flows`](crate::Port::aged_flows).
     FlowsAged,
+    /// This receive queue has reached its [threshold](crate::Port::set_rx_threshold).
+    RxThreshold(u16),
     /// The card has gone. Every call on its port now fails, and its queues move nothing.
     Removed,
 }

@@ -62,11 +62,11 @@ pub(crate) fn hex(text: &str, digits: usize) -> Option<u32> {
     u32::from_str_radix(text, 16).ok().filter(|_| plain)
 }
 
-/// A PCI network function, as sysfs describes it.
+/// A PCI network function or a sub-function of one, as sysfs describes it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PciDevice {
-    /// Where it is.
+    /// Where it is. A sub-function has its parent's address and ids.
     pub address: PciAddress,
     /// Who made it.
     pub vendor_id: u16,
@@ -82,6 +82,8 @@ pub struct PciDevice {
     pub numa_node: Option<u32>,
     /// Whether it is a virtual function of a card in this machine.
     pub virtual_function: bool,
+    /// Its name on the auxiliary bus, such as `mlx5_core.sf.2`, if it is a sub-function.
+    pub sub_function: Option<String>,
     /// Its directory in sysfs.
     pub path: PathBuf,
 }
@@ -90,6 +92,30 @@ impl PciDevice {
     /// The text of one of the device's files in sysfs, such as `current_link_width`.
     pub fn attribute(&self, name: impl AsRef<Path>) -> Option<String> {
         read(self.path.join(name))
+    }
+
+    /// Its PCI address, or a sub-function's own name.
+    pub fn name(&self) -> String {
+        self.sub_function
+            .clone()
+            .unwrap_or_else(|| self.address.to_string())
+    }
+
+    /// The function, and then its sub-functions.
+    fn family(self) -> Vec<Self> {
+        let child = |name: String| {
+            let path = self.path.join(&name);
+            (name.contains(".sf.") && read(path.join("sfnum")).is_some()).then(|| Self {
+                kernel_driver: link_name(path.join("driver")),
+                interfaces: names(path.join("net")),
+                verbs_devices: names(path.join("infiniband")),
+                sub_function: Some(name),
+                path,
+                ..self.clone()
+            })
+        };
+        let children = Vec::from_iter(names(&self.path).into_iter().filter_map(child));
+        [self].into_iter().chain(children).collect()
     }
 
     fn read(path: PathBuf) -> Option<Self> {
@@ -107,12 +133,13 @@ impl PciDevice {
             verbs_devices: names(path.join("infiniband")),
             numa_node: read(path.join("numa_node")).and_then(|node| node.parse().ok()),
             virtual_function: link_name(path.join("physfn")).is_some(),
+            sub_function: None,
             path,
         })
     }
 }
 
-/// Every PCI network function, in order of address. See [`try_scan`] for why there may be none.
+/// Every PCI network function and sub-function, in order of address. See [`try_scan`] for why there may be none.
 pub fn scan() -> Vec<PciDevice> {
     try_scan().unwrap_or_default()
 }
@@ -126,7 +153,10 @@ pub fn try_scan() -> Result<Vec<PciDevice>> {
     match try_names(&directory) {
         Ok(names) => {
             let paths = names.into_iter().map(|name| directory.join(name));
-            Ok(paths.filter_map(PciDevice::read).collect())
+            Ok(paths
+                .filter_map(PciDevice::read)
+                .flat_map(PciDevice::family)
+                .collect())
         }
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(cause) => {

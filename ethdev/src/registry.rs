@@ -40,8 +40,8 @@ impl Registry {
         Ok(pci::try_scan()?.into_iter().filter_map(known).collect())
     }
 
-    /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs
-    /// device. Of a device with several ports, this opens the named interface's, or the first.
+    /// Opens `NAME[,key=value...]`, where the name is a PCI address, a sub-function, an interface or a
+    /// verbs device. Of a device with several ports, this opens the named interface's, or the first.
     ///
     /// # Errors
     /// `NotFound` if there is no such card, or the kernel's side of it is incomplete. `Unsupported`
@@ -52,7 +52,8 @@ impl Registry {
         port.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{device} has no port")))
     }
 
-    /// Like [`open`](Self::open), but opens every port of the device, unless an interface is named.
+    /// Like [`open`](Self::open), but opens every physical port of the device, unless an interface is
+    /// named, and the representors that `representor=` lists.
     ///
     /// # Errors
     /// As [`open`](Self::open).
@@ -60,21 +61,24 @@ impl Registry {
         self.probe(device, Selection::All)
     }
 
-    /// Finds a device by its PCI address, one of its interfaces or its verbs name.
+    /// Finds a device by its PCI address, its name as a sub-function, one of its interfaces or its verbs name.
     ///
     /// # Errors
     /// `NotFound` if no network card has that name. Otherwise as [`pci::try_scan`].
     pub fn find(&self, name: &str) -> Result<PciDevice> {
-        let address = name.parse::<PciAddress>().ok();
+        let on_bus = match name.parse::<PciAddress>() {
+            Ok(address) => address.to_string(),
+            Err(_) => name.trim_start_matches("auxiliary:").to_owned(),
+        };
         let named = |device: &PciDevice| {
             let mut names = device.interfaces.iter().chain(&device.verbs_devices);
-            Some(device.address) == address || names.any(|other| other == name)
+            device.name() == on_bus || names.any(|other| other == name)
         };
         pci::try_scan()?.into_iter().find(named).ok_or_else(|| {
             let known: Vec<_> = self
                 .devices()
                 .iter()
-                .map(|(device, _)| device.address.to_string())
+                .map(|(device, _)| device.name())
                 .collect();
             let choice = match known.as_slice() {
                 [] => "this machine has no supported card".to_owned(),

@@ -114,6 +114,12 @@ counters! {
         unconfirmed,
         /// Times that the queue was reset after an error.
         recoveries,
+        /// Scheduled packets whose time had passed. They were sent at once.
+        late,
+        /// Those whose time was further ahead than the card can wait. They were sent at once too.
+        too_far,
+        /// Those whose time was before the last one's, behind which they waited.
+        out_of_order,
     }
 }
 

@@ -15,7 +15,7 @@ impl Buffer {
     /// Stands in an array's unused places.
     pub(crate) const NONE: Self = Self(NonNull::dangling());
     /// The bytes at a buffer's start that only this crate uses. The card never writes them.
-    pub(crate) const HEADER_SIZE: usize = 64;
+    pub const HEADER_SIZE: usize = 64;
 
     /// # Safety
     /// `address` is that of a buffer.

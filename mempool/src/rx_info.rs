@@ -29,6 +29,8 @@ pub mod status {
     pub const TUNNEL: u32 = 1 << 8;
     /// With `TUNNEL`: the outer header is IPv6.
     pub const OUTER_IPV6: u32 = 1 << 9;
+    /// The card merged TCP segments, whose count is the top byte of the mark's word.
+    pub const MERGED: u32 = 1 << 10;
     /// The metadata is meaningful.
     pub const METADATA: u32 = 1 << 11;
     /// The mark is meaningful.
@@ -37,6 +39,8 @@ pub mod status {
     pub const TIMESTAMP: u32 = 1 << 13;
     /// The queue does not report checksums, so the two `GOOD` bits mean nothing.
     pub const UNCHECKED: u32 = 1 << 14;
+    /// The queue is shared, and the top byte of the mark's word is the member. Never with `MERGED`.
+    pub const SHARED: u32 = 1 << 15;
     /// Where the VLAN tag starts.
     pub const VLAN_SHIFT: u32 = 16;
 }
@@ -106,13 +110,25 @@ impl RxInfo {
     /// The mark of the flow rule that matched.
     #[inline]
     pub fn mark(&self) -> Option<u32> {
-        self.has(status::MARK).then_some(self.mark)
+        self.has(status::MARK).then_some(self.mark & 0xff_ffff)
     }
 
     /// The metadata that flow rules set, if the port reports it and it is not zero.
     #[inline]
     pub fn metadata(&self) -> Option<u32> {
         self.has(status::METADATA).then_some(self.metadata)
+    }
+
+    /// How many TCP segments the card merged into this frame, if it was more than one.
+    #[inline]
+    pub fn merged_segments(&self) -> Option<u8> {
+        self.has(status::MERGED).then_some((self.mark >> 24) as u8)
+    }
+
+    /// Which port's frame it is, if the queue is shared: 0 for the first, then as they joined.
+    #[inline]
+    pub fn member(&self) -> Option<u8> {
+        self.has(status::SHARED).then_some((self.mark >> 24) as u8)
     }
 
     /// The card's clock as the frame arrived, in its own ticks.
@@ -189,6 +205,8 @@ impl RxInfo {
             self.mark(),
             self.metadata(),
             self.timestamp(),
+            self.merged_segments(),
+            self.member(),
         );
         (self.status as u16, self.stripped_vlan(), values)
     }
@@ -219,6 +237,8 @@ impl fmt::Debug for RxInfo {
             .field("mark", &self.mark())
             .field("metadata", &self.metadata())
             .field("timestamp", &self.timestamp())
+            .field("merged_segments", &self.merged_segments())
+            .field("member", &self.member())
             .finish()
     }
 }

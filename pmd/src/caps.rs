@@ -47,6 +47,8 @@ pub(crate) struct TableCaps {
 pub(crate) struct FlowCaps {
     /// They can be those of matchers and firmware tables, and not only those of verbs.
     pub devx: bool,
+    /// The port is one of a switch, whose sent frames a flow cannot tell apart.
+    pub in_switch: bool,
     /// A bit for each protocol in the flex parser's profile.
     pub flex_protocols: u32,
     /// For received frames, and for sent ones.
@@ -115,6 +117,18 @@ pub struct Caps {
     pub(crate) flows: FlowCaps,
     /// The lowest and highest rate limit, in kilobits a second.
     pub rate_limit_kbps: Option<(u32, u32)>,
+    /// Merging TCP segments.
+    pub lro: bool,
+    /// Rings that several RQs share.
+    pub shared_rx: bool,
+    /// Having a frame wait for a buffer.
+    pub delay_drop: bool,
+    /// Log2 of the largest buffer of a hairpin, or zero for none.
+    pub log_max_hairpin_bytes: u32,
+    /// Sends that wait for a time, or with `tx_pp`, for a clock queue.
+    pub schedules: bool,
+    /// Whether timestamps are in real time.
+    pub real_time: bool,
     /// The frequency of the clock that stamps completions.
     pub clock_khz: Option<u64>,
 }

@@ -6,6 +6,7 @@ use pollux_ethdev::driver::Arguments;
 use pollux_ethdev::{Error, Result, Simd};
 
 use crate::prm::MiniFormat;
+use crate::representors::Representors;
 
 /// The ways to make a port's queues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub struct Devargs {
     pub wide_cqes: bool,
     /// Padding of received frames to the end of a cache line.
     pub rxq_pkt_pad_en: bool,
+    /// Scatter, whether or not the application asks for it.
+    pub rx_scatter_en: bool,
     /// Striding receive queues.
     pub mprq_en: bool,
     /// Log2 of the strides in a buffer.
@@ -55,6 +58,20 @@ pub struct Devargs {
     pub txqs_min_inline: Option<u32>,
     /// Multi-packet send. By default the enhanced kind is on, and the legacy kind off.
     pub txq_mpw_en: Option<bool>,
+    /// The nanoseconds between the CQEs of a clock queue, if sends are to be scheduled by one.
+    pub tx_pp: Option<u32>,
+    /// The nanoseconds by which a scheduled send starts early.
+    pub tx_skew: i32,
+    /// The least time for which LRO waits for another segment.
+    pub lro_timeout_usec: u32,
+    /// Log2 of the bytes in a hairpin's buffer.
+    pub hp_buf_log_sz: Option<u32>,
+    /// Whether a frame waits for a buffer of a receive queue, from bit 0 of `delay_drop`.
+    pub delay_drop: bool,
+    /// The same for a hairpin, from bit 1.
+    pub delay_hairpin_drop: bool,
+    /// The representors to open beside the uplink.
+    pub representor: Option<Representors>,
 }
 
 impl Default for Devargs {
@@ -68,6 +85,7 @@ impl Default for Devargs {
             enhanced_compression: false,
             wide_cqes: false,
             rxq_pkt_pad_en: false,
+            rx_scatter_en: false,
             mprq_en: false,
             mprq_log_stride_num: None,
             mprq_log_stride_size: None,
@@ -78,6 +96,13 @@ impl Default for Devargs {
             txq_inline_mpw: None,
             txqs_min_inline: None,
             txq_mpw_en: None,
+            tx_pp: None,
+            tx_skew: 0,
+            lro_timeout_usec: 0,
+            hp_buf_log_sz: None,
+            delay_drop: false,
+            delay_hairpin_drop: false,
+            representor: None,
         }
     }
 }
@@ -97,6 +122,7 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("rxq_cqe_comp_en", Devargs::set_compression),
     ("rxq_cqe_size", Devargs::set_cqe_size),
     ("rxq_pkt_pad_en", |to, text| switch(text).map(|on| to.rxq_pkt_pad_en = on)),
+    ("rx_scatter_en", |to, text| switch(text).map(|on| to.rx_scatter_en = on)),
     ("mprq_en", |to, text| switch(text).map(|on| to.mprq_en = on)),
     ("mprq_log_stride_num", |to, text| number(text, 3..=16).map(|n| to.mprq_log_stride_num = Some(n))),
     ("mprq_log_stride_size", |to, text| number(text, 6..=13).map(|n| to.mprq_log_stride_size = Some(n))),
@@ -107,6 +133,12 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("txq_inline_mpw", |to, text| number(text, ANY).map(|n| to.txq_inline_mpw = Some(n))),
     ("txqs_min_inline", |to, text| number(text, ANY).map(|n| to.txqs_min_inline = Some(n))),
     ("txq_mpw_en", |to, text| switch(text).map(|on| to.txq_mpw_en = Some(on))),
+    ("representor", |to, text| text.parse().map(|list| to.representor = Some(list))),
+    ("tx_pp", Devargs::set_tick),
+    ("tx_skew", Devargs::set_skew),
+    ("lro_timeout_usec", |to, text| number(text, ANY).map(|n| to.lro_timeout_usec = n)),
+    ("hp_buf_log_sz", |to, text| number(text, 10..=31).map(|n| to.hp_buf_log_sz = Some(n))),
+    ("delay_drop", |to, text| number(text, 0..=3).map(|n| (to.delay_drop, to.delay_hairpin_drop) = (n & 1 != 0, n & 2 != 0))),
 ];
 
 /// Older names that DPDK still takes.
@@ -126,17 +158,12 @@ const IGNORED: &[(&str, &[&str])] = &[
     ("memory is registered as it is needed", &["mr_ext_memseg_en", "mr_mempool_reg_en", "sys_mem_en"]),
     ("set MLX5_SHUT_UP_BF=1 in the environment for a non-cached doorbell", &["sq_db_nc", "tx_db_nc"]),
     ("DPDK ignores it too", &["tx_vec_en", "txqs_max_vec", "txq_mpw_hdr_dseg_en"]),
-    ("it tunes a feature that this driver lacks", &[
-        "lro_timeout_usec", "hp_buf_log_sz", "max_dump_files_num", "tx_skew",
-    ]),
+    ("a failed descriptor is logged, not written to a file", &["max_dump_files_num"]),
 ];
 
 /// DPDK's arguments that ask for something missing here, unless they have the value given.
 const UNSUPPORTED: &[(&str, &str, &str)] = &[
     ("class", "eth", "classes other than eth"),
-    ("tx_pp", "0", "send scheduling"),
-    ("delay_drop", "0", "delayed dropping"),
-    ("representor", "", "representors"),
     ("cmd_fd", "", "imported contexts"),
     ("pd_handle", "", "imported protection domains"),
 ];
@@ -228,6 +255,18 @@ impl Devargs {
         Ok(())
     }
 
+    fn set_tick(&mut self, text: &str) -> Result<()> {
+        self.tx_pp = (text != "0")
+            .then(|| number(text, 500..=1_000_000))
+            .transpose()?;
+        Ok(())
+    }
+
+    fn set_skew(&mut self, text: &str) -> Result<()> {
+        let (sign, digits) = text.strip_prefix('-').map_or((1, text), |it| (-1, it));
+        number(digits, 0..=1_000_000_000).map(|size| self.tx_skew = sign * size as i32)
+    }
+
     fn set_cqe_size(&mut self, text: &str) -> Result<()> {
         match number(text, ANY) {
             Ok(size @ (64 | 128)) => self.wide_cqes = size == 128,
@@ -301,7 +340,8 @@ mod tests {
             ("rxq_cqe_comp_en=5", "stride, mark or headers"),
             ("rxq_cqe_comp_en=hashenhanced", "add +enhanced"),
             ("rxq_cqe_size=96", "64 nor 128"),
-            ("representor=[0,1]", "leave it out"),
+            ("representor=[0,x]", "like vf[0,2-5]"),
+            ("cmd_fd=3", "leave it out"),
         ] {
             let message = parse(text).unwrap_err().to_string();
             let key = text.split('=').next().unwrap();

@@ -64,6 +64,7 @@ mod netdev;
 mod port;
 mod prm;
 mod queue;
+mod representors;
 mod shared;
 mod steering;
 

@@ -30,6 +30,8 @@ named_enum! {
         Garbage = "garbage",
         /// A step's last run gets its title only in the next step.
         PauseBeforeTitle = "pause_before_title",
+        /// The RQs of a shared ring complete its WQEs out of order. DPDK survives this from 25.07.
+        OutOfOrder = "out_of_order",
     }
 }
 

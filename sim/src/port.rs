@@ -137,6 +137,7 @@ impl Port {
         let mut card = self.engine.lock();
         card.change_quirks(self.index, |quirks| match quirk {
             Quirk::RunsCrossRingEnd => quirks.cross_ring_end = on,
+            Quirk::OutOfOrder => quirks.out_of_order = on,
             Quirk::Garbage => quirks.garbage = on,
             Quirk::PauseBeforeTitle => quirks.pause_before_title = on,
         });

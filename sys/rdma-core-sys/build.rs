@@ -14,10 +14,11 @@ const FUNCTIONS: &[&str] = &[
     "ibv_create_qp_ex|ibv_(modify|query|destroy)_qp|ibv_modify_qp_rate_limit",
     "ibv_(create|destroy)_flow|ibv_(create|destroy|read)_counters|ibv_attach_counters_point_flow",
     "ibv_qp_to_qp_ex|ibv_wr_(start|send|set_sge|abort)",
-    "mlx5dv_((open|query)_device|set_context_attr|init_obj|create_(cq|wq|qp))",
+    "mlx5dv_((open|query)_device|set_context_attr|get_clock_info|init_obj|create_(cq|wq|qp))",
     "mlx5dv_((create|destroy)_flow_matcher|create_flow|pp_(alloc|free))",
     "mlx5dv_create_flow_action_(modify_header|packet_reformat)|ibv_destroy_flow_action",
     "mlx5dv_devx_(general_cmd|obj_(create|modify|query|destroy)|(qp|wq)_query|ind_tbl_modify)",
+    "_mlx5dv_query_port",
     "mlx5dv_devx_(umem_(reg|dereg)|(alloc|free)_uar|query_eqn)",
     "mlx5dv_devx_((create|destroy)_event_channel|subscribe_devx_event|get_event)",
 ];
@@ -29,6 +30,7 @@ const TYPES: &[&str] = &[
     "ibv_rx_hash_(fields|function_flags)|ibv_flow_(spec_.*|flags)",
     "mlx5dv_(context_(comp_mask|flags)|ctx_allocators|obj_type|qp_create_flags|qp_comp_mask)",
     "mlx5dv_((cq|wq|qp)_init_attr_(mask|flags)|cqe_comp_res_format)",
+    "mlx5_ib_uapi_query_port_flags",
     "mlx5dv_(sw_parsing_offloads|tunnel_offloads|context_attr_flags)",
     "ibv_qp_create_send_ops_flags|mlx5_ib_uapi_uar_alloc_type",
 ];

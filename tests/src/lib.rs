@@ -14,6 +14,7 @@ pub mod namespace;
 pub mod numbered;
 pub mod process;
 pub mod rig;
+pub mod segments;
 pub mod setup;
 pub mod testpmd;
 pub mod tshark;
@@ -21,6 +22,10 @@ pub mod tshark;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-api.md")]
 mod rust_api_manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/offloads.md")]
+mod offloads_manual {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -17,6 +17,7 @@ use pollux_ethdev::{Event, Port, PortStats};
 use report::{Report, Route};
 
 use crate::interrupt::Interrupt;
+use crate::metrics::Metrics;
 use crate::output::{say, tell};
 use crate::ports::{Chosen, Simulation};
 use crate::watch::{Sample, Watch};
@@ -47,6 +48,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         Watch::require_terminal()?;
     }
     let interrupt = Interrupt::catch()?;
+    let metrics = options.metrics.listen()?;
     let mut chosen = options.ports.open()?;
     let Chosen { ports, simulation } = &mut chosen;
     let pairs = routes::plan(ports.len(), options.portmask, options.portmap.as_ref())?;
@@ -79,13 +81,18 @@ pub fn run(options: Options) -> Result<ExitCode> {
     if let Some(simulation) = simulation {
         simulation.cards.release();
     }
-    let end = run.supervise(&options, &interrupt)?;
+    let end = run.supervise(&options, &interrupt, &metrics)?;
     run.finish(end, options.json, &interrupt)?;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Run<'_> {
-    fn supervise(&self, options: &Options, interrupt: &Interrupt) -> Result<End> {
+    fn supervise(
+        &self,
+        options: &Options,
+        interrupt: &Interrupt,
+        metrics: &Metrics,
+    ) -> Result<End> {
         let origin = if self.simulation.is_some() {
             " (simulated)"
         } else {
@@ -122,6 +129,8 @@ impl Run<'_> {
                 );
                 printed = sample;
             }
+            let ports = self.routes.iter().map(|route| &self.ports[route.from]);
+            metrics.serve(ports, cards.is_some());
             thread::sleep(CHECK_INTERVAL);
         }
     }

@@ -80,6 +80,9 @@ pub struct Options {
     #[arg(long)]
     pub watch: bool,
 
+    #[command(flatten)]
+    pub metrics: crate::metrics::MetricsOption,
+
     /// Print the final report as one JSON object
     #[arg(long)]
     pub json: bool,

@@ -18,7 +18,7 @@ pub fn table(cards: &[Card]) -> String {
             list(device.interfaces.iter().filter_map(read))
         };
         [
-            device.address.to_string(),
+            device.name(),
             model.to_string(),
             list(&device.interfaces),
             list(&device.verbs_devices),

@@ -22,7 +22,7 @@ const SPEC_HELP: &str = "\
 Add a simulated port; the Nth is 0000:7f:00.N. Real cards are then hidden.
 
 SPEC is a comma-separated list, which may be empty:
-  model=NAME     cx4, cx4lx, cx5 (the default) or cx6dx
+  model=NAME     cx4, cx4lx, cx5 (the default), cx6dx or cx7
   vf=1           a virtual function
   mtu=BYTES      the interface's MTU at start
   net_raw=0      act as without CAP_NET_RAW
@@ -42,6 +42,7 @@ SPEC is a comma-separated list, which may be empty:
   drift=PPM      make the clock gain or lose this many parts in a million
   clock_step=NS  move the clock this far in each step, not by real time
   min_inline=N   0 or 18, the header bytes that a send descriptor must hold
+  sf=1           make the port a sub-function
   ports=N        give the verbs device N ports
   switchdev=1    make the further ports representors
   problem=NAME   stage a fault of set-up for `doctor`, such as vfio or bond
@@ -85,15 +86,15 @@ impl PortChoice {
         let mut cards = registry.try_devices()?;
         let mut chosen = Vec::new();
         for name in self.allowed.iter().flat_map(|name| name.split(',').next()) {
-            let address = registry.find(name.trim())?.address;
-            let known = cards.iter().any(|(device, _)| device.address == address);
+            let found = registry.find(name.trim())?.name();
+            let known = cards.iter().any(|(device, _)| device.name() == found);
             ensure!(
                 known,
                 "{name} is no ConnectX card; `pollux devices` lists those"
             );
-            chosen.push(address);
+            chosen.push(found);
         }
-        cards.retain(|(device, _)| chosen.is_empty() || chosen.contains(&device.address));
+        cards.retain(|(device, _)| chosen.is_empty() || chosen.contains(&device.name()));
         Ok(cards)
     }
 
@@ -105,7 +106,7 @@ impl PortChoice {
     pub fn open_except(&self, blocked: &[PciAddress]) -> Result<Chosen> {
         let (simulation, registry) = (self.simulate()?, registry());
         let mut names = match &simulation {
-            Some(simulation) if self.allowed.is_empty() => simulation.addresses(),
+            Some(simulation) if self.allowed.is_empty() => simulation.devices()?,
             _ => self.allowed.clone(),
         };
         names.retain(|name| {

@@ -43,15 +43,17 @@ impl Simulation {
         !self.readers.is_empty()
     }
 
-    /// Each card's address, once.
-    pub fn addresses(&self) -> Vec<String> {
-        let mut addresses: Vec<String> = Vec::new();
+    /// Each card's name on its bus, once.
+    pub fn devices(&self) -> Result<Vec<String>> {
+        let (registry, mut names) = (pollux_pmd::registry(), Vec::new());
         for port in self.cards.ports() {
-            if !addresses.iter().any(|known| known == port.pci_address()) {
-                addresses.push(port.pci_address().to_owned());
-            }
+            // A staged problem may have left a card nothing but its address.
+            let device = registry
+                .find(port.verbs_name())
+                .or_else(|_| registry.find(port.pci_address()));
+            names.extend(Some(device?.name()).filter(|it| !names.contains(it)));
         }
-        addresses
+        Ok(names)
     }
 
     /// An `rx=` file waits for a receiver, so one on a port that is never started would not end.

@@ -145,7 +145,7 @@ fn target(port: &Port, choice: &PortChoice) -> Target {
     let is_this = |name: &str| {
         registry
             .find(name.trim())
-            .is_ok_and(|it| it.address == info.pci_address)
+            .is_ok_and(|it| it.interfaces.contains(&info.interface))
     };
     let mut given = choice.allowed.iter().filter_map(|it| it.split_once(','));
     Target {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use pollux_ethdev::Burst;
+use pollux_ethdev::{Burst, TxOffloads};
 
 use super::display;
 use super::forwarding_stats::ForwardingStats;
@@ -13,6 +13,7 @@ use super::modes::{self, Work};
 use super::session::{Forwarding, Session};
 use super::settings::Mode;
 use super::streams::{self, Route};
+use super::timetable::Timetable;
 use crate::output::{say, tell};
 use crate::workers::{Assignment, Idle, Workers};
 
@@ -35,7 +36,11 @@ pub fn start(session: &mut Session, first_bursts: u16) -> Result<()> {
         };
         let mut lanes = Vec::new();
         for route in routes {
-            lanes.push(stream(session, *route, work(session.settings.mode, route)?));
+            lanes.push(stream(
+                session,
+                *route,
+                work(session.settings.mode, route)?,
+            )?);
             openings.extend(
                 (first_bursts > 0)
                     .then(|| work(Mode::TxOnly, route))
@@ -104,8 +109,20 @@ fn check_ready(session: &Session, has_no_streams: bool, sends_first: bool) -> Re
     Ok(())
 }
 
-fn stream(session: &Session, route: Route, work: Work) -> Stream {
-    Stream {
+fn stream(session: &Session, route: Route, work: Work) -> Result<Stream> {
+    let (settings, to) = (&session.settings, &session.ports[&route.to].port);
+    let (gaps, mut timetable, mut burst) = (settings.txtimes, None, settings.burst);
+    if settings.mode == Mode::TxOnly && gaps.bursts > 0 {
+        ensure!(
+            to.config().tx_offloads.contains(TxOffloads::SCHEDULE),
+            "txtimes needs an offload: port config {} tx_offload send_on_timestamp on",
+            route.to
+        );
+        timetable = Some(Timetable::new(gaps, burst, to.clock()?));
+        burst = if gaps.frames > 0 { 1 } else { burst };
+    }
+    Ok(Stream {
+        timetable,
         route,
         rx: None,
         tx: None,
@@ -113,11 +130,11 @@ fn stream(session: &Session, route: Route, work: Work) -> Stream {
         tag: modes::tag(session.settings.mode, &session.ports[&route.to]),
         metadata: session.ports[&route.to].sending.metadata.unwrap_or(0),
         retry: session.settings.retry,
-        outgoing: Burst::new(session.settings.burst),
+        outgoing: Burst::new(burst),
         incoming: Burst::new(session.settings.burst),
         counters: Arc::default(),
         verbosity: session.verbosity.clone(),
-    }
+    })
 }
 
 fn lend_queues(session: &mut Session, lane: &mut Stream) {
@@ -126,6 +143,15 @@ fn lend_queues(session: &mut Session, lane: &mut Stream) {
         .ports
         .get_mut(&to)
         .and_then(|it| it.tx.remove(&queue));
+    if let Some((tx, &rate)) = lane
+        .tx
+        .as_mut()
+        .zip(session.ports[&to].rate_limits.get(&queue))
+    {
+        _ = tx
+            .set_rate_limit_kbps(rate)
+            .inspect_err(|error| tell!("{error}"));
+    }
     if session.settings.mode != Mode::TxOnly {
         lane.rx = session
             .ports

@@ -8,6 +8,7 @@ use pollux_ethdev::{Burst, Checksum, RxQueue, TxQueue};
 
 use super::modes::{Change, Generator, Work};
 use super::streams::Route;
+use super::timetable::Timetable;
 use super::verbose::{self, Direction};
 use crate::workers::Lane;
 
@@ -33,6 +34,7 @@ pub struct Stream {
     pub metadata: u32,
     /// Whether frames wait for room in the transmit ring. Generated ones always do.
     pub retry: bool,
+    pub timetable: Option<Timetable>,
     pub outgoing: Burst,
     /// What a generating stream receives.
     pub incoming: Burst,
@@ -99,7 +101,10 @@ impl Stream {
         if self.outgoing.is_empty() {
             return 0;
         }
-        let sent = self.tx.as_mut().map_or(0, |tx| tx.send(&mut self.outgoing));
+        let sent = self.tx.as_mut().map_or(0, |tx| match &mut self.timetable {
+            Some(timetable) => timetable.send(tx, &mut self.outgoing),
+            None => tx.send(&mut self.outgoing),
+        });
         self.counters.sent.add(sent as u64);
         sent
     }

@@ -15,6 +15,20 @@ use crate::watch::{Sample, Watch};
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const LINK_PATIENCE: Duration = Duration::from_secs(9);
 
+/// These ports, and those with which they share their receive queues.
+pub fn with_sharers(session: &Session, numbers: &[usize]) -> Vec<usize> {
+    let group = |number: usize| {
+        let device = &session.ports[&number].port.info().verbs_device;
+        number
+            .checked_div(session.settings.rxq_share.into())
+            .map(|it| (device, it))
+            .ok_or(number)
+    };
+    let mut all = session.numbers();
+    all.retain(|&it| numbers.iter().any(|&named| group(named) == group(it)));
+    all
+}
+
 pub fn start_ports(session: &mut Session, numbers: &[usize]) -> Result<()> {
     let mut stopped = numbers.to_vec();
     stopped.retain(|number| !session.ports[number].port.is_started());
@@ -25,15 +39,45 @@ pub fn start_ports(session: &mut Session, numbers: &[usize]) -> Result<()> {
     }
     for &number in &stopped {
         let settings = session.settings.clone();
-        let test_port = session.test_port(number)?;
+        let sharers = with_sharers(session, &[number]);
+        let ports = session.ports.iter_mut().filter(|it| sharers.contains(it.0));
+        let (mut own, others): (Vec<_>, Vec<_>) = ports.partition(|it| *it.0 == number);
+        let shared = others
+            .into_iter()
+            .map(|it| &mut it.1.rx)
+            .find(|it| !it.is_empty());
+        let test_port = &mut own[0].1;
         say!("Configuring Port {number} (socket {})", test_port.socket());
-        test_port.start(&settings)?;
+        test_port.start(&settings, shared)?;
         say!("Port {number}: {}", upper(test_port.port.mac_address()));
     }
+    link_hairpins(session)?;
     if !session.settings.disable_link_check {
         await_links(session, &stopped);
     }
     say!("Done");
+    Ok(())
+}
+
+/// Gives each hairpin queue its way out, as `--hairpin-mode` says.
+fn link_hairpins(session: &mut Session) -> Result<()> {
+    let numbers = session.numbers();
+    for (place, number) in numbers.iter().enumerate() {
+        let output = match session.settings.hairpin_mode {
+            mode if mode & 1 != 0 => (place + 1) % numbers.len(),
+            mode if mode & 2 != 0 => (place ^ 1).min(numbers.len() - 1),
+            _ => place,
+        };
+        let (input, output) = (
+            &session.ports[number],
+            &session.ports[&numbers[output]].port,
+        );
+        let unlinked = input.hairpins.iter().skip(input.hairpin_links.len());
+        let links = unlinked
+            .map(|it| output.link_hairpin(it))
+            .collect::<Result<Vec<_>, _>>()?;
+        session.test_port(*number)?.hairpin_links.extend(links);
+    }
     Ok(())
 }
 
@@ -66,6 +110,9 @@ pub fn supervise(session: &mut Session) -> bool {
                     log::warn!("Port {number}: link state change event: {link}")
                 }
                 Event::FlowsAged => log::warn!("Port {number}: flow aged event"),
+                Event::RxThreshold(queue) => {
+                    log::warn!("Received avail_thresh event, port: {number}, rxq_id: {queue}")
+                }
                 Event::Removed => {
                     failure = Some(pollux_ethdev::Error::removed(format!("port {number}")).into());
                 }
@@ -73,6 +120,8 @@ pub fn supervise(session: &mut Session) -> bool {
             }
         }
     }
+    let ports = session.ports.values().map(|it| &it.port);
+    session.metrics.serve(ports, session.simulation.is_some());
     if let Some(running) = &session.forwarding {
         let cable = session.simulation.as_ref().map(|it| it.cards.check());
         failure = failure.or(cable.and_then(Result::err).map(Into::into));

@@ -20,6 +20,7 @@ mod session;
 mod settings;
 mod streams;
 mod test_port;
+mod timetable;
 mod verbose;
 
 use std::process::ExitCode;

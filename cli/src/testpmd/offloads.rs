@@ -11,11 +11,13 @@ bitflags! {
         const IPV4_CKSUM = 1 << 1;
         const UDP_CKSUM = 1 << 2;
         const TCP_CKSUM = 1 << 3;
+        const TCP_LRO = 1 << 4;
         const VLAN_FILTER = 1 << 9;
         const SCATTER = 1 << 13;
         const TIMESTAMP = 1 << 14;
         const KEEP_CRC = 1 << 16;
         const RSS_HASH = 1 << 19;
+        const BUFFER_SPLIT = 1 << 20;
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ bitflags! {
         const GRE_TNL_TSO = 1 << 10;
         const MULTI_SEGS = 1 << 15;
         const MBUF_FAST_FREE = 1 << 16;
+        const SEND_ON_TIMESTAMP = 1 << 21;
     }
 }
 
@@ -79,6 +82,7 @@ impl Rx {
             (Self::checksums(), RxOffloads::CHECKSUM),
             (Self::SCATTER, RxOffloads::SCATTER),
             (Self::TIMESTAMP, RxOffloads::TIMESTAMP),
+            (Self::TCP_LRO, RxOffloads::LRO),
             (Self::KEEP_CRC, RxOffloads::KEEP_FCS),
             (Self::RSS_HASH, RxOffloads::RSS_HASH),
         ];
@@ -114,6 +118,7 @@ impl Tx {
             (Self::OUTER_IPV4_CKSUM, TxOffloads::TUNNEL_CHECKSUM),
             (Self::tunnel_tso(), segmenting | in_tunnels),
             (Self::MULTI_SEGS, TxOffloads::CHAINS),
+            (Self::SEND_ON_TIMESTAMP, TxOffloads::SCHEDULE),
         ];
         let on = meanings.into_iter().filter(|it| self.intersects(it.0));
         on.map(|it| it.1).collect()

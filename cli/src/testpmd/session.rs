@@ -16,6 +16,7 @@ use super::settings::{Mode, Settings};
 use super::test_port::TestPort;
 use crate::interrupt::Interrupt;
 use crate::losses;
+use crate::metrics::Metrics;
 use crate::ports::{Chosen, Simulation, TakeOver};
 use crate::workers::Workers;
 
@@ -51,6 +52,7 @@ pub struct Session {
     /// What went wrong outside any command, and so fails the run.
     pub failure: Option<anyhow::Error>,
     pub interrupt: Interrupt,
+    pub metrics: Metrics,
 }
 
 impl Session {
@@ -73,6 +75,7 @@ impl Session {
             script_depth: 0,
             failure: None,
             interrupt,
+            metrics: options.metrics.listen()?,
         };
         let scripts = options.scripts.iter().map(|script| &script.0);
         for path in scripts.chain(&options.eth_peers_configfile) {

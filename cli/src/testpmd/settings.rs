@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use pollux_ethdev::Burst;
+use pollux_ethdev::{Burst, PortConfig};
+
+use super::timetable::Gaps;
 
 /// The Ethernet, IPv4 and UDP headers of a generated frame.
 pub const GENERATED_HEADERS: usize = 42;
@@ -99,6 +101,30 @@ pub struct Settings {
     #[arg(long, value_name = "BYTES", value_parser = mbuf_size)]
     pub mbuf_size: Option<u16>,
 
+    /// The longest frame that LRO makes
+    #[arg(long, value_name = "BYTES", default_value_t = PortConfig::new().max_lro_bytes)]
+    pub max_lro_pkt_size: u16,
+
+    /// Split each received frame into segments of these lengths; 0 is a whole buffer
+    #[arg(long, value_name = "LEN[,LEN...]", value_delimiter = ',')]
+    pub rxpkts: Vec<u16>,
+
+    /// Have the ports of a card share their receive queues, in groups of N ports
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_value_t = 0, default_missing_value = "65535")]
+    pub rxq_share: u16,
+
+    /// Hairpin queues on each port, numbered after its receive queues
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub hairpinq: u16,
+
+    /// Where their frames leave: with bit 0 by the next port, with bit 1 by its pair, else by its own
+    #[arg(long, value_name = "MASK", value_parser = hexadecimal, default_value = "0")]
+    pub hairpin_mode: u64,
+
+    /// With no gap between bursts, txonly's frames have no times.
+    #[arg(skip)]
+    pub txtimes: Gaps,
+
     /// The lengths of the segments of a generated frame
     #[arg(long, value_name = "LEN[,LEN...]", default_value = "64")]
     pub txpkts: Segments,
@@ -149,6 +175,11 @@ fn mbuf_size(text: &str) -> Result<u16> {
     ensure!(!text.contains(','), "a port has one pool; give one size");
     let size = text.parse().ok().filter(|it| (192..=65408).contains(it));
     size.context("a buffer has 192 to 65408 bytes")
+}
+
+pub fn hexadecimal(text: &str) -> Result<u64> {
+    u64::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16)
+        .context("expected a hexadecimal mask, such as 0xe")
 }
 
 /// Reads a list such as `0,2-3`.

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use pollux_ethdev::flow::{Count, CounterId, RssId, RuleId};
 use pollux_ethdev::{
-    MacAddress, Pool, Port, PortConfig, PortStats, QueueInfo, Rss, RxConfig, RxOffloads, RxQueue,
-    Simd, TxConfig, TxOffloads, TxQueue,
+    HairpinLink, HairpinQueue, MacAddress, Pool, Port, PortConfig, PortStats, QueueInfo, Rss,
+    RxConfig, RxOffloads, RxQueue, Simd, TxConfig, TxOffloads, TxQueue,
 };
 
 use super::offloads::{Offloads, Rx, Tx};
@@ -79,6 +79,11 @@ pub struct TestPort {
     pub tx: BTreeMap<u16, TxQueue>,
     /// By whether the queue receives, and its index. These stay while the queues are away.
     pub queue_infos: BTreeMap<(bool, u16), QueueInfo>,
+    /// A started port's, and the links of the first so many.
+    pub hairpins: Vec<HairpinQueue>,
+    pub hairpin_links: Vec<HairpinLink>,
+    /// In kilobits a second, by transmit queue.
+    pub rate_limits: BTreeMap<u16, Option<u32>>,
     pub pool: Option<Pool>,
     pub port: Port,
     pub rx_offloads: Rx,
@@ -119,6 +124,9 @@ impl TestPort {
             rx: BTreeMap::new(),
             tx: BTreeMap::new(),
             queue_infos: BTreeMap::new(),
+            hairpins: Vec::new(),
+            hairpin_links: Vec::new(),
+            rate_limits: BTreeMap::new(),
             pool: None,
             port,
             rx_offloads: options.rx_offloads(),
@@ -201,11 +209,13 @@ impl TestPort {
         if settings.rxq > 1 || self.always_hashes {
             rx |= RxOffloads::RSS_HASH;
         }
-        if settings.rxq != self.port.config().rx_queues {
+        let queues = settings.rxq.saturating_add(settings.hairpinq);
+        if queues != self.port.config().rx_queues {
             self.rss.table.clear();
         }
         let config = PortConfig::new()
-            .rx_queues(settings.rxq)
+            .rx_queues(queues)
+            .max_lro_bytes(settings.max_lro_pkt_size)
             .tx_queues(settings.txq)
             .rx_offloads(rx)
             .tx_offloads(tx)
@@ -215,15 +225,45 @@ impl TestPort {
         Ok(room)
     }
 
-    pub fn start(&mut self, settings: &Settings) -> Result<()> {
+    /// It joins the `shared` receive queues in place of making its own.
+    pub fn start(
+        &mut self,
+        settings: &Settings,
+        mut shared: Option<&mut BTreeMap<u16, RxQueue>>,
+    ) -> Result<()> {
         let room = self.configure(settings)?;
         let queues = settings.rxq.max(settings.txq);
-        let pool = pool_for(&self.port, queues, settings.rxd, settings.txd);
+        // A ring with scatter takes at most a quarter of its pool.
+        let buffers_each = match self.rx_offloads.contains(Rx::TCP_LRO | Rx::SCATTER) {
+            true => {
+                4 * usize::from(settings.max_lro_pkt_size)
+                    .div_ceil(room)
+                    .min(32)
+            }
+            false if settings.rxpkts.is_empty() => 1,
+            false => settings.rxpkts.len() + self.longest_frame()?.div_ceil(room),
+        };
+        let pool = pool_for(
+            &self.port,
+            queues,
+            settings.rxd * buffers_each as u32,
+            settings.txd,
+        );
         let pool = pool.data_room(room).headroom(HEADROOM).build()?;
         let (mut rx, mut tx) = (BTreeMap::new(), BTreeMap::new());
         for queue in 0..settings.rxq {
-            let config = RxConfig::new().descriptors(settings.rxd);
-            rx.insert(queue, self.port.rx_queue(queue, &pool, &config)?);
+            let config = RxConfig::new()
+                .descriptors(settings.rxd)
+                .shared(settings.rxq_share > 0);
+            let part = |&len: &u16| (&pool, if len == 0 { room } else { len.into() });
+            let parts = Vec::from_iter(settings.rxpkts.iter().map(part));
+            if let Some(shared) = shared.as_mut().and_then(|it| it.get_mut(&queue)) {
+                self.port.join_rx_queue(queue, shared)?;
+            } else if parts.is_empty() {
+                rx.insert(queue, self.port.rx_queue(queue, &pool, &config)?);
+            } else {
+                rx.insert(queue, self.port.split_rx_queue(queue, &parts, &config)?);
+            }
             if let Some(&strip) = self.queue_strips.get(&queue) {
                 self.port.set_queue_vlan_strip(queue, strip)?;
             }
@@ -232,7 +272,12 @@ impl TestPort {
             let config = TxConfig::new().descriptors(settings.txd);
             tx.insert(queue, self.port.tx_queue(queue, &config)?);
         }
+        let hairpins = (settings.rxq..).take(settings.hairpinq.into());
+        let hairpins = hairpins
+            .map(|queue| self.port.hairpin_queue(queue))
+            .collect::<Result<_, _>>()?;
         self.port.start()?;
+        self.hairpins = hairpins;
         let rx_infos = rx.values().map(|it| ((true, it.index()), it.info()));
         let tx_infos = tx.values().map(|it| ((false, it.index()), it.info()));
         self.queue_infos = rx_infos.chain(tx_infos).collect();
@@ -253,6 +298,8 @@ impl TestPort {
 
     fn stop_keeping_flows(&mut self) -> pollux_ethdev::Result<()> {
         let stopped = self.port.stop();
+        self.hairpin_links.clear();
+        self.hairpins.clear();
         self.rx.clear();
         self.tx.clear();
         self.queue_infos.clear();
@@ -262,9 +309,13 @@ impl TestPort {
 
     /// Gives a started port an MTU that needs new queues.
     pub fn restart_with_mtu(&mut self, mtu: u16, settings: &Settings) -> Result<()> {
+        ensure!(
+            settings.rxq_share == 0,
+            "the shared receive queues cannot hold such frames; stop the ports first"
+        );
         self.stop_keeping_flows()?;
         let changed = self.port.set_mtu(mtu);
-        self.start(settings)?;
+        self.start(settings, None)?;
         Ok(changed?)
     }
 

@@ -123,6 +123,32 @@ pub unsafe extern "C" fn reclaim(slot: *mut c_void, _limit: u32) -> c_int {
     unsafe { on_queue(slot, (0, 0), |tx: &mut TxQueue| tx.reclaim() as c_int) }
 }
 
+/// What a polling thread may wait on with `rte_power_monitor`. With work to do, its wait ends at once.
+pub unsafe extern "C" fn monitor_address(
+    slot: *mut c_void,
+    out: *mut rte_power_monitor_cond,
+) -> c_int {
+    /// Its second word is zero if there is work.
+    unsafe extern "C" fn has_changed(value: u64, opaque: *const u64) -> c_int {
+        // SAFETY: DPDK passes the condition's array.
+        let [idle, may_sleep] = unsafe { opaque.cast::<[u64; 2]>().read() };
+        -c_int::from(may_sleep == 0 || value != idle)
+    }
+    static NOTHING: u8 = 0;
+    if slot.is_null() {
+        return -libc::EINVAL;
+    }
+    // SAFETY: DPDK passes an entry of its table, and a condition to fill.
+    unsafe {
+        let watched = on_queue(slot, (None, None), |rx: &mut RxQueue| rx.wake_address());
+        let (address, idle) = watched.map_or((&raw const NOTHING, 0), |it| (it.address, it.idle));
+        ((*out).addr, (*out).size) = (address.cast_mut().cast(), 1);
+        (*out).fn_ = Some(has_changed);
+        (*out).opaque = [idle.into(), watched.is_some().into(), 0, 0];
+    }
+    0
+}
+
 /// A frame that came before this call raises the interrupt too.
 pub unsafe extern "C" fn arm(dev: *mut rte_eth_dev, index: u16) -> c_int {
     let arm = |rx: &mut RxQueue| {

@@ -90,16 +90,20 @@ impl<Q: Watched> QueueSlot<Q> {
     /// The slot of a port's queue. It is never freed, since a thread that has just read DPDK's
     /// table may come to it at any later time.
     pub fn of(port: u16, index: u16) -> Result<&'static Self> {
-        type Slots = BTreeMap<(TypeId, u16, u16), &'static (dyn Any + Sync)>;
+        Self::named([port, 0, index], (port, index))
+    }
+
+    /// As `of`. A shared queue's name is its domain, its group (which is not 0) and its number there.
+    pub fn named(name: [u16; 3], place: (u16, u16)) -> Result<&'static Self> {
+        type Slots = BTreeMap<(TypeId, [u16; 3]), &'static (dyn Any + Sync)>;
         static SLOTS: Mutex<Slots> = Mutex::new(BTreeMap::new());
 
-        let (mut slots, key) = (lock(&SLOTS), (TypeId::of::<Q>(), port, index));
+        let (mut slots, key) = (lock(&SLOTS), (TypeId::of::<Q>(), name));
         if let Some(&slot) = slots.get(&key) {
             return Ok((slot as &dyn Any)
                 .downcast_ref()
                 .expect("the key has the type"));
         }
-        let table = Directory::get().map(|it| it.slots(port)).transpose()?;
         let slot = processes::leak(Self {
             open: AtomicBool::new(false),
             busy: AtomicU32::new(0),
@@ -110,14 +114,20 @@ impl<Q: Watched> QueueSlot<Q> {
             loan: UnsafeCell::new(None),
             is_abandoned: AtomicBool::new(false),
             tunnel: Apart(AtomicU32::new(0)),
-            place: (port, index),
+            place,
         })?;
-        if let Some(table) = table {
-            let address = std::ptr::from_ref(slot).cast_mut().cast();
-            table[usize::from(Q::SENDS)][usize::from(index)].store(address, Ordering::Release);
-        }
         slots.insert(key, slot);
         Ok(slot)
+    }
+
+    /// Lets secondary processes find it as a port's queue.
+    pub fn list_as(&'static self, port: u16, index: u16) -> Result<()> {
+        if let Some(directory) = Directory::get() {
+            let address = std::ptr::from_ref(self).cast_mut().cast();
+            directory.slots(port)?[usize::from(Q::SENDS)][usize::from(index)]
+                .store(address, Ordering::Release);
+        }
+        Ok(())
     }
 
     /// The packet type of the tunnel that flow rules send to a receive queue.

@@ -75,11 +75,14 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOut
             false => ProbeOutcome::Declined,
         });
     }
-    let (address, arguments) =
+    let (card_name, arguments) =
         split_address(&name, &arguments, naming).map_err(|error| error.about(&name))?;
-    if let Some((port, driver)) = port_on(address) {
+    // Open vSwitch probes a card again for each of its representors.
+    let open = port::siblings(device);
+    let adds_ports = !open.is_empty() && arguments.iter().any(|it| it.0 == "representor");
+    if let Some((port, driver)) = port_on(&card_name).filter(|_| !adds_ports) {
         log::error!(
-            "{address} is in use as port {port}, by {driver}; close that port first, or name the \
+            "{card_name} is in use as port {port}, by {driver}; close that port first, or name the \
              card once: with -a, or with --vdev and --no-pci"
         );
         return Ok(ProbeOutcome::InUse);
@@ -90,28 +93,41 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOut
     }
     let card = pci::try_scan()?
         .into_iter()
-        .find(|card| card.address == address);
+        .find(|card| card.name() == card_name);
     let card = card.ok_or_else(|| {
         Error::new(
             ErrorKind::NotFound,
-            format!("there is no network card at {address}"),
+            format!("there is no network card at {card_name}"),
         )
         .with_remedy("`pollux devices` lists them")
     })?;
     let heap = port::open_to_secondaries()?.then_some(Block::for_arena as _);
-    let ports = adapter::probe(&card, &arguments, heap)?;
-    let several = ports.len() > 1;
+    let ports = adapter::probe(&card, &arguments, heap, &open)?;
+    let (earlier, physical) = (
+        port::of_device(device),
+        ports
+            .iter()
+            .filter(|it| it.info().represents.is_none())
+            .count(),
+    );
     let publish = |port: Port<Mlx5>| {
-        let name = match several {
-            true => format!("{address}_port{}", port.info().port_number),
-            false => address.to_string(),
+        let name = match port.info().represents {
+            Some(function) => format!("{card_name}_representor_{function}"),
+            None if physical > 1 => format!("{card_name}_port{}", port.info().port_number),
+            None => card_name.clone(),
         };
         // SAFETY: the bus keeps the device until `detach`, which closes the port.
         unsafe { publish(device, &name, port) }
     };
     let outcome = ports.into_iter().try_for_each(publish);
-    outcome.inspect_err(|_| _ = close_ports(device))?;
-    lookup::add(device, address, naming);
+    outcome.inspect_err(|_| _ = close_ports(device, &earlier))?;
+    // A sub-function must not answer to its parent's address.
+    let naming = if card.sub_function.is_some() {
+        Naming::ByAddress
+    } else {
+        naming
+    };
+    lookup::add(device, card.address, naming);
     Ok(ProbeOutcome::Taken)
 }
 
@@ -133,7 +149,7 @@ fn names_another_driver(arguments: &Arguments) -> bool {
 }
 
 /// The card, and the arguments that are for its ports.
-fn split_address(name: &str, all: &Arguments, naming: Naming) -> Result<(PciAddress, Arguments)> {
+fn split_address(name: &str, all: &Arguments, naming: Naming) -> Result<(String, Arguments)> {
     let names_card = |key| naming == Naming::InArguments && key == "pci";
     let missing = || Error::invalid("it names no card; add pci=ADDRESS, as in pci=0000:3b:00.0");
     let address = match naming {
@@ -146,12 +162,16 @@ fn split_address(name: &str, all: &Arguments, naming: Naming) -> Result<(PciAddr
     let rest: String = rest
         .flat_map(|(key, value)| [key, "=", value, ","])
         .collect();
-    Ok((address.parse()?, rest.parse()?))
+    let card = match address.starts_with(super::SUB_FUNCTION) {
+        true => address.to_owned(),
+        false => address.parse::<PciAddress>()?.to_string(),
+    };
+    Ok((card, rest.parse()?))
 }
 
 /// A port that is open on the card, and its driver. Each of a card's ports would get every frame.
 /// Stock names its ports as we do: by the address, and perhaps an underscore and more.
-fn port_on(card: PciAddress) -> Option<(u16, String)> {
+fn port_on(card: &str) -> Option<(u16, String)> {
     (0..RTE_MAX_ETHPORTS).find_map(|id| {
         // SAFETY: the table is static, and a port in use has its data. DPDK allows no port to be
         // closed while a device is being probed.
@@ -161,7 +181,9 @@ fn port_on(card: PciAddress) -> Option<(u16, String)> {
                 return None;
             }
             let name = string((*(*dev).data).name.as_ptr());
-            let is_on_card = name.split('_').next()?.parse() == Ok(card);
+            let is_on_card = name
+                .strip_prefix(card)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
             is_on_card.then(|| (id, driver_name((*dev).device).unwrap_or_default()))
         }
     })
@@ -204,14 +226,17 @@ pub fn detach(device: *mut rte_device) -> Result<()> {
     if unsafe { rte_eal_process_type() } != RTE_PROC_PRIMARY {
         secondary::detach(device);
     }
-    close_ports(device)?;
+    close_ports(device, &[])?;
     lookup::remove(device);
     Ok(())
 }
 
-/// Closes those of the device's ports that the application has not.
-fn close_ports(device: *mut rte_device) -> Result<()> {
-    for dev in port::of_device(device) {
+/// Closes those of the device's ports that the application has not, and that are not `kept`.
+fn close_ports(device: *mut rte_device, kept: &[*mut rte_eth_dev]) -> Result<()> {
+    for dev in port::of_device(device)
+        .into_iter()
+        .filter(|it| !kept.contains(it))
+    {
         // SAFETY: the port is open, so its data is allocated.
         unsafe {
             let data = (*dev).data;

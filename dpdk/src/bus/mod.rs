@@ -1,10 +1,10 @@
-//! Registers the driver with DPDK's PCI bus and its bus of virtual devices.
+//! Registers the driver with DPDK's buses: PCI, auxiliary and virtual.
 
 mod device;
 mod lookup;
 mod order;
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Once;
 
 use dpdk_sys::*;
@@ -15,6 +15,8 @@ use crate::logging;
 use lookup::Naming;
 
 const NAME: &CStr = c"net_pollux";
+/// How the name of one starts.
+const SUB_FUNCTION: &str = "mlx5_core.sf.";
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -67,9 +69,19 @@ fn register() {
         dma_unmap: Some(unmap::<rte_vdev_device>),
         ..Default::default()
     };
-    // SAFETY: both are leaked, since DPDK keeps them on its lists for good.
+    let auxiliary = rte_auxiliary_driver {
+        driver: driver(),
+        match_: Some(is_sub_function),
+        probe: Some(probe_auxiliary),
+        remove: Some(remove::<rte_auxiliary_device>),
+        dma_map: Some(map::<rte_auxiliary_device>),
+        dma_unmap: Some(unmap::<rte_auxiliary_device>),
+        ..Default::default()
+    };
+    // SAFETY: all are leaked, since DPDK keeps them on its lists for good.
     unsafe {
         order::register_ahead_of_stock(Box::into_raw(Box::new(pci)));
+        order::register_ahead_of_stock(Box::into_raw(Box::new(auxiliary)));
         rte_vdev_register(Box::leak(Box::new(virtual_device)));
     }
 }
@@ -89,6 +101,25 @@ impl OnBus for rte_pci_device {
 
 impl OnBus for rte_vdev_device {
     const GENERIC: usize = std::mem::offset_of!(Self, device);
+}
+
+impl OnBus for rte_auxiliary_device {
+    const GENERIC: usize = std::mem::offset_of!(Self, device);
+}
+
+unsafe extern "C" fn is_sub_function(name: *const c_char) -> bool {
+    // SAFETY: the bus passes a device's name.
+    unsafe { CStr::from_ptr(name) }
+        .to_bytes()
+        .starts_with(SUB_FUNCTION.as_bytes())
+}
+
+unsafe extern "C" fn probe_auxiliary(
+    _: *mut rte_auxiliary_driver,
+    auxiliary: *mut rte_auxiliary_device,
+) -> c_int {
+    // SAFETY: the bus keeps the device until it has called `remove`.
+    status(|| unsafe { device::attach(OnBus::generic(auxiliary), Naming::ByAddress) })
 }
 
 unsafe extern "C" fn probe_pci(_: *mut rte_pci_driver, pci: *mut rte_pci_device) -> c_int {

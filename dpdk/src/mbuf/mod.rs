@@ -6,12 +6,14 @@ mod marks;
 mod requests;
 mod rx;
 mod slab;
+mod split;
 mod tx;
 
 use std::sync::Arc;
 
 pub use requests::Requests;
 pub use rx::RxMbufs;
+pub use split::Pools;
 pub use tx::TxMbufs;
 
 use crate::memory::KeySource;

@@ -43,6 +43,8 @@ pub struct Requests {
     no_inline: u64,
     /// The dynamic field's offset, and its flag.
     metadata: (usize, u64),
+    /// The same for the time to send at.
+    time: (usize, u64),
 }
 
 /// The heeded flags of one mbuf, with the fields that they name.
@@ -58,6 +60,24 @@ impl Requests {
     pub fn has_metadata() -> bool {
         // SAFETY: DPDK writes it once, when the application registers the field.
         unsafe { rte_flow_dynf_metadata_mask != 0 }
+    }
+
+    /// Finds or makes DPDK's field and flag for the time to send at.
+    pub fn time_field() -> Option<(usize, u64)> {
+        let (mut offset, mut flag) = (0, 0);
+        // SAFETY: it writes only through its two arguments.
+        let code = unsafe { rte_mbuf_dyn_tx_timestamp_register(&mut offset, &mut flag) };
+        (code == 0).then_some((offset as usize, flag))
+    }
+
+    /// # Safety
+    ///
+    /// The request was read from this mbuf.
+    #[inline(always)]
+    pub(super) unsafe fn send_time(&self, request: &Request, mbuf: *const rte_mbuf) -> Option<u64> {
+        // SAFETY: the flag is heeded only once its field exists.
+        (request.flags & self.time.1 != 0)
+            .then(|| unsafe { mbuf.byte_add(self.time.0).cast::<u64>().read() })
     }
 
     pub fn new(offloads: TxOffloads) -> Self {
@@ -76,13 +96,20 @@ impl Requests {
             )
         };
         let metadata = only_with(TxOffloads::METADATA, metadata);
+        let time = offloads
+            .contains(TxOffloads::SCHEDULE)
+            .then(Self::time_field)
+            .flatten()
+            .unwrap_or_default();
         Self {
+            time,
             heeded: only_with(tunnels | TxOffloads::CHECKSUM | TxOffloads::TSO, checksums)
                 | only_with(tunnels, RTE_MBUF_F_TX_OUTER_IP_CKSUM)
                 | only_with(TxOffloads::VLAN_INSERT, RTE_MBUF_F_TX_VLAN)
                 | RTE_MBUF_F_TX_TCP_SEG
                 | IMPOSSIBLE
                 | no_inline
+                | time.1
                 | metadata,
             describes_tunnels: offloads.contains(TxOffloads::DESCRIBED_TUNNELS),
             no_inline,

@@ -9,11 +9,13 @@ use dpdk_sys::*;
 use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
 use pollux_pmd::datapath::{
-    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, RxBuffers, RxMeta, SlabMemory, Uniform, words,
+    BufferPtr, Extras, KeepAlive, Lanes, MAX_PARTS, PoolShape, RxBuffers, RxMeta, SlabMemory,
+    Uniform, words,
 };
 
 use super::keys::Keys;
 use super::slab::Lender;
+use super::split::{Part, Pools};
 use super::{Portable, cache, marks};
 use crate::boundary::check;
 use crate::memory::{KeySource, Registry};
@@ -46,6 +48,8 @@ pub struct RxSettings {
     tunnel: &'static AtomicU32,
     /// As `timestamp`.
     metadata: (usize, u64),
+    /// Those of a split, after the first, each with its lasting flags.
+    parts: [(Part, u64); MAX_PARTS],
 }
 
 pub struct RxMbufs {
@@ -84,31 +88,17 @@ impl Portable for RxMbufs {
 unsafe impl Send for RxMbufs {}
 
 impl RxMbufs {
-    /// The dimensions of a pool's mbufs.
-    ///
-    /// # Safety
-    ///
-    /// `pool` is a live pool of mbufs.
-    pub unsafe fn shape_of(pool: *mut rte_mempool) -> PoolShape {
-        // SAFETY: the pool is live, and was made for mbufs.
-        let (size, count) = unsafe { (shim_pktmbuf_data_room_size(pool), (*pool).size) };
-        PoolShape {
-            headroom: RTE_PKTMBUF_HEADROOM.into(),
-            data_room: size.saturating_sub(RTE_PKTMBUF_HEADROOM).into(),
-            count: count as usize,
-            uniform: None,
-            counts_fcs: false,
-            counts_frames: false,
-        }
+    pub fn pool(&self) -> *mut rte_mempool {
+        self.settings.pool
     }
 
-    /// Registers the pool's memory.
+    /// Registers the pools' memory.
     ///
     /// # Safety
     ///
-    /// `pool` is a pool of mbufs that outlives the queue.
+    /// They are pools of mbufs that outlive the queue.
     pub unsafe fn new(
-        pool: *mut rte_mempool,
+        pools: Pools,
         registry: Arc<Registry>,
         port: u16,
         flag_mark: u32,
@@ -116,12 +106,13 @@ impl RxMbufs {
     ) -> Result<Self> {
         // SAFETY: the pool is live, and so are the mbufs on its list.
         unsafe {
-            let pinned = shim_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF != 0;
+            let (pool, lasting_flags) = (pools.first.pool, pools.first.lasting_flags());
             let settings = RxSettings {
                 pool,
-                rearm: u64::from(RTE_PKTMBUF_HEADROOM) | 1 << 16 | 1 << 32 | u64::from(port) << 48,
-                lasting_flags: if pinned { RTE_MBUF_F_EXTERNAL } else { 0 },
-                shape: Self::shape_of(pool),
+                rearm: u64::from(pools.first.offset) | 1 << 16 | 1 << 32 | u64::from(port) << 48,
+                lasting_flags,
+                shape: pools.shape(),
+                parts: pools.rest.map(|it| (it, it.lasting_flags())),
                 flag_mark,
                 timestamp: (0, 0),
                 tunnel,
@@ -131,18 +122,21 @@ impl RxMbufs {
                 ),
             };
             let mut mbufs = Self::from_settings(settings, registry.clone(), "");
-            if pinned {
-                mbufs.register_pinned_buffers()?;
-            } else {
-                let key = registry.add_pool(pool)?;
-                let offset = size_of::<rte_mbuf>() as u32 + u32::from(shim_pktmbuf_priv_size(pool));
-                let usual = |first: *mut rte_mbuf| {
-                    (*first).buf_addr == first.byte_add(offset as usize).cast()
-                };
-                let offset = offset + mbufs.shape.headroom;
-                let key = key.filter(|_| mbufs.all().next().is_some_and(usual));
-                mbufs.settings.shape.uniform = key.map(|lkey| Uniform { offset, lkey });
-            }
+            let mut register = |part: Part| match part.lasting_flags() {
+                0 => registry.add_pool(part.pool),
+                _ => mbufs.register_pinned_buffers(part.pool).map(|()| None),
+            };
+            let key = register(pools.first)?;
+            pools
+                .others()
+                .iter()
+                .try_for_each(|&part| register(part).map(drop))?;
+            let offset = size_of::<rte_mbuf>() as u32 + u32::from(shim_pktmbuf_priv_size(pool));
+            let usual =
+                |first: *mut rte_mbuf| (*first).buf_addr == first.byte_add(offset as usize).cast();
+            let key = key.filter(|_| Self::all(pool).next().is_some_and(usual));
+            let offset = offset + mbufs.shape.headroom;
+            mbufs.settings.shape.uniform = key.map(|lkey| Uniform { offset, lkey });
             Ok(mbufs)
         }
     }
@@ -157,23 +151,32 @@ impl RxMbufs {
         Ok(self)
     }
 
-    /// Every mbuf of the pool, free or not.
-    fn all(&self) -> impl Iterator<Item = *mut rte_mbuf> + use<> {
+    /// Where a tail's bytes start, and its flags.
+    #[inline(always)]
+    fn place_of_tail(&self, part: usize) -> (u16, u64) {
+        match self.shape.split.is_on() {
+            true => (self.parts[part].0.offset, self.parts[part].1),
+            false => (0, self.lasting_flags),
+        }
+    }
+
+    /// Every mbuf of one of its pools, free or not.
+    fn all(pool: *mut rte_mempool) -> impl Iterator<Item = *mut rte_mbuf> {
         let present = |header: *mut rte_mempool_objhdr| (!header.is_null()).then_some(header);
         // SAFETY: the pool is live, its list never changes, and each object follows its header.
         unsafe {
-            let first = present((*self.pool).elt_list.stqh_first);
+            let first = present((*pool).elt_list.stqh_first);
             std::iter::successors(first, move |&header| present((*header).next.stqe_next))
                 .map(|header| header.add(1).cast())
         }
     }
 
-    fn register_pinned_buffers(&mut self) -> Result<()> {
-        for mbuf in self.all() {
+    fn register_pinned_buffers(&mut self, pool: *mut rte_mempool) -> Result<()> {
+        for mbuf in Self::all(pool) {
             // SAFETY: the pool is live, and a pinned buffer never moves.
             let region = unsafe {
                 let (start, len) = ((*mbuf).buf_addr.cast(), (*mbuf).buf_len.into());
-                self.keys.region(start, len, self.settings.pool)
+                self.keys.region(start, len, pool)
             };
             region.ok_or_else(|| {
                 Error::invalid("the pool's external buffers cannot be registered")
@@ -228,6 +231,32 @@ unsafe impl RxBuffers for RxMbufs {
                 .key(start, self.settings.shape.tail_room(), self.settings.pool);
             // Only if the application has unmapped the pool. The card then refuses the key.
             (start.add(self.shape.headroom as usize), key.unwrap_or(0))
+        }
+    }
+
+    fn take_part(&mut self, part: usize) -> Option<BufferPtr> {
+        let mut buffer = [std::ptr::null_mut()];
+        // SAFETY: the pool outlives the queue.
+        unsafe { cache::get(self.parts[part].0.pool, &mut buffer) }.then_some(buffer[0])
+    }
+
+    unsafe fn give_part(&mut self, part: usize, buffer: BufferPtr) {
+        // SAFETY: the pool outlives the queue, and the mbuf is as it gave it.
+        unsafe { cache::put(self.parts[part].0.pool, &[buffer]) }
+    }
+
+    unsafe fn locate_tail(&mut self, part: usize, buffer: BufferPtr) -> (*mut u8, u32) {
+        let (offset, _) = self.place_of_tail(part);
+        // SAFETY: the mbuf is ours, and its pool outlives the queue.
+        unsafe {
+            let rte_mbuf {
+                buf_addr,
+                buf_len,
+                pool,
+                ..
+            } = *buffer.cast();
+            let key = self.keys.key(buf_addr.cast(), buf_len.into(), pool);
+            (buf_addr.cast::<u8>().add(offset.into()), key.unwrap_or(0))
         }
     }
 
@@ -327,6 +356,28 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
+    unsafe fn mark_merged(&self, burst: Self::Burst, row: usize, segments: u8) -> (*mut [u8], u32) {
+        const SEGMENT_SIZE: u32 = 24;
+        // SAFETY: the row holds an mbuf of ours.
+        unsafe {
+            let mbuf = &mut **burst.add(row);
+            mbuf.ol_flags |= RTE_MBUF_F_RX_LRO;
+            // The headers count too, as in DPDK's own driver.
+            mbuf.tx_offload = u64::from(mbuf.pkt_len / u32::from(segments)) << SEGMENT_SIZE;
+            let data = mbuf.buf_addr.cast::<u8>().add(mbuf.data_off.into());
+            (
+                std::ptr::slice_from_raw_parts_mut(data, mbuf.data_len.into()),
+                mbuf.pkt_len,
+            )
+        }
+    }
+
+    unsafe fn label(&self, burst: Self::Burst, row: usize, member: u16) {
+        // SAFETY: the row holds an mbuf of ours.
+        unsafe { (**burst.add(row)).port = member };
+    }
+
+    #[inline(always)]
     unsafe fn chain(&self, burst: Self::Burst, row: usize, tails: &[BufferPtr]) {
         // SAFETY: the head and the tails are ours. A free mbuf has no successor.
         unsafe {
@@ -334,14 +385,32 @@ unsafe impl RxBuffers for RxMbufs {
             let mut left = (*last).pkt_len - self.shape.data_room;
             (*last).data_len = self.shape.data_room as u16;
             (*last).nb_segs = 1 + tails.len() as u16;
-            for &tail in tails {
-                let len = left.min(self.shape.tail_room());
-                tail.add(RECEIVED).cast::<u64>().write(self.rearm & !0xffff);
+            let mut append = |tail: BufferPtr, room: u32, rearm: u64, flags: u64| {
+                let len = left.min(room);
+                tail.add(RECEIVED).cast::<[u64; 2]>().write([rearm, flags]);
                 (*last).next = tail.cast();
                 last = tail.cast();
-                (*last).ol_flags = self.lasting_flags;
                 ((*last).pkt_len, (*last).data_len) = (len, len as u16);
                 left -= len;
+            };
+            let (rearm, room, flags) = (
+                self.rearm & !0xffff,
+                self.shape.tail_room(),
+                self.lasting_flags,
+            );
+            if !self.shape.split.is_on() {
+                return tails
+                    .iter()
+                    .for_each(|&tail| append(tail, room, rearm, flags));
+            }
+            for (index, &tail) in tails.iter().enumerate() {
+                let (offset, flags) = self.place_of_tail(self.shape.split.part(index));
+                append(
+                    tail,
+                    self.shape.room_of_tail(index),
+                    rearm | u64::from(offset),
+                    flags,
+                );
             }
         }
     }

@@ -336,6 +336,12 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    unsafe fn send_time(&self, request: &Request, buffer: BufferPtr) -> Option<u64> {
+        // SAFETY: our reference keeps the mbuf live.
+        unsafe { self.requests.send_time(request, buffer.cast()) }
+    }
+
+    #[inline(always)]
     unsafe fn next(buffer: BufferPtr) -> Option<Segment> {
         // SAFETY: our reference keeps the mbuf live.
         unsafe {

@@ -45,8 +45,8 @@ impl Drop for Subscription {
 
 impl Adapter {
     /// The next event that the application asked to hear of.
-    fn next_event(&self) -> Option<rte_eth_event_type> {
-        let wanted = &self.conf().intr_conf;
+    fn next_event(&mut self) -> Option<rte_eth_event_type> {
+        let wanted = self.conf().intr_conf;
         loop {
             match self.port.next_event()? {
                 Event::Link(link) => {
@@ -56,6 +56,10 @@ impl Adapter {
                     }
                 }
                 Event::FlowsAged => return Some(RTE_ETH_EVENT_FLOW_AGED),
+                Event::RxThreshold(queue) => {
+                    self.note_threshold(queue);
+                    return Some(RTE_ETH_EVENT_RX_AVAIL_THRESH);
+                }
                 Event::Removed if wanted.rmv() != 0 => return Some(RTE_ETH_EVENT_INTR_RMV),
                 _ => {}
             }

@@ -14,6 +14,8 @@ use crate::flags::{RSS_TYPES, RX_OFFLOADS, RX_QUEUE_OFFLOADS, TX_OFFLOADS};
 pub const ADDRESSES: usize = 128;
 /// The Ethernet header, one VLAN tag and the FCS.
 const FRAME_OVERHEAD: u32 = 14 + 4 + 4;
+/// As DPDK's own driver has it.
+const MOST_LRO_BYTES: u32 = 255 * 256;
 /// The largest power of two in DPDK's 16-bit count of descriptors.
 const MOST_DESCRIPTORS: u32 = 1 << 15;
 
@@ -30,7 +32,13 @@ impl Adapter {
         let speeds = limits.speeds_mbps.iter().map(speed_flag);
         out.speed_capa = speeds.fold(0, |all, flag| all | flag);
 
-        out.rx_offload_capa = RX_OFFLOADS.dpdk(limits.rx_offloads) | RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
+        out.rx_offload_capa = RX_OFFLOADS.dpdk(limits.rx_offloads)
+            | RTE_ETH_RX_OFFLOAD_VLAN_FILTER
+            | RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT;
+        out.max_lro_pkt_size = MOST_LRO_BYTES;
+        out.rx_seg_capa.max_nseg = limits.max_split_parts as u16;
+        out.rx_seg_capa.set_multi_pools(1);
+        out.rx_seg_capa.set_offset_allowed(1);
         out.rx_queue_offload_capa = out.rx_offload_capa & RX_QUEUE_OFFLOADS;
         out.tx_queue_offload_capa = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
         out.tx_offload_capa = TX_OFFLOADS.dpdk(limits.tx_offloads) | out.tx_queue_offload_capa;
@@ -45,6 +53,10 @@ impl Adapter {
         out.tx_desc_lim.nb_seg_max = MAX_SEGMENTS as u16;
         out.tx_desc_lim.nb_mtu_seg_max = MAX_SEGMENTS as u16;
         out.dev_capa = RTE_ETH_DEV_CAPA_FLOW_SHARED_OBJECT_KEEP;
+        if limits.shared_rx {
+            out.dev_capa |= RTE_ETH_DEV_CAPA_RXQ_SHARE;
+        }
+        self.describe_switch(&mut out.switch_info);
         out.default_rxconf.rx_drop_en = 1;
         out.default_rxportconf = self.preferred_queues();
         out.default_txportconf = self.preferred_queues();

@@ -6,11 +6,11 @@ use std::ptr::null_mut;
 
 use dpdk_sys::*;
 use pollux_ethdev::driver::RxControl;
-use pollux_ethdev::{Error, PortConfig, Result, Rss, RxOffloads, TxOffloads};
+use pollux_ethdev::{Error, ErrorKind, PortConfig, Result, Rss, RxOffloads, TxOffloads};
 
 use super::{Adapter, Receive, Transmit, interrupts};
 use crate::burst::RxQueue;
-use crate::flags::{RX_OFFLOADS, TX_OFFLOADS};
+use crate::flags::{RX_OFFLOADS, RX_OWN_OFFLOADS, TX_OFFLOADS};
 use crate::mbuf::Requests;
 
 impl Adapter {
@@ -30,6 +30,14 @@ impl Adapter {
             .loopback(conf.lpbk_mode != 0)
             .interrupts(conf.intr_conf.rxq() != 0);
         let hash_types = hashing.rss_hf;
+        if conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP != 0
+            && Requests::time_field().is_none()
+        {
+            return Err(Error::new(
+                ErrorKind::Exhausted,
+                "mbufs have no room for a time to send at; register fewer fields",
+            ));
+        }
         self.flush_flows()?;
         self.port.configure(&self.with_offloads(config, 0))?;
         self.hash_types = hash_types;
@@ -43,7 +51,7 @@ impl Adapter {
     pub(super) fn with_offloads(&self, config: PortConfig, one_more: u64) -> PortConfig {
         let (conf, offered) = (self.conf(), self.port.capabilities());
         let queues = self.rx.values().map(|queue| queue.settings.conf.offloads);
-        let of_queues = queues.fold(one_more, |all, it| all | it) & !RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
+        let of_queues = queues.fold(one_more, |all, it| all | it) & !RX_OWN_OFFLOADS;
         let mut rx = RX_OFFLOADS.ours(conf.rxmode.offloads | of_queues);
         rx |= offered.rx_offloads & RxOffloads::FLOW_MARK;
         if conf.rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG != 0 && config.rx_queues > 1 {
@@ -58,6 +66,9 @@ impl Adapter {
             tx |= offered.tx_offloads & TxOffloads::DESCRIBED_TUNNELS;
         }
         tx.set(TxOffloads::METADATA, Requests::has_metadata());
+        // DPDK fills this in when a queue that merges is set up.
+        let config =
+            config.max_lro_bytes(conf.rxmode.max_lro_pkt_size.try_into().unwrap_or(u16::MAX));
         config.rx_offloads(rx).tx_offloads(tx | TxOffloads::CHAINS)
     }
 
@@ -70,6 +81,7 @@ impl Adapter {
         self.port.configure(&config)?;
         self.create_queues::<Receive>()?;
         self.create_queues::<Transmit>()?;
+        self.create_hairpins()?;
         if config.interrupts {
             self.offer_interrupts()?;
         }
@@ -113,6 +125,7 @@ impl Adapter {
         // SAFETY: the port is allocated.
         unsafe { (*self.dev).intr_handle = null_mut() };
         self.interrupts = None;
+        self.hairpins.take_down();
         self.destroy_queues::<Receive>()?;
         self.destroy_queues::<Transmit>()?;
         self.registry.release_remnants();

@@ -11,6 +11,7 @@ mod queues;
 mod rss;
 mod service;
 mod statistics;
+mod switch;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -24,9 +25,10 @@ use events::Subscription;
 use flow::Flows;
 pub use info::ADDRESSES;
 use interrupts::IntrHandle;
-pub use queues::{Receive, Transmit};
+pub use queues::{Receive, Transmit, bind_hairpins};
 pub use rss::groups;
 pub use service::open_to_secondaries;
+pub use switch::siblings;
 
 use crate::boundary::{contain, lock};
 use crate::memory::Registry;
@@ -37,6 +39,8 @@ pub struct Adapter {
     interrupts: Option<IntrHandle>,
     rx: queues::Table<Receive>,
     tx: queues::Table<Transmit>,
+    hairpins: queues::Hairpins,
+    switch_domain: Arc<switch::SwitchDomain>,
     pub registry: Arc<Registry>,
     pub port: Port<Mlx5>,
     pub flows: Flows,
@@ -73,6 +77,8 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
         let region = MemoryRegion::register(&context, bytes.start, bytes.len())?;
         Ok((region.lkey(), Box::new(region)))
     }));
+    // SAFETY: the port is allocated, and is used only once it is in the table.
+    let switch_domain = unsafe { switch::enter(dev, port.info().represents) }?;
     // The first event must find the port in the table.
     let mut ports = lock(&PORTS);
     let _events = Subscription::new(dev, port.event_fd())?;
@@ -81,6 +87,8 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
         interrupts: None,
         rx: Default::default(),
         tx: Default::default(),
+        hairpins: Default::default(),
+        switch_domain,
         registry: registry.clone(),
         table_size: port.capabilities().max_rss_table,
         port,

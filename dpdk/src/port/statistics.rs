@@ -45,6 +45,19 @@ impl Adapter {
         let mut all = self.port.extended_stats();
         let renamed = |(name, count): &(String, u64)| Some((stock_name(name)?, *count));
         all.extend(all.iter().filter_map(renamed).collect::<Vec<_>>());
+        for (ours, stock) in [
+            ("_late", "past"),
+            ("_too_far", "future"),
+            ("_out_of_order", "order"),
+        ] {
+            let of_queues = all
+                .iter()
+                .filter(|it| it.0.starts_with("tx_q") && it.0.ends_with(ours));
+            all.push((
+                format!("tx_pp_timestamp_{stock}_errors"),
+                of_queues.map(|it| it.1).sum(),
+            ));
+        }
         all
     }
 

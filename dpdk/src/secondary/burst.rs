@@ -144,7 +144,7 @@ impl<D: Direction<Buffers: Portable>> Poller<D> {
         };
         let refusal = || {
             Error::unsupported(
-                "a secondary process cannot poll a striding queue; leave out mprq_en",
+                "a secondary process cannot poll a striding or a shared queue; leave out mprq_en and share_group",
             )
         };
         let (export, settings) = loan.ok_or_else(refusal)?;

@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use super::Port;
-use super::resolve::check_range;
 use crate::driver::PortDriver;
+use crate::error::check_range;
 use crate::{Event, Link, Module, Pause, Result, WallClock};
 
 impl<D: PortDriver + ?Sized> Port<D> {

@@ -1,5 +1,6 @@
 //! A port's life cycle: configure, set up queues, start, stop, close.
 
+mod hairpin;
 mod link;
 mod resolve;
 mod rules;
@@ -7,12 +8,14 @@ mod shared;
 mod statistics;
 mod steering;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use resolve::check_range;
+pub use hairpin::{HairpinLink, HairpinQueue};
 use shared::Shared;
 
 use crate::driver::{PortDriver, RxCounters, TxCounters};
+use crate::error::check_range;
 use crate::flow::RuleBook;
 use crate::slots::{Claim, Slots};
 use crate::{
@@ -56,6 +59,8 @@ pub struct Port<D: PortDriver + ?Sized = dyn PortDriver> {
     shared: Shared,
     /// The RSS table that stands in for the default one until the port stops.
     reduced_table: Option<Vec<u16>>,
+    /// The receive queues that were last set up as hairpins.
+    hairpins: BTreeSet<u16>,
     rx: Slots<RxCounters>,
     tx: Slots<TxCounters>,
 }
@@ -121,8 +126,102 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// cannot fill the ring, or memory cannot be locked.
     pub fn rx_queue(&mut self, index: u16, pool: &Pool, config: &RxConfig) -> Result<RxQueue> {
         let claim = self.claim_rx(index, config)?;
-        let driver = self.driver.rx_queue(&self.config, &claim, pool, config)?;
+        let driver = self
+            .driver
+            .rx_queue(&self.config, &claim, pool, &[], config)?;
         Ok(RxQueue::new(driver, claim))
+    }
+
+    /// Sets up a receive queue that splits each frame into a chain. Each part is a pool, and how many
+    /// bytes go to a buffer of it. What is left fills whole buffers of the last pool.
+    ///
+    /// ```
+    /// use pollux_ethdev::{Pool, Port, Result, RxConfig, RxQueue};
+    ///
+    /// fn headers_apart(port: &mut Port, small: &Pool, large: &Pool) -> Result<RxQueue> {
+    ///     port.split_rx_queue(0, &[(small, 64), (large, large.data_room())], &RxConfig::new())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidInput` for too many parts or none, or a length that is 0 or over its pool's data room.
+    /// Otherwise as [`rx_queue`](Self::rx_queue).
+    pub fn split_rx_queue(
+        &mut self,
+        index: u16,
+        parts: &[(&Pool, usize)],
+        config: &RxConfig,
+    ) -> Result<RxQueue> {
+        let fits = |&(pool, len): &(&Pool, usize)| {
+            check_range("a part's length", len, 1, pool.data_room())
+        };
+        check_range(
+            "the number of parts",
+            parts.len(),
+            1,
+            self.capabilities().max_split_parts,
+        )
+        .and_then(|()| parts.iter().try_for_each(fits))
+        .map_err(|error| error.about(&self.info().name))?;
+        let claim = self.claim_rx(index, config)?;
+        let driver = self
+            .driver
+            .rx_queue(&self.config, &claim, parts[0].0, parts, config)?;
+        Ok(RxQueue::new(driver, claim))
+    }
+
+    /// Has a [shared](RxConfig::shared) queue serve as this port's receive queue `index` too, until it is
+    /// dropped. So one poll and one ring's buffers serve many ports, each with its own statistics.
+    ///
+    /// Returns what [`RxInfo::member`](crate::RxInfo::member) says of this port's packets. For the port
+    /// that made the queue, that is 0.
+    ///
+    /// ```
+    /// use pollux_ethdev::{Pool, Port, Result, RxConfig, RxQueue};
+    ///
+    /// /// The ports are from one call of `Registry::open_all`, and are configured alike.
+    /// fn one_queue(ports: &mut [Port], pool: &Pool) -> Result<RxQueue> {
+    ///     let mut queue = ports[0].rx_queue(0, pool, &RxConfig::new().shared(true))?;
+    ///     for port in &mut ports[1..] {
+    ///         port.join_rx_queue(0, &mut queue)?;
+    ///     }
+    ///     Ok(queue)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidInput` if the queue is not shared or has 256 members, if its port was not opened with this
+    /// one or has other offloads, or if its buffers are too small for this one's MTU. Otherwise as
+    /// [`rx_queue`](Self::rx_queue).
+    pub fn join_rx_queue(&mut self, index: u16, queue: &mut RxQueue) -> Result<u8> {
+        let member = u8::try_from(queue.joined.len() + 1)
+            .map_err(|_| self.invalid("a queue has at most 256 members; make another".into()))?;
+        let claim = self.claim_rx(index, &RxConfig::new().shared(true))?;
+        self.driver
+            .join_rx_queue(&self.config, &claim, &mut *queue.driver, member)?;
+        queue.joined.push(claim);
+        Ok(member)
+    }
+
+    /// Asks for one [`Event::RxThreshold`](crate::Event::RxThreshold) when the card has under `percent`
+    /// of a receive queue's ring left to fill, as polling has fallen behind. Call it again for another.
+    /// 0 asks for none.
+    ///
+    /// # Errors
+    /// `Unsupported` without DevX. `InvalidInput` for a percentage over 99, or a queue that is not set up.
+    pub fn set_rx_threshold(&mut self, queue: u16, percent: u8) -> Result<()> {
+        self.check_present()?;
+        if !self.capabilities().rx_threshold {
+            return Err(Error::unsupported("a threshold needs DevX").about(&self.info().name));
+        }
+        if !self.rx.claimed().any(|it| it == queue) || self.hairpins.contains(&queue) {
+            return Err(self.invalid(format!(
+                "receive queue {queue} has no ring; set it up first"
+            )));
+        }
+        check_range("the threshold in percent", percent, 0, 99)
+            .map_err(|error| error.about(&self.info().name))?;
+        self.driver.set_rx_threshold(queue, percent)
     }
 
     /// Sets up a transmit queue, which takes packets of any pool.
@@ -154,9 +253,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
                 "receive queue {index} is not set up, or was dropped; set it up, or configure fewer queues"
             )));
         }
-        self.start_driver()?;
-        self.started = true;
-        Ok(())
+        self.start_with_missing_queues()
     }
 
     /// Gives the traffic back to the kernel. The queues stay, and move nothing until a start.
@@ -231,6 +328,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
             rules: RuleBook::default(),
             shared: Shared::default(),
             reduced_table: None,
+            hairpins: BTreeSet::new(),
             rx: Slots::new("receive"),
             tx: Slots::new("transmit"),
             driver,
@@ -242,15 +340,20 @@ impl<D: PortDriver + ?Sized> Port<D> {
     }
 
     /// Starts though some receive queues are not set up. Until the port stops, the default RSS
-    /// table has only the others. A chosen table or a rule that leads to one is refused.
+    /// table has only those with a ring. A chosen table or a rule that leads to one is refused.
     pub fn start_with_missing_queues(&mut self) -> Result<()> {
-        let present: Vec<_> = self.rx.claimed().collect();
-        if self.started || present.is_empty() || self.rx.first(false).is_none() {
+        let (hairpins, rings): (Vec<_>, _) =
+            self.rx.claimed().partition(|it| self.hairpins.contains(it));
+        let present = if rings.is_empty() { hairpins } else { rings };
+        self.check_configured()?;
+        if self.started || present.is_empty() && self.config.rx_queues > 0 {
             return self.start();
         }
         let default = self.rss().clone().table([]);
         let queues = self.config.rx_queues;
-        if *self.rss() == resolve::rss(&default, self.capabilities(), &default.key, queues)? {
+        if present.len() < queues.into()
+            && *self.rss() == resolve::rss(&default, self.capabilities(), &default.key, queues)?
+        {
             self.set_rss(&default.table(present))?;
             self.reduced_table = Some(self.rss().table.clone());
         }
@@ -264,6 +367,10 @@ impl<D: PortDriver + ?Sized> Port<D> {
     /// Checks the settings and reserves the index, for as long as the claim is kept.
     pub fn claim_rx(&mut self, index: u16, config: &RxConfig) -> Result<Claim<RxCounters>> {
         self.check_configured()?;
+        if config.shared && !self.capabilities().shared_rx {
+            let words = "a shared receive queue needs DevX, and ConnectX-5 or later; give each port its own";
+            return Err(Error::unsupported(words).about(&self.info().name));
+        }
         let most = self.capabilities().max_rx_descriptors;
         check_range(
             "the number of receive descriptors",
@@ -272,6 +379,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
             most,
         )
         .and_then(|()| self.rx.claim(index))
+        .inspect(|_| _ = self.hairpins.remove(&index))
         .map_err(|error| error.about(&self.info().name))
     }
 
@@ -280,30 +388,23 @@ impl<D: PortDriver + ?Sized> Port<D> {
         self.check_configured()?;
         let limits = self.capabilities();
         let most = limits.max_tx_descriptors;
-        match (config.rate_limit_kbps, limits.rate_limit_kbps) {
-            (None, _) => Ok(()),
-            (Some(rate), Some((least, most))) => {
-                check_range("the rate limit in kb/s", rate, least, most)
-            }
-            (Some(_), None) => Err(Error::unsupported(
-                "the card cannot pace a queue; leave the rate limit out",
-            )),
-        }
-        .and_then(|()| {
-            check_range(
-                "the number of transmit descriptors",
-                config.descriptors,
-                1,
-                most,
-            )
-        })
-        .and_then(|()| match config.completion_group {
-            Some(_) if config.low_latency => Err(Error::invalid(
-                "a low-latency queue needs its own completions; leave the completion group out",
-            )),
-            _ => self.tx.claim(index),
-        })
-        .map_err(|error| error.about(&self.info().name))
+        limits
+            .check_rate_limit(config.rate_limit_kbps)
+            .and_then(|()| {
+                check_range(
+                    "the number of transmit descriptors",
+                    config.descriptors,
+                    1,
+                    most,
+                )
+            })
+            .and_then(|()| match config.completion_group {
+                Some(_) if config.low_latency => Err(Error::invalid(
+                    "a low-latency queue needs its own completions; leave the completion group out",
+                )),
+                _ => self.tx.claim(index),
+            })
+            .map_err(|error| error.about(&self.info().name))
     }
 }
 

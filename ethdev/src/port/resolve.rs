@@ -1,8 +1,8 @@
 //! Holds what the user asks for against what the port can do, and fills in what was left open.
 
 use std::borrow::Cow;
-use std::fmt;
 
+use crate::error::check_range;
 use crate::flow::{Action, Rule};
 use crate::{
     Capabilities, Error, ErrorKind, Filters, MacAddress, PortConfig, Result, Rss, RxOffloads,
@@ -249,18 +249,4 @@ pub(super) fn filters(
         }
     }
     Ok(())
-}
-
-pub(super) fn check_range<T: PartialOrd + fmt::Display>(
-    setting: &str,
-    value: T,
-    least: T,
-    most: T,
-) -> Result<()> {
-    if least <= value && value <= most {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "{setting} is {value}; choose from {least} to {most}"
-    )))
 }

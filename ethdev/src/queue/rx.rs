@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::driver::{Claim, RxCounters, RxDriver};
-use crate::{Burst, Error, QueueInfo, Result, RxStats};
+use crate::{Burst, Error, QueueInfo, Result, RxStats, WakeAddress};
 
 /// A receive queue. It moves to the thread that polls it, and may outlive its port.
 ///
@@ -29,8 +29,10 @@ use crate::{Burst, Error, QueueInfo, Result, RxStats};
 /// ```
 pub struct RxQueue {
     // Dropped before the claim, so that an index is free only once its rings are.
-    driver: Box<dyn RxDriver>,
+    pub(crate) driver: Box<dyn RxDriver>,
     claim: Claim<RxCounters>,
+    /// Those of the ports that have joined it.
+    pub(crate) joined: Vec<Claim<RxCounters>>,
     /// Stands in for an interrupt, if there is none and a descriptor is asked for.
     always_readable: OnceLock<EventFd>,
 }
@@ -40,6 +42,7 @@ impl RxQueue {
         Self {
             driver,
             claim,
+            joined: Vec::new(),
             always_readable: OnceLock::new(),
         }
     }
@@ -117,6 +120,12 @@ impl RxQueue {
     /// The descriptor to poll after [`arm`](Self::arm), if the port has interrupts.
     pub fn interrupt_fd(&self) -> Option<BorrowedFd<'_>> {
         self.driver.interrupt_fd()
+    }
+
+    /// What to watch with an instruction that waits for a write, such as `UMONITOR`. There is nothing
+    /// while packets wait, or the queue is stopped or needs a call of `receive`.
+    pub fn wake_address(&mut self) -> Option<WakeAddress> {
+        self.driver.wake_address()
     }
 
     /// The queue's index on its port.

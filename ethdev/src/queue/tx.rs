@@ -34,6 +34,27 @@ impl TxQueue {
         self.driver.send(burst)
     }
 
+    /// As [`send`](Self::send), but the card holds the packets, and all later ones of this queue, until
+    /// `time` on its [clock](crate::Port::clock). Those that do not fit stay in the burst.
+    ///
+    /// A time that has passed counts as [`late`](TxStats::late), and one over 3.9 seconds ahead as
+    /// [`too_far`](TxStats::too_far); with `tx_pp`, the limit is eight million of its steps. Neither waits.
+    ///
+    /// # Errors
+    /// `WrongState` if the port lacks the [`SCHEDULE`](crate::TxOffloads::SCHEDULE) offload, or the
+    /// queue is a low-latency one. Nothing is then sent.
+    pub fn send_at(&mut self, time: u64, burst: &mut Burst) -> Result<usize> {
+        self.driver.send_at(time, burst)
+    }
+
+    /// Changes or lifts the queue's [rate limit](crate::TxConfig::rate_limit_kbps), while it runs.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a rate out of range. `Unsupported` on a card with no rate limits.
+    pub fn set_rate_limit_kbps(&mut self, rate: impl Into<Option<u32>>) -> Result<()> {
+        self.driver.set_rate_limit(rate.into())
+    }
+
     /// Sends one frame on a [low-latency](crate::TxConfig::low_latency) queue, with no pool and no
     /// burst, and returns its number for [`departure`](Self::departure).
     ///

@@ -19,7 +19,8 @@ pub(super) const MAX_CAPACITY: usize = 512;
 const ROWS: usize = MAX_CAPACITY + 16;
 
 /// The status bits of the columns that most frames leave unused.
-const RARE: u32 = status::MARK | status::METADATA | status::TIMESTAMP;
+const RARE: u32 =
+    status::MARK | status::METADATA | status::TIMESTAMP | status::MERGED | status::SHARED;
 /// How many columns of words come before those.
 const USUAL_WORDS: usize = 4;
 
@@ -200,21 +201,26 @@ impl Columns {
     }
 
     /// Continues a row that was just received in further buffers, each filled from the start of
-    /// its headroom.
+    /// its headroom. The first buffer has `first` bytes, and `room` gives the most in each other.
     ///
     /// # Safety
-    /// The row's length is over its buffer's data room. `tails` are the caller's, are of the same
-    /// pool, are just enough for the rest, and are not used again.
+    /// The row's length is over `first`, and each buffer has its room. `tails` are the caller's, are
+    /// just enough for the rest, and are not used again.
     #[inline]
-    pub unsafe fn chain(&mut self, row: usize, tails: &[Buffer]) {
+    pub unsafe fn chain(
+        &mut self,
+        row: usize,
+        first: u32,
+        tails: &[Buffer],
+        room: impl Fn(usize) -> u32,
+    ) {
         // SAFETY: a buffer that was just received has no other owner, so its header is free.
         let mut last = unsafe { self.buffers[row].header() };
-        let (end, offset) = (last.pool().end_offset() as u32, self.heads[row]);
-        last.describe(offset as u16, (end - offset) as u16);
+        last.describe(self.heads[row] as u16, first as u16);
         last.tx.set(TxOffload::new());
-        let mut left = self.lengths[row] - (end - offset);
-        for &tail in tails {
-            let len = left.min(end - Buffer::HEADER_SIZE as u32);
+        let mut left = self.lengths[row] - first;
+        for (index, &tail) in tails.iter().enumerate() {
+            let len = left.min(room(index));
             last.next.set(Some(tail));
             // SAFETY: a tail has no other owner either.
             last = unsafe { tail.header() };

@@ -53,7 +53,11 @@ impl Card {
             (columns.hashes[row], columns.marks[row]) = (random.u32(..), random.u32(..));
             columns.timestamps[row] = random.u64(..);
             if buffers.len() > 1 {
-                columns.chain(row, &buffers[1..]);
+                let (first, room) = (
+                    pool.data_room() as u32,
+                    (pool.headroom() + pool.data_room()) as u32,
+                );
+                columns.chain(row, first, &buffers[1..], |_| room);
             }
             columns.count += 1;
         }

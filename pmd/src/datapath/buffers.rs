@@ -119,6 +119,46 @@ pub struct PoolShape {
     pub counts_fcs: bool,
     /// Whether a ring's size counts frames. If not, it counts buffers, of which a frame may take several.
     pub counts_frames: bool,
+    /// How the buffers after a frame's first differ from it, if they do.
+    pub split: Split,
+}
+
+/// The most parts into which a frame can be split, before the whole buffers that take its rest.
+pub const MAX_PARTS: usize = 8;
+
+/// The bytes in each part after a frame's first buffer. The last part repeats.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub struct Split {
+    parts: u8,
+    rooms: [u16; MAX_PARTS],
+}
+
+impl Split {
+    /// # Panics
+    /// With over [`MAX_PARTS`], or one of no bytes.
+    pub fn new(rooms: impl IntoIterator<Item = u16>) -> Self {
+        rooms.into_iter().fold(Self::default(), |mut split, room| {
+            assert!(room > 0);
+            split.rooms[usize::from(split.parts)] = room;
+            Self {
+                parts: split.parts + 1,
+                ..split
+            }
+        })
+    }
+
+    /// Whether there is a split.
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.parts > 0
+    }
+
+    /// The part that a frame's tail is of.
+    #[inline(always)]
+    pub fn part(&self, tail: usize) -> usize {
+        tail.min(usize::from(self.parts).wrapping_sub(1)) % MAX_PARTS
+    }
 }
 
 impl PoolShape {
@@ -128,18 +168,30 @@ impl PoolShape {
         self.headroom + self.data_room
     }
 
-    /// The bytes in a packet of so many buffers.
+    /// The bytes that go to one tail of a frame, counting from 0.
     #[inline(always)]
+    pub fn room_of_tail(&self, tail: usize) -> u32 {
+        match self.split.is_on() {
+            true => self.split.rooms[self.split.part(tail)].into(),
+            false => self.tail_room(),
+        }
+    }
+
+    /// The bytes in a packet of so many buffers.
     pub(crate) fn room(self, segments: u32) -> u32 {
-        self.data_room + (segments - 1) * self.tail_room()
+        (1..segments as usize).fold(self.data_room, |room, it| room + self.room_of_tail(it - 1))
     }
 
     /// The buffers after the first that a frame needs.
     #[inline(always)]
-    pub(crate) fn tails_for(self, len: u32) -> usize {
-        match len.saturating_sub(self.data_room) {
-            0 => 0,
-            rest => rest.div_ceil(self.tail_room().max(1)) as usize,
+    pub(crate) fn tails_for(&self, len: u32) -> usize {
+        let (mut rest, mut tails) = (len.saturating_sub(self.data_room), 0);
+        while rest > 0 && tails < self.split.parts.into() {
+            (rest, tails) = (rest.saturating_sub(self.room_of_tail(tails)), tails + 1);
+        }
+        match rest {
+            0 => tails,
+            _ => tails + rest.div_ceil(self.room_of_tail(tails).max(1)) as usize,
         }
     }
 }
@@ -222,6 +274,26 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// It came from `take`.
     unsafe fn locate(&mut self, buffer: BufferPtr) -> (*mut u8, u32);
 
+    /// With a split: a buffer for one of its parts.
+    fn take_part(&mut self, _part: usize) -> Option<BufferPtr> {
+        None
+    }
+    /// Gives one back.
+    ///
+    /// # Safety
+    /// It came from `take_part`, for this part, and is not used again.
+    unsafe fn give_part(&mut self, _part: usize, _buffer: BufferPtr) {}
+    /// Where the bytes go in a buffer that continues a packet, and its memory key.
+    ///
+    /// # Safety
+    /// It came from `take`, or with a split from `take_part`, for this part.
+    #[inline(always)]
+    unsafe fn locate_tail(&mut self, _part: usize, buffer: BufferPtr) -> (*mut u8, u32) {
+        // SAFETY: without a split it came from `take`.
+        let (data, lkey) = unsafe { self.locate(buffer) };
+        (data.wrapping_sub(self.shape().headroom as usize), lkey)
+    }
+
     /// Makes a buffer the packet of `row`.
     ///
     /// # Safety
@@ -248,6 +320,16 @@ pub unsafe trait RxBuffers: Send + 'static {
     /// # Safety
     /// The row was delivered in this burst.
     unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras);
+    /// Notes that a packet is of merged TCP segments. Returns the bytes of its first buffer, and its length.
+    ///
+    /// # Safety
+    /// The row was delivered in this burst, and has been chained and annotated.
+    unsafe fn mark_merged(&self, burst: Self::Burst, row: usize, segments: u8) -> (*mut [u8], u32);
+    /// Notes which member of a shared queue a packet came by.
+    ///
+    /// # Safety
+    /// The row was delivered in this burst, and has been annotated.
+    unsafe fn label(&self, burst: Self::Burst, row: usize, member: u16);
     /// Continues a delivered packet in further buffers, which have no headroom.
     ///
     /// # Safety
@@ -430,6 +512,11 @@ pub unsafe trait TxBuffers: Send + 'static {
     }
     /// Spells a request out.
     fn offload(&self, request: &Self::Request) -> TxOffload;
+    /// When a packet that makes this request is to leave, if it says.
+    #[inline(always)]
+    unsafe fn send_time(&self, _request: &Self::Request, _buffer: BufferPtr) -> Option<u64> {
+        None
+    }
     /// The segment after this buffer, in a chained packet.
     unsafe fn next(buffer: BufferPtr) -> Option<Segment>;
     /// The memory key of a segment. Without one, it has logged why.

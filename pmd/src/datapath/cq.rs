@@ -2,6 +2,8 @@
 
 use std::mem::offset_of;
 
+use pollux_ethdev::WakeAddress;
+
 use crate::memory::{CardRing, Rings, Window, barrier};
 use crate::prm::{CQE_SIZE, CqLayout, Cqe, CqeTail, cqe_opcode};
 
@@ -66,6 +68,20 @@ impl Cq {
     #[inline(always)]
     pub(super) fn read(&self, ahead: usize) -> Cqe {
         self.slot(ahead).read(0)
+    }
+
+    /// The byte of the next CQE that has its owner bit or its lap.
+    pub(super) fn owner_byte(&self, layout: CqLayout) -> WakeAddress {
+        let (slot, byte) = (
+            self.slot(0),
+            self.ownership(layout, 0).0.trailing_zeros() / 8,
+        );
+        let idle = (slot.poll(CqeTail::OFFSET) >> (8 * byte)) as u8;
+        barrier::after_owner();
+        WakeAddress {
+            address: slot.address_of(CqeTail::OFFSET + byte as usize),
+            idle,
+        }
     }
 
     /// Counts the completions that wait, up to the ring's size. The next `in_run` are compressed.

@@ -1,6 +1,7 @@
 //! What a port shares with its queues, which may outlive it.
 
 mod alarm;
+mod pacer;
 mod setup;
 mod signal;
 
@@ -8,8 +9,10 @@ use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 pub(crate) use alarm::Alarm;
+pub(crate) use pacer::Pacer;
 use pollux_ethdev::driver::Claim;
 use pollux_ethdev::{Error, ErrorKind, PortConfig, PortInfo, Result};
 pub use setup::QueueSetup;
@@ -47,6 +50,8 @@ pub struct Device {
     steering: Mutex<Steering>,
     signals: Mutex<Signals>,
     shared: Mutex<Shared>,
+    /// While the port is configured for scheduled sends.
+    pacer: Mutex<Option<Arc<Pacer>>>,
 }
 
 impl Device {
@@ -74,6 +79,7 @@ impl Device {
             rx_mtus: Mutex::default(),
             signals: Mutex::new(Signals::new()),
             shared: Mutex::default(),
+            pacer: Mutex::default(),
         })
     }
 
@@ -150,6 +156,7 @@ impl Device {
         Ok(QueueSetup {
             device: Arc::clone(self),
             index: claim.index(),
+            label: 0,
             counters: claim.counters().clone(),
             signal: lock(&self.signals).subscribe(word),
             simd: config.simd.into_iter().chain(self.devargs.simd).min(),
@@ -157,6 +164,48 @@ impl Device {
             mtu,
             numa_node: numa_node.or(self.info.numa_node),
         })
+    }
+
+    pub(crate) fn pacer(&self) -> Option<Arc<Pacer>> {
+        lock(&self.pacer).clone()
+    }
+
+    /// Starts the pacer or ends it, and says whether it is new.
+    pub(crate) fn set_scheduling(&self, on: bool) -> Result<bool> {
+        let mut pacer = lock(&self.pacer);
+        let is_new = on && pacer.is_none();
+        if is_new {
+            *pacer = Some(Arc::new(Pacer::new(
+                &self.backend,
+                &self.caps,
+                &self.devargs,
+            )?));
+        }
+        pacer.take_if(|_| !on);
+        Ok(is_new)
+    }
+
+    /// Keeps scheduled sends on time, and says when that is next due.
+    pub(crate) fn tend_pacer(&self) -> Option<Duration> {
+        let due = self.pacer().filter(|_| !self.context.is_removed())?.tend();
+        let give_up = |error: &Error| {
+            log::error!("{}: {error}", self.info.name);
+            _ = self.set_scheduling(false);
+        };
+        due.inspect_err(give_up).ok()
+    }
+
+    /// The RQ of a receive queue.
+    pub(crate) fn rq(&self, index: u16) -> Option<Arc<Wq>> {
+        self.steering()
+            .rqs()
+            .find(|it| it.0 == index)
+            .map(|it| it.1.clone())
+    }
+
+    /// Has a queue that another port made hear this one's news too.
+    pub(crate) fn add_signal(&self, signal: &Arc<Signal>) {
+        lock(&self.signals).add(signal);
     }
 
     /// Sets or clears bits of every queue's signal.
@@ -201,11 +250,12 @@ impl RxAttachment {
     }
 
     /// Steers the queue's traffic to an RQ that is ready, and holds frames for an MTU of at most
-    /// `mtu`. It strips VLAN tags if the last one did. On failure that one stays.
+    /// `mtu`. It has the last one's VLAN stripping and threshold. On failure that one stays.
     pub fn steer_to(&self, rq: &Arc<Wq>, mtu: u32) -> Result<()> {
         let mut steering = self.device.steering();
         if let Some((_, last)) = steering.rqs().find(|(index, _)| *index == self.index) {
             rq.set_vlan_strip(last.wants_vlan_strip())?;
+            rq.set_threshold(self.index, last.threshold())?;
         }
         steering.attach(self.index, rq)?;
         drop(steering);

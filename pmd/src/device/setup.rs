@@ -14,6 +14,8 @@ pub struct QueueSetup<C> {
     pub(crate) device: Arc<Device>,
     /// The queue's index.
     pub index: u16,
+    /// What a shared receive queue labels this port's packets with.
+    pub label: u16,
     /// The counters that this queue alone raises.
     pub counters: SharedRef<C>,
     /// The word to read in each burst.

@@ -27,6 +27,8 @@ pub(crate) struct Signal {
     pub word: SharedRef<SignalWord>,
     /// Wakes the queue's thread, if that ever sleeps.
     alarm: OnceLock<Arc<Alarm>>,
+    /// The bits that ports may not set.
+    ignored: AtomicU32,
 }
 
 impl Signal {
@@ -40,6 +42,12 @@ impl Signal {
     /// Has the port's changes ring `alarm` from now on.
     pub fn wake_by(&self, alarm: Arc<Alarm>) {
         _ = self.alarm.set(alarm);
+    }
+
+    /// For a shared queue, which goes on when one of its ports stops.
+    pub fn ignore_stops(&self) {
+        self.ignored.store(Self::PORT_STOPPED, Ordering::Relaxed);
+        self.clear(Self::PORT_STOPPED);
     }
 
     /// Sets bits. The high 16 are the queue's own, so that one test can cover its state too.
@@ -74,17 +82,24 @@ impl Signals {
         let signal = Arc::new(Signal {
             word,
             alarm: OnceLock::new(),
+            ignored: AtomicU32::new(0),
         });
-        self.queues.retain(|queue| queue.strong_count() > 0);
-        self.queues.push(Arc::downgrade(&signal));
+        self.add(&signal);
         signal
+    }
+
+    pub fn add(&mut self, signal: &Arc<Signal>) {
+        let signal = Arc::downgrade(signal);
+        self.queues
+            .retain(|it| it.strong_count() > 0 && !it.ptr_eq(&signal));
+        self.queues.push(signal);
     }
 
     pub fn set(&mut self, bits: u32, on: bool) {
         self.standing = (self.standing & !bits) | if on { bits & !Signal::CHECK } else { 0 };
         for signal in self.queues.iter().filter_map(Weak::upgrade) {
             if on {
-                signal.raise(bits);
+                signal.raise(bits & !signal.ignored.load(Ordering::Relaxed));
             } else {
                 signal.clear(bits);
             }

@@ -10,7 +10,7 @@ use crate::hw::{Backend, Context};
 /// verbs. There is none if the card cannot be opened.
 pub fn backend(device: &PciDevice) -> Option<(&'static str, Option<Finding>)> {
     let context = Context::open(device, |error| error, None).ok()?;
-    let (backend, _) = Backend::choose(&context, &Devargs::default(), false).ok()?;
+    let (backend, _) = Backend::choose(&context, 1, &Devargs::default(), false).ok()?;
     let note = backend.obstacle.map(|(cause, remedy)| {
         let problem = format!(
             "the card is driven through verbs, as {cause}; so a change of RSS makes its flows anew, \

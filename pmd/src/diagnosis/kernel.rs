@@ -21,6 +21,19 @@ pub(super) fn first_obstacle(device: &PciDevice) -> Option<Finding> {
 }
 
 fn wrong_driver(device: &PciDevice) -> Option<Finding> {
+    if let Some(name) = &device.sub_function {
+        let command =
+            format!("echo {name} | sudo tee /sys/bus/auxiliary/drivers/mlx5_core.sf/bind");
+        let finding = Finding::new(
+            Error,
+            "no-driver",
+            "the sub-function is bound to no kernel driver",
+        );
+        return device
+            .kernel_driver
+            .is_none()
+            .then(|| finding.run("bind it", command));
+    }
     let address = device.address;
     let drivers = "/sys/bus/pci/drivers";
     let bind = format!(
@@ -63,7 +76,12 @@ fn no_verbs_device(device: &PciDevice) -> Option<Finding> {
         return Some(missing_module("no-mlx5-ib", "mlx5_ib"));
     }
     sharing::verbs_device_lost_to_bond(device).or_else(|| {
-        let name = format!("pci/{}", device.address);
+        let bus = if device.sub_function.is_some() {
+            "auxiliary"
+        } else {
+            "pci"
+        };
+        let name = format!("{bus}/{}", device.name());
         let enable = format!(
             "sudo devlink dev param set {name} name enable_rdma value true cmode driverinit && \
              sudo devlink dev reload {name}"

@@ -52,7 +52,7 @@ pub fn device(device: &PciDevice) -> Vec<Finding> {
     let is_virtual = device.virtual_function || model.is_some_and(|it| it.virtual_function);
     let interfaces = device.interfaces.iter();
     let links = interfaces.flat_map(|interface| [kernel_use(interface), speed::link(interface)]);
-    let can_be_tuned = obstacle.is_none() && !is_virtual;
+    let can_be_tuned = obstacle.is_none() && !is_virtual && device.sub_function.is_none();
     let tuning = [tuning::cqe_compression, tuning::read_request];
     worst_first(
         [obstacle, bond, is_virtual.then(|| sharing::trust(device))]
@@ -85,21 +85,22 @@ pub(crate) fn check(device: &PciDevice) -> Result<()> {
             "open-files" => ErrorKind::Exhausted,
             _ => ErrorKind::NotFound,
         };
-        return Err(Error::new(kind, finding.to_string()).about(device.address));
+        return Err(Error::new(kind, finding.to_string()).about(device.name()));
     }
     for finding in hidden_losses(device).flatten() {
         let level = match finding.severity {
             Severity::Note => log::Level::Info,
             _ => log::Level::Warn,
         };
-        log::log!(level, "{}: {finding}", device.address);
+        log::log!(level, "{}: {finding}", device.name());
     }
     Ok(())
 }
 
 /// Logs what a port that now takes traffic takes from the kernel, or may not get.
 pub(crate) fn warn_at_start(device: &PciDevice, port: &PortInfo, promiscuous: bool) {
-    let trust = (promiscuous && port.virtual_function).then(|| sharing::trust(device));
+    let trust = (promiscuous && port.virtual_function && device.sub_function.is_none())
+        .then(|| sharing::trust(device));
     for finding in kernel_use(&port.interface).into_iter().chain(trust) {
         log::warn!("{}: {finding}", port.name);
     }

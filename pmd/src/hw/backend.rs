@@ -9,15 +9,17 @@ use pollux_ethdev::{Error, Result};
 use super::context::Context;
 use super::devx::{Devx, HcaCaps};
 use super::events::AsyncEvent;
-use super::{inline, verbs};
+use super::events::Mailbox;
+use super::pattern::Pattern;
+use super::{devx, inline, verbs};
 use crate::caps::Caps;
 use crate::devargs::{BackendChoice, Devargs};
 use crate::lock;
 use crate::shared::find_or_make;
 
 const SEVERAL_PORTS: (&str, &str) = (
-    "the device has several ports, as in switchdev mode",
-    "use a virtual function",
+    "the device has several ports, and the kernel does not tell their frames apart",
+    "use Linux 5.14 or later in switchdev mode, or a virtual function",
 );
 const NOT_OFFERED: (&str, &str) = (
     "the device offers no DevX",
@@ -33,13 +35,20 @@ pub struct Backend {
     pub(super) devx: Option<Arc<Devx>>,
     /// Some firmware limits the rate only of SQs that the kernel has made.
     pub(super) sends_by_verbs: bool,
+    real_time: bool,
+    mailbox: Arc<Mailbox>,
+    /// In a switch, what tells this port's frames from those of the others.
+    pub(super) source: Option<Pattern>,
     idle_rq: Mutex<HashMap<(), Weak<verbs::Rq>>>,
+    /// Only the kernel can set how long a frame waits for a buffer, and does so for an RQ of its own.
+    _delaying_rq: Option<verbs::Rq>,
 }
 
 impl Backend {
     /// Asks the device what it can do, and takes DevX unless the user or the device rules it out.
     pub(crate) fn choose(
         context: &Arc<Context>,
+        port: u8,
         devargs: &Devargs,
         virtual_function: bool,
     ) -> Result<(Arc<Self>, Caps)> {
@@ -55,30 +64,68 @@ impl Backend {
                 limits.log_min_buffer = log;
             }
         }
-        // The kernel ties only the SQs and the flows of verbs to one port of a switch.
-        let obstacle = match caps.ports > 1 {
-            true => Some(SEVERAL_PORTS),
-            false => (!context.has_devx()).then_some(NOT_OFFERED),
+        let source = (caps.ports > 1).then(|| devx::source_of(context, port));
+        let obstacle = match source {
+            _ if !context.has_devx() => Some(NOT_OFFERED),
+            Some(None) => Some(SEVERAL_PORTS),
+            _ => None,
         };
+        let source = source.flatten();
         if let (Some(BackendChoice::Devx), Some((cause, remedy))) = (devargs.backend, obstacle) {
             let error = Error::unsupported(format!("cannot use DevX, as {cause}"));
             let remedy = format_args!("leave out backend=devx, or {remedy}");
             return Err(error.with_remedy(remedy).about(context.name()));
         }
         let wanted = obstacle.is_none() && devargs.backend != Some(BackendChoice::Verbs);
-        let firmware = firmware.filter(|_| wanted);
-        if let Some(firmware) = &firmware {
+        let mut firmware = firmware.filter(|_| wanted);
+        let paces = firmware.as_ref().is_some_and(|it| it.paces_devx_sqs);
+        // The kernel ties only the SQs of verbs to one port of a switch.
+        let sends_by_verbs = source.is_some() || caps.rate_limit_kbps.is_some() && !paces;
+        if let Some(firmware) = &mut firmware {
+            let in_nanoseconds = caps.clock_khz == Some(1_000_000) && !sends_by_verbs;
+            firmware.real_time &= in_nanoseconds;
+            caps.real_time = firmware.real_time;
+            caps.schedules = in_nanoseconds
+                && devargs
+                    .tx_pp
+                    .map_or(firmware.wait_on_time, |_| firmware.clock_queue);
+            // The shortest that is long enough, or else the longest.
+            let longest = firmware.lro_timeouts.iter().copied().max().unwrap_or(0);
+            firmware
+                .lro_timeouts
+                .retain(|&it| it >= devargs.lro_timeout_usec.min(longest));
+            caps.max_segments = firmware.max_segments;
+            caps.lro = !firmware.lro_timeouts.is_empty();
+            caps.log_max_hairpin_bytes = firmware.log_max_hairpin_bytes;
             caps.mini_formats.extend(&firmware.mini_formats);
             caps.enhanced_compression = firmware.enhanced_compression;
             caps.flows = firmware.flows;
+            caps.shared_rx = firmware.shared_rings;
+            if source.is_some() {
+                (caps.log_max_hairpin_bytes, caps.flows.in_switch) = (0, true);
+                // The kernel has the registers C0 and C1 there.
+                caps.flows.tables[0].registers &= !0b11;
+            }
         }
-        let paces = firmware.as_ref().is_some_and(|it| it.paces_devx_sqs);
+        let delays = devargs.delay_drop || devargs.delay_hairpin_drop;
+        if delays && !caps.delay_drop {
+            log::warn!(
+                "{}: delay_drop is ignored, as this function cannot delay",
+                context.name()
+            );
+        }
+        let delaying_rq =
+            (delays && caps.delay_drop && firmware.is_some()).then(|| verbs::Rq::delaying(context));
         let devx = firmware.map(|it| Devx::new(context, it).map(Arc::new));
         let backend = Self {
             context: context.clone(),
             obstacle,
             devx: devx.transpose()?,
-            sends_by_verbs: caps.rate_limit_kbps.is_some() && !paces,
+            sends_by_verbs,
+            real_time: caps.real_time,
+            mailbox: context.mailbox()?,
+            source,
+            _delaying_rq: delaying_rq.transpose()?,
             idle_rq: Mutex::default(),
         };
         Ok((Arc::new(backend), caps))
@@ -89,15 +136,26 @@ impl Backend {
         if self.devx.is_some() { "devx" } else { "verbs" }
     }
 
+    /// The clock that stamps this port's completions.
+    pub(crate) fn clock(&self) -> Result<u64> {
+        if self.real_time {
+            self.context.real_time()
+        } else {
+            self.context.clock()
+        }
+    }
+
     /// One of these is readable while an event waits.
     pub(crate) fn event_sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let failures = self.devx.as_ref().map(|it| it.failures.descriptor());
-        self.context.event_sources().into_iter().chain(failures)
+        [self.context.event_source(), self.mailbox.flag()]
+            .into_iter()
+            .chain(failures)
     }
 
     /// Takes the events so far.
     pub(crate) fn take_events(&self) -> VecDeque<AsyncEvent> {
-        let mut events = self.context.take_events();
+        let mut events = self.context.take_events(&self.mailbox);
         events.extend(std::iter::from_fn(|| self.devx.as_ref()?.failures.take()));
         events
     }

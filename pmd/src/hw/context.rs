@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::{any, fmt, fs, io, mem, process, slice};
+use std::{any, fmt, io, mem, process, slice};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use pollux_ethdev::pci::PciDevice;
@@ -16,7 +15,7 @@ use pollux_ethdev::{Error, ErrorKind, Result};
 use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
-use super::events::{AsyncEvent, AsyncEvents};
+use super::events::{AsyncEvent, AsyncEvents, Mailbox};
 use crate::lock;
 use crate::memory::{Arena, KeepAlive, SharedHeap};
 
@@ -74,7 +73,7 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// Opens the verbs device whose sysfs entry names this PCI function.
+    /// Opens a function's verbs device.
     pub(crate) fn open(
         pci: &PciDevice,
         explain: Explain,
@@ -82,9 +81,8 @@ impl Context {
     ) -> Result<Arc<Self>> {
         let failed = |call: &str| {
             let cause = io::Error::last_os_error();
-            explain(Error::system(format_args!("{call} failed"), &cause)).about(pci.address)
+            explain(Error::system(format_args!("{call} failed"), &cause)).about(pci.name())
         };
-        let events = AsyncEvents::new().map_err(|_| failed("eventfd"))?;
         let (raw, name, has_devx) = open_device(pci, failed)?;
         let mut context = Self {
             raw,
@@ -93,7 +91,7 @@ impl Context {
             name,
             process: process::id(),
             has_devx,
-            events,
+            events: AsyncEvents::default(),
             arena: Arc::new(Arena::new(heap)),
         };
         let mut hook = allocator_hook(&context.arena);
@@ -102,7 +100,7 @@ impl Context {
         let status =
             unsafe { mlx5dv_set_context_attr(context.raw(), kind, (&raw mut hook).cast()) };
         context.check("mlx5dv_set_context_attr", status)?;
-        context.set_nonblocking(context.event_sources()[0])?;
+        context.set_nonblocking(context.event_source())?;
         // SAFETY: the context is open.
         let domain = unsafe { ibv_alloc_pd(context.raw()) };
         context.domain = context.created("ibv_alloc_pd", domain)?;
@@ -180,6 +178,17 @@ impl Context {
         Ok(values.raw_clock.tv_nsec as u64)
     }
 
+    /// The real-time clock, which only root can map. The kernel keeps its own count in step with it.
+    pub(super) fn real_time(&self) -> Result<u64> {
+        let mut info = mlx5dv_clock_info::default();
+        // SAFETY: the context is open, and the call fills the struct.
+        let status = unsafe { mlx5dv_get_clock_info(self.raw(), &mut info) };
+        self.check("mlx5dv_get_clock_info", status)?;
+        let passed = self.clock()?.wrapping_sub(info.last_cycles) & info.mask;
+        let scaled = u128::from(passed) * u128::from(info.mult) + u128::from(info.frac);
+        Ok(info.nsec.wrapping_add((scaled >> info.shift) as u64))
+    }
+
     /// Whether the kernel has said that the card is gone, and so touches no memory any more.
     pub fn is_removed(&self) -> bool {
         self.events.is_fatal()
@@ -193,16 +202,23 @@ impl Context {
             || (self.query_device().0 == libc::EIO && self.events.await_fatal(next))
     }
 
-    /// One of these is readable while an event waits. The first is the kernel's.
-    pub(super) fn event_sources(&self) -> [BorrowedFd<'_>; 2] {
+    /// Readable while the kernel has an event.
+    pub(super) fn event_source(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open for as long as the context.
-        let kernel = unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) };
-        [kernel, self.events.read_ahead_flag()]
+        unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().async_fd) }
+    }
+
+    /// Gets every event from now on.
+    pub(super) fn mailbox(&self) -> Result<Arc<Mailbox>> {
+        self.events
+            .mailbox()
+            .map_err(|errno| self.failure(Error::system("eventfd failed", &errno.into())))
     }
 
     /// Takes the events so far, oldest first.
-    pub(super) fn take_events(&self) -> VecDeque<AsyncEvent> {
-        self.events.take(|| self.next_event())
+    pub(super) fn take_events(&self, mailbox: &Mailbox) -> VecDeque<AsyncEvent> {
+        self.events.read_fatal(|| self.next_event());
+        mailbox.take()
     }
 
     fn next_event(&self) -> Option<AsyncEvent> {
@@ -470,11 +486,6 @@ fn open_device(
     pci: &PciDevice,
     failed: impl Fn(&str) -> Error,
 ) -> Result<(NonNull<ibv_context>, String, bool)> {
-    let slot = format!("PCI_SLOT_NAME={}", pci.address);
-    let is_ours = |directory: String| {
-        let facts = fs::read_to_string(PathBuf::from(directory).join("device/uevent"));
-        facts.is_ok_and(|facts| facts.lines().any(|line| line == slot))
-    };
     let mut count = 0;
     // SAFETY: the list has `count` devices until it is freed. An open context keeps its own.
     unsafe {
@@ -483,24 +494,25 @@ fn open_device(
             return Err(failed("ibv_get_device_list"));
         }
         let mut devices = slice::from_raw_parts(list, count as usize).iter();
-        let opened = match devices.find(|&&device| is_ours(text(&(*device).ibdev_path))) {
-            Some(&device) => {
-                // A plain open asks for DevX too, but does not tell whether it got it.
-                let with_devx = &mut mlx5dv_context_attr {
-                    flags: MLX5DV_CONTEXT_FLAGS_DEVX,
-                    comp_mask: 0,
-                };
-                let devx = NonNull::new(mlx5dv_open_device(device, with_devx));
-                devx.or_else(|| NonNull::new(ibv_open_device(device)))
-                    .ok_or_else(|| failed("ibv_open_device"))
-                    .map(|context| (context, text(&(*device).name), devx.is_some()))
-            }
-            None => Err(Error::new(
-                ErrorKind::NotFound,
-                "libibverbs lists no device for it; check that ibverbs-providers is installed",
-            )
-            .about(pci.address)),
-        };
+        let opened =
+            match devices.find(|&&device| pci.verbs_devices.contains(&text(&(*device).name))) {
+                Some(&device) => {
+                    // A plain open asks for DevX too, but does not tell whether it got it.
+                    let with_devx = &mut mlx5dv_context_attr {
+                        flags: MLX5DV_CONTEXT_FLAGS_DEVX,
+                        comp_mask: 0,
+                    };
+                    let devx = NonNull::new(mlx5dv_open_device(device, with_devx));
+                    devx.or_else(|| NonNull::new(ibv_open_device(device)))
+                        .ok_or_else(|| failed("ibv_open_device"))
+                        .map(|context| (context, text(&(*device).name), devx.is_some()))
+                }
+                None => Err(Error::new(
+                    ErrorKind::NotFound,
+                    "libibverbs lists no device for it; check that ibverbs-providers is installed",
+                )
+                .about(pci.name())),
+            };
         ibv_free_device_list(list);
         opened
     }

@@ -54,7 +54,7 @@ impl AsFd for CompChannel {
 #[derive(Debug)]
 pub struct Cq {
     pub(super) object: CqObject,
-    broken: Arc<AtomicBool>,
+    pub(super) broken: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]

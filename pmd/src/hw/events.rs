@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -21,38 +21,58 @@ pub(crate) enum AsyncEvent {
     Removed,
     /// A port went up or down.
     Port,
+    /// The receive queue with this index has reached its threshold.
+    RqLimit(u16),
     /// A queue failed, as the library words it. A completion queue is now marked broken.
     QueueFailed(String),
 }
 
-/// A device's events, which `next` reads from the kernel. Any thread may read ahead to learn of a
-/// removal, and loses no other event.
+/// One port's copy of its device's events.
 #[derive(Debug)]
-pub(super) struct AsyncEvents {
-    fatal: AtomicBool,
-    read_ahead: Mutex<VecDeque<AsyncEvent>>,
+pub(super) struct Mailbox {
+    events: Mutex<VecDeque<AsyncEvent>>,
     unread: EventFd,
 }
 
-impl AsyncEvents {
-    pub fn new() -> nix::Result<Self> {
-        Ok(Self {
-            fatal: AtomicBool::new(false),
-            read_ahead: Mutex::default(),
-            unread: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-        })
-    }
-
-    /// Readable while events that were read ahead wait.
-    pub fn read_ahead_flag(&self) -> BorrowedFd<'_> {
+impl Mailbox {
+    /// Readable while events wait.
+    pub fn flag(&self) -> BorrowedFd<'_> {
         self.unread.as_fd()
     }
 
-    pub fn take(&self, next: impl Fn() -> Option<AsyncEvent>) -> VecDeque<AsyncEvent> {
-        let mut events = lock(&self.read_ahead);
+    pub fn take(&self) -> VecDeque<AsyncEvent> {
+        let mut events = lock(&self.events);
         _ = self.unread.read();
-        self.read_into(&mut events, next);
         mem::take(&mut events)
+    }
+
+    fn put(&self, event: AsyncEvent) {
+        let mut events = lock(&self.events);
+        events.push_back(event);
+        _ = self.unread.write(1);
+    }
+}
+
+/// A device's events, which `next` reads from the kernel. Any thread may read, and no port loses one.
+#[derive(Debug, Default)]
+pub(super) struct AsyncEvents {
+    fatal: AtomicBool,
+    mailboxes: Mutex<Vec<Weak<Mailbox>>>,
+}
+
+impl AsyncEvents {
+    pub fn mailbox(&self) -> nix::Result<Arc<Mailbox>> {
+        let unread = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let (mailbox, mut all) = (
+            Arc::new(Mailbox {
+                events: Mutex::default(),
+                unread,
+            }),
+            lock(&self.mailboxes),
+        );
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&mailbox));
+        Ok(mailbox)
     }
 
     pub fn is_fatal(&self) -> bool {
@@ -61,10 +81,16 @@ impl AsyncEvents {
 
     /// As `is_fatal`, with the events that wait.
     pub fn read_fatal(&self, next: impl Fn() -> Option<AsyncEvent>) -> bool {
-        let mut events = lock(&self.read_ahead);
-        self.read_into(&mut events, next);
-        if !events.is_empty() {
-            _ = self.unread.write(1);
+        let mailboxes = lock(&self.mailboxes);
+        while !self.is_fatal()
+            && let Some(event) = next()
+        {
+            self.fatal
+                .store(event == AsyncEvent::Removed, Ordering::Release);
+            mailboxes
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|it| it.put(event.clone()));
         }
         self.is_fatal()
     }
@@ -77,16 +103,5 @@ impl AsyncEvents {
             thread::sleep(Duration::from_millis(1));
         }
         self.is_fatal()
-    }
-
-    fn read_into(&self, events: &mut VecDeque<AsyncEvent>, next: impl Fn() -> Option<AsyncEvent>) {
-        while !self.is_fatal()
-            && let Some(event) = next()
-        {
-            if event == AsyncEvent::Removed {
-                self.fatal.store(true, Ordering::Release);
-            }
-            events.push_back(event);
-        }
     }
 }

@@ -157,9 +157,18 @@ impl Flows {
             actions.tir().map(|it| &it.object),
         ) {
             (Some(flows), Some(actions), _) => {
-                let counter = counter.and_then(FlowCounter::of_devx);
+                let source = self
+                    .backend
+                    .source
+                    .as_ref()
+                    .filter(|_| options.table.is_root());
+                let own = source.map(|it| it.and(options.pattern));
+                let options = FlowOptions {
+                    pattern: own.as_ref().unwrap_or(options.pattern),
+                    ..*options
+                };
                 flows
-                    .create(options, actions, counter)
+                    .create(&options, actions, counter.and_then(FlowCounter::of_devx))
                     .map(FlowObject::Devx)
             }
             (.., Some(TirObject::Verbs(tir))) => {

@@ -39,7 +39,7 @@ pub(crate) use devx::{group_limits, has_tables};
 pub(crate) use edits::{Edits, has_register};
 pub(crate) use events::AsyncEvent;
 pub(crate) use flow::{Destination, Flow, FlowActions, FlowCounter, Flows};
-pub use options::{CqOptions, RqOptions, SqOptions};
+pub use options::{CqOptions, RqOptions, SqOptions, SqRole};
 pub(crate) use options::{FlowOptions, FlowTable, HashFields, LEVELS_PER_PRIORITY, TirOptions};
 pub(crate) use pattern::{
     FIRST_TAG_REGISTER, GRE_FLAGS, MARK_REGISTER, METADATA_REGISTER, Pattern, udp_port,
@@ -47,4 +47,5 @@ pub(crate) use pattern::{
 pub(crate) use rdma_core_sys::LIBRARY_VERSIONS;
 pub(crate) use tir::{Rqt, Tir};
 pub use verbs::MemoryRegion;
+pub(crate) use wq::HairpinSq;
 pub use wq::Wq;

@@ -28,6 +28,8 @@ pub struct CqOptions {
     pub compression: Option<MiniFormat>,
     /// Only DevX has a choice.
     pub layout: CqLayout,
+    /// Each CQE overwrites the last. Only DevX can do it.
+    pub collapsed: bool,
     /// Where the ring goes.
     pub numa_node: Option<u32>,
 }
@@ -55,6 +57,12 @@ pub struct RqOptions {
     pub keep_fcs: bool,
     /// Lets the card write on to the end of the cache line.
     pub end_padding: bool,
+    /// Has a frame wait for a buffer.
+    pub delay_drop: bool,
+    /// The ring is an RMP, for the RQs of several ports.
+    pub shared: bool,
+    /// The longest frame that TIRs may merge for it, or zero.
+    pub lro_bytes: u32,
     /// Where the ring goes.
     pub numa_node: Option<u32>,
 }
@@ -69,6 +77,21 @@ impl RqOptions {
     }
 }
 
+/// What an SQ is for. Only DevX has the last two.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SqRole {
+    /// Frames.
+    #[default]
+    Send,
+    /// It repeats its one WQE, as far as it is enabled.
+    Clock {
+        /// How often in a second.
+        rate: u32,
+    },
+    /// It enables a clock queue.
+    Rearm,
+}
+
 /// How to make an SQ.
 #[derive(Debug, Clone, Default)]
 pub struct SqOptions {
@@ -78,6 +101,8 @@ pub struct SqOptions {
     pub entries: u32,
     /// Asks for a BlueFlame register that no other queue has.
     pub blue_flame: bool,
+    /// What it is for.
+    pub role: SqRole,
     /// Has the card pace the queue.
     pub rate_limit_kbps: Option<u32>,
     /// Where the ring goes.

@@ -72,6 +72,26 @@ impl Pattern {
         mask: [0; MATCH_SIZE],
     };
 
+    /// The frames from one port of a switch: by their mark in register C0 if they have one, with its mask.
+    pub(super) fn from_vport(number: u16, mark: Option<[u32; 2]>) -> Self {
+        let (field, [value, mask]) = match mark {
+            Some(mark) => (misc_2::METADATA_REG_C_0.of(MISC_2), mark),
+            None => (misc::SOURCE_PORT.of(MISC), [number.into(), 0xffff]),
+        };
+        let mut pattern = Self::ANY;
+        field.set(&mut pattern.value, (value & mask).into());
+        field.set(&mut pattern.mask, mask.into());
+        pattern
+    }
+
+    /// The frames that match both, which have no field in common.
+    pub(super) fn and(&self, other: &Self) -> Self {
+        Self {
+            value: std::array::from_fn(|at| self.value[at] | other.value[at]),
+            mask: std::array::from_fn(|at| self.mask[at] | other.mask[at]),
+        }
+    }
+
     /// The layers are valid for the card.
     pub fn of(layers: &Layers, egress: bool, caps: &TableCaps) -> Self {
         let mut pattern = Self::ANY;

@@ -37,6 +37,11 @@ fn of_devx(rqs: &[Arc<Wq>]) -> Vec<&devx::Wq> {
     objects.collect()
 }
 
+/// The longest merged frame that all of them take.
+fn lro_bytes(rqs: &[Arc<Wq>]) -> u32 {
+    rqs.iter().map(|it| it.lro_bytes).min().unwrap_or(0)
+}
+
 fn of_verbs(wq: &Arc<Wq>) -> &verbs::Rq {
     match &wq.object {
         WqObject::VerbsRq(rq) => rq,
@@ -88,11 +93,12 @@ impl Rqt {
         matches!(self.table, Table::Verbs(_))
     }
 
-    /// Whether `edit` can give it so many RQs.
-    pub fn can_take(&self, count: usize) -> bool {
-        let now = lock(&self.rqs).len();
-        let fits = !self.is_by_verbs() || count == now;
-        self.backend.devx.is_some() && now > 0 && count > 0 && fits
+    /// Whether `edit` can give it these RQs. Its TIRs go on merging as they did.
+    pub fn can_take(&self, rqs: &[Arc<Wq>]) -> bool {
+        let now = lock(&self.rqs);
+        let fits = !self.is_by_verbs() || rqs.len() == now.len();
+        let kind = |rqs: &[Arc<Wq>]| Some((lro_bytes(rqs), rqs.first()?.is_hairpin()));
+        self.backend.devx.is_some() && !now.is_empty() && kind(&now) == kind(rqs) && fits
     }
 
     /// Has it lead to other RQs from one frame to the next, and returns those before.
@@ -138,7 +144,7 @@ impl Tir {
         };
         let object = match &rqt.table {
             Table::Devx(table) => TirObject::Devx {
-                tir: devx::Tir::new(table, options, loopback)?,
+                tir: devx::Tir::new(table, options, loopback, lro_bytes(&lock(&rqt.rqs)))?,
                 _loopback: loopback.then(idle_tir).transpose()?,
             },
             Table::Verbs(table) => TirObject::Verbs(verbs::Tir::new(table, options, loopback)?),

@@ -15,7 +15,7 @@ use crate::prm::{DS_SIZE, WQEBB_SIZE};
 pub type Word = Cell<u32>;
 
 /// The addresses of a queue's memory, as `hw` has found and checked them.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct RingLayout {
     /// The first entry, aligned to a DS. [`RING_SLACK`] follows the last.
     pub(crate) start: usize,
@@ -116,6 +116,11 @@ impl Window {
         const { assert!(size_of::<T>() <= REACH) };
         debug_assert!(at < REACH);
         self.0.wrapping_add(at % REACH).cast()
+    }
+
+    /// For an instruction that waits for a write.
+    pub(crate) fn address_of(self, at: usize) -> *const u8 {
+        self.address(at)
     }
 
     #[inline(always)]

@@ -4,5 +4,5 @@ mod region;
 mod rx;
 mod tx;
 
-pub(crate) use rx::rx_queue;
+pub(crate) use rx::{join_rx_queue, rx_queue};
 pub(crate) use tx::tx_queue;

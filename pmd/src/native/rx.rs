@@ -1,15 +1,16 @@
 //! Receives into a burst's arrays, touching no buffer's header.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{RxCounters, RxDriver};
-use pollux_ethdev::{Result, RxConfig};
+use pollux_ethdev::{Error, Result, RxConfig};
 use pollux_mempool::driver::{Buffer, Columns, PoolInner, status};
 use pollux_mempool::{Burst, Pool};
 
 use super::region::PoolRegion;
 use crate::datapath::{
-    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, Rows, RxBuffers, RxMeta, Uniform, words,
+    BufferPtr, Extras, KeepAlive, Lanes, PoolShape, Rows, RxBuffers, RxMeta, Split, Uniform, words,
 };
 use crate::device::QueueSetup;
 use crate::queue::Rx;
@@ -18,6 +19,7 @@ use crate::queue::Rx;
 pub(crate) fn rx_queue(
     setup: QueueSetup<RxCounters>,
     pool: &Pool,
+    split: &[(&Pool, usize)],
     config: &RxConfig,
 ) -> Result<Box<dyn RxDriver>> {
     let region = PoolRegion::of(&setup.device, pool.inner())?;
@@ -25,18 +27,50 @@ pub(crate) fn rx_queue(
         offset: pool.inner().data_offset() as u32,
         lkey: region.lkey,
     };
+    let whole = split
+        .last()
+        .map(|&(last, _)| (last, last.headroom() + last.data_room()));
+    let rest = split.iter().copied().skip(1).chain(whole);
+    let shape = PoolShape {
+        headroom: pool.headroom() as u32,
+        data_room: split.first().map_or(pool.data_room(), |it| it.1) as u32,
+        count: pool.capacity(),
+        uniform: Some(uniform),
+        counts_fcs: true,
+        counts_frames: true,
+        split: Split::new(rest.clone().map(|it| it.1 as u16)),
+    };
+    let part =
+        |(pool, _): (&Pool, _)| Ok((PoolRegion::of(&setup.device, pool.inner())?, pool.clone()));
     let buffers = PoolBuffers {
         pool: pool.clone(),
         region,
         uniform,
+        shape,
+        parts: rest.map(part).collect::<Result<_>>()?,
     };
     Ok(Box::new(Rx::new(setup, buffers, config)?))
+}
+
+pub(crate) fn join_rx_queue(
+    mut setup: QueueSetup<RxCounters>,
+    queue: &mut dyn RxDriver,
+    member: u8,
+) -> Result<()> {
+    setup.label = member.into();
+    let queue = (queue as &mut dyn Any).downcast_mut::<Rx<PoolBuffers>>();
+    queue
+        .ok_or_else(|| Error::invalid("the queue is another driver's"))?
+        .join(&setup)
 }
 
 struct PoolBuffers {
     pool: Pool,
     region: Arc<PoolRegion>,
     uniform: Uniform,
+    shape: PoolShape,
+    /// Those of a split, after the first.
+    parts: Vec<(Arc<PoolRegion>, Pool)>,
 }
 
 /// The address of one cell. Rows are bounded by the burst's capacity, not checked again.
@@ -52,18 +86,12 @@ unsafe impl RxBuffers for PoolBuffers {
     type Stamp = u32;
 
     fn shape(&self) -> PoolShape {
-        PoolShape {
-            headroom: self.pool.headroom() as u32,
-            data_room: self.pool.data_room() as u32,
-            count: self.pool.capacity(),
-            uniform: Some(self.uniform),
-            counts_fcs: true,
-            counts_frames: true,
-        }
+        self.shape
     }
 
     fn keep_alive(&self) -> KeepAlive {
-        self.region.clone()
+        let parts = Vec::from_iter(self.parts.iter().map(|it| it.0.clone()));
+        Arc::new((self.region.clone(), parts))
     }
 
     #[inline(always)]
@@ -83,6 +111,30 @@ unsafe impl RxBuffers for PoolBuffers {
             buffer.wrapping_add(self.uniform.offset as usize),
             self.uniform.lkey,
         )
+    }
+
+    fn take_part(&mut self, part: usize) -> Option<BufferPtr> {
+        let mut buffer: BufferPtr = std::ptr::null_mut();
+        // SAFETY: a `Buffer` is a pointer.
+        unsafe { self.parts[part].0.pool.take((&raw mut buffer).cast(), 1) }.then_some(buffer)
+    }
+
+    unsafe fn give_part(&mut self, part: usize, buffer: BufferPtr) {
+        // SAFETY: it is of that part's pool, and nobody else has it.
+        unsafe {
+            PoolInner::give(
+                self.parts[part].0.pool.as_ptr(),
+                Buffer::slice_from_raw(&[buffer]),
+            )
+        }
+    }
+
+    unsafe fn locate_tail(&mut self, part: usize, buffer: BufferPtr) -> (*mut u8, u32) {
+        let lkey = self
+            .parts
+            .get(part)
+            .map_or(self.uniform.lkey, |it| it.0.lkey);
+        (buffer.wrapping_add(Buffer::HEADER_SIZE), lkey)
     }
 
     #[inline(always)]
@@ -149,9 +201,39 @@ unsafe impl RxBuffers for PoolBuffers {
         }
     }
 
+    #[inline(always)]
+    unsafe fn mark_merged(
+        &self,
+        columns: *mut Columns,
+        row: usize,
+        segments: u8,
+    ) -> (*mut [u8], u32) {
+        // SAFETY: the row is in the arrays, and its frame starts at the end of the headroom.
+        unsafe {
+            let (mark, len) = (cell!(columns, marks, row), *cell!(columns, lengths, row));
+            *mark = *mark & 0xff_ffff | u32::from(segments) << 24;
+            *cell!(columns, status, row) |= status::MERGED;
+            let data = (*cell!(columns, buffers, row)).at(self.uniform.offset as usize);
+            (
+                std::ptr::slice_from_raw_parts_mut(data, len.min(self.shape.data_room) as usize),
+                len,
+            )
+        }
+    }
+
+    unsafe fn label(&self, columns: *mut Columns, row: usize, member: u16) {
+        // SAFETY: the row is in the arrays.
+        unsafe {
+            let mark = cell!(columns, marks, row);
+            *mark = *mark & 0xff_ffff | u32::from(member) << 24;
+            *cell!(columns, status, row) |= status::SHARED;
+        }
+    }
+
     unsafe fn chain(&self, columns: *mut Columns, row: usize, tails: &[BufferPtr]) {
-        // SAFETY: the row was just delivered, and the tails came from the same pool.
-        unsafe { (*columns).chain(row, Buffer::slice_from_raw(tails)) }
+        let (first, room) = (self.shape.data_room, |tail| self.shape.room_of_tail(tail));
+        // SAFETY: the row was just delivered, and the tails are as the shape says.
+        unsafe { (*columns).chain(row, first, Buffer::slice_from_raw(tails), room) }
     }
 }
 

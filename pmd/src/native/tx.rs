@@ -269,15 +269,34 @@ impl TxDriver for Tx<Packets> {
     }
 
     fn send(&mut self, burst: &mut Burst) -> usize {
-        // SAFETY: the rows hold packets, and those taken are forgotten.
-        unsafe {
-            let columns = burst.columns();
-            // The burst owns nothing meanwhile, so that a panic can only leak.
-            let count = std::mem::take(&mut columns.count);
-            let taken = self.burst(Rows::new(columns, 0..count));
-            columns.count = count;
-            columns.forget_front(taken);
-            taken
-        }
+        take_front(
+            burst,
+            #[inline(always)]
+            |rows| self.burst(rows),
+        )
+    }
+
+    fn send_at(&mut self, time: u64, burst: &mut Burst) -> Result<usize> {
+        let mut outcome = Ok(0);
+        take_front(burst, |rows| {
+            outcome = self.burst_at(time, rows);
+            *outcome.as_ref().unwrap_or(&0)
+        });
+        outcome
+    }
+}
+
+/// Gives a burst's rows to a queue's `send`, which says how many it has taken.
+#[inline(always)]
+fn take_front(burst: &mut Burst, send: impl FnOnce(Rows<*const Columns>) -> usize) -> usize {
+    // SAFETY: the rows hold packets, and those taken are forgotten.
+    unsafe {
+        let columns = burst.columns();
+        // The burst owns nothing meanwhile, so that a panic can only leak.
+        let count = std::mem::take(&mut columns.count);
+        let taken = send(Rows::new(columns, 0..count));
+        columns.count = count;
+        columns.forget_front(taken);
+        taken
     }
 }

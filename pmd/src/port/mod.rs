@@ -1,6 +1,7 @@
 //! An open port: the calls of `ethdev`, carried out on the card and on its kernel interface.
 
 mod counters;
+mod discovery;
 mod monitor;
 mod offer;
 mod probe;
@@ -11,13 +12,13 @@ use std::sync::{Arc, Mutex};
 use counters::CardCounters;
 use monitor::Monitor;
 use pollux_ethdev::driver::{
-    Claim, PortDriver, RuleChange, Rules, RxCounters, RxDriver, TxCounters, TxDriver,
+    Claim, Opaque, PortDriver, RuleChange, Rules, RxCounters, RxDriver, TxCounters, TxDriver,
 };
 use pollux_ethdev::flow::{Age, Count, CounterId, Rule, RuleId};
 use pollux_ethdev::pci::PciDevice;
 use pollux_ethdev::{
     CardDrops, Error, Event, Filters, Link, Module, Pause, Pool, PortConfig, PortInfo, Result,
-    RxConfig, TxConfig, WallClock,
+    RxConfig, TxConfig, TxOffloads, WallClock,
 };
 use pollux_mempool::driver::SharedRef;
 pub(crate) use probe::Mlx5Driver;
@@ -25,6 +26,7 @@ pub use probe::probe;
 
 use crate::device::{Device, QueueSetup, Signal};
 use crate::netdev::{Changes, Listening, Netdev};
+use crate::queue::Hairpin;
 use crate::{diagnosis, lock, native, steering};
 
 /// One open port of a ConnectX card.
@@ -102,6 +104,12 @@ impl PortDriver for Mlx5 {
 
     fn apply(&mut self, config: &PortConfig, filters: &Filters) -> Result<()> {
         steering::check_filters(filters).map_err(|error| error.about(&self.device.info.name))?;
+        if self
+            .device
+            .set_scheduling(config.tx_offloads.contains(TxOffloads::SCHEDULE))?
+        {
+            self.monitor.nudge();
+        }
         let started = self.device.steering().is_started();
         let before = self.listen(config, filters, started)?;
         let outcome = self.device.steering().set_filters(filters, config);
@@ -121,13 +129,39 @@ impl PortDriver for Mlx5 {
         port: &PortConfig,
         claim: &Claim<RxCounters>,
         pool: &Pool,
+        split: &[(&Pool, usize)],
         config: &RxConfig,
     ) -> Result<Box<dyn RxDriver>> {
         native::rx_queue(
             self.queue_setup(port, claim, config.numa_node)?,
             pool,
+            split,
             config,
         )
+    }
+
+    fn join_rx_queue(
+        &mut self,
+        port: &PortConfig,
+        claim: &Claim<RxCounters>,
+        queue: &mut dyn RxDriver,
+        member: u8,
+    ) -> Result<()> {
+        native::join_rx_queue(self.queue_setup(port, claim, None)?, queue, member)
+    }
+
+    fn hairpin_queue(&mut self, index: u16) -> Result<Opaque> {
+        Ok(Box::new(Hairpin::new(&self.device, index)?))
+    }
+
+    fn link_hairpin(&self, queue: &Opaque) -> Result<Opaque> {
+        let foreign = || Error::invalid("the hairpin queue is another driver's");
+        Ok(Box::new(
+            queue
+                .downcast_ref::<Hairpin>()
+                .ok_or_else(foreign)?
+                .link(&self.device)?,
+        ))
     }
 
     fn tx_queue(
@@ -160,6 +194,12 @@ impl PortDriver for Mlx5 {
 
     fn set_vlan_strip(&mut self, queue: Option<u16>, strip: bool) -> Result<()> {
         self.device.set_vlan_strip(queue, strip)
+    }
+
+    fn set_rx_threshold(&mut self, queue: u16, percent: u8) -> Result<()> {
+        self.device
+            .rq(queue)
+            .map_or(Ok(()), |rq| rq.set_threshold(queue, percent))
     }
 
     fn validate_flow(&self, config: &PortConfig, rule: &Rule) -> Result<()> {
@@ -248,7 +288,9 @@ impl PortDriver for Mlx5 {
     }
 
     fn clock(&self) -> Result<u64> {
-        self.device.context.clock()
+        // Whoever schedules reads the clock first, and so finds the timeline fresh.
+        self.device.tend_pacer();
+        self.device.backend.clock()
     }
 
     fn wall_clock(&self) -> Result<WallClock> {

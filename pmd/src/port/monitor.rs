@@ -1,7 +1,7 @@
 //! A sleeping thread for each port, which hears the card's and the kernel's news.
 //!
 //! Queues must learn of an overrun or a removal even if the application never asks for events.
-//! The thread also keeps the wall clock right, while anybody has one, and ages flow rules.
+//! The thread also keeps the wall clock and scheduled sends right, and ages flow rules.
 
 mod link_history;
 
@@ -47,7 +47,7 @@ struct Shared {
     news: LinkNews,
     /// Readable while the inbox has events.
     waiting: EventFd,
-    /// Has the thread look at `closing`, `servo` and the rules' ages again.
+    /// Has the thread look at `closing`, `servo`, the pacer and the rules' ages again.
     nudge: EventFd,
     closing: AtomicBool,
     servo: Mutex<Option<ClockServo>>,
@@ -131,7 +131,7 @@ impl Monitor {
             Error::unsupported("the card tells no frequency of its clock").about(&device.info.name)
         };
         let khz = device.caps.clock_khz.ok_or_else(unknown)?;
-        let servo = servo.insert(ClockServo::new(khz, || device.context.clock())?);
+        let servo = servo.insert(ClockServo::new(khz, || device.backend.clock())?);
         self.nudge();
         Ok(servo.clock())
     }
@@ -179,7 +179,13 @@ impl Shared {
             } else {
                 sources.len()
             };
-            let waits = [self.tend_clock(), self.tend_ages()].into_iter().flatten();
+            let waits = [
+                self.tend_clock(),
+                self.tend_ages(),
+                self.device.tend_pacer(),
+            ]
+            .into_iter()
+            .flatten();
             let wait = waits.fold(COUNTER_PERIOD, Duration::min).as_micros();
             let wait = PollTimeout::try_from(wait.div_ceil(1000)).unwrap_or(PollTimeout::MAX);
             _ = poll(&mut sources[..heeded], wait);
@@ -201,7 +207,7 @@ impl Shared {
         servo.take_if(|it| !it.has_readers() || context.is_removed());
         let servo = servo.as_mut()?;
         if servo.due_in().is_zero() {
-            servo.update(|| context.clock());
+            servo.update(|| self.device.backend.clock());
         }
         Some(servo.due_in())
     }
@@ -236,6 +242,10 @@ impl Shared {
                 AsyncEvent::QueueFailed(cause) => {
                     log::warn!("{name}: the card reports: {cause}");
                     self.device.signal(Signal::CHECK, true);
+                }
+                AsyncEvent::RqLimit(index) => {
+                    self.device.rq(index).inspect(|it| it.forget_threshold());
+                    self.post(inbox, Event::RxThreshold(index));
                 }
                 AsyncEvent::Removed => {}
             }

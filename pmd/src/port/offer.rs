@@ -3,7 +3,7 @@
 use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
 
 use crate::caps::Caps;
-use crate::datapath::MAX_SEGMENTS;
+use crate::datapath::{MAX_PARTS, MAX_SEGMENTS};
 use crate::netdev::Netdev;
 use crate::{hw, steering};
 
@@ -31,6 +31,11 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.max_mtu = interface.max_mtu.unwrap_or(u16::MAX);
     offer.rx_offloads = rx_offloads(caps);
     offer.tx_offloads = tx_offloads(caps);
+    offer.max_split_parts = MAX_PARTS;
+    offer.hairpin = caps.log_max_hairpin_bytes > 0;
+    offer.shared_rx = caps.shared_rx;
+    offer.rx_threshold = caps.flows.devx;
+    offer.real_time_clock = caps.real_time;
     offer.rss_types = RssTypes::all();
     offer.inner_rss = caps.tunnels && caps.inner_hash;
     offer.symmetric_rss = caps.flows.devx;
@@ -54,6 +59,7 @@ fn rx_offloads(caps: &Caps) -> RxOffloads {
     all.set(RxOffloads::CHECKSUM, caps.checksum);
     all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
     all.set(RxOffloads::METADATA, caps.flows.of(false).rewrites > 0);
+    all.set(RxOffloads::LRO, caps.lro);
     all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
     all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
     all
@@ -66,6 +72,7 @@ fn tx_offloads(caps: &Caps) -> TxOffloads {
     let described = by_offsets && tso && caps.software_parser_tso;
     all.set(TxOffloads::CHECKSUM, caps.checksum);
     all.set(TxOffloads::TUNNEL_CHECKSUM, in_tunnels);
+    all.set(TxOffloads::SCHEDULE, caps.schedules);
     all.set(TxOffloads::TSO, tso);
     all.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);
     all.set(TxOffloads::DESCRIBED_TUNNELS, described);

@@ -14,6 +14,20 @@ pub(crate) const BLOCK_MINI_CQES: usize = 7;
 /// Where the register that arms a CQ is, in a UAR.
 pub(crate) const CQ_ARM_REGISTER: usize = 0x20;
 
+/// The bits of a CQ's index.
+pub(crate) const CQ_INDEX: u32 = 0xff_ffff;
+pub(crate) const SECOND: u64 = 1_000_000_000;
+
+/// A timestamp as a plain count. One in real time has its seconds in the upper half.
+#[inline(always)]
+pub(crate) fn nanoseconds(stamp: u64, real_time: bool) -> u64 {
+    if real_time {
+        (stamp >> 32) * SECOND + (stamp & 0xffff_ffff)
+    } else {
+        stamp
+    }
+}
+
 /// The upper half of a CQE's last byte.
 pub(crate) mod cqe_opcode {
     pub(crate) const SENT: u8 = 0x0;
@@ -64,15 +78,25 @@ pub enum CqLayout {
 pub(crate) struct Cqe {
     /// Bit 0: a tunnel. Bit 1: its outer header is IPv6.
     pub(crate) tunnel: u8,
-    _to_hash: [u8; 11],
+    _to_lro: [u8; 3],
+    /// These four are of TCP segments that the card has merged.
+    lro_flags: u8,
+    pub(crate) lro_min_ttl: u8,
+    pub(crate) lro_window: U16,
+    pub(crate) lro_ack: U32,
     pub(crate) hash: U32,
     /// Which headers went into the hash; zero for none.
     pub(crate) hash_type: u8,
-    _to_headers: [u8; 11],
+    _to_checksum: [u8; 3],
+    /// Of merged segments, the sum of their payload.
+    pub(crate) checksum: U16,
+    _to_headers: [u8; 6],
     /// The protocols found, and their checksums.
     pub(crate) headers: U16,
     pub(crate) vlan: U16,
-    _to_metadata: [u8; 4],
+    pub(crate) lro_segments: u8,
+    /// The RQ's.
+    user_index: [u8; 3],
     /// Steering's register B.
     pub(crate) metadata: U32,
     _to_byte_count: [u8; 4],
@@ -93,13 +117,28 @@ const _: () = {
     use std::mem::offset_of;
     assert!(size_of::<Cqe>() == CQE_SIZE && offset_of!(Cqe, hash) == 12);
     assert!(offset_of!(Cqe, headers) == 28 && offset_of!(Cqe, byte_count) == 44);
-    assert!(offset_of!(Cqe, metadata) == 36);
+    assert!(offset_of!(Cqe, metadata) == 36 && offset_of!(Cqe, lro_segments) == 32);
+    assert!(offset_of!(Cqe, lro_ack) == 8 && offset_of!(Cqe, checksum) == 20);
     assert!(offset_of!(Cqe, hash_type) == 16 && offset_of!(Cqe, flow_tag) == CqeTail::OFFSET);
 };
 
 impl Cqe {
+    pub(crate) fn user_index(&self) -> usize {
+        let [high, middle, low] = self.user_index;
+        u32::from_be_bytes([0, high, middle, low]) as usize
+    }
+
     pub(crate) fn opcode(&self) -> u8 {
         self.op_own >> 4
+    }
+
+    pub(crate) fn has_push(&self) -> bool {
+        self.lro_flags & 0x40 != 0
+    }
+
+    /// Whether its TCP header has the ACK flag, with data or without.
+    pub(crate) fn has_ack(&self) -> bool {
+        matches!(self.headers.get() >> 4 & 7, 3 | 4)
     }
 
     pub(crate) fn flow_tag(&self) -> u32 {

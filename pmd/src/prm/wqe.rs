@@ -5,6 +5,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::cqe::SECOND;
+
 pub(crate) const DS_SIZE: usize = 16;
 pub(crate) const WQEBB_SIZE: usize = 64;
 /// The control and Ethernet segments.
@@ -43,6 +45,9 @@ pub(crate) enum Opcode {
     Lso = 0x0e,
     Mpw = 0x0100_000e,
     Empw = 0x29,
+    WaitForCqe = 0x0f,
+    WaitForTime = 0x0200_000f,
+    SendEnable = 0x17,
 }
 
 /// The kind of WQE that sends several packets.
@@ -70,6 +75,51 @@ pub(crate) struct CtrlSeg {
 impl CtrlSeg {
     pub(crate) const CQE_ON_FIRST_ERROR: u32 = 1 << 2;
     pub(crate) const CQE_ALWAYS: u32 = 2 << 2;
+
+    pub(crate) fn new(opcode: Opcode, index: u16, sqn: u32, ds: u8, flags: u32) -> Self {
+        let first = u64::from(opcode as u32 | u32::from(index) << 8);
+        let doorbell = (first << 32 | u64::from(sqn << 8 | u32::from(ds))).to_be();
+        Self {
+            doorbell,
+            flags: flags.to_be(),
+            immediate: 0,
+        }
+    }
+}
+
+/// Names the CQE that a WAIT is for, or the WQE up to which a SEND_EN enables an SQ.
+#[derive(Clone, Copy, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct QueueSeg {
+    _reserved: u64,
+    index: u32,
+    queue: u32,
+}
+
+impl QueueSeg {
+    pub(crate) fn new(queue: u32, index: u32) -> Self {
+        Self {
+            _reserved: 0,
+            index: index.to_be(),
+            queue: queue.to_be(),
+        }
+    }
+}
+
+/// The two DSes of a WAIT for a time: the condition, and then the time with its mask.
+pub(crate) struct WaitSeg;
+
+impl WaitSeg {
+    const CYCLIC_SMALLER: u64 = 5 << 32;
+
+    /// The mask spans 8 seconds, or in nanoseconds the next power of two.
+    pub(crate) fn until(time: u64, real_time: bool) -> [[u64; 2]; 2] {
+        let (stamp, span) = match real_time {
+            true => ((time / SECOND) << 32 | (time % SECOND), 8 << 32),
+            false => (time, (8 * SECOND).next_power_of_two()),
+        };
+        [[Self::CYCLIC_SMALLER, 0], [stamp, span - 1]].map(|it| it.map(u64::to_be))
+    }
 }
 
 /// The offloads, which all packets of a WQE share.

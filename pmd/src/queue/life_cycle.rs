@@ -101,7 +101,7 @@ pub struct Queue<D: Direction> {
     /// The signal's.
     pub(super) word: SharedRef<SignalWord>,
     pub(super) resident: ManuallyDrop<Resident<D::Datapath>>,
-    signal: Arc<Signal>,
+    pub(super) signal: Arc<Signal>,
     pub(super) wq: Arc<Wq>,
     pub(super) direction: D,
     pub(super) device: Arc<Device>,
@@ -166,13 +166,18 @@ impl<D: Direction> Queue<D> {
         self.gauge.clone()
     }
 
+    /// The burst now shows its position elsewhere.
+    pub(super) fn renew_watcher(&self) {
+        *lock(&self.gauge.watcher) = Some(self.resident.0.watcher());
+    }
+
     /// Whether the queue or its port is stopped, or the card has gone.
     pub(super) fn is_halted(&self) -> bool {
         self.word.load() & !Signal::CHECK != 0
     }
 
     pub(super) fn is_faulty(&mut self) -> bool {
-        self.resident.0.fault().is_some() || self.wq.cq.is_broken()
+        self.resident.0.fault().is_some() || self.wq.is_broken()
     }
 
     /// Fills or sends rows from the first, and returns how many.
@@ -217,7 +222,7 @@ impl<D: Direction> Queue<D> {
         }
         if signal != 0 && self.signal.clear(Signal::CHECK) {
             datapath.set_mtu(self.device.mtu());
-            if self.wq.cq.is_broken() {
+            if self.wq.is_broken() {
                 let overrun = Fault::Corrupt(CorruptCq::Overrun);
                 datapath.fault().get_or_insert(overrun);
             }
@@ -265,7 +270,7 @@ impl<D: Direction> Queue<D> {
     /// Makes the queue ready, with new rings if the old cannot be believed. A failure posts nothing.
     fn resume(&mut self, quiet: Quiet) -> Result<()> {
         let datapath = &mut self.resident.0;
-        if self.wq.cq.is_broken() || matches!(datapath.fault(), Some(Fault::Corrupt(_))) {
+        if self.wq.is_broken() || matches!(datapath.fault(), Some(Fault::Corrupt(_))) {
             let wq = self.direction.create(&self.device)?;
             wq.ready()?;
             // SAFETY: the burst and the watcher turn to this WQ as the queue takes it.

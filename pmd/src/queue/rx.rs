@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pollux_ethdev::driver::{RxControl, RxCounters};
-use pollux_ethdev::{Error, Result, RxConfig};
+use pollux_ethdev::{Error, Result, RxConfig, WakeAddress};
 use pollux_mempool::DmaMemory;
 
 use super::interrupt::Interrupt;
 use super::life_cycle::{Direction, LocalOf, Queue};
+use super::members::{MemberName, Members};
 use super::rx_plan::{self, OVERHEAD, RxPlan};
 use crate::datapath::rx::{Outlook, Receiver, Slab, SlabShape};
 use crate::datapath::{MAX_LOG_ATTACHED, PoolShape, RxBuffers, SlabMemory};
@@ -29,11 +30,26 @@ pub type Rx<B> = Queue<Receiving<B>>;
 /// The direction of an [`Rx`].
 pub struct Receiving<B> {
     plan: RxPlan,
-    attachment: RxAttachment,
+    steered: Steered,
     /// What each RQ holds for as long as the card has it.
     kept: KeepAlive,
     interrupt: Option<Interrupt>,
     buffers: PhantomData<B>,
+}
+
+/// Where a queue's frames come from.
+enum Steered {
+    ByItsPort(RxAttachment),
+    ByMembers(Members),
+}
+
+impl Steered {
+    fn members(&mut self) -> Option<&mut Members> {
+        match self {
+            Self::ByItsPort(_) => None,
+            Self::ByMembers(members) => Some(members),
+        }
+    }
 }
 
 impl<B: RxBuffers> Direction for Receiving<B> {
@@ -54,7 +70,10 @@ impl<B: RxBuffers> Direction for Receiving<B> {
     }
 
     fn adopt(&mut self, rq: &Arc<Wq>, _: Rings, _: &mut Receiver<B>) -> Result<()> {
-        self.attachment.steer_to(rq, self.plan.largest_mtu)?;
+        match &mut self.steered {
+            Steered::ByItsPort(attachment) => attachment.steer_to(rq, self.plan.largest_mtu),
+            Steered::ByMembers(members) => members.attach(rq, &self.plan),
+        }?;
         if let Some(interrupt) = &mut self.interrupt {
             interrupt.channel.take_events();
             interrupt.sequence = 0;
@@ -141,14 +160,22 @@ impl<B: RxBuffers> Rx<B> {
             plan.settings.slab = Some(slab);
             kept = Arc::new((kept, region));
         }
+        let steered = if config.shared {
+            setup.signal.ignore_stops();
+            Steered::ByMembers(Members::new(&setup))
+        } else {
+            Steered::ByItsPort(RxAttachment::new(device, index))
+        };
         let direction = Receiving {
             plan,
-            attachment: RxAttachment::new(device, index),
+            steered,
             kept,
             interrupt,
             buffers: PhantomData,
         };
-        Self::create(setup, direction, buffers, name)
+        let mut queue = Self::create(setup, direction, buffers, name)?;
+        queue.list_sources();
+        Ok(queue)
     }
 
     /// The largest MTU for which such buffers hold the longest frame.
@@ -162,7 +189,55 @@ impl<B: RxBuffers> Rx<B> {
         rx_plan::frame_segments(setup, shape).map(drop)
     }
 
-    pub(crate) fn buffers(&self) -> &B {
+    /// Has a shared queue take another port's frames too.
+    ///
+    /// # Errors
+    /// If the queue is not shared, does not suit the port, or the card refuses.
+    pub fn join(&mut self, setup: &QueueSetup<RxCounters>) -> Result<()> {
+        let members = self.direction.steered.members().ok_or_else(|| {
+            Error::invalid("the queue is not shared; make it with RxConfig::shared")
+        })?;
+        members.join(setup, &self.device, &self.wq, &self.direction.plan)?;
+        setup.device.add_signal(&self.signal);
+        self.list_sources();
+        Ok(())
+    }
+
+    /// Takes a stopped port out, and says whether the queue serves others.
+    pub fn leave(&mut self, name: MemberName) -> bool {
+        self.direction
+            .steered
+            .members()
+            .map(|it| it.leave(name))
+            .is_some()
+            && self.list_sources()
+    }
+
+    /// Starts or stops one port's part in a shared queue.
+    ///
+    /// # Errors
+    /// If the card refuses.
+    pub fn set_member_running(&mut self, name: MemberName, running: bool) -> Result<()> {
+        self.direction
+            .steered
+            .members()
+            .map_or(Ok(()), |it| it.set_running(name, running))
+    }
+
+    /// Tells the burst of a shared queue's members, and says whether there are any.
+    fn list_sources(&mut self) -> bool {
+        let Some((counters, sources)) =
+            self.direction.steered.members().and_then(|it| it.sources())
+        else {
+            return false;
+        };
+        self.resident.0.set_sources(counters, sources);
+        self.renew_watcher();
+        true
+    }
+
+    /// What it fills.
+    pub fn buffers(&self) -> &B {
         &self.resident.0.local.buffers
     }
 
@@ -215,6 +290,11 @@ impl<B: RxBuffers> RxControl for Rx<B> {
             let events = interrupt.channel.take_events();
             interrupt.sequence = interrupt.sequence.wrapping_add(events);
         }
+    }
+
+    fn wake_address(&mut self) -> Option<WakeAddress> {
+        let is_sound = self.word.load() == 0 && !self.is_faulty();
+        is_sound.then(|| self.resident.0.wake_address())?
     }
 
     fn interrupt_fd(&self) -> Option<BorrowedFd<'_>> {

@@ -6,11 +6,12 @@ use pollux_ethdev::driver::RxCounters;
 use pollux_ethdev::{Error, Result, RxConfig, RxOffloads};
 
 use crate::caps::{Caps, StridingLimits};
-use crate::datapath::rx::{Reading, RxSettings, StatusRule};
+use crate::datapath::rx::{LRO_HEADERS, Reading, RxSettings, StatusRule};
 use crate::datapath::{Isa, PoolShape};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
 use crate::hw::{CqOptions, RqOptions};
+use crate::prm::cmd::{LRO_BEFORE_L4, LRO_UNIT};
 use crate::prm::{CqLayout, MiniFormat, Striding};
 
 /// An Ethernet header with one VLAN tag.
@@ -47,10 +48,14 @@ impl RxPlan {
         let wants = |offload| setup.config.rx_offloads.contains(offload);
         let keep_fcs = wants(RxOffloads::KEEP_FCS);
         let fcs = if keep_fcs { FCS } else { 0 };
-        let segments = frame_segments(setup, shape)?;
+        let lro_bytes = lro_bytes(setup, shape, config.shared, name);
+        let segments = frame_segments(setup, shape)?.max(segments_for(shape, lro_bytes));
         let asked = config.descriptors.next_power_of_two();
 
-        let striding = striding(setup, longest_frame(setup), name)?;
+        let striding = match shape.split.is_on() || config.shared {
+            true => None,
+            false => striding(setup, longest_frame(setup).max(lro_bytes), name)?,
+        };
         let (entries, descriptors, completions) = match striding {
             Some(Striding { log_strides, .. }) => {
                 let entries = (asked >> log_strides).max(2);
@@ -68,7 +73,11 @@ impl RxPlan {
             ));
         }
         let timestamps = wants(RxOffloads::TIMESTAMP);
-        let compression = compression(caps, devargs, striding.is_some(), timestamps, name)?;
+        // Only a whole CQE names both the RQ and the WQE.
+        let compression = match config.shared {
+            true => None,
+            false => compression(caps, devargs, striding.is_some(), timestamps, name)?,
+        };
         // As in DPDK, a card without the enhanced layout gives the basic one.
         let layout = match devargs.enhanced_compression && caps.enhanced_compression {
             true if compression.is_some() => CqLayout::Enhanced,
@@ -82,6 +91,7 @@ impl RxPlan {
                 pad_entries: devargs.wide_cqes && caps.pad_wide_entries,
                 compression,
                 layout,
+                collapsed: false,
                 numa_node: setup.numa_node,
             },
             rq: RqOptions {
@@ -91,6 +101,9 @@ impl RxPlan {
                 vlan_strip: wants(RxOffloads::VLAN_STRIP),
                 keep_fcs,
                 end_padding: devargs.rxq_pkt_pad_en,
+                delay_drop: devargs.delay_drop && caps.delay_drop,
+                lro_bytes,
+                shared: config.shared,
                 numa_node: setup.numa_node,
             },
             descriptors,
@@ -102,12 +115,15 @@ impl RxPlan {
                     format: compression.unwrap_or(MiniFormat::Hash),
                     layout,
                     timestamps,
+                    real_time: caps.real_time,
+                    lro: lro_bytes > 0,
                     metadata: wants(RxOffloads::METADATA),
                     log_stride_size: striding.map(|it| it.log_stride_size as u8),
                 },
                 segments,
                 slab: None,
-                isa: if devargs.rx_vec_en {
+                shared: config.shared,
+                isa: if devargs.rx_vec_en && !config.shared {
                     Isa::widest(setup.simd)
                 } else {
                     Isa::SCALAR
@@ -121,6 +137,8 @@ impl RxPlan {
         let features = [
             (self.rq.striding.is_some(), ", striding"),
             (self.settings.segments > 1, ", scatter"),
+            (self.rq.shared, ", shared"),
+            (self.rq.lro_bytes > 0, ", LRO"),
             (self.cq.compression.is_some(), ", compressed"),
             (self.cq.layout == CqLayout::Enhanced, ", enhanced"),
         ];
@@ -142,6 +160,14 @@ fn ring_entries(
     name: &str,
 ) -> Result<u32> {
     let (count, mut entries) = (shape.count, (asked / segments).max(MIN_ENTRIES));
+    if shape.split.is_on() {
+        // Its buffers come from several pools, and a lack shows when the ring is filled.
+        return Ok(if shape.counts_frames {
+            asked.max(MIN_ENTRIES)
+        } else {
+            entries
+        });
+    }
     if shape.counts_frames && entries < asked {
         let queues = usize::from(setup.config.rx_queues.max(1));
         let each = SCATTER_SHARE * queues * segments as usize;
@@ -174,30 +200,56 @@ fn longest_frame(setup: &QueueSetup<RxCounters>) -> u32 {
 }
 
 /// The most buffers that a frame may have, as a power of two.
-fn most_segments(setup: &QueueSetup<RxCounters>) -> u32 {
-    match setup.config.rx_offloads.contains(RxOffloads::SCATTER) {
+fn most_segments(setup: &QueueSetup<RxCounters>, shape: PoolShape) -> u32 {
+    let asked = setup.config.rx_offloads.contains(RxOffloads::SCATTER);
+    match asked || shape.split.is_on() || setup.device.devargs.rx_scatter_en {
         true => 1 << setup.device.caps.max_segments.min(MAX_SEGMENTS).ilog2(),
         false => 1,
     }
 }
 
+/// The buffers for so many bytes, as a power of two.
+fn segments_for(shape: PoolShape, bytes: u32) -> u32 {
+    (1 + shape.tails_for(bytes) as u32).next_power_of_two()
+}
+
+/// The longest frame that LRO may make, or zero. Frames that are not merged are right all the same.
+fn lro_bytes(setup: &QueueSetup<RxCounters>, shape: PoolShape, shared: bool, name: &str) -> u32 {
+    const LEAST: u32 = LRO_UNIT + LRO_BEFORE_L4;
+    let wants = |offload| setup.config.rx_offloads.contains(offload);
+    let bytes = shape
+        .room(most_segments(setup, shape))
+        .min(setup.config.max_lro_bytes.into());
+    let obstacle = match shape.data_room {
+        _ if !wants(RxOffloads::LRO) => return 0,
+        _ if wants(RxOffloads::KEEP_FCS) => "merged segments have no FCS to keep".into(),
+        _ if shared => "the queue is shared".into(),
+        LRO_HEADERS.. if bytes >= LEAST => return bytes,
+        first => format!(
+            "it needs {LRO_HEADERS} bytes in a frame's first buffer and {LEAST} in all, and has {first} and {bytes}"
+        ),
+    };
+    log::warn!("{name}: LRO is off, as {obstacle}");
+    0
+}
+
 /// The largest MTU that a queue of such buffers can be made for.
 pub(super) fn fitting_mtu(setup: &QueueSetup<RxCounters>, shape: PoolShape) -> u32 {
     let framing = longest_frame(setup) - u32::from(setup.mtu);
-    shape.room(most_segments(setup)).saturating_sub(framing)
+    shape
+        .room(most_segments(setup, shape))
+        .saturating_sub(framing)
 }
 
 /// The buffers that the longest frame needs, as a power of two.
 pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: PoolShape) -> Result<u32> {
     let (mtu, longest) = (setup.mtu, longest_frame(setup));
-    let scatter = setup.config.rx_offloads.contains(RxOffloads::SCATTER);
     let PoolShape {
         headroom,
         data_room,
         ..
     } = shape;
-    let needed = (1 + shape.tails_for(longest) as u32).next_power_of_two();
-    let most = most_segments(setup);
+    let (needed, most) = (segments_for(shape, longest), most_segments(setup, shape));
     if needed <= most && data_room > 0 {
         return Ok(needed);
     }
@@ -207,9 +259,9 @@ pub(super) fn frame_segments(setup: &QueueSetup<RxCounters>, shape: PoolShape) -
         .div_ceil(most)
         .saturating_sub(headroom)
         .max(1);
-    let (limit, way_out) = match scatter {
+    let (limit, way_out) = match most > 1 {
         true => (format!(", of which a frame can have {most}"), ""),
-        false => (String::new(), "turn on scatter, "),
+        false => (String::new(), "turn on scatter (rx_scatter_en=1 does), "),
     };
     Err(Error::invalid(format!(
         "a frame needs {} bytes (MTU {mtu} + {framing} of framing + {headroom} of headroom), and the \

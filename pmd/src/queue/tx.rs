@@ -7,11 +7,11 @@ use std::sync::Arc;
 use pollux_ethdev::driver::{TxControl, TxCounters};
 use pollux_ethdev::{Departure, Error, ErrorKind, Result, TxConfig};
 
-use super::life_cycle::{Direction, LocalOf, Queue};
+use super::life_cycle::{Direction, LocalOf, Queue, RowsOf};
 use super::tx_plan::TxPlan;
 use crate::datapath::TxBuffers;
-use crate::datapath::tx::{Group, Sender};
-use crate::device::{Device, QueueSetup, Signal};
+use crate::datapath::tx::{Group, Sender, TxSettings};
+use crate::device::{Device, Pacer, QueueSetup, Signal};
 use crate::hw::{Cq, Wq};
 use crate::memory::{Rings, Site};
 
@@ -22,6 +22,7 @@ pub type Tx<B> = Queue<Sending<B>>;
 pub struct Sending<B> {
     plan: TxPlan,
     shared: Option<Arc<SharedCq>>,
+    pacer: Option<Arc<Pacer>>,
     buffers: PhantomData<B>,
 }
 
@@ -48,7 +49,16 @@ impl<B: TxBuffers> Direction for Sending<B> {
     }
 
     fn datapath(&self, site: &mut Site, local: LocalOf<Self>) -> Result<Sender<B>> {
-        Sender::new(site, &self.plan.settings, local)
+        // SAFETY: the queue holds the pacer, and what outlives the queue makes no burst.
+        let schedule = self.pacer.as_ref().map(|it| unsafe { it.schedule() });
+        Sender::new(
+            site,
+            &TxSettings {
+                schedule,
+                ..self.plan.settings
+            },
+            local,
+        )
     }
 
     fn adopt(&mut self, _: &Arc<Wq>, rings: Rings, sender: &mut Sender<B>) -> Result<()> {
@@ -86,9 +96,25 @@ impl<B: TxBuffers> Tx<B> {
         let direction = Sending {
             plan: TxPlan::new(&setup, config),
             shared: None,
+            // A low-latency queue numbers its WQEs as packets.
+            pacer: setup.device.pacer().filter(|_| !config.low_latency),
             buffers: PhantomData,
         };
         Self::create(setup, direction, buffers, name)
+    }
+
+    /// As `burst`, once the card's clock shows `time`.
+    pub(crate) fn burst_at(&mut self, time: u64, mut rows: RowsOf<Sending<B>>) -> Result<usize> {
+        if self.direction.pacer.is_none() {
+            let words = "only a queue that is not for low latency, of a port with the SCHEDULE offload, can wait";
+            return Err(Error::new(ErrorKind::WrongState, words));
+        }
+        let offered = rows.left();
+        // No recovery may come between the WAIT and its packets.
+        if self.recover() {
+            self.resident.0.burst_at(time, &mut rows);
+        }
+        Ok(offered - rows.left())
     }
 
     /// Copies a frame into the ring of a low-latency queue, and returns its number.
@@ -126,7 +152,7 @@ impl<B: TxBuffers> Tx<B> {
         // The card finishes what was posted even after the port has stopped.
         let is_down = || self.word.load() & !(Signal::CHECK | Signal::PORT_STOPPED) != 0;
         match self.resident.0.departure(number) {
-            Departure::Pending if is_down() || self.wq.cq.is_broken() => Departure::Unknown,
+            Departure::Pending if is_down() || self.wq.is_broken() => Departure::Unknown,
             known => known,
         }
     }
@@ -144,5 +170,14 @@ impl<B: TxBuffers> TxControl for Tx<B> {
 
     fn in_flight(&self) -> usize {
         self.resident.0.in_flight()
+    }
+
+    fn set_rate_limit(&mut self, kbps: Option<u32>) -> Result<()> {
+        self.device.check_present()?;
+        self.device.info.capabilities.check_rate_limit(kbps)?;
+        self.recover();
+        self.wq.set_rate_limit(kbps)?;
+        self.direction.plan.sq.rate_limit_kbps = kbps;
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use crate::datapath::tx::{
 use crate::datapath::{Isa, MAX_SEGMENTS};
 use crate::devargs::Devargs;
 use crate::device::QueueSetup;
-use crate::hw::{CqOptions, SqOptions};
+use crate::hw::{CqOptions, SqOptions, SqRole};
 use crate::memory::RingLayout;
 use crate::prm::{self, DS_SIZE, HEADER_DS, MAX_DS, MultiPacket};
 
@@ -139,8 +139,9 @@ impl TxPlan {
             .max(rules.inline_least)
             .max(rules.inline_multi as usize);
         // A ring that cannot be this large only fills sooner: room is checked for each WQE.
-        let wqebbs =
-            (descriptors * prm::wqebbs(prm::inline_header_ds(inline) + 1)).min(caps.max_ring);
+        let wait = u32::from(port.tx_offloads.contains(TxOffloads::SCHEDULE));
+        let wqebbs = (descriptors * (wait + prm::wqebbs(prm::inline_header_ds(inline) + 1)))
+            .min(caps.max_ring);
 
         rules.looks_ahead = wqebbs * u32::from(port.tx_queues) > CACHED_WQEBBS;
 
@@ -157,6 +158,7 @@ impl TxPlan {
                 port: setup.device.info.port_number,
                 entries: wqebbs,
                 blue_flame: config.low_latency,
+                role: SqRole::Send,
                 rate_limit_kbps: config.rate_limit_kbps,
                 numa_node: setup.numa_node,
             },
@@ -173,6 +175,8 @@ impl TxPlan {
                 policy,
                 low_latency: config.low_latency,
                 batch,
+                schedule: None,
+                real_time: caps.real_time,
                 isa: match rules.multi {
                     MultiPacket::Enhanced => Isa::widest(setup.simd),
                     _ => Isa::SCALAR,

@@ -28,6 +28,11 @@ fn check_width(name: &str, value: u32, bits: u32) -> Result<()> {
 
 pub(crate) fn validate(rule: &Rule, layers: &Layers, caps: &Caps) -> Result<()> {
     let (flows, table) = (&caps.flows, caps.flows.of(rule.egress));
+    if rule.egress && flows.in_switch {
+        return refuse(
+            "a port in switchdev mode has no rules for sent frames; use tc on its interface",
+        );
+    }
     check_stack(&layers.outer, false, flows, table)?;
     if let Some(tunnel) = &layers.tunnel {
         if !caps.tunnels {

@@ -72,9 +72,7 @@ impl Tirs {
     }
 
     pub fn check(&self, queues: &[u16]) -> Result<()> {
-        queues
-            .iter()
-            .try_for_each(|&index| rq(&self.rqs, index).map(drop))
+        entries(&self.rqs, queues).map(drop)
     }
 
     pub fn get(&mut self, receiver: &Receiver, by_verbs: bool) -> Result<Arc<Tir>> {
@@ -101,8 +99,11 @@ impl Tirs {
     pub fn edit(&mut self, uses: &[Use], undo: &mut Vec<Undo>) -> Result<()> {
         for (tir, receiver) in agreed(uses, |tir| Arc::as_ptr(&tir.rqt), |it| &it.queues) {
             let (rqt, key) = (&tir.rqt, rqt_key(&tir.rqt, receiver));
-            if rqt.can_take(receiver.queues.len()) && find(&self.rqts, &key).is_none() {
-                let before = rqt.edit(entries(&self.rqs, &receiver.queues)?)?;
+            if find(&self.rqts, &key).is_none()
+                && let rqs = entries(&self.rqs, &receiver.queues)?
+                && rqt.can_take(&rqs)
+            {
+                let before = rqt.edit(rqs)?;
                 let key = rekey(&mut self.rqts, rqt, Some(key));
                 undo.push(Undo::Rqt(rqt.clone(), key, before));
             }
@@ -191,8 +192,12 @@ fn rq(rqs: &BTreeMap<u16, Arc<Wq>>, index: u16) -> Result<&Arc<Wq>> {
 }
 
 fn entries(rqs: &BTreeMap<u16, Arc<Wq>>, queues: &[u16]) -> Result<Vec<Arc<Wq>>> {
-    queues
-        .iter()
-        .map(|&index| rq(rqs, index).cloned())
-        .collect()
+    let all = queues.iter().map(|&index| rq(rqs, index).cloned());
+    let all: Vec<_> = all.collect::<Result<_>>()?;
+    if all.iter().any(|it| it.is_hairpin() != all[0].is_hairpin()) {
+        return Err(Error::unsupported(
+            "RSS cannot mix hairpin queues with others; give each kind its own rule",
+        ));
+    }
+    Ok(all)
 }

@@ -43,6 +43,14 @@ pub(crate) enum Event {
     CqError {
         cq: usize,
     },
+    /// An RQ has fewer WQEs left than its limit.
+    RqLimit {
+        rq: usize,
+    },
+    /// A frame has waited too long for a buffer, and none waits until the timeout is set again.
+    DelayDropTimeout {
+        function: usize,
+    },
     /// The cable was plugged or pulled.
     Carrier {
         port: usize,

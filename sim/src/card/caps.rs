@@ -19,6 +19,11 @@ pub(crate) const RATE_LIMITS: RangeInclusive<u32> = 1..=100_000_000;
 pub(crate) const LOG_STRIDE_BYTES: RangeInclusive<u32> = 6..=13;
 /// Of the buffer of a striding WQE.
 pub(crate) const LOG_LEAST_STRIDING_BYTES: u32 = 14;
+/// LRO merges only segments with more payload than this.
+pub(crate) const LRO_MIN_MSS: usize = 64;
+/// In microseconds.
+pub(crate) const LRO_TIMEOUTS: [u32; 4] = [8, 16, 32, 1024];
+pub(crate) const LOG_HAIRPIN_BYTES: RangeInclusive<u32> = 10..=20;
 
 named_enum! {
     /// A generation of ConnectX.
@@ -33,6 +38,8 @@ named_enum! {
         Cx5 = "cx5",
         /// ConnectX-6 Dx.
         Cx6Dx = "cx6dx",
+        /// ConnectX-7.
+        Cx7 = "cx7",
     }
 }
 
@@ -78,6 +85,20 @@ pub(crate) struct Caps {
     pub counter_bulks: bool,
     /// Whether steering has registers, rewrites headers, and adds and takes off tags and tunnels.
     pub edits_frames: bool,
+    pub lro: bool,
+    pub hairpin: bool,
+    /// Whether RQs can take their WQEs from an RMP.
+    pub shared_rings: bool,
+    /// Whether a switch marks frames with their vport in register C0.
+    pub marks_sources: bool,
+    /// Whether an RQ can have a frame wait for a buffer.
+    pub delay_drop: bool,
+    /// Static, non-wire and cross-channel SQs, a rate in WQEs, and a WAIT for a CQE.
+    pub clock_queue: bool,
+    /// A WAIT for a time.
+    pub wait_on_time: bool,
+    /// Whether the firmware's real-time clock is on.
+    pub real_time: bool,
     pub flex_parser: FlexParser,
     /// Whether firmware takes commands from users.
     pub devx: bool,
@@ -90,14 +111,16 @@ impl Caps {
             Model::Cx4Lx => (0x1015, [14, 32, 1010], 25_000, 156_250),
             Model::Cx5 => (0x1017, [16, 35, 3006], 100_000, 156_250),
             Model::Cx6Dx => (0x101d, [22, 36, 1010], 100_000, 1_000_000),
+            Model::Cx7 => (0x1021, [28, 39, 1002], 100_000, 1_000_000),
         };
         let (multi_packet, min_log_strides) = match model {
             Model::Cx4 => (MultiPacket::None, None),
             Model::Cx4Lx if vf => (MultiPacket::None, Some(9)),
             Model::Cx4Lx => (MultiPacket::Legacy, Some(9)),
-            Model::Cx5 | Model::Cx6Dx => (MultiPacket::Enhanced, Some(3)),
+            _ => (MultiPacket::Enhanced, Some(3)),
         };
         let modern = multi_packet == MultiPacket::Enhanced;
+        let recent = matches!(model, Model::Cx6Dx | Model::Cx7);
         Self {
             model,
             pci_id: pci_id + u16::from(vf),
@@ -111,10 +134,18 @@ impl Caps {
             software_parser: model != Model::Cx4,
             inserts_vlan: modern,
             wide_completions: modern,
-            newer_compression: model == Model::Cx6Dx,
+            newer_compression: recent,
             rate_limit: !vf,
             counter_bulks: modern,
             edits_frames: modern,
+            lro: modern,
+            hairpin: modern,
+            shared_rings: modern,
+            marks_sources: false,
+            delay_drop: modern && !vf,
+            clock_queue: recent && !vf,
+            wait_on_time: model == Model::Cx7,
+            real_time: false,
             flex_parser: match modern {
                 true => FlexParser::profile(0),
                 false => FlexParser::default(),

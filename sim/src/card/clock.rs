@@ -18,6 +18,8 @@ pub(crate) struct Timer {
     /// Its time in nanoseconds and its count, at the last tick and when it was last set.
     now: (u64, u64),
     origin: (u64, u64),
+    /// How far the real-time clock is ahead. Only a timer that counts nanoseconds has one.
+    pub to_real_time: u64,
 }
 
 impl Timer {
@@ -32,6 +34,27 @@ impl Timer {
     #[inline]
     pub fn cycles(&self) -> u64 {
         self.now.1
+    }
+
+    pub fn hertz(&self) -> u64 {
+        self.kilohertz * 1000
+    }
+
+    /// The time as CQEs and WQEs have it.
+    #[inline]
+    pub fn stamp(&self, real_time: bool) -> u64 {
+        self.stamp_at(self.cycles(), real_time)
+    }
+
+    /// Real time has its seconds in the upper half, and its nanoseconds in the lower.
+    #[inline]
+    pub fn stamp_at(&self, cycles: u64, real_time: bool) -> u64 {
+        const SECOND: u64 = 1_000_000_000;
+        let time = cycles.wrapping_add(self.to_real_time);
+        match real_time {
+            true => (time / SECOND) << 32 | (time % SECOND),
+            false => cycles,
+        }
     }
 
     pub fn set(&mut self, cycles: u64) {

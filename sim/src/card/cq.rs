@@ -27,6 +27,8 @@ pub(crate) struct CqContext<M> {
     /// The enhanced layout: blocks of mini entries follow an ordinary one, and laps are counted.
     pub enhanced: bool,
     pub ignore_overrun: bool,
+    /// Every CQE goes in the first slot.
+    pub collapsed: bool,
     pub uar: usize,
     /// Whether it can be armed.
     pub has_eq: bool,
@@ -39,6 +41,7 @@ pub(crate) struct CqQuirks {
     pub cross_ring_end: bool,
     pub garbage: bool,
     pub pause_before_title: bool,
+    pub out_of_order: bool,
 }
 
 /// The queue cannot take completions any more.
@@ -142,6 +145,16 @@ impl<M: Memory> Cq<M> {
         self.titled = false;
         self.produced = self.produced.wrapping_add(1);
         Ok(())
+    }
+
+    pub fn produced(&self) -> u32 {
+        self.produced
+    }
+
+    /// Counts so many CQEs of a clock queue, and writes the last.
+    pub fn collapse(&mut self, last: Cqe, count: u32) {
+        self.produced = self.produced.wrapping_add(count);
+        self.publish(self.produced.wrapping_sub(1) & self.context.entries, last);
     }
 
     /// The completion's checksum is the sum of `summed`, worked out only if it will be seen.

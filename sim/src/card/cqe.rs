@@ -130,6 +130,28 @@ pub(crate) struct RxCqe {
     pub timestamp: u64,
 }
 
+/// What the CQE of merged TCP segments adds. Its checksum is that of their payload.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Merged {
+    pub segments: u8,
+    pub push: bool,
+    /// The least of any segment.
+    pub ttl: u8,
+    /// Those of the last.
+    pub window: u16,
+    pub acknowledgement: u32,
+}
+
+impl Merged {
+    pub fn add_to(self, mut entry: Cqe) -> Cqe {
+        put(&mut entry, 4, [u8::from(self.push) << 6, self.ttl]);
+        put(&mut entry, 6, self.window.to_be_bytes());
+        put(&mut entry, 8, self.acknowledgement.to_be_bytes());
+        put(&mut entry, 32, [self.segments]);
+        entry
+    }
+}
+
 /// What a mini entry holds beside the byte count.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum MiniFormat {

@@ -18,6 +18,10 @@ pub(crate) enum Eqe {
     Port {
         up: bool,
     },
+    RqLimit {
+        rq: u32,
+    },
+    DelayDropTimeout,
     /// A bit for each slot of the command queue that is done.
     Commands {
         slots: u32,
@@ -31,6 +35,8 @@ impl Eqe {
             Self::CqOverrun { .. } => 0x04,
             Self::Port { .. } => 0x09,
             Self::Commands { .. } => 0x0a,
+            Self::RqLimit { .. } => 0x14,
+            Self::DelayDropTimeout => 0x22,
         }
     }
 
@@ -45,6 +51,11 @@ impl Eqe {
                 put(32, cq);
                 bytes[43] = 1;
             }
+            Self::RqLimit { rq } => {
+                put(52, 1 << 24);
+                put(56, rq);
+            }
+            Self::DelayDropTimeout => bytes[3] = 1,
             Self::Port { up } => {
                 // Port 1, and the subtype: active or down.
                 put(40, 1 << 28);

@@ -15,11 +15,14 @@ pub(crate) mod eq;
 mod faults;
 mod files;
 mod frames;
+pub(crate) mod hairpin;
 mod injection;
 mod journal;
+pub(crate) mod lro;
 pub(crate) mod mkey;
 mod port;
 pub(crate) mod random;
+pub(crate) mod rmp;
 pub(crate) mod rq;
 mod rx;
 pub(crate) mod sq;
@@ -56,6 +59,7 @@ pub(crate) struct Function {
     pub local_loopback: bool,
     /// TIRs that take the function's own frames.
     pub loopback_users: usize,
+    pub delay_drop: rq::DelayDrop,
     pub removed: bool,
 }
 
@@ -74,7 +78,10 @@ pub(crate) struct Card<M, I> {
     pub eqs: Slab<eq::Eq<M>>,
     pub cqs: Slab<Cq<M>>,
     pub rqs: Slab<Rq<M>>,
+    pub rmps: Slab<rmp::Rmp<M>>,
     pub sqs: Slab<sq::Sq<M>>,
+    pub hairpin_rqs: Slab<hairpin::Hairpin>,
+    pub hairpin_sqs: Slab<hairpin::Hairpin>,
     /// The SQs of QPs that only change memory keys. Firmware executes those.
     pub umr_queues: Slab<sq::Sq<M>>,
     pub tirs: Slab<tir::Tir>,
@@ -107,16 +114,34 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         self.clock.steps += 1;
         let mut work = self.release_titles();
         let pipes_are_full = self.heed_pipes();
-        work += self.send_all();
+        work += self.send_all() + self.turn_hairpins();
         let sends_pending = pipes_are_full || self.has_pending_sends();
         for port in 0..self.ports.len() {
             work += self.receive(port, sends_pending);
             work += usize::from(self.age_faults(port));
         }
-        for (_, rq) in &mut self.rqs {
-            if rq.state == QueueState::Error {
-                work += rq.flush(&mut self.cqs[rq.context.cq], &mut self.journal);
+        for (_, rmp) in &mut self.rmps {
+            rmp.end_step(&mut self.cqs);
+        }
+        for (index, rq) in &mut self.rqs {
+            let cq = &mut self.cqs[rq.context.cq];
+            if let Some(session) = rq.session.take() {
+                let port = &mut self.ports[session.port];
+                rx::close_session(&session, rq, cq, port, &self.mkeys, &mut self.journal);
             }
+            if rq.state == QueueState::Error {
+                work += rq.flush(cq, &mut self.journal);
+            }
+            if rq.reaches_limit(&mut self.journal) {
+                self.interrupts.raise(Event::RqLimit { rq: index });
+            }
+        }
+        for (index, function) in self.functions.iter_mut().enumerate() {
+            if function.delay_drop.expires(self.clock.nanoseconds) {
+                self.interrupts
+                    .raise(Event::DelayDropTimeout { function: index });
+            }
+            work += usize::from(function.delay_drop.has_run_out);
         }
         self.publish_completions();
         let now = self.clock.nanoseconds;
@@ -145,7 +170,9 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     }
 
     pub fn has_pending_sends(&self) -> bool {
-        self.sqs.iter().any(|(_, sq)| sq.pending() > 0)
+        self.sqs
+            .iter()
+            .any(|(_, sq)| sq.pending() > 0 && !sq.keeps_time())
     }
 
     /// Does the sends that a real card would have finished by the time of a command.
@@ -162,9 +189,17 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
 
     /// Brings the queue counters up to date.
     pub fn count_drops(&mut self) {
-        for (_, rq) in &mut self.rqs {
-            let drops = mem::take(&mut rq.out_of_buffer);
-            if let Some(counter) = rq.context.counter {
+        let plain = self
+            .rqs
+            .iter_mut()
+            .map(|(_, rq)| (&mut rq.out_of_buffer, rq.context.counter));
+        let hairpins = self
+            .hairpin_rqs
+            .iter_mut()
+            .map(|(_, rq)| (&mut rq.out_of_buffer, rq.counter));
+        for (drops, counter) in plain.chain(hairpins) {
+            let drops = mem::take(drops);
+            if let Some(counter) = counter {
                 let count = &mut self.queue_counters[counter].out_of_buffer;
                 *count = count.wrapping_add(drops);
             }
@@ -197,6 +232,17 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
         let earlier = self.ports[..port].iter();
         earlier.filter(|it| it.function == function).count() as u16
+    }
+
+    /// What the switch puts in register C0 of the frames from a port, and the mask of that.
+    pub fn source_mark(&self, port: usize) -> Option<[u32; 2]> {
+        let marks = self.functions[self.ports[port].function].caps.marks_sources;
+        marks.then(|| {
+            [
+                (u32::from(self.vport_number(port)) & 0xfff | 0x1000) << 16,
+                0xffff_0000,
+            ]
+        })
     }
 
     pub fn change_quirks(&mut self, port: usize, change: impl FnOnce(&mut CqQuirks)) {

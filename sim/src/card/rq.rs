@@ -4,6 +4,7 @@ use super::bus::Memory;
 use super::cq::Cq;
 use super::cqe::{RxCqe, Syndrome};
 use super::journal::Journal;
+use super::lro::Session;
 use super::mkey::{DataSeg, Mkeys, Violation};
 use super::random::Random;
 use crate::Loss;
@@ -47,9 +48,14 @@ pub(crate) struct RqContext<M> {
     pub depth: u32,
     pub log_wqe_bytes: u32,
     pub mprq: Option<Mprq>,
+    /// The place in the card's `rmps` of a ring that it shares. It has that only while it takes a frame.
+    pub rmp: Option<usize>,
     pub strip_vlan: bool,
     pub keep_fcs: bool,
     pub pad_end: bool,
+    pub real_time: bool,
+    /// Whether a frame may wait for a buffer.
+    pub delay_drop: bool,
     /// Whether the WQEs of a queue in error get CQEs.
     pub flushes: bool,
     /// Its place in the card's `queue_counters`.
@@ -61,9 +67,35 @@ impl<M> RqContext<M> {
     pub fn layout(&self) -> String {
         match self.mprq {
             Some(Mprq { shift, .. }) => format!("striding shift={shift}"),
+            None if self.rmp.is_some() => "shared".into(),
             None if self.log_wqe_bytes > 4 => "scatter".into(),
             None => "plain".into(),
         }
+    }
+}
+
+/// How long a function's frames may wait for a buffer. The wait holds up all of the port's frames.
+#[derive(Default)]
+pub(crate) struct DelayDrop {
+    /// In nanoseconds. It is 0 until the kernel sets it, and after it has run out.
+    pub timeout: u64,
+    /// The time at which a frame began to wait, and whether it did so in this step.
+    since: Option<u64>,
+    pub is_waiting: bool,
+    pub has_run_out: bool,
+}
+
+impl DelayDrop {
+    /// Ends a step, and says whether to report a wait that was too long. That comes a step late, as no
+    /// kernel answers before the frames that waited are dropped.
+    pub fn expires(&mut self, now: u64) -> bool {
+        let is_waiting = std::mem::take(&mut self.is_waiting);
+        self.since = is_waiting.then(|| self.since.unwrap_or(now));
+        let is_over = self.since.take_if(|it| now - *it >= self.timeout).is_some();
+        if is_over {
+            self.timeout = 0;
+        }
+        std::mem::replace(&mut self.has_run_out, is_over)
     }
 }
 
@@ -79,6 +111,9 @@ pub(crate) struct Rq<M> {
     pub state: QueueState,
     /// Frames that found no buffer, and that its queue counter does not yet hold.
     pub out_of_buffer: u32,
+    /// With fewer WQEs than this, it raises one event.
+    pub limit: u16,
+    pub session: Option<Box<Session>>,
     consumed: u16,
     /// The producer index when its record was last read.
     posted: u16,
@@ -110,12 +145,37 @@ impl<M: Memory> Rq<M> {
 
     /// Whether it is ready and has been given buffers. Stock drops frames with one that gets none.
     pub fn is_in_service(&self) -> bool {
-        self.state == QueueState::Ready && self.context.record.load_be32(0) != 0
+        self.state == QueueState::Ready
+            && (self.context.rmp.is_some() || self.context.record.load_be32(0) != 0)
     }
 
     /// How many WQEs the card has used, and how many it knows to be posted.
     pub fn progress(&self) -> [u16; 2] {
         [self.consumed, self.posted]
+    }
+
+    pub fn replace_progress(&mut self, next: [u16; 2]) -> [u16; 2] {
+        let last = self.progress();
+        [self.consumed, self.posted] = next;
+        last
+    }
+
+    pub fn reaches_limit(&mut self, journal: &mut Journal) -> bool {
+        if self.limit == 0 || !self.is_in_service() {
+            return false;
+        }
+        self.read_record(journal);
+        let is_low = self.posted.wrapping_sub(self.consumed) < self.limit;
+        if is_low {
+            self.limit = 0;
+        }
+        is_low
+    }
+
+    /// The most bytes that the next frame can have without leaving its striding WQE.
+    pub fn room_in_strides(&self) -> usize {
+        let room = |it: Mprq| (((it.strides - self.stride) as usize) << it.log_bytes) - it.shift;
+        self.context.mprq.map_or(usize::MAX, room)
     }
 
     /// Notes that a frame is lost for the cause that `prepare` gave.

@@ -24,6 +24,16 @@ pub(crate) struct SqContext<M> {
     /// The legacy multi-packet send. The enhanced one needs no leave.
     pub allows_mpw: bool,
     pub allows_swp: bool,
+    pub real_time: bool,
+    /// A cross-channel master. Its ring is written once, so no WQE has its own index.
+    pub enables_others: bool,
+}
+
+/// An SQ of one NOP, which the card repeats at a rate, as far as another SQ has enabled it.
+#[derive(Default)]
+pub(crate) struct ClockQueue {
+    /// The timer when it began to run, and the WQEs since.
+    pub since: Option<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -37,6 +47,7 @@ pub(crate) struct Sq<M> {
     rate_limit: u32,
     /// When the rate limit lets the next WQE go, in the card's nanoseconds.
     pub not_before: u64,
+    pub clock: Option<ClockQueue>,
     pub consumed: u16,
     /// The producer index at the last doorbell.
     announced: u16,
@@ -76,6 +87,21 @@ impl<M: Memory> Sq<M> {
         self.consumed = self.announced;
     }
 
+    /// Whether it only makes the CQEs that other SQs wait for.
+    pub fn keeps_time(&self) -> bool {
+        self.clock.is_some() || self.context.enables_others
+    }
+
+    pub fn rate(&self) -> u32 {
+        self.rate_limit
+    }
+
+    /// In place of a doorbell.
+    pub fn enable(&mut self, up_to: u16) {
+        self.announced = up_to;
+    }
+
+    /// A clock queue's rate is in WQEs.
     pub fn limit_rate(&mut self, kilobits: u32) {
         (self.rate_limit, self.not_before) = (kilobits, 0);
     }
@@ -112,12 +138,22 @@ impl<M: Memory> Sq<M> {
     /// beneath one for another, so all that may share the register look at their records.
     pub fn hear(&mut self, register: usize, value: u64, journal: &mut Journal) {
         let named = (value >> 8) as u32 & 0xff_ffff == self.context.number;
-        if named {
+        if self.clock.is_some() {
+            return;
+        } else if named {
             self.register = Some(register);
         } else if self.state == QueueState::Reset || self.register.is_some_and(|r| r != register) {
             return;
         }
-        let announced = self.context.record.load_be32(4) as u16;
+        let mut announced = self.context.record.load_be32(4) as u16;
+        if self.context.enables_others {
+            // DPDK writes this queue's record in the RQ's word, so a card must go by the register.
+            announced = if named {
+                ((value >> 40) as u16).wrapping_add(1)
+            } else {
+                self.announced
+            };
+        }
         if let Err(words) = self.check_doorbell(announced, named.then_some(value)) {
             journal.breach(format!("send queue {:#x}: {words}", self.context.number));
         } else {
@@ -130,6 +166,9 @@ impl<M: Memory> Sq<M> {
         let pending = announced.wrapping_sub(consumed);
         if self.state == QueueState::Reset {
             return Err("its doorbell was rung before it was ready to send".into());
+        }
+        if self.context.enables_others {
+            return Ok(());
         }
         if u32::from(pending) > blocks {
             return Err(format!(
@@ -198,7 +237,7 @@ impl<M: Memory> Sq<M> {
     /// Copies the next WQE into `self.wqe`.
     pub fn fetch(&mut self) -> (CtrlSeg, Result<(), WqeError>) {
         let control = self.control(self.consumed);
-        let checked = if control.index != self.consumed {
+        let checked = if control.index != self.consumed && !self.context.enables_others {
             Err(WqeError::WrongIndex(control.index))
         } else if control.queue != self.context.number {
             Err(WqeError::WrongQueue(control.queue))
@@ -215,6 +254,12 @@ impl<M: Memory> Sq<M> {
             Ok(())
         };
         (control, checked)
+    }
+
+    /// Whether the next WQE is a WAIT or a SEND_EN.
+    #[inline]
+    pub fn has_order(&self) -> bool {
+        matches!(self.control(self.consumed).opcode, 0x0f | 0x17)
     }
 
     pub fn advance(&mut self, control: CtrlSeg) {

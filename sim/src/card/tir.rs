@@ -1,6 +1,7 @@
 //! TIRs, which steering rules deliver to. One picks an RQ from its RQT by hash, and describes the frame.
 
 use super::cqe::PacketInfo;
+use super::lro::Lro;
 use crate::frame::{Headers, L3, L4, Parsed, Toeplitz};
 
 /// The fields to hash. Those of another protocol than the frame's are left out.
@@ -56,14 +57,16 @@ impl Hash {
 pub(crate) struct Rqt {
     /// Only one, if all are the same.
     rqs: Vec<usize>,
+    /// Whether those are in the card's table of hairpin RQs.
+    pub is_hairpin: bool,
 }
 
 impl Rqt {
-    pub fn new(mut rqs: Vec<usize>) -> Self {
+    pub fn new(mut rqs: Vec<usize>, is_hairpin: bool) -> Self {
         if rqs.iter().all(|&rq| rq == rqs[0]) {
             rqs.truncate(1);
         }
-        Self { rqs }
+        Self { rqs, is_hairpin }
     }
 
     #[inline(always)]
@@ -79,6 +82,7 @@ impl Rqt {
 pub(crate) struct Tir {
     pub rqt: Rqt,
     pub hash: Option<Hash>,
+    pub lro: Option<Lro>,
     /// Whether completions describe the inner headers of tunnels.
     pub tunnels: bool,
     /// Its transport domain, or 0 for none.

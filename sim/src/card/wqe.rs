@@ -52,6 +52,51 @@ pub(crate) enum Opcode {
     Tso,
     Mpw,
     Empw,
+    Wait,
+    WaitForTime,
+    Enable,
+}
+
+/// What a WQE that sends nothing tells the card.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    WaitForTime {
+        time: u64,
+        mask: u64,
+    },
+    WaitForCqe {
+        cq: u32,
+        index: u32,
+    },
+    /// Lets an SQ go on up to an index.
+    Enable {
+        sq: u32,
+        index: u32,
+    },
+}
+
+impl Order {
+    /// The order of a WQE that `gather` has passed, if it has one.
+    #[inline]
+    pub fn of(opcode: Opcode, wqe: &[u8]) -> Option<Self> {
+        let word = |at| u32::from_be_bytes(array(wqe, at));
+        let long = |at| u64::from_be_bytes(array(wqe, at));
+        match opcode {
+            Opcode::WaitForTime => Some(Self::WaitForTime {
+                time: long(32),
+                mask: long(40),
+            }),
+            Opcode::Wait => Some(Self::WaitForCqe {
+                cq: word(28),
+                index: word(24),
+            }),
+            Opcode::Enable => Some(Self::Enable {
+                sq: word(28),
+                index: word(24),
+            }),
+            _ => None,
+        }
+    }
 }
 
 /// What a WQE asks for, besides its data.
@@ -113,12 +158,27 @@ fn opcode(control: CtrlSeg, caps: &Caps) -> Result<Opcode, WqeError> {
         (0x0e, 0, _) => Ok(Opcode::Tso),
         (0x0e, 1, MultiPacket::Legacy) => Ok(Opcode::Mpw),
         (0x29, 0, MultiPacket::Enhanced) => Ok(Opcode::Empw),
+        (0x0f, 0, _) if caps.clock_queue => Ok(Opcode::Wait),
+        (0x0f, 2, _) if caps.wait_on_time => Ok(Opcode::WaitForTime),
+        (0x17, 0, _) if caps.clock_queue => Ok(Opcode::Enable),
         (opcode, modifier, _) => Err(WqeError::Opcode(opcode, modifier)),
     }
 }
 
 fn array<const N: usize>(wqe: &[u8], offset: usize) -> [u8; N] {
     *wqe[offset..].first_chunk().expect("the WQE has this field")
+}
+
+fn check_order(wqe: &[u8], opcode: Opcode) -> Result<(), WqeError> {
+    const CYCLIC_SMALLER: [u8; 16] = (5u128 << 96).to_be_bytes();
+    let (length, start) = match opcode {
+        Opcode::WaitForTime => (48, &CYCLIC_SMALLER[..]),
+        _ => (32, &[0; 8][..]),
+    };
+    let is_known = wqe.len() == length && wqe[16..].starts_with(start);
+    is_known.then_some(()).ok_or(WqeError::Rule(
+        "it has the wrong size, or an unknown condition",
+    ))
 }
 
 fn parse_ethernet(wqe: &[u8], opcode: Opcode, caps: &Caps) -> Result<Wqe, WqeError> {
@@ -167,6 +227,12 @@ pub(crate) fn gather(
     let opcode = opcode(control, caps)?;
     if opcode == Opcode::Nop {
         return Ok(Wqe::default());
+    }
+    if opcode >= Opcode::Wait {
+        return check_order(wqe, opcode).map(|()| Wqe {
+            opcode,
+            ..Wqe::default()
+        });
     }
     if wqe.len() < 48 {
         return Err(WqeError::Size(control.ds, 3));

@@ -42,7 +42,16 @@ impl WqeForm {
 
 impl fmt::Display for WqeForm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = ["nop", "send", "tso", "mpw", "empw"][self.opcode as usize];
+        let name = [
+            "nop",
+            "send",
+            "tso",
+            "mpw",
+            "empw",
+            "wait",
+            "wait-for-time",
+            "enable",
+        ][self.opcode as usize];
         let header = ["none", "18", "other"][usize::from(self.header)];
         let [pointers, inline] =
             [self.pointers, self.inline_segments].map(|n| ["0", "1", "many"][n]);

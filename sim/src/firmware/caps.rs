@@ -3,16 +3,17 @@
 use super::Status::BadParameter;
 use super::commands::commands;
 use super::field::{fields, page};
-use super::{Command, Host, Kind, Verdict, flow, header, pacing, users};
+use super::{Command, Host, Kind, Verdict, flow, hairpin, header, pacing, users};
 use crate::Model;
 use crate::card::caps::{self, Caps, MultiPacket};
 
 commands! {
     pub(super) fn find;
     QUERY_HCA_CAP = 0x100, query_hca_cap, 16;
+    ACCESS_REGISTER_USER = 0xb0c, access_register_user, 16;
 }
 
-fields! { OTHER_FUNCTION = 0x40:1 }
+fields! { OTHER_FUNCTION = 0x40:1, REGISTER = 0x50:16, TIME_STAMP_MODE = 0x80:2 }
 
 pub(super) const LOG_MAX_EQ_ENTRIES: u32 = 22;
 pub(super) const LOG_MAX_SRQ_DEPTH: u32 = 15;
@@ -30,6 +31,10 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     let (most, depth) = (Kind::LOG_MOST, caps::MAX_QUEUE_DEPTH.ilog2());
     let strides = caps.min_log_strides.is_some();
     let with_devx = |value: u32| if caps.devx { value } else { 0 };
+    let hairpin = |value: u32| if caps.hairpin { value } else { 0 };
+    let log_hairpin_bytes = *caps::LOG_HAIRPIN_BYTES.end();
+    // 2 is for both the free-running timer and real time.
+    let stamps = 2 * u32::from(caps.real_time);
     flow::caps::general(page, caps);
     page! { page;
         hca_cap_2 0x20:1 = true,
@@ -37,6 +42,21 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
         log_max_srq_sz 0x80:8 = LOG_MAX_SRQ_DEPTH,
         log_max_qp_sz 0x88:8 = depth,
         log_max_qp 0x9b:5 = 18u32,
+        wqe_index_ignore_cap 0x99:1 = caps.clock_queue,
+        access_register_user 0xd2:1 = has_mtutc(caps),
+        non_wire_sq 0x120:1 = caps.clock_queue,
+        log_max_static_sq_wq 0x133:5 = caps.clock_queue,
+        rq_delay_drop 0x185:1 = caps.delay_drop,
+        cd 0x22c:1 = caps.clock_queue,
+        mem_rq_rmp 0x382:1 = caps.shared_rings,
+        hairpin 0x3c0:1 = caps.hairpin,
+        log_max_hairpin_queues 0x3c3:5 = hairpin(most),
+        log_max_hairpin_wq_data_sz 0x3cb:5 = hairpin(log_hairpin_bytes),
+        log_max_hairpin_num_packets 0x3d3:5 = hairpin(log_hairpin_bytes - hairpin::LOG_STRIDE),
+        log_min_hairpin_wq_data_sz 0x3e3:5 = hairpin(*caps::LOG_HAIRPIN_BYTES.start()),
+        sq_ts_format 0x440:2 = stamps,
+        rq_ts_format 0x442:2 = stamps,
+        wait_on_time 0x68c:1 = caps.wait_on_time,
         log_max_cq_sz 0xc8:8 = caps::MAX_CQ_ENTRIES.ilog2(),
         log_max_cq 0xdb:5 = most,
         log_max_eq_sz 0xe0:8 = LOG_MAX_EQ_ENTRIES,
@@ -105,6 +125,10 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     }
 }
 
+fn has_mtutc(caps: Caps) -> bool {
+    matches!(caps.model, Model::Cx6Dx | Model::Cx7)
+}
+
 fn general_2(page: &mut [u8], caps: Caps) {
     let least = caps.min_log_strides.map(|_| caps::LOG_LEAST_STRIDING_BYTES);
     page! { page; log_min_stride_wqe_sz 0xc3:5 = least.unwrap_or(0), }
@@ -124,6 +148,13 @@ fn ethernet(page: &mut [u8], caps: Caps) {
     page! { page;
         csum_cap 0x0:1 = true,
         vlan_cap 0x1:1 = true,
+        lro_cap 0x2:1 = caps.lro,
+        lro_psh_flag 0x3:1 = caps.lro,
+        lro_min_mss_size 0x50:16 = caps::LRO_MIN_MSS as u32,
+        lro_timer_supported_period_0 0x180:32 = caps::LRO_TIMEOUTS[0],
+        lro_timer_supported_period_1 0x1a0:32 = caps::LRO_TIMEOUTS[1],
+        lro_timer_supported_period_2 0x1c0:32 = caps::LRO_TIMEOUTS[2],
+        lro_timer_supported_period_3 0x1e0:32 = caps::LRO_TIMEOUTS[3],
         wqe_vlan_insert 0x7:1 = caps.inserts_vlan,
         self_lb_en_modifiable 0x8:1 = true,
         max_lso_cap 0xb:5 = caps::MAX_TSO_BYTES.ilog2(),
@@ -140,10 +171,11 @@ fn ethernet(page: &mut [u8], caps: Caps) {
     }
 }
 
-fn qos(page: &mut [u8]) {
+fn qos(page: &mut [u8], caps: Caps) {
     page! { page;
         packet_pacing 0x0:1 = true,
         packet_pacing_uid 0xb:1 = true,
+        wqe_rate_pp 0x20:1 = caps.clock_queue,
         packet_pacing_max_rate 0x40:32 = *caps::RATE_LIMITS.end(),
         packet_pacing_min_rate 0x60:32 = *caps::RATE_LIMITS.start(),
         packet_pacing_rate_table_size 0x90:16 = pacing::INDICES.end,
@@ -151,6 +183,18 @@ fn qos(page: &mut [u8]) {
 }
 
 impl<H: Host> Command<'_, H> {
+    /// A user may read MTUTC, which says whether the real-time clock is on.
+    fn access_register_user(&mut self) -> Verdict {
+        const READ_MTUTC: (u32, u32) = (1, 0x9055);
+        let is_known = (self.get(header::OP_MOD), self.get(REGISTER)) == READ_MTUTC;
+        BadParameter.unless(
+            is_known && has_mtutc(self.caps()),
+            "a user has no such access to that register",
+        )?;
+        self.reply(TIME_STAMP_MODE, self.caps().real_time);
+        Ok(())
+    }
+
     /// The lowest bit of `op_mod` asks for the current values or the greatest. Few can differ.
     fn query_hca_cap(&mut self) -> Verdict {
         self.forbid(&[OTHER_FUNCTION], "it asks about another function")?;
@@ -162,7 +206,7 @@ impl<H: Host> Command<'_, H> {
             GENERAL_2 => general_2(page, caps),
             ETHERNET => ethernet(page, caps),
             FLOW_TABLES => flow::caps::flow_tables(page, caps),
-            QOS if caps.rate_limit => qos(page),
+            QOS if caps.rate_limit => qos(page, caps),
             // The page of a feature that the card lacks is empty.
             _ if kind < GENERAL_2 => {}
             _ => return Err(BadParameter.because("there is no such page of capabilities")),

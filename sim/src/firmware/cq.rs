@@ -61,9 +61,11 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn create_cq(&mut self) -> Verdict {
-        self.forbid(
-            &[STATUS, COLLAPSED],
-            "a CQ can be neither collapsed nor made in error",
+        self.forbid(&[STATUS], "a CQ cannot be made in error")?;
+        let is_for_clock = self.caps().clock_queue && self.is_set(IGNORE_OVERRUN);
+        BadParameter.unless(
+            is_for_clock || !self.is_set(COLLAPSED),
+            "only a clock queue's CQ can be collapsed",
         )?;
         let (entry_bytes, padded) = match self.get(ENTRY_SIZE) {
             0 => (64, false),
@@ -89,6 +91,7 @@ impl<H: Host> Command<'_, H> {
             entry_bytes,
             padded,
             ignore_overrun: self.is_set(IGNORE_OVERRUN),
+            collapsed: self.is_set(COLLAPSED),
             has_eq: true,
         };
         let format = context.compression.map(|it| format!("{it:?}"));

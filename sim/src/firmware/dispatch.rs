@@ -40,6 +40,7 @@ fn find<H: Host>(opcode: u16) -> Option<Known<H>> {
         super::kernel::find,
         super::keys::find,
         super::pacing::find,
+        super::rmp::find,
         super::rq::find,
         super::sq::find,
         super::tir::find,

@@ -18,17 +18,22 @@ pub(crate) const BYTES: usize = 64;
 pub(crate) const INDICES: Range<u32> = 1..1024;
 fields! {
     pub INDEX = 0x50:16, pub CONTEXT = 0x80:384, pub KILOBITS = 0x80:32, BURST = 0xa0:32,
-    TYPICAL_SIZE = 0xd0:16,
+    COUNTS_WQES = 0xcc:4, TYPICAL_SIZE = 0xd0:16,
 }
 
 impl<H: Host> Command<'_, H> {
-    /// In kilobits a second, or 0 for none.
-    pub(super) fn rate(&mut self, index: u32) -> Verdict<u32> {
-        if index == 0 {
+    /// In kilobits a second, or 0 for none. A clock queue must have one, in WQEs a second.
+    pub(super) fn rate(&mut self, index: u32, for_clock: bool) -> Verdict<u32> {
+        if index == 0 && !for_clock {
             return Ok(0);
         }
         let uid = self.uid;
         let entry = self.objects().usable(uid, (Kind::Rate, index))?;
+        let suits = COUNTS_WQES.is_set(&entry.context) == for_clock;
+        BadParameter.unless(
+            suits,
+            "a rate counts WQEs for a clock queue, and bits for any other",
+        )?;
         Ok(KILOBITS.get(&entry.context))
     }
 
@@ -36,6 +41,8 @@ impl<H: Host> Command<'_, H> {
     fn set_pp_rate_limit(&mut self) -> Verdict {
         BadOperation.unless(self.caps().rate_limit, "this function has no rate limits")?;
         self.forbid(&[BURST, TYPICAL_SIZE], "this card does not shape bursts")?;
+        let is_known = self.get(COUNTS_WQES) <= u32::from(self.caps().clock_queue);
+        BadParameter.unless(is_known, "this card lacks that mode of rate")?;
         let (index, rate) = (self.get(INDEX), self.get(KILOBITS));
         BadParameter.unless(
             INDICES.contains(&index),

@@ -23,7 +23,7 @@ commands! {
 
 fields! {
     at 0x100;
-    CROSS_CHANNEL = 0x1:1, pub FLUSH = 0x3:1, pub ALLOW_MPW = 0x4:1, INLINE_MODE = 0x5:3,
+    MASTER = 0x1:1, pub FLUSH = 0x3:1, pub ALLOW_MPW = 0x4:1, INLINE_MODE = 0x5:3,
     pub ALLOW_SWP = 0xd:1, NON_WIRE = 0xf:1, STATIC = 0x10:1, pub RATE_INDEX = 0xf0:16,
     pub TIS_COUNT = 0x100:16, pub TIS = 0x168:24,
 }
@@ -43,8 +43,13 @@ pub(crate) mod tis {
 
 impl<H: Host> Command<'_, H> {
     fn check_sq_abilities(&self) -> Verdict {
-        let reason = "this card has no cross-channel, static or non-wire SQs";
-        self.forbid(&[CROSS_CHANNEL, NON_WIRE, STATIC], reason)?;
+        if !self.caps().clock_queue {
+            let reason = "this function has no cross-channel, static or non-wire SQs";
+            self.forbid(&[MASTER, wq::SLAVE, NON_WIRE, STATIC], reason)?;
+        }
+        let is_alike = |field| self.is_set(field) == self.is_set(wq::SLAVE);
+        let reason = "a clock queue is a static, non-wire slave, and no other SQ is any of those";
+        BadParameter.unless(is_alike(NON_WIRE) && is_alike(STATIC), reason)?;
         let shape = (self.get(wq::TYPE), self.get(wq::LOG_WQE_BYTES));
         BadParameter.unless(
             shape == (wq::CYCLIC, LOG_WQEBB_BYTES),
@@ -61,18 +66,23 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn create_sq(&mut self) -> Verdict {
-        self.check_sq_abilities()?;
         BadOperation.unless(
             self.may_send_raw(),
             "its user context lacks the right to send",
         )?;
+        if self.is_set(wq::HAIRPIN) {
+            return self.create_hairpin(Kind::Sq);
+        }
+        self.check_sq_abilities()?;
+        let is_clock = self.is_set(NON_WIRE);
         match self.get(TIS_COUNT) {
+            0 if is_clock => {}
             // Linux keeps one without, for WQEs that send nothing.
             0 => self.kernel_only()?,
             1 => _ = self.need(Kind::Tis, self.get(TIS))?,
             _ => return Err(BadParameter.because("an SQ has one TIS")),
         }
-        let (rate, ring) = (self.rate(self.get(RATE_INDEX))?, self.ring()?);
+        let (rate, ring) = (self.rate(self.get(RATE_INDEX), is_clock)?, self.ring()?);
         let context = SqContext {
             uar: self.need(Kind::Uar, self.get(wq::UAR))?,
             number: self.vacant(Kind::Sq)?.1,
@@ -85,28 +95,37 @@ impl<H: Host> Command<'_, H> {
             flushes: self.is_set(FLUSH),
             allows_mpw: self.is_set(ALLOW_MPW),
             allows_swp: self.is_set(ALLOW_SWP),
+            real_time: ring.real_time,
+            enables_others: self.is_set(MASTER),
         };
         self.note_flags(&[(FLUSH, "flush"), (ALLOW_MPW, "mpw"), (ALLOW_SWP, "swp")]);
+        self.note_flags(&[(MASTER, "master"), (NON_WIRE, "clock")]);
         let id = (Kind::Sq, context.number);
         let index = self.card.sqs.insert(Sq::new(context, self.function));
+        self.card.sqs[index].clock = is_clock.then(Default::default);
         self.card.sqs[index].limit_rate(rate);
-        let tis = (Kind::Tis, self.get(TIS));
-        let domain = self
-            .objects()
-            .get(tis)
-            .map(|it| tis::DOMAIN.get(&it.context));
-        self.card.sqs[index].domain = domain.unwrap_or(0);
+        self.card.sqs[index].domain = self.domain_of_tis();
         self.add(id, index, PAGE_LIST);
         Ok(())
     }
 
+    pub(super) fn domain_of_tis(&mut self) -> u32 {
+        let tis = (Kind::Tis, self.get(TIS));
+        self.objects()
+            .get(tis)
+            .map_or(0, |it| tis::DOMAIN.get(&it.context))
+    }
+
     fn modify_sq(&mut self) -> Verdict {
         let id = self.subject(Kind::Sq);
+        if self.is_hairpin(id) {
+            return self.modify_hairpin(id);
+        }
         let index = self.object(id)?.index;
         let state = self.next_state(self.card.sqs[index].state)?;
         let context = self.changed(id, wq::CHANGES, &[(CHANGES_RATE, &[RATE_INDEX])])?;
         if self.is_set(wq::CHANGES) {
-            let rate = self.rate(RATE_INDEX.get(&context))?;
+            let rate = self.rate(RATE_INDEX.get(&context), NON_WIRE.is_set(&context))?;
             self.card.sqs[index].limit_rate(rate);
         }
         if state == QueueState::Reset {
@@ -118,6 +137,9 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn query_sq(&mut self) -> Verdict {
+        if self.is_hairpin(self.subject(Kind::Sq)) {
+            return self.query_hairpin(Kind::Sq);
+        }
         let index = self.reply_context(Kind::Sq, wq::CONTEXT)?;
         let sq = &self.card.sqs[index];
         let (state, consumed, pending) = (sq.state, sq.consumed, sq.pending());
@@ -128,6 +150,9 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn destroy_sq(&mut self) -> Verdict {
+        if self.is_hairpin(self.subject(Kind::Sq)) {
+            return self.destroy_hairpin(Kind::Sq);
+        }
         let index = self.remove_subject(Kind::Sq)?;
         self.card.destroy_sq(index);
         Ok(())

@@ -5,7 +5,8 @@ use super::commands::commands;
 use super::field::{Field, fields};
 use super::wq::CHANGES;
 use super::{Command, Host, Kind, Verdict};
-use crate::card::caps::MAX_TABLE_SIZE;
+use crate::card::caps::{LRO_TIMEOUTS, MAX_TABLE_SIZE};
+use crate::card::lro::Lro;
 use crate::card::tir::{Hash, Rqt, Selector, Tir};
 use crate::frame::Toeplitz;
 
@@ -81,16 +82,41 @@ impl<H: Host> Command<'_, H> {
     /// The card's form of an RQT's list of numbers.
     fn need_rqs(&mut self, list: &[u8]) -> Verdict<Rqt> {
         let numbers = list.as_chunks().0.iter().map(|&it| u32::from_be_bytes(it));
-        let rqs = numbers.map(|number| self.need(Kind::Rq, number));
-        Ok(Rqt::new(rqs.collect::<Verdict<_>>()?))
+        let hairpins = numbers
+            .clone()
+            .filter(|&it| self.is_hairpin((Kind::Rq, it)))
+            .count();
+        let rqs: Vec<_> = numbers
+            .map(|it| self.need(Kind::Rq, it))
+            .collect::<Verdict<_>>()?;
+        let is_alike = hairpins == 0 || hairpins == rqs.len();
+        BadParameter.unless(is_alike, "an RQT cannot mix hairpin RQs with others")?;
+        Ok(Rqt::new(rqs, hairpins > 0))
+    }
+
+    fn lro(&mut self, context: &[u8]) -> Verdict<Option<Lro>> {
+        let (families, units) = (LRO.get(context), LRO_SIZE.get(context));
+        if families == 0 {
+            return Ok(None);
+        }
+        BadParameter.unless(
+            self.caps().lro && families < 4,
+            "this card lacks that kind of LRO",
+        )?;
+        let is_known = units > 0 && LRO_TIMEOUT.get(context) <= LRO_TIMEOUTS[3];
+        BadParameter.unless(is_known, "LRO cannot have that size or timeout")?;
+        self.note("lro");
+        Ok(Some(Lro {
+            families: [families & 1 != 0, families & 2 != 0],
+            bytes: units as usize * 256,
+        }))
     }
 
     /// The TIR that a context describes.
     fn tir(&mut self, context: &[u8]) -> Verdict<Tir> {
-        let merges = LRO.is_set(context) || TLS.is_set(context);
-        BadParameter.unless(!merges, "this card has neither LRO nor TLS")?;
+        BadParameter.unless(!TLS.is_set(context), "this card has no TLS")?;
         let rqt = match INDIRECT.get(context) {
-            0 => Rqt::new(vec![self.need(Kind::Rq, RQN.get(context))?]),
+            0 => self.need_rqs(&RQN.get(context).to_be_bytes())?,
             1 => {
                 let index = self.need(Kind::Rqt, RQTN.get(context))?;
                 self.firmware().rqts[index].clone()
@@ -100,6 +126,7 @@ impl<H: Host> Command<'_, H> {
         let tir = Tir {
             rqt,
             hash: hash(context)?,
+            lro: self.lro(context)?,
             tunnels: TUNNELS.is_set(context),
             domain: DOMAIN.get(context),
             loopback: [LOOPBACK_UNICAST, LOOPBACK_MULTICAST].map(|it| it.is_set(context)),

@@ -10,12 +10,12 @@ use crate::card::rq::QueueState::{self, Error, Ready, Reset};
 fields! { pub CURRENT_STATE = 0x40:4, pub CHANGES = 0x80:64 }
 fields! {
     at 0x100;
-    pub(super) CONTEXT = 0x0:1920, pub STATE = 0x8:4, HAIRPIN = 0xe:1, TIMESTAMPS = 0x1a:2,
+    pub(super) CONTEXT = 0x0:1920, pub STATE = 0x8:4, pub HAIRPIN = 0xe:1, TIMESTAMPS = 0x1a:2,
     pub USER_INDEX = 0x28:24, pub CQN = 0x48:24,
 }
 fields! {
     at 0x280;
-    pub TYPE = 0x0:4, SIGNATURE = 0x4:1, CROSS_CHANNEL = 0x7:1, pub PAGE_OFFSET = 0x2b:5,
+    pub TYPE = 0x0:4, SIGNATURE = 0x4:1, pub SLAVE = 0x7:1, pub LIMIT = 0x30:16, pub PAGE_OFFSET = 0x2b:5,
     pub PD = 0x48:24, pub UAR = 0x68:24, pub RECORD = 0x80:64, pub(super) CONSUMED = 0xc0:32,
     pub(super) POSTED = 0xe0:32, pub LOG_WQE_BYTES = 0x10c:4, pub LOG_PAGE_SIZE = 0x113:5,
     pub LOG_DEPTH = 0x11b:5, pub RECORD_UMEM_VALID = 0x120:1, pub UMEM_VALID = 0x121:1,
@@ -44,18 +44,46 @@ pub(super) struct Ring<M> {
     pub pd: u32,
     pub cq: usize,
     pub depth: u32,
+    pub real_time: bool,
     pub ring: M,
     pub record: M,
 }
 
 impl<H: Host> Command<'_, H> {
     pub(super) fn ring(&mut self) -> Verdict<Ring<H::Memory>> {
+        let ((cq, real_time), (ring, record)) = (self.completions()?, self.ring_memory()?);
+        let (pd, depth) = (self.get(PD), 1 << self.get(LOG_DEPTH));
+        Ok(Ring {
+            pd,
+            depth,
+            real_time,
+            cq,
+            ring,
+            record,
+        })
+    }
+
+    /// A new queue's CQ, and whether its timestamps are in real time.
+    pub(super) fn completions(&mut self) -> Verdict<(usize, bool)> {
         self.forbid(&[STATE], "a queue must be made in reset")?;
-        let reason = "this card has no hairpin, signed or cross-channel queues";
-        self.forbid(&[HAIRPIN, SIGNATURE, CROSS_CHANNEL], reason)?;
-        // Either free-running, or the card's default, which is that.
-        let is_free_running = self.get(TIMESTAMPS) <= 1;
-        BadParameter.unless(is_free_running, "this card has no real-time clock")?;
+        // Free-running, the card's default, or real time.
+        let real_time = match (self.get(TIMESTAMPS), self.caps().real_time) {
+            (0, _) | (1, false) => false,
+            (1 | 2, true) => true,
+            _ => return Err(BadParameter.because("this card has no real-time clock")),
+        };
+        let cq = self.need(Kind::Cq, self.get(CQN))?;
+        let suits = self.card.cqs[cq].context.collapsed == self.is_set(SLAVE);
+        BadParameter.unless(
+            suits,
+            "a cross-channel slave has a collapsed CQ, and no other queue does",
+        )?;
+        Ok((cq, real_time))
+    }
+
+    /// A new ring, and its doorbell record.
+    pub(super) fn ring_memory(&mut self) -> Verdict<(H::Memory, H::Memory)> {
+        self.forbid(&[SIGNATURE], "this card has no signed queues")?;
         let (depth, wqe_bytes) = (1 << self.get(LOG_DEPTH), 1 << self.get(LOG_WQE_BYTES));
         BadParameter.unless(depth <= MAX_QUEUE_DEPTH, "the ring is too deep")?;
         // Linux gives no PD to the RQ that drops frames.
@@ -70,13 +98,8 @@ impl<H: Host> Command<'_, H> {
         let record_umem = self
             .is_set(RECORD_UMEM_VALID)
             .then(|| self.get(RECORD_UMEM));
-        Ok(Ring {
-            pd,
-            depth,
-            cq: self.need(Kind::Cq, self.get(CQN))?,
-            ring: self.map_aligned(pages, u64::from(depth) * wqe_bytes, 64)?,
-            record: self.record(record_umem, self.get64(RECORD))?,
-        })
+        let ring = self.map_aligned(pages, u64::from(depth) * wqe_bytes, 64)?;
+        Ok((ring, self.record(record_umem, self.get64(RECORD))?))
     }
 
     /// The state to which a modify command takes a queue that is in `actual`.

@@ -1,5 +1,7 @@
 //! Making a card from its ports' descriptions.
 
+use std::time::Duration;
+
 use super::spec::{Problem, Spec};
 use crate::card::bus::{Interrupts, Memory};
 use crate::card::clock::Timer;
@@ -28,20 +30,23 @@ fn function(spec: &Spec, permanent_mac: [u8; 6]) -> Function {
             cross_ring_end: faulty,
             garbage: faulty,
             pause_before_title: faulty,
+            out_of_order: faulty,
             ..CqQuirks::default()
         },
         random: Random::new(spec.seed ^ spec.faults.unwrap_or(0).rotate_left(32)),
         permanent_mac,
         local_loopback: false,
         loopback_users: 0,
+        delay_drop: Default::default(),
         removed: false,
     }
 }
 
-fn timer(spec: &Spec) -> Timer {
+fn timer(spec: &Spec, since_epoch: Duration) -> Timer {
     let mut timer = Timer::new(spec.caps().clock_khz, spec.clock_step.map(|it| it.0));
     timer.set(spec.clock);
     timer.set_drift(spec.drift.ppb);
+    timer.to_real_time = (since_epoch.as_nanos() as u64).wrapping_sub(spec.clock);
     timer
 }
 
@@ -74,7 +79,8 @@ pub(super) fn card<M: Memory, I: Interrupts>(
         port.report.clone_from(&spec.report);
         card.functions.push(function(spec, port.vport.mac));
         card.ports.push(port);
-        card.clock.timers.push(timer(spec));
+        let timer = timer(spec, card.clock.since_epoch());
+        card.clock.timers.push(timer);
     }
     for (function, spec) in specs.iter().enumerate() {
         let further = (1..spec.ports).map(|index| new_port(function, index));

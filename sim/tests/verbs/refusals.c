@@ -26,7 +26,7 @@ CASE(completion_queues)
 
 CASE(work_queues)
 {
-	set_up("");
+	set_up("vf=1");
 	struct ibv_cq *cq = make_cq(8, NULL);
 	REFUSED(make_wq(cq, 1 << 16, 0, NULL), EINVAL);
 	REFUSED(make_wq(cq, DEPTH, IBV_WQ_FLAGS_DELAY_DROP, NULL), EOPNOTSUPP);

@@ -36,6 +36,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("RTE_ETH_QUEUE_STATE_", "uint8_t"),
     ("RTE_ETH_BURST_FLAG_", "uint64_t"),
     ("RTE_ETH_DEV_CAPA_", "uint64_t"),
+    ("RTE_ETH_DEV_REPRESENTOR", "uint32_t"),
     ("RTE_ETH_DEV_INTR_", "uint32_t"),
     ("RTE_ETH_DEV_AUTOFILL_", "uint32_t"),
     ("RTE_PCI_DRV_", "uint32_t"),

@@ -11,9 +11,10 @@ use std::{env, fs};
 /// `rte_log` is part of `rte_eal` before DPDK 23.11.
 const LIBRARIES: &str = "rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
 /// DPDK counts buses as drivers, so its pkg-config file leaves them out.
-const BUSES: [&str; 2] = ["rte_bus_pci", "rte_bus_vdev"];
+const BUSES: [&str; 3] = ["rte_bus_auxiliary", "rte_bus_pci", "rte_bus_vdev"];
 
-const FUNCTIONS: &str = "shim_.*|rte_(pci|vdev)_register|rte_pci_unregister|rte_bus_find_by_name|\
+const FUNCTIONS: &str = "shim_.*|rte_(pci|auxiliary)_(un)?register|rte_vdev_register|\
+    rte_eth_switch_domain_(alloc|free)|rte_bus_find_by_name|\
     rte_eal_process_type|rte_eal_has_hugepages|rte_mp_(action_register|request_sync|reply)|\
     rte_memzone_(reserve|lookup)|rte_eth_dev_attach_secondary|rte_version.*|\
     rte_thread_is_intr|rte_eal_alarm_set|rte_socket_id|rte_z?malloc_socket|rte_free|\

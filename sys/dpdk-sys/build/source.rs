@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const HEADER_DIRECTORIES: [&str; 4] = [
+const HEADER_DIRECTORIES: [&str; 5] = [
     "lib/eal/include",
     "lib/ethdev",
+    "drivers/bus/auxiliary",
     "drivers/bus/pci",
     "drivers/bus/vdev",
 ];

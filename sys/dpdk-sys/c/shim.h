@@ -7,6 +7,7 @@
 
 #include <bus_driver.h>
 #include <bus_pci_driver.h>
+#include <bus_auxiliary_driver.h>
 #include <bus_vdev_driver.h>
 #include <ethdev_driver.h>
 #include <rte_alarm.h>

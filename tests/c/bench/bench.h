@@ -12,13 +12,15 @@
 #define ROUTER_PORTS 3
 #define TSO_SEGMENT 1400
 #define TSO_SEGMENTS 4
+#define LRO_SEGMENT 1448
+#define LRO_SEGMENTS 8
 #define VLAN_TCI 100
 
 #define ASK_IP (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM)
 #define ASK_TCP (ASK_IP | RTE_MBUF_F_TX_TCP_CKSUM)
 #define ASK_UDP (ASK_IP | RTE_MBUF_F_TX_UDP_CKSUM)
 
-enum work { IO, RX, TX, MACSWAP, EMPTY, CHECKSUM, MIXED, VLAN, TSO, ROUTER, ROUTER_SOFTWARE, GENERATOR };
+enum work { IO, RX, TX, MACSWAP, EMPTY, CHECKSUM, MIXED, VLAN, TSO, ROUTER, ROUTER_SOFTWARE, GENERATOR, LRO };
 
 struct row {
 	enum work work;
@@ -43,6 +45,12 @@ extern struct rte_mempool *pool;
 static inline bool routes(void)
 {
 	return row.work == ROUTER || row.work == ROUTER_SOFTWARE;
+}
+
+/* Whether the work makes its own frames, and so leaves none in a ring. */
+static inline bool makes_frames(void)
+{
+	return row.work == TSO || row.work == GENERATOR || row.work == LRO;
 }
 
 /* No packet is dropped: a full ring waits for the card. */
@@ -73,6 +81,9 @@ uint64_t drain(const struct contender *contender);
 void set_up_applications(void);
 void route(const uint16_t *ports, struct tally *tally);
 void generate(uint16_t port, struct tally *tally);
+
+/* lro.c: one timed turn, whose packets are segments. */
+void receive_merged(const struct contender *contender, struct tally *tally);
 
 /* inspect.c */
 /* Checks and counts the frames that a contender's ports have kept. */

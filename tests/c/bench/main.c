@@ -48,7 +48,7 @@ static unsigned number(const char *key)
 static char **read_arguments(char **argument)
 {
 	static const char *const works[] = {"io", "rx", "tx", "macswap", "empty", "checksum", "mixed", "vlan",
-					    "tso", "router", "router-software", "generator"};
+					    "tso", "router", "router-software", "generator", "lro"};
 
 	for (; *argument && strcmp(*argument, "--") != 0; argument++) {
 		if (is_stock(*argument) || strncmp(*argument, "pollux", 6) == 0) {
@@ -97,7 +97,7 @@ static struct rte_eth_conf configuration(void)
 	const uint64_t both = udp | RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 	const uint64_t tx_offloads[] = {
 		[CHECKSUM] = udp, [MIXED] = both, [VLAN] = RTE_ETH_TX_OFFLOAD_VLAN_INSERT,
-		[TSO] = udp | RTE_ETH_TX_OFFLOAD_TCP_TSO, [ROUTER] = both, [GENERATOR] = udp,
+		[TSO] = udp | RTE_ETH_TX_OFFLOAD_TCP_TSO, [ROUTER] = both, [GENERATOR] = udp, [LRO] = 0,
 	};
 	struct rte_eth_conf conf = {.rxmode.mtu = 1500, .txmode.offloads = tx_offloads[row.work]};
 
@@ -112,6 +112,11 @@ static struct rte_eth_conf configuration(void)
 		conf.rxmode.mtu = row.frame - 18;
 		conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_SCATTER;
 		conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+	}
+	if (row.work == LRO) {
+		conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_LRO | RTE_ETH_RX_OFFLOAD_SCATTER;
+		conf.rxmode.max_lro_pkt_size = 16000;
+		conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_TCP;
 	}
 	conf.txmode.offloads |= row.fast_free ? RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE : 0;
 	return conf;
@@ -135,7 +140,7 @@ static uint16_t start_port(unsigned cable, const char *contender)
 	}
 	CHECK(rte_eth_dev_start(port) == 0 && rte_eth_promiscuous_enable(port) == 0);
 	CHECK(pollux_sim_set_batch(sim, cable, 0) == 0 && pollux_sim_set_runs(sim, cable, row.runs) == 0);
-	if (row.work != EMPTY && row.work != TSO && row.work != GENERATOR && cable % row.ports == 0)
+	if (row.work != EMPTY && !makes_frames() && cable % row.ports == 0)
 		CHECK(pollux_sim_generate(sim, cable, row.frame, FLOWS) == 0);
 	if (!alters_frames())
 		CHECK(pollux_sim_verify(sim, cable, row.frame, FLOWS) == 0);
@@ -173,7 +178,7 @@ static void prepare(const struct contender *contender)
 /* Warms the caches with a contender, times one slice, and accounts for every frame of both. */
 static void take_turn(const struct contender *contender, uint64_t packets, double overhead)
 {
-	const char *right = alters_frames() ? "sent" : "verified";
+	const char *right = row.work == LRO ? "delivered" : alters_frames() ? "sent" : "verified";
 	int64_t before = counter(contender, right);
 
 	offer_traffic(contender, true);

@@ -137,6 +137,7 @@ static void turn(const struct contender *contender, struct tally *tally)
 	case ROUTER:
 	case ROUTER_SOFTWARE: route(contender->ports, tally); break;
 	case GENERATOR: generate(port, tally); break;
+	case LRO: receive_merged(contender, tally); break;
 	}
 }
 
@@ -161,7 +162,7 @@ uint64_t drain(const struct contender *contender)
 		uint64_t before = tally.frames;
 
 		CHECK(pollux_sim_settle(sim) == 0);
-		if (row.work != TSO && row.work != GENERATOR)
+		if (!makes_frames())
 			turn(contender, &tally);
 		idle = tally.frames == before ? idle : 0;
 	}

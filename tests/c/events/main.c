@@ -126,9 +126,9 @@ int main(int argc, char **argv)
 
 	CHECK(rte_eth_set_queue_rate_limit(0, 0, 1000) == 0 && pollux_sim_record(sim) == 0);
 	CHECK(rte_eth_dev_start(0) == 0);
-	CHECK(strstr(pollux_sim_recording(sim), "modify_sq from=reset state=ready changes=0x1"));
-	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == -EBUSY && rte_eth_dev_stop(0) == 0);
-	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == 0);
+	CHECK(strstr(pollux_sim_recording(sim), "modify_sq from=ready state=ready changes=0x1"));
+	CHECK(rte_eth_set_queue_rate_limit(0, 0, UINT32_MAX) == -EINVAL);
+	CHECK(rte_eth_set_queue_rate_limit(0, 0, 0) == 0 && rte_eth_dev_stop(0) == 0);
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_promiscuous_enable(0) == 0);
 	report_routines(0);
 	stop_and_start_queues();

@@ -68,7 +68,7 @@ void print_hex(const void *bytes, size_t length)
 static const struct command *find(const char *verb)
 {
 	const struct command *tables[] = {port_commands, traffic_commands, control_commands,
-					  flow_commands, statistics_commands};
+					  flow_commands, statistics_commands, timing_commands};
 
 	for (size_t i = 0; i < RTE_DIM(tables); i++)
 		for (const struct command *command = tables[i]; command->verb; command++)

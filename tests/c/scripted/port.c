@@ -20,27 +20,53 @@ static void renew_pool(void)
 	pools[made++ % 2] = pool;
 }
 
+/* Reads LENGTH+OFFSET,... All parts but the first are of another pool. */
+static uint16_t read_split(union rte_eth_rxseg *parts)
+{
+	static struct rte_mempool *other;
+	uint16_t count = 0;
+
+	for (char *next = text("split"); next && *next; next += *next == ',', count++) {
+		other = other ?: rte_pktmbuf_pool_create("other", 4095, 0, 0, 1500, SOCKET_ID_ANY);
+		parts[count].split.mp = count ? other : pool;
+		parts[count].split.length = strtoul(next, &next, 10);
+		parts[count].split.offset = strtoul(next, &next, 10);
+	}
+	return count;
+}
+
 static int configure(void)
 {
 	struct rte_eth_conf conf = {
 		.rxmode.offloads = flags("rx", rte_eth_dev_rx_offload_name),
 		.rxmode.mtu = number("mtu", 1500),
+		.rxmode.max_lro_pkt_size = number("lro", 0),
 		.rxmode.mq_mode = text("hash") ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
 		.txmode.offloads = flags("tx", rte_eth_dev_tx_offload_name),
 		.rx_adv_conf.rss_conf.rss_hf = number("hash", 0),
 		.intr_conf.rxq = number("interrupts", 0),
 		.lpbk_mode = number("loopback", 0),
 	};
-	uint16_t tx_queues = number("txq", 1);
+	uint16_t tx_queues = number("txq", 1), hairpins = number("hairpin", 0);
+	union rte_eth_rxseg parts[16] = {0};
 
 	CHECK(rte_eth_dev_stop(PORT) == 0);
 	renew_pool();
 	rx_queues = number("rxq", 1);
-	int result = rte_eth_dev_configure(PORT, rx_queues, tx_queues, &conf);
+	struct rte_eth_rxconf split = {.rx_seg = parts, .rx_nseg = read_split(parts)};
+	int result = rte_eth_dev_configure(PORT, rx_queues + hairpins, tx_queues + hairpins, &conf);
 	for (uint16_t queue = 0; queue < rx_queues && result == 0; queue++)
-		result = rte_eth_rx_queue_setup(PORT, queue, number("rxd", 512), 0, NULL, pool);
+		result = rte_eth_rx_queue_setup(PORT, queue, number("rxd", 512), 0,
+						split.rx_nseg ? &split : NULL, split.rx_nseg ? NULL : pool);
 	for (uint16_t queue = 0; queue < tx_queues && result == 0; queue++)
 		result = rte_eth_tx_queue_setup(PORT, queue, number("txd", 512), 0, NULL);
+	for (uint16_t i = 0; i < hairpins && result == 0; i++) {
+		struct rte_eth_hairpin_conf to = {.peer_count = 1, .tx_explicit = 1, .peers[0].queue = tx_queues + i}, from = to;
+
+		from.peers[0].queue = rx_queues + i;
+		result = rte_eth_rx_hairpin_queue_setup(PORT, rx_queues + i, 0, &to) ?:
+			 rte_eth_tx_hairpin_queue_setup(PORT, tx_queues + i, 0, &from);
+	}
 	return result ? result : rte_eth_stats_reset(PORT);
 }
 

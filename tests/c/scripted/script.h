@@ -15,10 +15,16 @@ struct command {
 };
 
 extern const struct command port_commands[], traffic_commands[], control_commands[],
-	flow_commands[], statistics_commands[];
+	flow_commands[], statistics_commands[], timing_commands[];
 extern struct pollux_sim *sim;
 extern struct rte_mempool *pool;
 extern uint16_t rx_queues;
+/* The next burst to send. */
+extern struct rte_mbuf *pending[256];
+extern uint16_t pending_count;
+
+/* Gives a packet the time that the command's `after` says, if any. */
+void schedule(struct rte_mbuf *packet);
 
 /* These read the current command. */
 char *text(const char *key);

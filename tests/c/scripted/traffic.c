@@ -5,8 +5,8 @@
 #include "script.h"
 
 static uint8_t frame[UINT16_MAX];
-static struct rte_mbuf *pending[256];
-static uint16_t pending_count;
+struct rte_mbuf *pending[256];
+uint16_t pending_count;
 
 static int inject(void)
 {
@@ -32,6 +32,8 @@ static void print_mbuf(uint16_t queue, struct rte_mbuf *mbuf)
 		printf(" vlan=%#x", mbuf->vlan_tci);
 	if (mbuf->ol_flags & RTE_MBUF_F_RX_FDIR_ID)
 		printf(" mark=%u", mbuf->hash.fdir.hi);
+	if (mbuf->ol_flags & RTE_MBUF_F_RX_LRO)
+		printf(" segment_size=%u", mbuf->tso_segsz);
 	if (stamped) {
 		int field = rte_mbuf_dynfield_lookup(RTE_MBUF_DYNFIELD_TIMESTAMP_NAME, NULL);
 		uint64_t timestamp = *RTE_MBUF_DYNFIELD(mbuf, field, uint64_t *), now;
@@ -122,6 +124,7 @@ static int packet(void)
 		rte_flow_dynf_metadata_set(head, number("metadata", 0));
 		head->ol_flags |= RTE_MBUF_DYNFLAG_TX_METADATA;
 	}
+	schedule(head);
 	pending[pending_count++] = head;
 	return 0;
 }

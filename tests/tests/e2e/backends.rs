@@ -21,7 +21,7 @@ fn devx_is_taken_unless_the_user_or_the_device_rules_it_out() {
         ("", "backend=verbs", "verbs"),
         ("", "dv_flow_en=0", "verbs"),
         ("devx=0", "", "verbs"),
-        ("ports=3,switchdev=1", "", "verbs"),
+        ("ports=3,switchdev=1,devx=0", "", "verbs"),
     ] {
         Setup::new(spec, devargs).run(|rig| {
             assert_eq!(rig.port.info().backend, backend);
@@ -36,7 +36,7 @@ fn devx_is_taken_unless_the_user_or_the_device_rules_it_out() {
             assert_eq!(rig.transmit_frames(&input, 3), input);
         });
     }
-    for (spec, cause) in [("devx=0", "UCTX_EN"), ("ports=3,switchdev=1", "switchdev")] {
+    for (spec, cause) in [("devx=0", "UCTX_EN"), ("ports=3", "switchdev")] {
         let refusal = Setup::new(spec, "backend=devx").try_start().err().unwrap();
         assert_eq!(refusal.kind(), ErrorKind::Unsupported);
         assert!(refusal.to_string().contains(cause), "{refusal}");

@@ -178,7 +178,6 @@ fn what_will_cost_packets_is_said_at_start() {
     for (options, warning) in [
         ("--sim problem=pause", "rx off tx off"),
         ("--sim problem=narrow-slot", "Gb/s of the port's 100"),
-        ("--sim ports=3,switchdev=1", "using its uplink"),
         ("--sim vf=1 -P", "vf 0 trust on"),
     ] {
         run(&mut pollux(&format!("l2fwd --duration 0 {options}")))

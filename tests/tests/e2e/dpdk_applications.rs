@@ -1,6 +1,7 @@
 //! Unmodified DPDK applications on our driver.
 
 mod devices;
+mod examples;
 
 use std::process::Command;
 

@@ -92,21 +92,6 @@ fn a_device_with_two_ports_gives_two_that_steer_apart() {
 }
 
 #[test]
-fn in_switchdev_mode_only_the_uplink_is_taken() {
-    let card = Card::new("ports=3,switchdev=1");
-    let ports = pollux_pmd::registry()
-        .open_all(card.cable().pci_address())
-        .unwrap();
-    let interfaces: Vec<_> = ports.iter().map(|port| &port.info().interface).collect();
-    assert_eq!(interfaces, [card.cable().interface()]);
-    let refusal = pollux_pmd::open(card.0.port(1).interface()).unwrap_err();
-    assert!(
-        refusal.to_string().contains("not a representor"),
-        "{refusal}"
-    );
-}
-
-#[test]
 fn what_was_changed_on_the_interface_is_put_back_at_close() {
     let card = Card::new("mtu=1400");
     let mut port = card.open().unwrap();

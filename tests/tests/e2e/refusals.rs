@@ -89,7 +89,10 @@ fn what_an_older_card_lacks_is_refused_by_name() {
             start("vf=1", "", &plain(), &RxConfig::new(), &paced),
             "leave the rate limit out",
         ),
-        (with_port("", "tx_pp=500", plain()), "no send scheduling"),
+        (
+            with_port("", "tx_pp=500", plain()),
+            "ConnectX-6 Dx or later",
+        ),
     ] {
         refused(outcome, ErrorKind::Unsupported, &[words]);
     }

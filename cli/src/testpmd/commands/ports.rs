@@ -7,7 +7,7 @@ use pollux_pmd::diagnosis::Intrusion;
 use super::{Command, Words, command, port, ports, set, test_port};
 use crate::output::say;
 use crate::testpmd::display::on_off;
-use crate::testpmd::life_cycle::start_ports;
+use crate::testpmd::life_cycle::{start_ports, with_sharers};
 use crate::testpmd::session::Session;
 use crate::testpmd::test_port::ETHERNET_OVERHEAD;
 
@@ -32,13 +32,18 @@ fn start(session: &mut Session, words: &mut Words) -> Result<()> {
 
 fn stop(session: &mut Session, words: &mut Words) -> Result<()> {
     let (closes, numbers) = (words.is("close")?, ports(session, words)?);
-    if numbers
+    let sharers = with_sharers(session, &numbers);
+    if sharers
         .iter()
         .any(|it| session.forwarding_ports.contains(it))
     {
         session.require_no_forwarding()?;
     }
     say!("{} ports...", if closes { "Closing" } else { "Stopping" });
+    for &number in sharers.iter().filter(|it| !numbers.contains(it)) {
+        say!("Port {number} stops too, as it shares their receive queues");
+        session.test_port(number)?.stop()?;
+    }
     for number in numbers {
         if closes {
             session.ports.remove(&number);

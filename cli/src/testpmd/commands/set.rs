@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::{Command, Words, command, test_port};
@@ -18,6 +18,9 @@ pub const COMMANDS: &[Command] = &[
     command("set fwd io|mac|macswap|5tswap|rxonly|txonly|flowgen|csum|icmpecho [retry]", "Choose the mode; with retry, frames wait for a full transmit ring", mode),
     command("set burst <n>", "Set the most packets moved in one call", burst),
     command("set txpkts <len[,len...]>", "Set the segment lengths of generated frames", txpkts),
+    command("set txtimes <bursts[,frames]>", "Have the card space txonly's bursts, and their frames, by so many nanoseconds", txtimes),
+    command("set port <port> queue <queue> rate <n>", "Limit a transmit queue to n Mb/s; 0 for no limit", rate_limit),
+    command("set port <port> rxq <queue> avail_thresh <n>", "Report once when under n percent of a receive ring is left", threshold),
     command("set verbose <n>", "Print each frame: 1 received, 2 sent, 3 both, 0 none", verbose),
     command("set eth-peer <port> <mac>", "Set the address that a port sends to", peer),
     command("set nbcore <n>", "Set the number of forwarding cores", core_count),
@@ -60,6 +63,31 @@ fn txpkts(session: &mut Session, words: &mut Words) -> Result<()> {
     session.settings.txpkts = words.parse()?;
     note_if_deferred(session);
     Ok(())
+}
+
+fn txtimes(session: &mut Session, words: &mut Words) -> Result<()> {
+    session.settings.txtimes = words.parse()?;
+    note_if_deferred(session);
+    Ok(())
+}
+
+fn rate_limit(session: &mut Session, words: &mut Words) -> Result<()> {
+    let queues = session.settings.txq;
+    let test_port = test_port(session, words)?;
+    let (queue, mbps): (u16, u32) = (words.number()?, words.number()?);
+    ensure!(queue < queues, "Invalid txq {queue}; the port has {queues}");
+    let kbps = (mbps > 0).then(|| mbps.saturating_mul(1000));
+    test_port.port.capabilities().check_rate_limit(kbps)?;
+    test_port.rate_limits.insert(queue, kbps);
+    note_if_deferred(session);
+    Ok(())
+}
+
+fn threshold(session: &mut Session, words: &mut Words) -> Result<()> {
+    let test_port = test_port(session, words)?;
+    Ok(test_port
+        .port
+        .set_rx_threshold(words.number()?, words.number()?)?)
 }
 
 fn verbose(session: &mut Session, words: &mut Words) -> Result<()> {

@@ -10,8 +10,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use pollux_ethdev::{MacAddress, Rss, RssTypes};
 
 use super::foreign::Foreign;
+use crate::metrics::MetricsOption;
 use crate::testpmd::offloads::{Rx, Tx};
-use crate::testpmd::settings::{Settings, list};
+use crate::testpmd::settings::{Settings, hexadecimal, list};
 use crate::values::{Mask, seconds};
 
 #[derive(Parser)]
@@ -59,6 +60,9 @@ pub struct Application {
     pub watch: bool,
 
     #[command(flatten)]
+    pub metrics: MetricsOption,
+
+    #[command(flatten)]
     pub settings: Settings,
 
     /// Forward on these cores, as a hexadecimal mask
@@ -96,6 +100,10 @@ pub struct Application {
     /// Chain buffers for frames that do not fit in one
     #[arg(long)]
     enable_scatter: bool,
+
+    /// Merge TCP segments
+    #[arg(long)]
+    enable_lro: bool,
 
     /// Note when each frame arrived
     #[arg(long)]
@@ -207,6 +215,7 @@ impl Application {
         let switches = [
             (self.enable_rx_cksum, Rx::checksums()),
             (self.enable_scatter, Rx::SCATTER),
+            (self.enable_lro, Rx::TCP_LRO),
             (self.enable_rx_timestamp, Rx::TIMESTAMP),
             (self.enable_hw_vlan, Rx::VLAN_STRIP | Rx::VLAN_FILTER),
             (self.enable_hw_vlan_strip, Rx::VLAN_STRIP),
@@ -229,11 +238,6 @@ impl Application {
         };
         Rss::new().types(types).inner(self.rss_level_inner)
     }
-}
-
-fn hexadecimal(text: &str) -> Result<u64> {
-    u64::from_str_radix(text.to_lowercase().trim_start_matches("0x"), 16)
-        .context("expected a hexadecimal mask, such as 0xe")
 }
 
 fn peer(text: &str) -> Result<(usize, MacAddress)> {

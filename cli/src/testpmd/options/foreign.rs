@@ -67,8 +67,6 @@ const APPLICATION_IGNORED: Table = &[
         "links and cards are always watched, and their events printed",
         "no-lsc-interrupt no-rmv-interrupt print-event= mask-event=",
     ),
-    (NO_LRO, "max-lro-pkt-size="),
-    (NO_HAIRPIN, "hairpin-mode="),
     (
         "there is no noisy mode",
         "noisy-forward-mode= noisy-tx-sw-buffer-size= noisy-tx-sw-buffer-flushtime= \
@@ -79,17 +77,18 @@ const APPLICATION_IGNORED: Table = &[
 
 const APPLICATION_REFUSED: Table = &[
     (ONE_PROCESS, "num-procs=1 proc-id=0"),
-    (NO_LRO, "enable-lro"),
-    (NO_HAIRPIN, "hairpinq=0 hairpin-map="),
+    (
+        "--hairpinq and --hairpin-mode say where hairpins lead",
+        "hairpin-map=",
+    ),
     (
         "the driver strips and filters one VLAN tag only",
         "enable-hw-vlan-extend enable-hw-qinq-strip",
     ),
     (
-        "a queue fills whole buffers of one pool; --enable-scatter chains them",
-        "rxoffs= rxpkts= rxhdrs= multi-rx-mempool",
+        "a port has one pool, and --rxpkts splits frames by length alone",
+        "rxoffs= rxhdrs= multi-rx-mempool",
     ),
-    ("ports cannot share a receive queue", "rxq-share?0"),
     (
         "the speed belongs to the kernel's interface; set it with `ethtool -s`",
         "eth-link-speed=0",
@@ -107,8 +106,6 @@ const APPLICATION_REFUSED: Table = &[
 ];
 
 const ONE_PROCESS: &str = "Pollux is one process, which cannot join another's ports";
-const NO_LRO: &str = "the driver has no LRO";
-const NO_HAIRPIN: &str = "the driver has no hairpin queues";
 
 /// The notices for the ignored options that were given before `--`, or else after it.
 pub struct Foreign<const BEFORE: bool>(Vec<String>);

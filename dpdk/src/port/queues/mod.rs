@@ -1,6 +1,8 @@
 //! The queues that an application has set up, and what is the same for both directions.
 
+mod hairpin;
 mod receive;
+mod shared;
 mod transmit;
 
 use std::collections::BTreeMap;
@@ -10,6 +12,7 @@ use dpdk_sys::*;
 use pollux_ethdev::driver::QueueDriver;
 use pollux_ethdev::{Error, ErrorKind, QueueInfo, Result};
 
+pub use hairpin::{Hairpins, bind_hairpins};
 pub use receive::Receive;
 pub use transmit::Transmit;
 
@@ -24,12 +27,36 @@ pub trait Direction: Copy + 'static {
     type Queue: Watched + QueueDriver;
     type Claim;
     const NAME: &str;
+    const SENDS: bool = Self::Queue::SENDS;
 
     fn table(adapter: &mut Adapter) -> &mut Table<Self>;
     /// DPDK's table of slots, and its table of states.
     fn entries(data: &mut rte_eth_dev_data) -> (*mut *mut c_void, &mut [u8]);
     fn is_deferred(&self) -> bool;
     fn create(&self, adapter: &mut Adapter, index: u16) -> Result<(Self::Queue, Self::Claim)>;
+
+    // A shared queue has these four in its own way.
+
+    fn slot(&self, adapter: &Adapter, index: u16) -> Result<&'static QueueSlot<Self::Queue>> {
+        QueueSlot::of(adapter.data().port_id, index)
+    }
+
+    fn bring_up(&self, adapter: &mut Adapter, index: u16, running: bool) -> Result<()> {
+        adapter.fill_slot::<Self>(index, running)
+    }
+
+    fn set_running(
+        &self,
+        queue: &mut Self::Queue,
+        _place: (u16, u16),
+        running: bool,
+    ) -> Result<()> {
+        set_running(queue, running)
+    }
+
+    fn take_down(&self, held: &mut Option<Self::Queue>, _place: (u16, u16)) {
+        *held = None;
+    }
 }
 
 pub struct QueueEntry<D: Direction> {
@@ -58,10 +85,10 @@ fn numa_node(socket: u32) -> Option<u32> {
 
 impl Adapter {
     fn add_queue<D: Direction>(&mut self, index: u16, settings: D) -> Result<()> {
-        let (slot, made) = (QueueSlot::of(self.data().port_id, index)?, None);
-        let (slots, _) = D::entries(self.data_mut());
-        // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
-        unsafe { *slots.add(index.into()) = std::ptr::from_ref(slot).cast_mut().cast() };
+        let (slot, made) = (settings.slot(self, index)?, None);
+        slot.list_as(self.data().port_id, index)?;
+        self.show_slot::<D>(index, slot);
+        self.note_state::<D>(index, false);
         D::table(self).insert(
             index,
             QueueEntry {
@@ -73,7 +100,14 @@ impl Adapter {
         Ok(())
     }
 
+    fn show_slot<D: Direction>(&mut self, index: u16, slot: &'static QueueSlot<D::Queue>) {
+        let (slots, _) = D::entries(self.data_mut());
+        // SAFETY: DPDK has checked the index, and forgets the entry when it releases the queue.
+        unsafe { *slots.add(index.into()) = std::ptr::from_ref(slot).cast_mut().cast() };
+    }
+
     pub fn release_queue<D: Direction>(&mut self, index: u16) -> Result<()> {
+        self.hairpins.forget(D::SENDS, index);
         D::table(self).remove(&index);
         Ok(())
     }
@@ -90,7 +124,12 @@ impl Adapter {
         call: impl FnOnce(&mut D::Queue) -> Result<T>,
     ) -> Result<T> {
         let stopped = || Error::new(ErrorKind::WrongState, "start the port first");
-        let slot = self.entry::<D>(index)?.slot;
+        let entry = self.entry::<D>(index)?;
+        let slot = entry
+            .made
+            .as_ref()
+            .map(|_| entry.slot)
+            .ok_or_else(stopped)?;
         slot.control(|queue| call(queue.as_mut().ok_or_else(stopped)?))?
     }
 
@@ -106,13 +145,18 @@ impl Adapter {
     fn create_queue<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
         let about = |error: Error| error.about(format_args!("{} queue {index}", D::NAME));
         let settings = self.entry::<D>(index)?.settings;
-        let (mut queue, claim) = settings.create(self, index).map_err(about)?;
+        settings.bring_up(self, index, running).map_err(about)?;
+        self.note_state::<D>(index, running);
+        Ok(())
+    }
+
+    fn fill_slot<D: Direction>(&mut self, index: u16, running: bool) -> Result<()> {
+        let settings = self.entry::<D>(index)?.settings;
+        let (mut queue, claim) = settings.create(self, index)?;
         let entry = self.entry::<D>(index)?;
         entry.made = Some((queue.info(), claim));
         set_running(&mut queue, running)?;
-        entry.slot.control(|held| *held = Some(queue))?;
-        self.note_state::<D>(index, running);
-        Ok(())
+        entry.slot.control(|held| *held = Some(queue))
     }
 
     /// Makes new queues in place of those in whose bursts a secondary process has died.
@@ -151,13 +195,17 @@ impl Adapter {
 
     /// A queue whose burst does not end is left as it is.
     pub(super) fn destroy_queues<D: Direction>(&mut self) -> Result<()> {
-        for entry in D::table(self).values_mut() {
-            entry.slot.control(|queue| *queue = None)?;
+        let port = self.data().port_id;
+        for (&index, entry) in D::table(self) {
+            entry
+                .slot
+                .control(|held| entry.settings.take_down(held, (port, index)))?;
             entry.made = None;
         }
         D::entries(self.data_mut())
             .1
             .fill(RTE_ETH_QUEUE_STATE_STOPPED);
+        self.note_hairpins::<D>();
         Ok(())
     }
 
@@ -165,7 +213,11 @@ impl Adapter {
         if !running && self.entry::<D>(index)?.made.is_none() {
             return Ok(());
         }
-        self.on_running::<D, _>(index, |queue| set_running(queue, running))?;
+        let (place, settings) = (
+            (self.data().port_id, index),
+            self.entry::<D>(index)?.settings,
+        );
+        self.on_running::<D, _>(index, |queue| settings.set_running(queue, place, running))?;
         self.note_state::<D>(index, running);
         Ok(())
     }

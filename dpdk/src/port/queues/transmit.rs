@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use dpdk_sys::*;
-use pollux_ethdev::driver::{Claim, TxCounters};
-use pollux_ethdev::{Error, ErrorKind, Result, TxConfig};
+use pollux_ethdev::driver::{Claim, TxControl, TxCounters};
+use pollux_ethdev::{Result, TxConfig};
 
 use super::{Adapter, Direction, Table, numa_node};
 use crate::burst::TxQueue;
@@ -91,16 +91,12 @@ impl Adapter {
 
     /// A rate of zero lifts the limit.
     pub fn limit_rate(&mut self, index: u16, mbps: u32) -> Result<()> {
-        if self.port.is_started() {
-            let remedy = "stop the port before changing a queue's rate limit";
-            return Err(Error::new(ErrorKind::WrongState, remedy));
+        let kbps = (mbps > 0).then(|| mbps.saturating_mul(1000));
+        self.port.capabilities().check_rate_limit(kbps)?;
+        if self.entry::<Transmit>(index)?.made.is_some() {
+            self.on_running::<Transmit, _>(index, |queue| queue.set_rate_limit(kbps))?;
         }
-        let settings = Transmit {
-            rate_limit_kbps: (mbps > 0).then(|| mbps.saturating_mul(1000)),
-            ..self.entry::<Transmit>(index)?.settings
-        };
-        self.port.claim_tx(index, &settings.config())?;
-        self.entry(index)?.settings = settings;
+        self.entry::<Transmit>(index)?.settings.rate_limit_kbps = kbps;
         Ok(())
     }
 }

@@ -119,19 +119,25 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Routine for Receive<B, 
         let counters = &*local.counters;
         counters.packets.add((rows.next - first) as u64);
         counters.bytes.add(bytes);
-        state.inbox.reader.show_position(counters);
+        Self::finish::<L>(state, local);
+    }
+}
+
+impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> {
+    /// Gives the card back what a burst has used.
+    #[inline(always)]
+    pub(super) fn finish<L: Level>(state: &mut RxState<W>, local: &mut RxLocal<B>) {
+        state.inbox.reader.show_position(&local.counters);
         // First the CQEs, so that there is one free for each WQE posted.
         state.inbox.reader.cq.publish();
         if !state.wq.refill::<L, GENERAL>(&mut local.buffers) {
             local.counters.no_buffer.add(1);
         }
     }
-}
 
-impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> {
     /// Takes one completion. Returns the bytes delivered, or nothing if the burst must end.
     #[inline(always)]
-    fn one(
+    pub(super) fn one(
         state: &mut RxState<W>,
         local: &mut RxLocal<B>,
         rows: &mut Rows<B::Burst>,
@@ -151,6 +157,9 @@ impl<B: RxBuffers, W: WorkQueue<B>, const GENERAL: bool> Receive<B, W, GENERAL> 
         };
         if let Some(extras) = cqe.extras {
             rows.annotate(&local.buffers, 1, extras);
+        }
+        if GENERAL && inbox.reader.reading.lro && inbox.reader.run.left == 0 {
+            rows.finish_merged(&local.buffers, 1, &inbox.reader.cq.read(0));
         }
         inbox.reader.pass::<GENERAL>();
         Some(len)

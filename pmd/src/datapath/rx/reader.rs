@@ -15,6 +15,7 @@ use crate::datapath::recovery::CorruptCq;
 use crate::memory::{Window, Word};
 use crate::prm::{
     BLOCK_MINI_CQES, CQE_SIZE, CqError, CqLayout, Cqe, CqeTail, MINI_CQES, MiniFormat, cqe_opcode,
+    nanoseconds,
 };
 
 /// What a queue's CQEs say, and what it passes on.
@@ -27,7 +28,10 @@ pub(crate) struct Reading {
     pub(crate) format: MiniFormat,
     pub(crate) layout: CqLayout,
     pub(crate) timestamps: bool,
+    pub(crate) real_time: bool,
     pub(crate) metadata: bool,
+    /// A merged frame has a CQE of its own, as a mini CQE has no room for its fields.
+    pub(crate) lro: bool,
     /// On an MPRQ.
     pub(crate) log_stride_size: Option<u8>,
 }
@@ -53,7 +57,8 @@ impl Reading {
         status::extras(
             cqe.flow_tag(),
             metadata,
-            self.timestamps.then(|| cqe.timestamp.get()),
+            self.timestamps
+                .then(|| nanoseconds(cqe.timestamp.get(), self.real_time)),
         )
     }
 
@@ -99,7 +104,7 @@ impl Run {
         self.error = error(title)?;
         (self.status, self.tag) = (reading.shared_status(title), title.flow_tag());
         if reading.timestamps {
-            self.timestamp = title.timestamp.get();
+            self.timestamp = nanoseconds(title.timestamp.get(), reading.real_time);
         }
         if reading.metadata {
             self.metadata = title.metadata.get();
@@ -150,12 +155,13 @@ impl Reader {
         Self { cq, run, reading }
     }
 
-    /// Whether it has 64-byte CQEs, the usual compression and no timestamps or metadata.
+    /// Whether it has 64-byte CQEs, the usual compression and no timestamps, metadata or LRO.
     pub(super) fn is_simple(&self) -> bool {
         let Reading { format, layout, .. } = self.reading;
         (self.cq.ring.entry_size as usize, format, layout)
             == (CQE_SIZE, MiniFormat::Hash, CqLayout::Basic)
             && !self.reading.has_untagged_extras()
+            && !self.reading.lro
     }
 
     /// Copies that stay in registers. Here and below, a reader must be simple unless `GENERAL`, and
@@ -165,7 +171,7 @@ impl Reader {
         let (mut cq, mut reading) = (self.cq, self.reading);
         if !GENERAL {
             cq.ring.entry_size = CQE_SIZE as u32;
-            (reading.timestamps, reading.metadata) = (false, false);
+            (reading.timestamps, reading.metadata, reading.lro) = (false, false, false);
             (reading.format, reading.layout) = (MiniFormat::Hash, CqLayout::Basic);
         }
         (cq, reading)

@@ -3,12 +3,14 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pollux_ethdev::Result;
 use pollux_ethdev::driver::{Counter, RxCounters};
+use pollux_ethdev::{Result, WakeAddress};
+use pollux_mempool::driver::SharedRef;
 
 use super::burst::{Inbox, RxLocal, RxState};
 use super::mprq::Mprq;
 use super::reader::{Reader, Reading};
+use super::rmp::{Rmp, Source};
 use super::rq::Rq;
 use super::slab::Slab;
 use super::wq::Upkeep;
@@ -18,6 +20,7 @@ use crate::datapath::local::{Local, Reporter};
 use crate::datapath::recovery::{Datapath, Fault, Watcher};
 use crate::datapath::simd::Isa;
 use crate::memory::{Placed, Rings, Site};
+use crate::prm::CqLayout;
 
 /// How a queue receives.
 pub(crate) struct RxSettings {
@@ -27,6 +30,8 @@ pub(crate) struct RxSettings {
     pub(crate) isa: Isa,
     /// With this, the work queue is an MPRQ.
     pub(crate) slab: Option<Slab>,
+    /// With this, it is an RMP.
+    pub(crate) shared: bool,
 }
 
 /// Whether a queue's thread may sleep.
@@ -43,6 +48,7 @@ pub(crate) enum Outlook {
 enum State {
     Rq(Placed<RxState<Rq>>),
     Mprq(Placed<RxState<Mprq>>),
+    Rmp(Box<(RxState<Rmp>, Vec<Source>)>),
 }
 
 /// The burst of a receive queue that fills buffers of one kind.
@@ -68,6 +74,11 @@ impl<B: RxBuffers> Receiver<B> {
                 let wq = Mprq::new(site, rings.wq, &local.buffers, slab, segments)?;
                 State::Mprq(site.place(RxState { wq, inbox })?)
             }
+            None if settings.shared => {
+                let rq = Rq::new(site, rings.wq, local.buffers.shape())?;
+                let wq = Rmp::new(site, rq, rings.wq.entries)?;
+                State::Rmp(Box::new((RxState { wq, inbox }, Vec::new())))
+            }
             None => {
                 let wq = Rq::new(site, rings.wq, local.buffers.shape())?;
                 State::Rq(site.place(RxState { wq, inbox })?)
@@ -76,11 +87,11 @@ impl<B: RxBuffers> Receiver<B> {
         Ok(Self { state, local })
     }
 
-    /// Its state and its own half. Only this process has a striding queue's buffers.
+    /// Its state and its own half. Only this process has a striding queue's buffers, or a shared one's ports.
     pub(crate) fn halves(&self) -> Option<(NonNull<u8>, &RxLocal<B>)> {
         match &self.state {
             State::Rq(state) => Some((state.as_ptr().cast(), &self.local)),
-            State::Mprq(_) => None,
+            State::Mprq(_) | State::Rmp(_) => None,
         }
     }
 
@@ -96,8 +107,17 @@ impl<B: RxBuffers> Receiver<B> {
         let (inbox, wq): (_, &mut dyn Upkeep<B>) = match &mut self.state {
             State::Rq(state) => state.split(),
             State::Mprq(state) => state.split(),
+            State::Rmp(shared) => shared.0.split(),
         };
         (inbox, wq, &mut self.local)
+    }
+
+    /// Gives a shared queue the counters of its ring, and its RQs in the order of their user indices.
+    pub(crate) fn set_sources(&mut self, counters: SharedRef<RxCounters>, sources: Vec<Source>) {
+        if let State::Rmp(shared) = &mut self.state {
+            shared.0.inbox.reader.show_position(&counters);
+            (self.local.counters, shared.1) = (counters, sources);
+        }
     }
 
     /// What a thread that wants to sleep should do.
@@ -113,6 +133,14 @@ impl<B: RxBuffers> Receiver<B> {
             (false, true) => Outlook::Retry,
             (false, false) => Outlook::Sleep,
         }
+    }
+
+    /// The byte that shows the next CQE to be new, unless there is work already.
+    pub(crate) fn wake_address(&mut self) -> Option<WakeAddress> {
+        let reader = &self.parts().0.reader;
+        // The byte is read first, so that a CQE which comes meanwhile is seen one way or the other.
+        let watched = reader.cq.owner_byte(reader.reading.layout);
+        (self.outlook() == Outlook::Sleep).then_some(watched)
     }
 
     /// Asks for an interrupt at the next CQE. `sequence` counts the CQ's interrupts so far.
@@ -139,6 +167,7 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
         match &mut self.state {
             State::Rq(state) => state.receive::<B, false>(&mut self.local, rows),
             State::Mprq(state) => state.receive::<B, true>(&mut self.local, rows),
+            State::Rmp(shared) => shared.0.receive_shared(&shared.1, &mut self.local, rows),
         }
     }
 
@@ -156,6 +185,7 @@ impl<B: RxBuffers> Datapath for Receiver<B> {
         let layout = match &self.state {
             State::Rq(state) => state.inbox.reader.reading.layout,
             State::Mprq(state) => state.inbox.reader.reading.layout,
+            State::Rmp(_) => CqLayout::Basic,
         };
         Box::new(move || {
             let position = counters.position.load(Relaxed);

@@ -21,7 +21,7 @@ const MAX_BATCH: u32 = 32;
 /// Owns the heads from `consumed` to `posted`, and every tail that is not missing.
 #[repr(C)]
 pub(super) struct Rq {
-    consumed: u32,
+    pub(super) consumed: u32,
     posted: u32,
     /// Refills wait until only so many are outstanding, so that each is worth its doorbell.
     low_water: u32,
@@ -57,13 +57,24 @@ impl Rq {
     }
 
     #[inline(always)]
-    fn owned(&self) -> usize {
+    pub(super) fn owned(&self) -> usize {
         self.posted.wrapping_sub(self.consumed) as usize
     }
 
     #[inline(always)]
     fn next_head(&self) -> Option<BufferPtr> {
         (self.owned() > 0).then(|| self.heads[self.heads.slot(self.consumed as usize)])
+    }
+
+    /// Exchanges the buffers of two WQEs, which the card has let go of.
+    pub(super) fn swap(&mut self, one: u32, other: u32) {
+        let [one, other] = [one, other].map(|it| self.heads.slot(it as usize));
+        self.heads.swap(one, other);
+        self.missing.swap(one, other);
+        for tail in 0..self.tails_each {
+            self.tails
+                .swap(one * self.tails_each + tail, other * self.tails_each + tail);
+        }
     }
 
     /// Gives up the next heads, which have become packets in the next rows.
@@ -116,13 +127,33 @@ impl Rq {
     fn fill_tails(&mut self, buffers: &mut impl RxBuffers, slots: Range<usize>) -> bool {
         for slot in slots {
             let missing = usize::from(self.missing[slot]);
-            if missing > 0 {
+            if self.shape.split.is_on() {
+                if !self.fill_parts(buffers, slot) {
+                    return false;
+                }
+            } else if missing > 0 {
                 if !buffers.take(&mut self.tails[slot * self.tails_each..][..missing]) {
                     return false;
                 }
                 self.missing[slot] = 0;
                 self.write_tails(buffers, slot, 0..missing);
             }
+        }
+        true
+    }
+
+    /// From the last, so that those which stay missing are the first.
+    #[inline(never)]
+    fn fill_parts(&mut self, buffers: &mut impl RxBuffers, slot: usize) -> bool {
+        for tail in (0..usize::from(self.missing[slot])).rev() {
+            let Some(buffer) = buffers.take_part(self.shape.split.part(tail)) else {
+                return false;
+            };
+            (
+                self.tails[slot * self.tails_each + tail],
+                self.missing[slot],
+            ) = (buffer, tail as u8);
+            self.write_tails(buffers, slot, tail..tail + 1);
         }
         true
     }
@@ -135,12 +166,27 @@ impl Rq {
 
     #[inline(always)]
     fn write_tails(&self, buffers: &mut impl RxBuffers, slot: usize, tails: Range<usize>) {
-        for tail in tails {
-            // SAFETY: both callers name only tails that are not missing.
-            let (data, lkey) = unsafe { buffers.locate(self.tails[slot * self.tails_each + tail]) };
-            let start = data.wrapping_sub(self.shape.headroom as usize);
-            let segment = DataSeg::new(start, self.shape.tail_room(), lkey);
-            self.wqe::<true>(slot).write((1 + tail) * DS_SIZE, segment);
+        let (wqe, own) = (
+            self.wqe::<true>(slot),
+            &self.tails[slot * self.tails_each..][tails.clone()],
+        );
+        if let Some(uniform) = self.shape.uniform.filter(|_| !self.shape.split.is_on()) {
+            let (offset, room) = (uniform.offset - self.shape.headroom, self.shape.tail_room());
+            for (tail, buffer) in tails.zip(own) {
+                wqe.write(
+                    (1 + tail) * DS_SIZE,
+                    DataSeg::new(buffer.wrapping_add(offset as usize), room, uniform.lkey),
+                );
+            }
+            return;
+        }
+        for (tail, &buffer) in tails.zip(own) {
+            // SAFETY: all callers name only tails that are not missing.
+            let (start, lkey) = unsafe { buffers.locate_tail(self.shape.split.part(tail), buffer) };
+            wqe.write(
+                (1 + tail) * DS_SIZE,
+                DataSeg::new(start, self.shape.room_of_tail(tail), lkey),
+            );
         }
     }
 
@@ -339,8 +385,15 @@ impl<B: RxBuffers> Upkeep<B> for Rq {
             self.consumed = self.consumed.wrapping_add(1);
         }
         for (slot, missing) in self.missing.iter_mut().enumerate() {
-            let first = std::mem::replace(missing, self.tails_each as u8).into();
-            ours.extend(&self.tails[slot * self.tails_each..][first..self.tails_each]);
+            let first = usize::from(std::mem::replace(missing, self.tails_each as u8));
+            for tail in first..self.tails_each {
+                let buffer = self.tails[slot * self.tails_each + tail];
+                match self.shape.split.is_on() {
+                    // SAFETY: the card has let go of it, and it now counts as missing.
+                    true => unsafe { buffers.give_part(self.shape.split.part(tail), buffer) },
+                    false => ours.push(buffer),
+                }
+            }
         }
         if !ours.is_empty() {
             // SAFETY: the card has let go of them, and the ring has forgotten them.

@@ -55,6 +55,9 @@ impl Batch {
                     rows.annotate(buffers, batch.frames - i, extras);
                 }
             }
+            for i in (0..batch.frames).take_while(|_| reading.lro) {
+                rows.finish_merged(buffers, batch.frames - i, &cq.read(i));
+            }
             reader.pass_plain::<GENERAL>(batch.frames);
         } else if reader.run.error.is_none() {
             let (mut count, start) = (most.min(reader.run.left), reader.run.position);

@@ -115,15 +115,22 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 };
                 let posted = plan.and_then(|plan| {
                     planned = Some((request, plan));
-                    let origin = alike.map(|it| it.1);
-                    Series {
+                    let (origin, end) = (alike.map(|it| it.1), rows.end);
+                    if let Some(time) = buffers.send_time(&request, packet.first.buffer) {
+                        state.wait_until::<B>(time, packet, &local.own.counters)?;
+                        // The next packet may have a time of its own.
+                        rows.end = row + 1;
+                    }
+                    let posted = Series {
                         state,
                         buffers,
                         request,
                         plan,
                         origin,
                     }
-                    .post(packet, rows, &mut bytes)
+                    .post(packet, rows, &mut bytes);
+                    rows.end = end;
+                    posted
                 });
                 match posted {
                     Ok(()) => {}

@@ -84,7 +84,10 @@ impl<B: TxBuffers> Sender<B> {
         let index = first.cqe.wrapping_add((number - first.number) as u32);
         let cq = Cq { ring, index };
         match cq.poll(CqLayout::Basic, 0).map(|tail| tail.opcode()) {
-            Some(cqe_opcode::SENT) => Departure::At(cq.read(0).timestamp.get()),
+            Some(cqe_opcode::SENT) => Departure::At(prm::nanoseconds(
+                cq.read(0).timestamp.get(),
+                self.state.real_time,
+            )),
             None if self.state.fault.is_none() => Departure::Pending,
             _ => Departure::Unknown,
         }

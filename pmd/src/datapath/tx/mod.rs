@@ -6,6 +6,7 @@
 //! and `in_flight` their buffers.
 
 mod burst;
+mod clock_queue;
 mod completions;
 mod dump;
 mod empw;
@@ -17,15 +18,18 @@ mod offload;
 mod plain;
 mod pointers;
 mod rules;
+mod schedule;
 mod sender;
 mod series;
 mod sq;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod varied;
 mod wqe;
 
+pub(crate) use clock_queue::{ClockQueue, ClockStopped, REARM_WQES};
 pub(crate) use completions::Group;
 pub(crate) use latency::BLUE_FLAME_FRAME;
 pub use rules::MAX_SEGMENTS;
@@ -33,3 +37,4 @@ pub(crate) use rules::{INSIDE, MAX_TSO_HEADER, Rules, TAGGED_HEADER};
 pub use sender::Sender;
 pub(crate) use sender::TxSettings;
 pub(crate) use sq::REQUESTS_PER_LAP;
+pub(crate) use timeline::{Moment, Schedule, Timeline, Waiting};

@@ -14,6 +14,7 @@ use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
 use super::state::{FirstPacket, TxLocal, TxState};
+use super::timeline::Schedule;
 use crate::datapath::buffers::{Quiet, Rows, TxBuffers};
 use crate::datapath::cq::Cq;
 use crate::datapath::local::{Local, Reporter};
@@ -33,6 +34,8 @@ pub(crate) struct TxSettings {
     pub(crate) batch: u32,
     pub(crate) low_latency: bool,
     pub(crate) isa: Isa,
+    pub(crate) schedule: Option<Schedule>,
+    pub(crate) real_time: bool,
 }
 
 /// The burst of a send queue for buffers of one kind.
@@ -67,6 +70,8 @@ impl<B: TxBuffers> Sender<B> {
             sq,
             rules: settings.rules,
             first_packet: FirstPacket::default(),
+            schedule: settings.schedule,
+            real_time: settings.real_time,
         };
         state.show_position(&own.counters);
         let (state, local) = (site.place(state)?, TxLocal { group: None, own });
@@ -109,6 +114,21 @@ impl<B: TxBuffers> Sender<B> {
             sq.ring_doorbell(&self.local.own.rings, in_flight.end());
         }
         true
+    }
+
+    /// As `burst`, behind a WAIT for this time.
+    pub(crate) fn burst_at(&mut self, time: u64, rows: &mut Rows<B::Burst>) {
+        let (state, local) = (&mut *self.state, &mut self.local);
+        if rows.left() == 0 || state.fault.is_some() || !state.reap(local) {
+            return;
+        }
+        // SAFETY: the rows hold packets, and there is one.
+        let waits = unsafe {
+            let packet = local.own.buffers.describe(rows.burst, rows.next).0;
+            state.wait_until::<B>(time, packet, &local.own.counters)
+        };
+        state.show_position(&local.own.counters);
+        _ = waits.is_ok() && self.burst(rows);
     }
 
     pub(crate) fn in_flight(&self) -> usize {

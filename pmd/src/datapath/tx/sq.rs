@@ -227,6 +227,13 @@ impl Sq {
             (self.at.produced, train.produced, train.frames);
     }
 
+    /// Completes a WQE of one WQEBB that sends nothing, and leaves any CQE that is due to the next.
+    pub(super) fn commit_silently(&mut self, wqe: WqeBuilder, opcode: Opcode, mark: Mark) {
+        let mut train = self.train();
+        train.stamp(wqe, opcode, CtrlSeg::CQE_ON_FIRST_ERROR, 0, mark);
+        (self.at.last, self.at.produced) = (self.at.produced, train.produced);
+    }
+
     /// Whether a WQE that ends here must ask for a CQE.
     #[inline(always)]
     fn is_due(&self, produced: u32, mark: Mark) -> bool {

@@ -9,6 +9,7 @@ use super::empw::Empw;
 use super::in_flight::InFlight;
 use super::rules::Rules;
 use super::sq::Sq;
+use super::timeline::Schedule;
 use crate::datapath::buffers::TxBuffers;
 use crate::datapath::cq::Cq;
 use crate::datapath::local::Local;
@@ -31,6 +32,9 @@ pub(super) struct TxState {
     /// Closed between bursts.
     pub(super) empw: Empw,
     pub(super) first_packet: FirstPacket,
+    pub(super) schedule: Option<Schedule>,
+    /// Whether CQEs are stamped in real time.
+    pub(super) real_time: bool,
 }
 
 /// On a low-latency queue: the first packet since it last started, and the index of its CQE.

@@ -163,6 +163,8 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         policy,
         low_latency: false,
         batch: 16,
+        schedule: None,
+        real_time: false,
         isa: Isa::SCALAR,
     };
     // SAFETY: the site is dropped after the sender, and no card reads a buffer.

@@ -153,6 +153,18 @@ pub(super) fn pdn_and_eqn(context: &Context) -> Result<(u32, u32)> {
     Ok((domain.pdn, eqn))
 }
 
+/// The frames that come from a port of a switch, if the kernel tells.
+pub(in crate::hw) fn source_of(context: &Context, port: u8) -> Option<Pattern> {
+    let mut info = mlx5_ib_uapi_query_port::default();
+    // SAFETY: the context is open, and the call is told the size of its answer.
+    let status =
+        unsafe { _mlx5dv_query_port(context.raw(), port.into(), &mut info, size_of_val(&info)) };
+    let has = |flag: u32| status == 0 && info.flags & u64::from(flag) != 0;
+    let mark =
+        has(MLX5_IB_UAPI_QUERY_PORT_VPORT_REG_C0).then_some([info.reg_c0.value, info.reg_c0.mask]);
+    has(MLX5_IB_UAPI_QUERY_PORT_VPORT).then(|| Pattern::from_vport(info.vport, mark))
+}
+
 /// A block of the context's arena.
 struct Block(NonNull<u8>, Arc<Context>);
 
@@ -249,13 +261,17 @@ impl Uar {
 }
 
 /// Takes an entry of the card's table of rates, and returns it with its index.
-pub(super) fn allocate_rate(context: &Arc<Context>, rate: &[u8]) -> Result<(KeepAlive, u16)> {
+pub(super) fn allocate_rate(
+    context: &Arc<Context>,
+    rate: &[u8],
+    dedicated: bool,
+) -> Result<(KeepAlive, u16)> {
     let (raw, start) = (context.raw(), rate.as_ptr().cast());
     // SAFETY: the context is open, and the rate is only read.
     unsafe {
         let entry: Object<mlx5dv_pp> = create!(
             context,
-            mlx5dv_pp_alloc(raw, rate.len(), start, 0),
+            mlx5dv_pp_alloc(raw, rate.len(), start, dedicated.into()),
             infallible!(mlx5dv_pp_free)
         )?;
         let index = (*entry.raw).index;

@@ -6,8 +6,8 @@ use super::calls;
 use super::request::Request;
 use crate::caps::{FlowCaps, TableCaps};
 use crate::hw::context::Context;
-use crate::prm::MiniFormat;
 use crate::prm::cmd::*;
+use crate::prm::{DS_SIZE, MiniFormat};
 
 /// The capabilities that decide what commands and WQEs hold.
 #[derive(Debug, Clone)]
@@ -28,8 +28,19 @@ pub(in crate::hw) struct HcaCaps {
     pub(super) sq_inline_mode: u32,
     pub(super) multi_packet: bool,
     pub(super) software_parser: bool,
-    pub(super) rq_ts_format: u32,
-    pub(super) sq_ts_format: u32,
+    /// Queues stamp in real time. Linux has them do so wherever they can.
+    pub real_time: bool,
+    pub wait_on_time: bool,
+    pub shared_rings: bool,
+    /// The buffers in a receive WQE. Verbs tells the fewer that a send WQE has.
+    pub max_segments: u32,
+    /// All that a clock queue needs.
+    pub clock_queue: bool,
+    /// The timeouts of LRO on offer, in microseconds, if there is LRO. The first is used.
+    pub lro_timeouts: Vec<u32>,
+    pub(super) lro_counts_from_l2: bool,
+    pub log_max_hairpin_bytes: u32,
+    pub(super) vhca_id: u32,
     /// The bytes in each of a register's two BlueFlame buffers.
     pub(super) blue_flame: u16,
     pub(super) max_rqt_size: u32,
@@ -89,6 +100,14 @@ fn table_caps(answer: &Answer, direction: Field) -> TableCaps {
 }
 
 impl HcaCaps {
+    pub(super) fn ts_format(&self) -> u32 {
+        if self.real_time {
+            ts_format::REAL_TIME
+        } else {
+            ts_format::FREE_RUNNING
+        }
+    }
+
     /// Asks the card, if it can be asked.
     pub fn query(context: &Context) -> Result<Option<Self>> {
         let in_force = |kind: u32| {
@@ -118,11 +137,22 @@ impl HcaCaps {
             }
             _ => (Some(INLINE_BYTES[1]), 0),
         };
-        // The clock that can be read is the free-running one, so the kernel prefers it too.
-        let stamps = |field| match general.get(field) {
-            ONLY_REAL_TIME => ts_format::DEFAULT,
-            _ => ts_format::FREE_RUNNING,
-        };
+        let has_all = |fields: &[Field]| fields.iter().all(|&it| general.has(it));
+        let for_clock = [
+            hca_cap::CD,
+            hca_cap::WQE_INDEX_IGNORE_CAP,
+            hca_cap::NON_WIRE_SQ,
+            hca_cap::LOG_MAX_STATIC_SQ_WQ,
+        ];
+        let periods = [
+            ethernet_cap::LRO_PERIOD_0,
+            ethernet_cap::LRO_PERIOD_1,
+            ethernet_cap::LRO_PERIOD_2,
+            ethernet_cap::LRO_PERIOD_3,
+        ];
+        let periods = periods
+            .into_iter()
+            .filter(|_| ethernet.has(ethernet_cap::LRO_CAP));
         let register = general.get(hca_cap::BF) << general.get(hca_cap::LOG_BF_REG_SIZE);
         let directions = [flow_table_cap::NIC_RECEIVE, flow_table_cap::NIC_TRANSMIT];
         let formats = [
@@ -142,11 +172,20 @@ impl HcaCaps {
             sq_inline_mode,
             multi_packet: ethernet.has(ethernet_cap::MULTI_PKT_SEND_WQE),
             software_parser: ethernet.has(ethernet_cap::SWP),
-            rq_ts_format: stamps(hca_cap::RQ_TS_FORMAT),
-            sq_ts_format: stamps(hca_cap::SQ_TS_FORMAT),
+            real_time: has_all(&[hca_cap::RQ_TS_FORMAT, hca_cap::SQ_TS_FORMAT]),
+            max_segments: general.get(hca_cap::MAX_WQE_SZ_RQ) / DS_SIZE as u32,
+            shared_rings: general.has(hca_cap::MEM_RQ_RMP),
+            wait_on_time: general.has(hca_cap::WAIT_ON_TIME),
+            clock_queue: has_all(&for_clock) && qos.has(qos_cap::WQE_RATE_PP),
+            lro_timeouts: periods.map(|it| ethernet.get(it)).collect(),
+            lro_counts_from_l2: ethernet.has(ethernet_cap::LRO_COUNTS_FROM_L2),
+            log_max_hairpin_bytes: general.get(hca_cap::HAIRPIN)
+                * general.get(hca_cap::LOG_MAX_HAIRPIN_WQ_DATA_SZ),
+            vhca_id: general.get(hca_cap::VHCA_ID),
             blue_flame: (register / 2) as u16,
             max_rqt_size: 1 << general.get(hca_cap::LOG_MAX_RQT_SIZE),
             flows: FlowCaps {
+                in_switch: false,
                 devx: true,
                 flex_protocols: general.get(hca_cap::FLEX_PARSER_PROTOCOLS),
                 tables: directions.map(|direction| table_caps(&tables, direction)),

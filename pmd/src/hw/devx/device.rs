@@ -116,6 +116,14 @@ impl Devx {
         Ok(*self.transport_domain.get_or_init(|| number as u32))
     }
 
+    pub(super) fn new_tis(&self) -> Result<(Arc<DevxObject>, u32)> {
+        let domain = [(tisc::TRANSPORT_DOMAIN, self.transport_domain()?)];
+        self.create(
+            &Request::new(Command::CREATE_TIS).within(input::CONTEXT, &domain),
+            (),
+        )
+    }
+
     /// The UAR that arms CQs.
     pub(super) fn cq_uar(&self) -> Result<Arc<Uar>> {
         find_or_make(&mut lock(&self.uars), None, || self.new_uar(false))

@@ -1,4 +1,4 @@
-//! The failures of DevX queues, which the kernel reports only to those who subscribe.
+//! The failures and thresholds of DevX queues, which the kernel reports only to those who subscribe.
 
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
@@ -15,6 +15,8 @@ use crate::prm::cmd::event;
 
 /// The cookie of every RQ and SQ.
 const A_WQ: u64 = 0;
+/// With a receive queue's index, the cookie of its threshold.
+const LIMIT: u64 = 1 << 63;
 
 #[derive(Debug)]
 pub(in crate::hw) struct Failures {
@@ -46,6 +48,11 @@ impl Failures {
         self.watch(wq, event::WQ_CATASTROPHIC_ERROR, A_WQ)
     }
 
+    pub(super) fn watch_limit(&self, rq: &DevxObject, index: u16) -> Result<()> {
+        self.channel
+            .subscribe(rq, event::RQ_LIMIT, LIMIT | u64::from(index))
+    }
+
     fn watch(&self, queue: &DevxObject, event: u16, cookie: u64) -> Result<()> {
         match self.channel.subscribe(queue, event, cookie) {
             // Firmware lists the events that a program may have. DPDK does without these.
@@ -64,6 +71,9 @@ impl Failures {
     /// The next failure, in the words that libibverbs has for it.
     pub fn take(&self) -> Option<AsyncEvent> {
         let cookie = self.channel.take_event()?;
+        if cookie & LIMIT != 0 {
+            return Some(AsyncEvent::RqLimit(cookie as u16));
+        }
         if let Some(broken) = lock(&self.cqs).get(&cookie).and_then(Weak::upgrade) {
             broken.store(true, Relaxed);
         }

@@ -9,12 +9,13 @@ mod caps;
 mod device;
 mod events;
 mod flows;
+mod hairpin;
 mod queues;
 mod request;
 mod steering;
 mod tables;
 
-pub(super) use calls::EventChannel;
+pub(super) use calls::{EventChannel, source_of};
 pub(super) use caps::HcaCaps;
 pub(super) use device::Devx;
 pub(super) use flows::{Actions, Fate, Flow, FlowCounter, Flows};

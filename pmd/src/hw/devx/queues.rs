@@ -1,14 +1,15 @@
 //! CQs, RQs and SQs, each with its ring and its doorbell record in one umem.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
 
 use super::calls::{self, DevxObject, EventChannel, Umem};
 use super::device::Devx;
 use super::request::Request;
-use crate::hw::options::{CqOptions, RqOptions, SqOptions, flag};
+use crate::hw::options::{CqOptions, RqOptions, SqOptions, SqRole, flag};
+use crate::lock;
 use crate::memory::{KeepAlive, RING_SLACK, RingLayout, page_size};
 use crate::prm::cmd::*;
 use crate::prm::{CQ_ARM_REGISTER, MiniFormat, WQEBB_SIZE, cqe_opcode};
@@ -119,6 +120,8 @@ impl Cq {
         let context = [
             (cqc::LOG_CQ_SIZE, ring.entries.ilog2()),
             (cqc::CQE_SZ, size),
+            (cqc::CC, options.collapsed.into()),
+            (cqc::OI, options.collapsed.into()),
             (cqc::CQE_COMP_EN, options.compression.is_some().into()),
             (cqc::MINI_CQE_RES_FORMAT, format & 3),
             (cqc::MINI_CQE_RES_FORMAT_EXT, format >> 2),
@@ -157,22 +160,90 @@ pub(in crate::hw) struct Wq {
     pub(super) number: u32,
     query: Command,
     modify: Command,
-    /// An SQ's entry in the card's table of rates.
-    rate: Option<u16>,
+    /// The entry in the card's table of rates that an SQ was last given. The object holds it too.
+    rate: Arc<Mutex<Option<KeepAlive>>>,
+    pub(super) devx: Arc<Devx>,
 }
 
 impl Wq {
-    pub fn rq(cq: &Cq, options: &RqOptions) -> Result<Self> {
-        let devx = &cq.devx;
-        let ring = Ring::new(devx, options.ring(), options.numa_node, &[])?;
+    pub(super) fn of_rq(
+        devx: &Arc<Devx>,
+        (object, number): (Arc<DevxObject>, u32),
+        layout: RingLayout,
+    ) -> Self {
+        let (query, modify, devx) = (Command::QUERY_RQ, Command::MODIFY_RQ, devx.clone());
+        Self {
+            object,
+            layout,
+            number,
+            query,
+            modify,
+            rate: Arc::default(),
+            devx,
+        }
+    }
+
+    pub(super) fn of_sq(
+        devx: &Arc<Devx>,
+        made: (Arc<DevxObject>, u32),
+        layout: RingLayout,
+    ) -> Self {
+        let (query, modify) = (Command::QUERY_SQ, Command::MODIFY_SQ);
+        let sq = Self {
+            query,
+            modify,
+            ..Self::of_rq(devx, made, layout)
+        };
+        sq.object.keep(sq.rate.clone());
+        sq
+    }
+
+    /// The command that makes an RQ, but for its ring.
+    fn rq_request(devx: &Devx, cq: &Cq, options: &RqOptions) -> Request {
         let context = [
             (rqc::CQN, cq.layout.number),
             (rqc::VSD, (!options.vlan_strip).into()),
             (rqc::SCATTER_FCS, options.keep_fcs.into()),
-            (rqc::FLUSH_IN_ERROR_EN, 1),
-            (rqc::TS_FORMAT, devx.caps.rq_ts_format),
+            (rqc::DELAY_DROP_EN, options.delay_drop.into()),
+            (rqc::TS_FORMAT, devx.caps.ts_format()),
             (rqc::COUNTER_SET_ID, devx.counter.id),
         ];
+        Request::new(Command::CREATE_RQ).within(input::CONTEXT, &context)
+    }
+
+    /// An RQ of any port of the RMP's context. That port hears of the CQ's failure too.
+    pub fn on_rmp(
+        devx: &Arc<Devx>,
+        (rmp, cq, broken): (&Self, &Cq, &Arc<AtomicBool>),
+        options: &RqOptions,
+        user_index: u32,
+    ) -> Result<Self> {
+        let context = [
+            (rqc::MEM_RQ_TYPE, 1),
+            (rqc::RMPN, rmp.number),
+            (rqc::USER_INDEX, user_index),
+        ];
+        let request = Self::rq_request(devx, cq, options).within(input::CONTEXT, &context);
+        let made = devx.create(&request, (rmp.object.clone(), devx.counter.own.clone()))?;
+        devx.failures.watch_wq(&made.0)?;
+        if !Arc::ptr_eq(devx, &cq.devx) {
+            devx.failures.watch_cq(&cq.object, broken)?;
+        }
+        Ok(Self::of_rq(devx, made, RingLayout::default()))
+    }
+
+    /// With `shared` it is an RMP, which is ready from the start and has no other state.
+    pub fn rq(cq: &Cq, options: &RqOptions) -> Result<Self> {
+        let devx = &cq.devx;
+        let ring = Ring::new(devx, options.ring(), options.numa_node, &[])?;
+        let request = match options.shared {
+            true => Request::new(Command::CREATE_RMP).within(
+                input::CONTEXT,
+                &[(WQ_STATE, state::RDY), (rmpc::BASIC_CYCLIC_RCV_WQE, 1)],
+            ),
+            false => Self::rq_request(devx, cq, options)
+                .with(rqc::FLUSH_IN_ERROR_EN.of(input::CONTEXT), 1),
+        };
         let kind = match options.striding {
             None => vec![(wq::WQ_TYPE, wq_type::CYCLIC)],
             Some(it) => vec![
@@ -188,8 +259,7 @@ impl Wq {
             ],
         };
         let in_wq = rqc::WQ.of(input::CONTEXT);
-        let request = Request::new(Command::CREATE_RQ)
-            .within(input::CONTEXT, &context)
+        let request = request
             .within(in_wq, &ring.wq_fields(devx))
             .within(in_wq, &kind)
             .with(wq::END_PADDING_MODE.of(in_wq), options.end_padding.into());
@@ -199,42 +269,48 @@ impl Wq {
             devx.counter.own.clone(),
         );
         let (object, number) = devx.create(&request, used)?;
-        devx.failures.watch_wq(&object)?;
-        Ok(Self {
-            object,
-            layout: ring.layout(
-                cq.layout.register,
-                cq.layout.write_combining,
-                cq.layout.number,
-            ),
-            number,
-            query: Command::QUERY_RQ,
-            modify: Command::MODIFY_RQ,
-            rate: None,
-        })
+        if !options.shared {
+            devx.failures.watch_wq(&object)?;
+        }
+        let layout = ring.layout(
+            cq.layout.register,
+            cq.layout.write_combining,
+            cq.layout.number,
+        );
+        Ok(Self::of_rq(devx, (object, number), layout))
     }
 
     pub fn sq(cq: &Cq, options: &SqOptions) -> Result<Self> {
         let (devx, caps) = (&cq.devx, &cq.devx.caps);
-        let domain = [(tisc::TRANSPORT_DOMAIN, devx.transport_domain()?)];
-        let request = Request::new(Command::CREATE_TIS).within(input::CONTEXT, &domain);
-        let (tis, tis_number) = devx.create(&request, ())?;
-        let rate = options
-            .rate_limit_kbps
-            .map(|kbps| allocate_rate(devx, kbps));
-        let (rate_entry, rate) = rate.transpose()?.unzip();
+        let (tis, rate) = match options.role {
+            SqRole::Clock { rate } => (None, Some(allocate_rate(devx, rate, true)?)),
+            _ => (Some(devx.new_tis()?), None),
+        };
+        let ((tis, tis_number), (rate_entry, rate)) = (tis.unzip(), rate.unzip());
+        let (sends, is_clock) = (options.role == SqRole::Send, u32::from(rate.is_some()));
         let shape = (options.entries.next_power_of_two(), WQEBB_SIZE as u32);
         let ring = Ring::new(devx, shape, options.numa_node, &[])?;
         let uar = devx.sq_uar(options.blue_flame)?;
         let context = [
             (sqc::CQN, cq.layout.number),
-            (sqc::TIS_LST_SZ, 1),
-            (sqc::TIS_NUM_0, tis_number),
-            (sqc::FLUSH_IN_ERROR_EN, 1),
-            (sqc::ALLOW_MULTI_PKT_SEND_WQE, caps.multi_packet.into()),
-            (sqc::ALLOW_SWP, caps.software_parser.into()),
-            (sqc::MIN_WQE_INLINE_MODE, caps.sq_inline_mode),
-            (sqc::TS_FORMAT, caps.sq_ts_format),
+            (sqc::TIS_LST_SZ, tis.is_some().into()),
+            (sqc::TIS_NUM_0, tis_number.unwrap_or(0)),
+            (sqc::FLUSH_IN_ERROR_EN, sends.into()),
+            (
+                sqc::ALLOW_MULTI_PKT_SEND_WQE,
+                flag(sends && caps.multi_packet, 1),
+            ),
+            (sqc::ALLOW_SWP, flag(sends && caps.software_parser, 1)),
+            (sqc::MIN_WQE_INLINE_MODE, flag(sends, caps.sq_inline_mode)),
+            (sqc::CD_MASTER, (options.role == SqRole::Rearm).into()),
+            (sqc::NON_WIRE, is_clock),
+            (sqc::STATIC_SQ_WQ, is_clock),
+            (
+                sqc::PACKET_PACING_RATE_LIMIT_INDEX,
+                rate.unwrap_or(0).into(),
+            ),
+            (wq::CD_SLAVE.of(sqc::WQ), is_clock),
+            (sqc::TS_FORMAT, caps.ts_format()),
         ];
         let in_wq = sqc::WQ.of(input::CONTEXT);
         let request = Request::new(Command::CREATE_SQ)
@@ -260,24 +336,13 @@ impl Wq {
         if options.blue_flame && uar.write_combining {
             layout.blue_flame = caps.blue_flame;
         }
-        Ok(Self {
-            object,
-            layout,
-            number,
-            query: Command::QUERY_SQ,
-            modify: Command::MODIFY_SQ,
-            rate,
-        })
+        Ok(Self::of_sq(devx, (object, number), layout))
     }
 
     pub fn rst_to_rdy(&self) -> Result<()> {
-        let mut request = self.change(state::RST, state::RDY);
-        if let Some(index) = self.rate {
-            let field = sqc::PACKET_PACING_RATE_LIMIT_INDEX.of(input::CONTEXT);
-            request =
-                (request.with(input::MODIFY_BITMASK, MODIFY_RATE_LIMIT)).with(field, index.into());
-        }
-        self.object.modify(&request).map(drop)
+        self.object
+            .modify(&self.change(state::RST, state::RDY))
+            .map(drop)
     }
 
     /// The command must name the true state, and the card may choose ERR until the last moment.
@@ -300,6 +365,35 @@ impl Wq {
         self.object.modify(&request).map(drop)
     }
 
+    /// Has the events of an RQ's limit name this receive queue.
+    pub fn watch_limit(&self, index: u16) -> Result<()> {
+        self.devx.failures.watch_limit(&self.object, index)
+    }
+
+    /// Asks for one event when the RQ, which is ready, has fewer WQEs than this.
+    pub fn set_limit(&self, wqes: u32) -> Result<()> {
+        let request = self
+            .change(state::RDY, state::RDY)
+            .with(input::MODIFY_BITMASK, MODIFY_LWM);
+        self.object
+            .modify(&request.with(wq::LWM.of(rqc::WQ.of(input::CONTEXT)), wqes))
+            .map(drop)
+    }
+
+    /// In kilobits a second, or 0 for none. The SQ is ready.
+    pub fn limit_rate(&self, kbps: u32) -> Result<()> {
+        let rate = (kbps > 0).then(|| allocate_rate(&self.devx, kbps, false));
+        let (entry, index) = rate.transpose()?.unzip();
+        let field = sqc::PACKET_PACING_RATE_LIMIT_INDEX.of(input::CONTEXT);
+        let request = self
+            .change(state::RDY, state::RDY)
+            .with(input::MODIFY_BITMASK, MODIFY_RATE_LIMIT);
+        self.object
+            .modify(&request.with(field, index.unwrap_or(0).into()))?;
+        *lock(&self.rate) = entry;
+        Ok(())
+    }
+
     fn state(&self) -> Result<u32> {
         let answer = self
             .object
@@ -307,15 +401,17 @@ impl Wq {
         Ok(WQ_STATE.of(output::CONTEXT).get(&answer) as u32)
     }
 
-    fn change(&self, from: u32, to: u32) -> Request {
+    pub(super) fn change(&self, from: u32, to: u32) -> Request {
         Request::about(self.modify, self.number)
             .with(input::CURRENT_STATE, from)
             .with(WQ_STATE.of(input::CONTEXT), to)
     }
 }
 
-fn allocate_rate(devx: &Devx, kbps: u32) -> Result<(KeepAlive, u16)> {
+/// In kilobits a second, or for a clock queue in WQEs.
+fn allocate_rate(devx: &Devx, limit: u32, for_clock: bool) -> Result<(KeepAlive, u16)> {
     let mut rate = [0; RATE_LIMIT_CONTEXT_SIZE];
-    rate_limit_context::RATE_LIMIT.set(&mut rate, kbps.into());
-    calls::allocate_rate(&devx.context, &rate)
+    rate_limit_context::RATE_LIMIT.set(&mut rate, limit.into());
+    rate_limit_context::RATE_MODE.set(&mut rate, for_clock.into());
+    calls::allocate_rate(&devx.context, &rate, for_clock)
 }

@@ -64,7 +64,8 @@ pub(in crate::hw) struct Tir {
 }
 
 impl Tir {
-    pub fn new(rqt: &Rqt, options: &TirOptions, loopback: bool) -> Result<Self> {
+    /// With `lro_bytes`, it merges TCP segments into frames of up to that length.
+    pub fn new(rqt: &Rqt, options: &TirOptions, loopback: bool, lro_bytes: u32) -> Result<Self> {
         let devx = &rqt.devx;
         let context = [
             (tirc::DISP_TYPE, DISP_TYPE_INDIRECT),
@@ -74,7 +75,25 @@ impl Tir {
             (tirc::RX_HASH_SYMMETRIC, options.symmetric.into()),
             (tirc::SELF_LB_BLOCK, flag(loopback, SELF_LB_UNICAST)),
         ];
-        let request = Request::new(Command::CREATE_TIR).within(input::CONTEXT, &context);
+        let mut request = Request::new(Command::CREATE_TIR).within(input::CONTEXT, &context);
+        let uncounted = flag(!devx.caps.lro_counts_from_l2, LRO_BEFORE_L4);
+        // Some firmware merges inside tunnels, whose outer headers nothing would put right.
+        if let Some(&timeout) = devx
+            .caps
+            .lro_timeouts
+            .first()
+            .filter(|_| lro_bytes > 0 && !options.tunnels)
+        {
+            let lro = [
+                (tirc::LRO_ENABLE_MASK, LRO_IPV4_AND_IPV6),
+                (tirc::LRO_TIMEOUT_PERIOD_USECS, timeout),
+                (
+                    tirc::LRO_MAX_MSG_SZ,
+                    ((lro_bytes - uncounted) / LRO_UNIT).min(255),
+                ),
+            ];
+            request = request.within(input::CONTEXT, &lro);
+        }
         let (object, number) = devx.create(&with_hash(request, options), rqt.object.clone())?;
         Ok(Self { object, number })
     }

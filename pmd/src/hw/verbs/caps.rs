@@ -56,6 +56,12 @@ pub(in crate::hw) fn query_caps(context: &Context) -> Result<Caps> {
         software_parser: parser(0),
         software_parser_checksum: parser(MLX5DV_SW_PARSING_CSUM),
         software_parser_tso: parser(MLX5DV_SW_PARSING_LSO),
+        delay_drop: raw(IBV_RAW_PACKET_CAP_DELAY_DROP),
+        lro: false,
+        log_max_hairpin_bytes: 0,
+        schedules: false,
+        real_time: false,
+        shared_rx: false,
         min_inline: 0,
         vlan_insert: false,
         multi_packet: match (

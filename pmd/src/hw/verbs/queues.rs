@@ -81,6 +81,7 @@ impl Rq {
             comp_mask: IBV_WQ_INIT_ATTR_FLAGS,
             create_flags: flag(options.vlan_strip, IBV_WQ_FLAGS_CVLAN_STRIPPING)
                 | flag(options.keep_fcs, IBV_WQ_FLAGS_SCATTER_FCS)
+                | flag(options.delay_drop, IBV_WQ_FLAGS_DELAY_DROP)
                 | flag(options.end_padding, IBV_WQ_FLAGS_PCI_WRITE_END_PADDING),
             ..Default::default()
         };
@@ -110,6 +111,17 @@ impl Rq {
     /// One that is to take no frames, on a CQ of its own.
     pub fn smallest(context: &Arc<Context>) -> Result<Self> {
         Self::new(&Cq::smallest(context)?, &RqOptions::default())
+    }
+
+    /// As `smallest`, but it asks for delayed drops.
+    pub fn delaying(context: &Arc<Context>) -> Result<Self> {
+        Self::new(
+            &Cq::smallest(context)?,
+            &RqOptions {
+                delay_drop: true,
+                ..RqOptions::default()
+            },
+        )
     }
 
     pub fn rst_to_rdy(&self) -> Result<()> {
@@ -161,7 +173,7 @@ pub(in crate::hw) struct Sq {
     pub layout: RingLayout,
     /// The number of the TIS that the kernel made for it.
     pub tis: u32,
-    options: SqOptions,
+    port: u8,
 }
 
 impl Sq {
@@ -193,7 +205,7 @@ impl Sq {
             object,
             layout,
             tis: made.tisn,
-            options: options.clone(),
+            port: options.port,
         })
     }
 
@@ -203,12 +215,13 @@ impl Sq {
     }
 
     pub fn rst_to_rdy(&self) -> Result<()> {
-        self.enter(IBV_QPS_INIT, Some(self.options.port))?;
+        self.enter(IBV_QPS_INIT, Some(self.port))?;
         self.enter(IBV_QPS_RTR, None)?;
-        self.enter(IBV_QPS_RTS, None)?;
-        let Some(rate_limit) = self.options.rate_limit_kbps else {
-            return Ok(());
-        };
+        self.enter(IBV_QPS_RTS, None)
+    }
+
+    /// In kilobits a second, or 0 for none. The queue is ready.
+    pub fn limit_rate(&self, rate_limit: u32) -> Result<()> {
         self.object.limit_rate(&mut ibv_qp_rate_limit_attr {
             rate_limit,
             ..Default::default()

@@ -19,23 +19,30 @@ layout! {
 layout! {
     hca_cap, 256 {
         HCA_CAP_2 = 0x20: 1,
+        VHCA_ID = 0x30: 16,
+        WQE_INDEX_IGNORE_CAP = 0x99: 1,
+        NON_WIRE_SQ = 0x120: 1,
+        LOG_MAX_STATIC_SQ_WQ = 0x133: 5,
         NIC_FLOW_TABLE = 0x1a6: 1,
         QOS = 0x21b: 1,
         ETH_NET_OFFLOADS = 0x21c: 1,
+        CD = 0x22c: 1,
         BF = 0x260: 1,
         LOG_BF_REG_SIZE = 0x26b: 5,
+        MAX_WQE_SZ_RQ = 0x2b0: 16,
+        MEM_RQ_RMP = 0x382: 1,
         LOG_MAX_RQT_SIZE = 0x393: 5,
+        HAIRPIN = 0x3c0: 1,
+        LOG_MAX_HAIRPIN_WQ_DATA_SZ = 0x3cb: 5,
         SQ_TS_FORMAT = 0x440: 2,
         RQ_TS_FORMAT = 0x442: 2,
         FLEX_PARSER_PROTOCOLS = 0x540: 32,
         ENHANCED_CQE_COMPRESSION = 0x5b0: 1,
         MINI_CQE_RESP_L3_L4_TAG = 0x5b9: 1,
         MINI_CQE_RESP_FLOW_TAG = 0x5ba: 1,
+        WAIT_ON_TIME = 0x68c: 1,
     }
 }
-
-/// The value of `*_TS_FORMAT` on a card that cannot stamp with its free-running clock.
-pub(crate) const ONLY_REAL_TIME: u32 = 1;
 
 layout! {
     hca_cap_2, 256 {
@@ -45,10 +52,16 @@ layout! {
 
 layout! {
     ethernet_cap, 256 {
+        LRO_CAP = 0x2: 1,
+        LRO_COUNTS_FROM_L2 = 0x5: 2,
         WQE_VLAN_INSERT = 0x7: 1,
         MULTI_PKT_SEND_WQE = 0x10: 2,
         WQE_INLINE_MODE = 0x12: 2,
         SWP = 0x20: 1,
+        LRO_PERIOD_0 = 0x180: 32,
+        LRO_PERIOD_1 = 0x1a0: 32,
+        LRO_PERIOD_2 = 0x1c0: 32,
+        LRO_PERIOD_3 = 0x1e0: 32,
     }
 }
 
@@ -115,5 +128,6 @@ pub(crate) mod flex_protocol {
 layout! {
     qos_cap, 256 {
         PACKET_PACING_UID = 0xb: 1,
+        WQE_RATE_PP = 0x20: 1,
     }
 }

@@ -43,6 +43,7 @@ layout! {
     /// `fte_match_set_misc`. GRE's flags C, K and S are where they are in its header.
     misc, 64 {
         GRE_FLAGS = 0x0: 4,
+        SOURCE_PORT = 0x30: 16,
         OUTER_SECOND_TCI = 0x40: 16,
         INNER_SECOND_TCI = 0x50: 16,
         OUTER_SECOND_CVLAN_TAG = 0x60: 1,
@@ -68,6 +69,7 @@ layout! {
         MPLS_OVER_GRE = 0x40: 32,
         MPLS_OVER_UDP = 0x60: 32,
         METADATA_REG_C_7 = 0x80: 32,
+        METADATA_REG_C_0 = 0x160: 32,
         METADATA_REG_A = 0x180: 32,
     }
 }

@@ -68,6 +68,7 @@ commands! {
     CREATE_RQ = 0x908, 272 -> 16;
     MODIFY_RQ = 0x909, 272 -> 16;
     QUERY_RQ = 0x90b, 16 -> 272;
+    CREATE_RMP = 0x90c, 272 -> 16;
     CREATE_TIS = 0x912, 192 -> 16;
     QUERY_TIS = 0x915, 16 -> 176;
     CREATE_RQT = 0x916, 272 -> 16;

@@ -14,6 +14,9 @@ pub(crate) const MODIFY_RQ_LIST: u32 = 1 << 0;
 layout! {
     tirc, 240 {
         DISP_TYPE = 0x20: 4,
+        LRO_TIMEOUT_PERIOD_USECS = 0x84: 16,
+        LRO_ENABLE_MASK = 0x94: 4,
+        LRO_MAX_MSG_SZ = 0x98: 8,
         RX_HASH_SYMMETRIC = 0x100: 1,
         TUNNELED_OFFLOAD_EN = 0x102: 1,
         INDIRECT_TABLE = 0x108: 24,
@@ -27,6 +30,11 @@ layout! {
 }
 
 pub(crate) const DISP_TYPE_INDIRECT: u32 = 1;
+pub(crate) const LRO_IPV4_AND_IPV6: u32 = 0b11;
+/// The unit of `LRO_MAX_MSG_SZ`.
+pub(crate) const LRO_UNIT: u32 = 256;
+/// What is before the TCP header at most, on a card that counts from there.
+pub(crate) const LRO_BEFORE_L4: u32 = 62;
 pub(crate) const HASH_FN_TOEPLITZ: u32 = 2;
 /// In `SELF_LB_BLOCK`. Despite that name, it lets a TIR take its own domain's unicast frames.
 pub(crate) const SELF_LB_UNICAST: u32 = 1 << 0;

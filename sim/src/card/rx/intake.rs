@@ -8,9 +8,10 @@ use super::delivery::{Queues, Setback};
 use crate::Loss;
 use crate::card::bus::{Interrupts, Memory};
 use crate::card::cable::Patience;
+use crate::card::steering::rewrite::{REGISTER_C0, Registers};
 use crate::card::steering::{End, FlowCounter, Key, Origin, Route, Steering, Summary};
 use crate::card::tir::Tir;
-use crate::card::{Card, PortState};
+use crate::card::{Card, Function, PortState};
 use crate::frame::{ETHERNET_LEN, Parsed, SHORTEST};
 
 /// The parts of the card that one source's frames pass through.
@@ -18,6 +19,7 @@ pub(super) struct Intake<'a, M> {
     port: &'a mut PortState,
     steering: &'a Steering,
     origin: Origin,
+    registers: Registers,
     flow_counters: &'a mut Slab<FlowCounter>,
     queues: Queues<'a, M>,
     /// Frames longer than this get a closer look at the door; 0 if all do.
@@ -38,10 +40,13 @@ impl<'a, M: Memory> Intake<'a, M> {
         patience: Patience,
         looped: bool,
     ) -> Self {
-        let vport = card.vport_number(port);
-        let port = &mut card.ports[port];
-        let timestamp = card.clock.timers[port.function].cycles();
-        let caps = &card.functions[port.function].caps;
+        let (vport, mut registers) = (card.vport_number(port), Registers::default());
+        registers[REGISTER_C0] = card.source_mark(port).map_or(0, |[value, _]| value);
+        let (index, port) = (port, &mut card.ports[port]);
+        let timestamps = [false, true].map(|it| card.clock.timers[port.function].stamp(it));
+        let Function {
+            caps, delay_drop, ..
+        } = &mut card.functions[port.function];
         let virtual_function = caps.virtual_function;
         let is_open = port.link_up && !port.faults.is_stalled() && !virtual_function;
         Self {
@@ -51,18 +56,23 @@ impl<'a, M: Memory> Intake<'a, M> {
                 sq: 0,
                 parser: caps.flex_parser,
             },
+            registers,
             flow_counters: &mut card.flow_counters,
             welcome: if is_open { port.longest_frame() } else { 0 },
             port,
             queues: Queues {
                 tirs: &card.tirs,
                 rqs: &mut card.rqs,
+                rmps: &mut card.rmps,
                 cqs: &mut card.cqs,
                 mkeys: &card.mkeys,
                 journal: &mut card.journal,
                 scratch: &mut card.scratch,
                 recoveries: &card.recoveries,
-                timestamp,
+                hairpins: &mut card.hairpin_rqs,
+                delay_drop,
+                port: index,
+                timestamps,
                 patience,
                 looped,
                 sender: 0,
@@ -153,7 +163,7 @@ impl<'a, M: Memory> Intake<'a, M> {
             frame,
             parsed,
             origin: self.origin,
-            registers: &[0; _],
+            registers: &self.registers,
         };
         let root = self.steering.roots(function).rx;
         self.steering

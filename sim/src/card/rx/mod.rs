@@ -10,6 +10,7 @@ use std::mem;
 use super::Card;
 use super::bus::{Interrupts, Memory};
 use super::cable::{Patience, Source, Start};
+pub(super) use delivery::close_session;
 use intake::Intake;
 pub(super) use recoveries::Recoveries;
 
@@ -49,7 +50,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             cq.broken || cq.backlog() == 0 || !self.recoveries.is_worth_waiting_for(rq, cq)
         });
         self.hear_doorbells();
-        let arrived = self.ports.iter().all(|port| port.cable.arrivals.is_empty());
+        let arrived = self.ports.iter().all(|port| port.cable.arrivals.is_empty())
+            && self.hairpin_rqs.iter().all(|(_, rq)| rq.frames.is_empty());
         taken && arrived && !self.has_pending_sends()
     }
 
@@ -89,13 +91,23 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
         let mut frames = mem::replace(list, mem::take(&mut self.packets));
         let senders = looped.then(|| mem::take(&mut cable.looped_from));
-        let mut senders = senders.unwrap_or_default().into_iter();
+        let senders = senders.unwrap_or_default();
+        let mut domains = senders.iter().copied();
         let mut intake = Intake::new(self, port, Patience::None, looped);
         let take = |frame: &&[u8]| {
-            intake.set_sender(senders.next().unwrap_or(0));
+            intake.set_sender(domains.next().unwrap_or(0));
             intake.take(frame)
         };
-        let count = frames.iter().filter(take).count();
+        let count = frames.iter().take_while(take).count();
+        // Only a delayed drop leaves any.
+        let cable = &mut self.ports[port].cable;
+        let list = if looped {
+            &mut cable.looped
+        } else {
+            &mut cable.arrivals
+        };
+        frames.iter().skip(count).for_each(|frame| list.push(frame));
+        cable.looped_from.extend(senders.iter().skip(count));
         frames.clear();
         self.packets = frames;
         count

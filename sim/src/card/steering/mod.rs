@@ -7,7 +7,7 @@
 mod edit;
 pub(crate) mod fields;
 mod key;
-mod rewrite;
+pub(crate) mod rewrite;
 mod route;
 mod table;
 #[cfg(test)]

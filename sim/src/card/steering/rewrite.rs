@@ -8,7 +8,7 @@ use crate::frame::{Headers, L3, L4, be16};
 pub(crate) type Registers = [u32; 10];
 pub(crate) const REGISTER_A: usize = 0;
 pub(crate) const REGISTER_B: usize = 1;
-pub(super) const REGISTER_C0: usize = 2;
+pub(crate) const REGISTER_C0: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Layer {

@@ -3,6 +3,7 @@
 mod egress;
 mod offload;
 mod outlet;
+mod schedule;
 
 use std::mem;
 
@@ -11,9 +12,10 @@ use super::bus::{Interrupts, Memory};
 use super::cqe::{Syndrome, TxCqe};
 use super::frames::Frames;
 use super::rq::QueueState;
+use super::sq::Sq;
 use super::steering::{Next, Origin};
 use super::tir::Tir;
-use super::wqe::{self, CtrlSeg, Wqe};
+use super::wqe::{self, CtrlSeg, Order, Wqe, WqeError};
 use super::wqe_form::WqeForm;
 use crate::Loss;
 use egress::Egress;
@@ -23,34 +25,84 @@ use outlet::Outlet;
 /// The preamble, FCS and gap that a rate limit counts beside each frame.
 const WIRE_OVERHEAD: usize = 24;
 
+/// An SQ, as steering and loopback know it.
+pub(super) struct Sender {
+    pub port: usize,
+    pub domain: u32,
+    pub number: u32,
+}
+
 impl<M: Memory, I: Interrupts> Card<M, I> {
     /// Works through what the doorbells have announced, and says how many WQEs that was.
     pub fn send_all(&mut self) -> usize {
         self.hear_doorbells();
         // Only now, so that no frame leaves before it was posted.
         self.tick();
+        if self.sqs.iter().any(|(_, sq)| sq.keeps_time()) {
+            self.keep_time();
+        }
         let mut done = 0;
         for index in 0..self.sqs.capacity() {
-            let Some(sq) = self.sqs.get(index).filter(|sq| sq.pending() > 0) else {
-                continue;
-            };
-            for _ in 0..self.ports[sq.port].faults.ration(usize::MAX) {
-                let sq = &self.sqs[index];
-                if sq.pending() == 0 || sq.not_before > self.clock.nanoseconds {
-                    break;
-                }
-                self.execute(index, true);
-                done += 1;
+            let is_due = |sq: &&Sq<M>| sq.pending() > 0 && !sq.keeps_time();
+            if let Some(sq) = self.sqs.get(index).filter(is_due) {
+                done += self.work(index, self.ports[sq.port].faults.ration(usize::MAX));
             }
         }
         done
     }
 
+    /// Runs the clock queues and those that enable them, in turn, up to the present.
+    #[inline(never)]
+    fn keep_time(&mut self) {
+        let mut moved = true;
+        while mem::take(&mut moved) {
+            for index in 0..self.sqs.capacity() {
+                moved |= match self.sqs.get(index) {
+                    Some(sq) if sq.context.enables_others => self.work(index, usize::MAX) > 0,
+                    Some(_) => self.run_clock_queue(index),
+                    None => false,
+                };
+            }
+        }
+        self.note_stalled_clocks();
+    }
+
+    /// Executes up to `most` of an SQ's WQEs, and says how many.
+    fn work(&mut self, index: usize, most: usize) -> usize {
+        for done in 0..most {
+            let sq = &self.sqs[index];
+            if sq.pending() == 0 || sq.not_before > self.clock.nanoseconds {
+                return done;
+            }
+            match sq.has_order().then(|| self.heed_order(index)) {
+                Some(Ok(false)) => return done,
+                heeded => self.execute(index, true, heeded.and_then(Result::err)),
+            }
+        }
+        most
+    }
+
+    /// Returns false if the SQ must wait. What is wrong with the WQE's form is left to `execute`.
+    #[inline(never)]
+    fn heed_order(&mut self, index: usize) -> Result<bool, WqeError> {
+        let sq = &mut self.sqs[index];
+        let caps = &self.functions[self.ports[sq.port].function].caps;
+        let gather = |wqe| wqe::gather(wqe, caps, &self.mkeys, 0, &mut Frames::default());
+        let request = sq.fetch().1.and_then(|()| gather(&sq.wqe));
+        match request.ok().and_then(|it| Order::of(it.opcode, &sq.wqe)) {
+            Some(order) if sq.state == QueueState::Ready => self.obey(index, order),
+            _ => Ok(true),
+        }
+    }
+
     /// Counts the frames that a queue will now never send.
     pub fn abandon_sends(&mut self, index: usize) {
         self.sqs[index].state = QueueState::Error;
+        if self.sqs[index].keeps_time() {
+            self.sqs[index].forget_pending();
+        }
         while self.sqs[index].pending() > 0 {
-            self.execute(index, false);
+            self.execute(index, false, None);
         }
     }
 
@@ -60,7 +112,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         self.uars[uar].forget_copies();
     }
 
-    fn execute(&mut self, index: usize, completes: bool) {
+    fn execute(&mut self, index: usize, completes: bool, refusal: Option<WqeError>) {
         let mut packets = mem::take(&mut self.packets);
         let sq = &mut self.sqs[index];
         let (number, counter, port_index) = (sq.context.number, sq.consumed, sq.port);
@@ -68,7 +120,10 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         let (caps, pd) = (&self.functions[port.function].caps, sq.context.pd);
         let (control, fetched) = sq.fetch();
         let gather = |()| wqe::gather(&sq.wqe, caps, &self.mkeys, pd, &mut packets);
-        let gathered = fetched.and_then(gather).and_then(|it| sq.admit(it));
+        let gathered = refusal
+            .map_or(fetched, Err)
+            .and_then(gather)
+            .and_then(|it| sq.admit(it));
         sq.advance(control);
 
         let outcome = match gathered {
@@ -79,7 +134,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 ));
                 Err(malformed.syndrome())
             }
-            Ok(_) if port.faults.for_wqe() => {
+            Ok(_) if !sq.keeps_time() && port.faults.for_wqe() => {
                 port.counters.faults += 1;
                 Err(Syndrome::Protection)
             }
@@ -92,7 +147,12 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 }
                 let bytes = packets.bytes.len() + packets.len() * WIRE_OVERHEAD;
                 sq.charge(bytes, self.clock.nanoseconds);
-                self.transmit(index, &request, &mut packets);
+                let sender = Sender {
+                    port: port_index,
+                    domain: sq.domain,
+                    number,
+                };
+                self.transmit(sender, &request, &mut packets);
             }
             Err(syndrome) => {
                 sq.state = QueueState::Error;
@@ -125,7 +185,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             user_index: sq.context.user_index,
             opcode: control.opcode,
             counter,
-            timestamp: self.clock.timers[self.ports[sq.port].function].cycles(),
+            timestamp: self.clock.timers[self.ports[sq.port].function].stamp(sq.context.real_time),
             error,
         };
         if self.cqs[sq.context.cq].push(sent.entry()).is_err() {
@@ -133,9 +193,8 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         }
     }
 
-    fn transmit(&mut self, sq: usize, request: &Wqe, packets: &mut Frames) {
-        let sq = &self.sqs[sq];
-        let (index, domain, sq) = (sq.port, sq.domain, sq.context.number);
+    pub(super) fn transmit(&mut self, sender: Sender, request: &Wqe, packets: &mut Frames) {
+        let (index, domain, sq) = (sender.port, sender.domain, sender.number);
         let vport = self.vport_number(index);
         let port = &mut self.ports[index];
         let function = &self.functions[port.function];

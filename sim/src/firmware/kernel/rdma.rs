@@ -5,7 +5,7 @@ use crate::firmware::Status::BadParameter;
 use crate::firmware::commands::commands;
 use crate::firmware::field::{Field, fields};
 use crate::firmware::memory::PAGE_LIST;
-use crate::firmware::{Command, Host, Kind, Verdict, caps, wq};
+use crate::firmware::{Command, Host, Kind, Verdict, caps};
 
 commands! {
     pub(super) fn find;
@@ -14,8 +14,6 @@ commands! {
     QUERY_HCA_VPORT_PKEY = 0x765, query_pkey, 16;
     ALLOC_XRCD = 0x80e, alloc_xrcd, 16;
     DEALLOC_XRCD = 0x80f, dealloc_xrcd, 16;
-    CREATE_RMP = 0x90c, create_rmp, PAGE_LIST;
-    DESTROY_RMP = 0x90e, destroy_rmp, 16;
 }
 
 fields! { at 0x80; LOG_SIZE = 0x4:4, XRCD = 0x28:24, CQN = 0x48:24, PD = 0xc8:24 }
@@ -31,7 +29,12 @@ impl<H: Host> Command<'_, H> {
         self.remove_subject(Kind::Xrcd).map(drop)
     }
 
-    fn create_srq(&mut self, kind: Kind, log_size: Field, pd: Field) -> Verdict {
+    pub(in crate::firmware) fn create_srq(
+        &mut self,
+        kind: Kind,
+        log_size: Field,
+        pd: Field,
+    ) -> Verdict {
         self.kernel_only()?;
         BadParameter.unless(
             self.get(log_size) <= caps::LOG_MAX_SRQ_DEPTH,
@@ -49,14 +52,6 @@ impl<H: Host> Command<'_, H> {
 
     fn destroy_xrc_srq(&mut self) -> Verdict {
         self.remove_subject(Kind::XrcSrq).map(drop)
-    }
-
-    fn create_rmp(&mut self) -> Verdict {
-        self.create_srq(Kind::Rmp, wq::LOG_DEPTH, wq::PD)
-    }
-
-    fn destroy_rmp(&mut self) -> Verdict {
-        self.remove_subject(Kind::Rmp).map(drop)
     }
 
     /// The table has only the default partition's key, at index 0.

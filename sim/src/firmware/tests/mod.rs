@@ -148,6 +148,7 @@ impl Bench {
             permanent_mac: [2; 6],
             local_loopback: false,
             loopback_users: 0,
+            delay_drop: Default::default(),
             removed: false,
         });
         card.interrupts

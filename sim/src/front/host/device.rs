@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::lock;
-use super::netdev::{NAME_PREFIX, Netdev};
+use super::netdev::{FIRST_INDEX, NAME_PREFIX, Netdev};
 use crate::card::PortState;
 use crate::card::caps::Caps;
 use crate::{Problem, Spec};
@@ -73,6 +73,19 @@ impl Device {
             caps: spec.caps(),
             slot,
         }
+    }
+
+    /// Its name on its bus: PCI, or for a sub-function the auxiliary one.
+    pub fn name(&self) -> String {
+        match self.spec.sf {
+            true => format!("mlx5_core.sf.{}", self.slot.number + 2),
+            false => self.slot.pci_address(),
+        }
+    }
+
+    /// Linux uses none twice, and by that libibverbs knows a new device from one that it has listed.
+    pub(super) fn rdma_index(&self) -> u32 {
+        self.ports[0].index - FIRST_INDEX
     }
 
     pub fn node_guid(&self) -> u64 {

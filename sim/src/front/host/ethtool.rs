@@ -91,7 +91,7 @@ impl Command {
 pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Outcome {
     require(!command.is_null(), libc::EFAULT)?;
     let (command, device, state) = (Command(command), interface.device(), interface.state());
-    let owns_port = !device.spec.vf && !interface.is_representor();
+    let owns_port = !device.caps.virtual_function && !interface.is_representor();
     // A virtual function cannot see the physical port's counters.
     let statistics = || {
         let faults = PORT_FAULTS.into_iter().filter(|_| owns_port);
@@ -112,7 +112,7 @@ pub(super) unsafe fn run(interface: &Interface, command: *mut u8) -> Outcome {
             command.put(4, &[0; 192]);
             command.put_text(4, driver);
             command.put_text(68, &firmware);
-            command.put_text(100, &device.slot.pci_address());
+            command.put_text(100, &device.name());
             let counts = [PRIVATE_FLAGS.len() as u32, statistics().count() as u32];
             command.put_words(176, &counts);
         }

@@ -23,7 +23,7 @@ pub(super) struct Config {
 impl Config {
     pub fn new(caps: &Caps) -> Self {
         // 16 or 8 GT/s, on 16 or 8 lanes.
-        let speed = if caps.model == crate::Model::Cx6Dx {
+        let speed = if matches!(caps.model, crate::Model::Cx6Dx | crate::Model::Cx7) {
             4
         } else {
             3

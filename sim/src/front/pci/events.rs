@@ -56,6 +56,15 @@ pub(super) fn deliver(card: &mut Card) {
                 announce(card, cq.function, Eqe::CqOverrun { cq: cq.number });
             }
             Event::Link { port, up } => announce(card, card.ports[port].function, Eqe::Port { up }),
+            Event::RqLimit { rq } => {
+                let rq = &card.rqs[rq].context;
+                announce(
+                    card,
+                    card.cqs[rq.cq].context.function,
+                    Eqe::RqLimit { rq: rq.number },
+                );
+            }
+            Event::DelayDropTimeout { function } => announce(card, function, Eqe::DelayDropTimeout),
             // Linux learns of a cable by the link, and of a removal by reading all ones.
             _ => {}
         }

@@ -87,6 +87,8 @@ keys! {
     "model" model: Model = Model::default(), set model: Model => model, takes MODELS;
     /// whether the port is a virtual function.
     "vf" vf: bool = false, set on: bool => on, takes SWITCH;
+    /// whether the port is a sub-function, whose parent is in another network namespace.
+    "sf" sf: bool = false, set on: bool => on, takes SWITCH;
     /// 0 or 18, the bytes of a frame that its descriptor must hold, in place of the model's own
     /// minimum.
     "min_inline" min_inline: Option<u8> = None, set bytes: u8 => Some(bytes),
@@ -96,6 +98,8 @@ keys! {
         takes "a number from 0 to 3", if |it| *it <= 3;
     /// whether the firmware offers DevX.
     "devx" devx: bool = true, set on: bool => on, takes SWITCH;
+    /// the firmware's `REAL_TIME_CLOCK_ENABLE`, with which timestamps can be the time of day.
+    "real_time" real_time: bool = false, set on: bool => on, takes SWITCH;
     /// how many ports the verbs device has. Only the first has this cable.
     "ports" ports: u8 = 1, set count: u8 => count,
         takes "a number from 1 to 8", if |it| (1..=8).contains(it);

@@ -40,9 +40,12 @@ impl Spec {
     }
 
     pub(crate) fn caps(&self) -> Caps {
-        let caps = Caps::of(self.model, self.vf, self.min_inline);
+        let caps = Caps::of(self.model, self.vf || self.sf, self.min_inline);
         Caps {
+            pci_id: caps.pci_id - u16::from(self.sf),
+            marks_sources: self.switchdev && caps.edits_frames,
             devx: self.devx,
+            real_time: self.real_time,
             flex_parser: match self.flex {
                 0 => caps.flex_parser,
                 profile => FlexParser::profile(profile),
@@ -75,6 +78,15 @@ impl Spec {
                 self.model
             )));
         }
+        if self.real_time && !matches!(self.model, Model::Cx6Dx | Model::Cx7) {
+            return Err(SpecError(format!(
+                "`model={}` has no real-time clock; leave out `real_time=`, or take `cx6dx` or `cx7`",
+                self.model
+            )));
+        }
+        if self.sf && (self.vf || self.ports > 1 || self.switchdev) {
+            return Err(SpecError("a sub-function has one port, and is no virtual function; leave out `vf=`, `ports=` and `switchdev=`".into()));
+        }
         for claims in [&["rx", "gen", "tap", "peer"][..], &["tx", "tap", "peer"]] {
             if let [first, second, ..] = self.given_of(claims)[..] {
                 return Err(SpecError(format!(
@@ -96,7 +108,7 @@ impl Spec {
     /// Refuses what only the stand-in for the kernel can show.
     pub(crate) fn validate_for_guest(specs: &[Self]) -> Result<(), SpecError> {
         const REMEDIES: [(&[&str], &str); 4] = [
-            (&["ports", "switchdev"], "a card there has one port"),
+            (&["ports", "switchdev", "sf"], "a card there has one port"),
             (&["net_raw"], "drop the capability there, with setpriv"),
             (&["memlock"], "set the limit there, with prlimit"),
             (&["problem"], "make the problem there"),

@@ -10,7 +10,7 @@ use crate::card::caps::Model;
 use crate::named::Named;
 use crate::wire::Traffic;
 
-pub(super) const MODELS: &str = "cx4, cx4lx, cx5 or cx6dx";
+pub(super) const MODELS: &str = "cx4, cx4lx, cx5, cx6dx or cx7";
 
 impl FromStr for Model {
     type Err = SpecError;

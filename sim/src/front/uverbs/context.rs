@@ -69,13 +69,21 @@ pub(crate) fn set_ptp_time(card: &mut Card, function: usize, time: Duration) {
         card.functions[function].caps.clock_khz,
         &card.clock.timers[function],
     );
+    // Linux sets its own count and the card's real-time clock together.
+    let time = match card.functions[function].caps.real_time {
+        true => std::time::Duration::from_nanos(timer.cycles().wrapping_add(timer.to_real_time)),
+        false => time,
+    };
     card.interrupts.devices[function].time = Some(ClockInfo::new(kilohertz, timer.cycles(), time));
     show_time(card, function);
 }
 
-/// Does the kernel's periodic work on the clock-info pages.
+/// Does the kernel's periodic work on the clock-info pages, and on the timeout of delayed drops.
 #[inline]
 pub(crate) fn keep_time(card: &mut Card) {
+    while let Some(function) = card.interrupts.expired_delays.pop() {
+        _ = super::wq::set_delay_drop(card, function);
+    }
     for function in 0..card.functions.len() {
         let time = card.interrupts.devices[function].time.as_mut();
         if time.is_some_and(|time| time.follow(card.clock.timers[function].cycles())) {

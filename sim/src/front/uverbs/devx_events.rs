@@ -9,14 +9,14 @@ use libc::{EBADF, EINVAL};
 use super::call::Call;
 use super::events::EventFile;
 use super::kernel::Object;
-use super::listeners::{COMPLETION, CQ_ERROR, Listener, PORT_CHANGE, Sink};
-use crate::firmware::{Kind, cq};
+use super::listeners::{COMPLETION, CQ_ERROR, Listener, PORT_CHANGE, RQ_LIMIT, Sink};
+use crate::firmware::{Kind, cq, rq};
 use crate::front::host::{Outcome, require};
 
-/// The types of event about an object, of which the card raises two.
+/// The types of event about an object, of which the card raises three.
 const ABOUT_OBJECTS: [u16; 15] = [
-    COMPLETION, 0x01, 0x02, 0x03, CQ_ERROR, 0x05, 0x07, 0x10, 0x11, 0x12, 0x13, 0x14, 0x18, 0x1c,
-    0x1d,
+    COMPLETION, 0x01, 0x02, 0x03, CQ_ERROR, 0x05, 0x07, 0x10, 0x11, 0x12, 0x13, RQ_LIMIT, 0x18,
+    0x1c, 0x1d,
 ];
 const MOST_TYPES: usize = 16;
 
@@ -69,7 +69,7 @@ impl Call<'_> {
         self.devx_uid()?;
         let (channel, sink) = self.sink()?;
         let types = self.request.bytes(types).as_chunks().0.iter();
-        let types: Vec<_> = types.map(|&it| u16::from_ne_bytes(it)).collect();
+        let mut types: Vec<_> = types.map(|&it| u16::from_ne_bytes(it)).collect();
         let handle = self.request.optional_handle(object);
         let allowed = if handle.is_some() {
             &ABOUT_OBJECTS[..]
@@ -79,22 +79,26 @@ impl Call<'_> {
         require((1..=MOST_TYPES).contains(&types.len()), EINVAL)?;
         require(types.iter().all(|it| allowed.contains(it)), EINVAL)?;
         self.note(format!("events={types:x?}"));
-        let mut cq = None;
+        let mut queue = None;
         if let Some(handle) = handle {
             let Object::Devx(object) = &self.entry(handle)?.object else {
                 return Err(EINVAL);
             };
-            let Some(number) = object.number_if(cq::CREATE_CQ) else {
+            let numbers = [cq::CREATE_CQ, rq::CREATE_RQ].map(|it| object.number_if(it));
+            let (kind, number) = match numbers {
+                [Some(number), _] => (Kind::Cq, number),
+                [_, Some(number)] => (Kind::Rq, number),
                 // The card raises no event about any other object.
-                return Ok(());
+                _ => return Ok(()),
             };
-            cq = Some((handle, self.index(Kind::Cq, number)?, number));
+            types.retain(|&it| (it == RQ_LIMIT) == (kind == Kind::Rq));
+            queue = Some((handle, self.index(kind, number)?, number));
         }
         let all = &mut self.context().listeners.all;
         all.retain(|it| it.channel.is_open());
         all.extend(types.into_iter().map(|event| Listener {
             event,
-            cq,
+            queue,
             channel: channel.clone(),
             sink: sink.clone(),
         }));

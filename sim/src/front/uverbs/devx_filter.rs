@@ -3,7 +3,7 @@
 //! The lists are Linux 6.1's, so they have commands that this firmware then refuses.
 
 use crate::firmware::field::{Field, fields};
-use crate::firmware::{Message, cq, header, keys, wq};
+use crate::firmware::{Message, cq, header, keys, rmp, rq, sq, wq};
 
 fields! {
     pub TUNNEL = 0x20:16, WHOLE_NUMBER = 0x40:32, VXLAN_PORT = 0x70:16, L2_INDEX = 0xa8:24,
@@ -133,9 +133,7 @@ pub(super) fn confine(command: Message) -> Message {
         keys::CREATE_MKEY => &[keys::UMEM_VALID],
         cq::CREATE_CQ => &[cq::UMEM_VALID, cq::RECORD_UMEM_VALID],
         cq::MODIFY_CQ => &[cq::UMEM_VALID],
-        crate::firmware::sq::CREATE_SQ | crate::firmware::rq::CREATE_RQ => {
-            &[wq::UMEM_VALID, wq::RECORD_UMEM_VALID]
-        }
+        sq::CREATE_SQ | rq::CREATE_RQ | rmp::CREATE_RMP => &[wq::UMEM_VALID, wq::RECORD_UMEM_VALID],
         _ => &[],
     };
     valid

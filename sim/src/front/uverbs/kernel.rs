@@ -36,6 +36,8 @@ pub(crate) struct Kernel {
     pub(super) subscriptions: BTreeMap<usize, [Option<Subscription>; 2]>,
     /// Functions that were removed, and that the host still shows.
     pub removed: Vec<usize>,
+    /// The functions whose timeout of delayed drops is to be set again.
+    pub expired_delays: Vec<usize>,
     /// The context whose command is running. A new UAR goes in its file.
     pub(super) caller: usize,
 }
@@ -208,6 +210,8 @@ impl Interrupts for Kernel {
         match event {
             Event::Completion { cq } => self.notify(cq, None),
             Event::CqError { cq } => self.notify(cq, Some(events::CQ_ERROR)),
+            Event::RqLimit { .. } => {}
+            Event::DelayDropTimeout { function } => self.expired_delays.push(function),
             Event::Carrier { port, up } => host::set_carrier(&self.netdevs[&port], up),
             Event::Link { port, up } => {
                 let event = [events::PORT_ERROR, events::PORT_ACTIVE][usize::from(up)];

@@ -12,12 +12,13 @@ use crate::firmware::field::{Field, fields};
 pub(super) const COMPLETION: u16 = 0x00;
 pub(super) const CQ_ERROR: u16 = 0x04;
 pub(super) const PORT_CHANGE: u16 = 0x09;
+pub(super) const RQ_LIMIT: u16 = 0x14;
 
 // An EQE, after the cookie.
 fields! {
     at 0x40;
     TYPE = 0x8:8, SUBTYPE = 0x18:8, FAILED_CQ = 0x108:24, PORT = 0x140:4, SYNDROME = 0x158:8,
-    COMPLETED_CQ = 0x1c8:24,
+    QUEUE = 0x1c8:24,
 }
 const OVERRUN: u32 = 1;
 
@@ -48,8 +49,8 @@ impl Sink {
 
 pub(super) struct Listener {
     pub event: u16,
-    /// The handle of the CQ that it is about, its place in the card, and its number.
-    pub cq: Option<(u32, usize, u32)>,
+    /// The handle of the CQ or RQ that it is about, its place in the card, and its number.
+    pub queue: Option<(u32, usize, u32)>,
     /// The subscription ends with this.
     pub channel: Arc<EventFile>,
     pub sink: Sink,
@@ -72,7 +73,8 @@ impl Listeners {
 
     /// An object has gone.
     pub fn forget(&mut self, handle: u32) {
-        self.all.retain(|it| it.cq.is_none_or(|cq| cq.0 != handle));
+        self.all
+            .retain(|it| it.queue.is_none_or(|it| it.0 != handle));
     }
 
     /// `port_number` gives a port's number in verbs, if it is of this context's device.
@@ -80,13 +82,16 @@ impl Listeners {
         for listener in &self.all {
             let mut message = [0; LONGEST_EVENT];
             let mut set = |field: Field, value: u32| field.set(&mut message, value);
-            match (event, listener.event, listener.cq) {
+            match (event, listener.event, listener.queue) {
                 (Event::Completion { cq }, COMPLETION, Some((_, own, number))) if cq == own => {
-                    set(COMPLETED_CQ, number);
+                    set(QUEUE, number);
                 }
                 (Event::CqError { cq }, CQ_ERROR, Some((_, own, number))) if cq == own => {
                     set(FAILED_CQ, number);
                     set(SYNDROME, OVERRUN);
+                }
+                (Event::RqLimit { rq }, RQ_LIMIT, Some((_, own, number))) if rq == own => {
+                    set(QUEUE, number);
                 }
                 (Event::Link { port, up }, PORT_CHANGE, _) => {
                     let Some(number) = port_number(port) else {

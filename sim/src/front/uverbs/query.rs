@@ -1,6 +1,6 @@
 //! What a device and its ports say about themselves.
 
-use libc::{EINVAL, ENOSPC, EPROTONOSUPPORT};
+use libc::{EINVAL, ENOSPC};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::abi::{
@@ -91,7 +91,11 @@ impl Call<'_> {
             max_table_size: caps::MAX_TABLE_SIZE,
             max_wqs: MOST,
             // VLAN stripping, keeping the FCS, and checksums.
-            raw_packet: if ethernet { 0b111 } else { 0 },
+            raw_packet: if ethernet {
+                0b111 | u32::from(caps.delay_drop) << 3
+            } else {
+                0
+            },
             ..DeviceReply::new_zeroed()
         };
         self.request.reply(CORE_OUT, &reply);
@@ -124,11 +128,24 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// What `mlx5dv_query_port` tells of the card's switch, which is not simulated.
+    /// What `mlx5dv_query_port` tells of a port's place in the card's switch.
     pub fn query_switch_port(&mut self) -> Outcome {
-        self.port(self.request.input::<u32>(0x1000)?.into())?;
-        require(!self.device().spec.switchdev, EPROTONOSUPPORT)?;
-        self.request.reply(0x1001, &[0u64; 5]);
+        const VPORT: u64 = 1 << 0;
+        const REGISTER_C0: u64 = 1 << 4;
+        let (port, mut reply) = (
+            self.port(self.request.input::<u32>(0x1000)?.into())?,
+            [0u64; 5],
+        );
+        if self.device().spec.switchdev {
+            (reply[0], reply[1]) = (VPORT, self.card.vport_number(port).into());
+        }
+        if let Some([value, mask]) = self.card.source_mark(port) {
+            (reply[0], reply[4]) = (
+                VPORT | REGISTER_C0,
+                u64::from(mask) << 32 | u64::from(value),
+            );
+        }
+        self.request.reply(0x1001, &reply);
         Ok(())
     }
 

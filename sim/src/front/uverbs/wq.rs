@@ -4,11 +4,12 @@ use libc::{EINVAL, ENOSPC, EOPNOTSUPP};
 
 use super::abi::{CORE_IN, CORE_OUT, CreateWq, DRIVER_IN, DRIVER_OUT, ModifyWq};
 use super::call::Call;
-use super::commands::RingFields;
-use super::kernel::{Object, Ring};
+use super::commands::{RingFields, give};
+use super::kernel::{Card, Object, Ring};
 use crate::card::caps::{Caps, LOG_STRIDE_BYTES, MAX_QUEUE_DEPTH, MAX_TABLE_SIZE};
 use crate::card::rq::QueueState;
 use crate::firmware::memory::PAGE_LIST;
+use crate::firmware::objects::KERNEL;
 use crate::firmware::{Kind, Message, header, rq, tir, wq};
 use crate::front::host::{Outcome, require};
 
@@ -48,6 +49,12 @@ fn layout(wish: &CreateWq, caps: Caps) -> Outcome<Message> {
         .with(rq::SHIFT, wish.shift != 0))
 }
 
+/// Lets frames wait for a buffer for as long as Linux does: 100 ms.
+pub(super) fn set_delay_drop(card: &mut Card, function: usize) -> Outcome {
+    let command = Message::new(rq::SET_DELAY_DROP_PARAMS, 16).with(rq::DELAY, 1000u32);
+    give(card, function, KERNEL, command).map(drop)
+}
+
 impl Ring {
     pub fn new(number: u32) -> Self {
         let state = QueueState::Reset;
@@ -80,6 +87,7 @@ impl Call<'_> {
             .with(rq::FLUSH, true)
             .with(rq::KEEP_VLAN, flags & STRIP_VLAN == 0)
             .with(rq::KEEP_FCS, flags & KEEP_FCS != 0)
+            .with(rq::DELAY_DROP, flags & DELAY_DROP != 0)
             .with(rq::PAD_END, flags & PAD_END != 0);
         let length = u64::from(wish.depth) << wish.log_wqe_bytes;
         let command = self.with_ring(command, RingFields::WQ, wish.ring, length)?;
@@ -111,10 +119,15 @@ impl Call<'_> {
         let flags = self.request.flags(FLAGS)?;
         let sizes: [u32; 2] = [self.request.input(DEPTH)?, self.request.input(SEGMENTS)?];
         require(flags < 16 && self.request.input::<u64>(KIND)? == 0, EINVAL)?;
-        require(flags & DELAY_DROP == 0 && wish.flags == 0, EOPNOTSUPP)?;
+        let can_delay = flags & DELAY_DROP == 0 || self.caps().delay_drop;
+        require(can_delay && wish.flags == 0, EOPNOTSUPP)?;
         require(self.is_ethernet(), EOPNOTSUPP)?;
         let (pd, cq) = (self.request.handle(DOMAIN)?, self.request.handle(CQ)?);
         let ring = self.create_rq(&wish, pd, cq, flags)?;
+        if flags & DELAY_DROP != 0 {
+            // Firmware refuses this only to a card that has gone.
+            _ = set_delay_drop(self.card, self.function);
+        }
         let index = self.index(Kind::Rq, ring.number)?;
         let layout = self.card.rqs[index].context.layout();
         self.note(format!("{layout} flags={flags:#x}"));

@@ -74,7 +74,7 @@ fn contenders(row: &Row) -> Vec<String> {
     };
     let ways = row.stock_contenders();
     let stock = (ways.iter().chain(&ways[..1])).map(|way| named("stock", [doorbell, way]));
-    let plugin = ["devx", "verbs"].map(|backend| {
+    let plugin = ["devx", if row.verbs { "verbs" } else { "devx" }].map(|backend| {
         let settings = format!("backend={backend},simd={}", row.simd);
         named("pollux", [&settings, row.own_devargs])
     });

@@ -23,12 +23,16 @@ pub fn line(outcome: &Outcome) -> String {
         devargs => format!("`{devargs}`"),
     };
     format!(
-        "| {} | {} | {} | {} | {:.2} | {:.2} | {devargs} |",
+        "| {} | {} | {} | {} | {} | {:.2} | {devargs} |",
         row.name,
         cost(stock),
         ours(&outcome.plugin),
         outcome.native.as_ref().map_or("|".into(), ours),
-        outcome.verbs_against_devx,
+        if outcome.row.verbs {
+            format!("{:.2}", outcome.verbs_against_devx)
+        } else {
+            "-".into()
+        },
         outcome.stock_against_itself
     )
 }
@@ -42,7 +46,7 @@ pub fn json(outcomes: &[Outcome]) -> Value {
             "stock_devargs": outcome.stock_devargs,
             "stock_against_itself": outcome.stock_against_itself,
             "plugin": figures(outcome.plugin),
-            "verbs_against_devx": outcome.verbs_against_devx,
+            "verbs_against_devx": outcome.row.verbs.then_some(outcome.verbs_against_devx),
             "native": outcome.native.map(figures),
         })
     };

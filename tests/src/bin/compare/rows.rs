@@ -28,6 +28,8 @@ pub struct Row {
     pub stock_choices: &'static [&'static str],
     /// Whether `pollux bench` can do it.
     pub native: bool,
+    /// Whether verbs can. If not, DevX runs in its place.
+    pub verbs: bool,
 }
 
 const FIRST: Row = Row {
@@ -48,6 +50,7 @@ const FIRST: Row = Row {
     simd: "avx512",
     stock_choices: &[""],
     native: true,
+    verbs: true,
 };
 
 impl Row {
@@ -59,7 +62,8 @@ impl Row {
                 .into()
         };
         let both = |&choice: &&str| [choice.into(), on_verbs(choice)];
-        self.stock_choices.iter().flat_map(both).collect()
+        let ways = self.stock_choices.iter().flat_map(both);
+        ways.step_by(if self.verbs { 1 } else { 2 }).collect()
     }
 }
 
@@ -124,6 +128,7 @@ pub const ALL: &[Row] = &[
     Row { name: "offloads that differ", work: "mixed", stock_choices: EMPW_OR_NOT, native: false, ..FIRST },
     Row { name: "VLAN insertion", work: "vlan", stock_choices: EMPW_OR_NOT, native: false, ..FIRST },
     Row { name: "TSO, 4 segments", work: "tso", native: false, ..FIRST },
+    Row { name: "LRO, 8 segments, Rx only", work: "lro", descriptors: 1024, native: false, verbs: false, ..FIRST },
     Row { name: "DPDK's l3fwd", work: L3FWD, native: false, ..FIRST },
     Row { name: "router", work: "router", ..FIRST },
     Row { name: "router, software checksums", work: "router-software", ..FIRST },

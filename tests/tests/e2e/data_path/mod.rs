@@ -4,7 +4,7 @@ mod attaching;
 mod compression;
 mod interrupts;
 mod latency;
-mod model;
+pub mod model;
 mod receive;
 mod recovery;
 mod rings;

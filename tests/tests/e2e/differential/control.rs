@@ -228,8 +228,10 @@ fn xstats_have_stocks_names_and_values() {
     for model in ["", "vf=1"] {
         let [stock, ours] = follow_both(script.then("xstats"), model, "rx_vec_en=0");
         stock.shows(&["xstat rx_unicast_packets", "xstat rx_q1_packets"]);
-        // These belong to scheduled sends, and to hairpin queues.
-        let absent = ["xstat tx_pp_", "xstat hairpin_"];
+        // These are of stock's own way to keep a clock queue, and to count a hairpin's drops.
+        let absent = ["missed", "rearm", "clock", "jitter", "wander", "sync"]
+            .map(|it| format!("xstat tx_pp_{it}"));
+        let absent = [&absent[..], &["xstat hairpin_".into()]].concat();
         let missing: Vec<_> = (stock.lines.iter())
             .filter(|line| line.starts_with("xstat") && !ours.lines.contains(line))
             .filter(|line| !absent.iter().any(|prefix| line.starts_with(prefix)))
@@ -319,8 +321,7 @@ fn the_port_describes_itself_alike() {
         let only = |a: &[String], b: &[String]| -> Vec<_> {
             a.iter().filter(|line| !b.contains(line)).cloned().collect()
         };
-        let missing = ["rx offload BUFFER_SPLIT"];
-        assert_eq!(only(&stock.lines, &ours.lines), missing, "{model}");
+        assert_eq!(only(&stock.lines, &ours.lines), [""; 0], "{model}");
         // We find the inner headers by their lengths, so the card need not know the tunnel.
         let by_lengths = model
             .contains("cx4lx")

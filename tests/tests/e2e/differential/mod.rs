@@ -3,6 +3,7 @@
 //! each difference that is allowed here.
 
 mod control;
+mod offloads;
 mod random;
 mod receive;
 mod script;

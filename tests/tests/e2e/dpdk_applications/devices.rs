@@ -56,12 +56,16 @@ fn a_card_in_use_is_refused() {
     }
 }
 
-#[test]
-fn a_virtual_device_is_found_by_its_cards_address() {
-    let key = match c_program::dpdk_release() {
+fn member_key() -> &'static str {
+    match c_program::dpdk_release() {
         release if release < (23, 11) => "slave",
         _ => "member",
-    };
+    }
+}
+
+#[test]
+fn a_virtual_device_is_found_by_its_cards_address() {
+    let key = member_key();
     let second = "--vdev=net_pollux1,pci=7f:00.1";
     let bond = format!("--vdev=net_bonding0,mode=1,{key}=0000:7f:00.1,{key}=net_pollux0");
     let run = testpmd(
@@ -75,4 +79,23 @@ fn a_virtual_device_is_found_by_its_cards_address() {
         "port stop 0\ndevice detach 0000:7f:00.0",
     );
     assert_eq!(ports(&run), ["0000:7f:00.1 net_pollux"]);
+}
+
+#[test]
+fn bonding_and_failsafe_fail_over() {
+    let key = member_key();
+    let bond = format!(
+        "-a 7f:00.0 -a 7f:00.1 --vdev=net_bonding0,mode=1,{key}=0000:7f:00.0,{key}=0000:7f:00.1,primary=0000:7f:00.0"
+    );
+    let failsafe = "-a 7f:00.7 --vdev=net_failsafe0,dev(0000:7f:00.0),dev(0000:7f:00.1)";
+    for (upper, devices) in [("net_bonding0", bond.as_str()), ("net_failsafe0", failsafe)] {
+        let mut command = std::process::Command::new(c_program::with_simulator("tests/c/failover"));
+        dpdk::with_plugin(&mut command)
+            .args(devices.split(' '))
+            .env("UPPER", upper);
+        Running::spawn(&mut command)
+            .finish()
+            .succeeded()
+            .printed("net_pollux");
+    }
 }

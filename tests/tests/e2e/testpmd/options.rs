@@ -74,8 +74,11 @@ fn an_option_that_would_change_the_result_is_never_ignored() {
     for (options, cause) in [
         ("--proc-type secondary --", "--proc-type is not supported"),
         ("--vdev net_pcap0 --", "--sim"),
-        ("-- --hairpinq=2", "--hairpinq is not supported"),
-        ("-- --enable-lro", "--enable-lro is not supported"),
+        (
+            "-- --hairpin-map=0:0:1:0:1",
+            "--hairpin-map is not supported",
+        ),
+        ("-- --rxhdrs=eth", "by length alone"),
         ("-- --mbuf-size=2048,4096", "one pool"),
     ] {
         testpmd(options).failed_with(cause);

@@ -91,11 +91,14 @@ impl Bench {
                 layout: shape.layout,
                 log_stride_size: shape.striding.then_some(STRIDING.log_stride_size as u8),
                 timestamps: shape.timestamps,
+                real_time: false,
                 metadata: false,
+                lro: false,
             },
             segments: shape.segments,
             isa: Isa::widest(Some(simd)),
             slab,
+            shared: false,
         };
         let ledger = Ledger::new(
             (shape.depth * shape.segments) as usize + 80,

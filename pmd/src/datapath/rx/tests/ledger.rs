@@ -46,6 +46,7 @@ impl Ledger {
                 lkey: KEY,
             }),
             counts_fcs: true,
+            split: Default::default(),
             counts_frames: true,
         };
         let buffer = [vec![0; shape.tail_room() as usize], vec![GUARD]].concat();
@@ -177,6 +178,14 @@ unsafe impl RxBuffers for Ledger {
         let mut books = self.books();
         let packet = books.rows[row].as_mut().unwrap();
         (packet.mark, packet.timestamp) = (extras.mark, extras.timestamp);
+    }
+
+    unsafe fn mark_merged(&self, _: Self::Burst, _: usize, _: u8) -> (*mut [u8], u32) {
+        unreachable!("the bench merges nothing")
+    }
+
+    unsafe fn label(&self, _: Self::Burst, _: usize, _: u16) {
+        unreachable!("the bench shares nothing")
     }
 
     unsafe fn chain(&self, (): (), row: usize, tails: &[BufferPtr]) {

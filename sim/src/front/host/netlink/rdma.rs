@@ -41,7 +41,7 @@ const DRIVER_MLX5: u32 = 1;
 pub(super) fn answer(request: &Request) -> Outcome<Answer> {
     let mut entries = registry::present();
     entries.retain(|entry| entry.device.has_verbs());
-    let is_named = |device: &Device| request.value(0, DEV_INDEX) == Some(device.slot.number as u32);
+    let is_named = |device: &Device| request.value(0, DEV_INDEX) == Some(device.rdma_index());
     let named = entries.iter().find(|entry| is_named(&entry.device));
     let named = named.ok_or(libc::EINVAL);
     let mut ports: Vec<_> = named.into_iter().flat_map(Interface::ports).collect();
@@ -71,7 +71,7 @@ fn text(kind: u16, text: &str) -> DefaultNla {
 }
 
 fn about(device: &Device, kind: u16, facts: &[DefaultNla]) -> Reply {
-    let index = attribute(DEV_INDEX, device.slot.number as u32);
+    let index = attribute(DEV_INDEX, device.rdma_index());
     let name = text(DEV_NAME, &device.slot.verbs_name());
     Reply(kind, [emit(&index), emit(&name), emit(&facts)].concat())
 }

@@ -66,8 +66,16 @@ fn while_up(it: &Interface, linked: &str, unlinked: &str) -> String {
     }
 }
 
-fn function(device: &Device) -> String {
+fn pci_function(device: &Device) -> String {
     format!("sys/devices/pci0000:7f/{}", device.slot.pci_address())
+}
+
+/// The directory that holds its interfaces and its verbs device.
+fn function(device: &Device) -> String {
+    match device.spec.sf {
+        true => format!("{}/{}", pci_function(device), device.name()),
+        false => pci_function(device),
+    }
 }
 
 fn verbs(device: &Device) -> String {
@@ -79,7 +87,7 @@ fn verbs(device: &Device) -> String {
 pub(super) fn directories(device: &Device) -> [String; 4] {
     let n = device.slot.number;
     [
-        function(device),
+        pci_function(device),
         format!("sys/devices/pci0000:7f/0000:7e:{:02x}.{}", n / 8, n % 8),
         format!("sys/devices/virtual/net/simbond{n}"),
         format!("sys/devices/virtual/net/simvsc{n}"),
@@ -145,6 +153,9 @@ pub(super) fn of(entry: &Arc<Entry>) -> Vec<(String, Node)> {
         add_verbs(&mut layout, device);
     }
     add_function(&mut layout, device);
+    if device.spec.sf {
+        add_sub_function(&mut layout, device);
+    }
     layout.nodes.into_iter().chain(layout.listings).collect()
 }
 
@@ -197,12 +208,26 @@ fn add_function(files: &mut Layout, device: &Device) {
     files.link("virtfn0", &directory);
 }
 
+fn add_sub_function(files: &mut Layout, device: &Device) {
+    const DRIVER: &str = "bus/auxiliary/drivers/mlx5_core.sf";
+    files.enter(&function(device));
+    files.text("sfnum", device.slot.number + 88);
+    files.text(
+        "uevent",
+        "DRIVER=mlx5_core.sf\nMODALIAS=auxiliary:mlx5_core.sf",
+    );
+    files.link("subsystem", "bus/auxiliary");
+    files.link("driver", DRIVER);
+    files.list_in(DRIVER);
+    files.list_in("bus/auxiliary/devices");
+}
+
 fn add_pcie_link(files: &mut Layout, device: &Device) {
     let (speed, lanes) = match device.spec.model {
         _ if device.spec.vf => ("Unknown", 0),
         Model::Cx4Lx => ("8.0 GT/s PCIe", 8),
         Model::Cx4 | Model::Cx5 => ("8.0 GT/s PCIe", 16),
-        Model::Cx6Dx => ("16.0 GT/s PCIe", 16),
+        Model::Cx6Dx | Model::Cx7 => ("16.0 GT/s PCIe", 16),
     };
     let trained = device.if_has(Problem::NarrowSlot, lanes / 4, lanes);
     files.text("max_link_speed", speed);

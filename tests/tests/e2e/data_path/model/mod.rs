@@ -4,7 +4,7 @@
 
 mod actions;
 mod books;
-mod choices;
+pub mod choices;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -16,7 +16,7 @@ use actions::World;
 
 const STEPS: usize = 300;
 
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let parse = |text: String| {
         let (first, end) = text.split_once("..")?;
         Some(first.parse().ok()?..end.parse().ok()?).filter(|seeds| !seeds.is_empty())
