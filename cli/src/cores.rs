@@ -86,15 +86,20 @@ pub fn pin(core: usize) -> Result<()> {
     sched_setaffinity(None, &set).with_context(|| format!("cannot run on core {core}"))
 }
 
-/// The time-stamp counter, which ticks at the processor's nominal frequency. Other architectures
-/// give programs no such counter, and there this stays at zero.
+/// The time-stamp counter, which ticks at the processor's nominal frequency, or Arm's generic timer.
 #[inline]
 pub fn cycles() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    0
+    let now = unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: Linux lets every program read the register, and that touches no memory.
+    let now = unsafe {
+        let now;
+        std::arch::asm!("mrs {}, cntvct_el0", out(reg) now, options(nomem, nostack, preserves_flags));
+        now
+    };
+    now
 }
 
 #[cfg(test)]

@@ -60,8 +60,10 @@ bitflags::bitflags! {
 pub enum Simd {
     /// No vectors.
     Scalar,
-    /// 128-bit vectors.
+    /// 128-bit vectors, on x86.
     Sse,
+    /// 128-bit vectors, on Arm. As a cap, it means the same as `Sse`.
+    Neon,
     /// 256-bit vectors.
     Avx2,
     /// 512-bit vectors.
@@ -69,8 +71,21 @@ pub enum Simd {
 }
 
 impl Simd {
-    /// Every level, narrowest first.
-    pub const ALL: &[Self] = &[Self::Scalar, Self::Sse, Self::Avx2, Self::Avx512];
+    /// Every level of this architecture, narrowest first.
+    pub const ALL: &[Self] = match cfg!(target_arch = "aarch64") {
+        true => &[Self::Scalar, Self::Neon],
+        false => &[Self::Scalar, Self::Sse, Self::Avx2, Self::Avx512],
+    };
+
+    /// The width of its registers.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Scalar => 64,
+            Self::Sse | Self::Neon => 128,
+            Self::Avx2 => 256,
+            Self::Avx512 => 512,
+        }
+    }
 }
 
 impl fmt::Display for Simd {
@@ -78,6 +93,7 @@ impl fmt::Display for Simd {
         f.pad(match self {
             Self::Scalar => "scalar",
             Self::Sse => "sse",
+            Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
         })
@@ -89,9 +105,19 @@ impl FromStr for Simd {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let named = |level: &&Self| level.to_string().eq_ignore_ascii_case(text);
-        Self::ALL.iter().find(named).copied().ok_or_else(|| {
+        [
+            Self::Scalar,
+            Self::Sse,
+            Self::Neon,
+            Self::Avx2,
+            Self::Avx512,
+        ]
+        .iter()
+        .find(named)
+        .copied()
+        .ok_or_else(|| {
             Error::invalid(format!(
-                "'{text}' is no instruction set; choose scalar, sse, avx2 or avx512"
+                "'{text}' is no instruction set; choose scalar, neon, sse, avx2 or avx512"
             ))
         })
     }

@@ -10,7 +10,7 @@ use crate::pool_inner::{PoolInner, PoolRef};
 /// The most buffers that one thread keeps of one pool.
 pub(crate) const MAX_CACHE: usize = 1024;
 
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 struct Cache {
     pool: PoolRef,
     len: usize,

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use pollux_ethdev::driver::Arguments;
 use pollux_ethdev::{Error, Result, Simd};
 
+use crate::memory::cache_line;
 use crate::prm::MiniFormat;
 use crate::representors::Representors;
 
@@ -83,7 +84,7 @@ impl Default for Devargs {
             rxq_cqe_comp_en: true,
             mini_format: None,
             enhanced_compression: false,
-            wide_cqes: false,
+            wide_cqes: cache_line() >= 128,
             rxq_pkt_pad_en: false,
             rx_scatter_en: false,
             mprq_en: false,

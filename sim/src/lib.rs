@@ -62,7 +62,7 @@ pub use error::Error;
 pub use front::{PciCards, Qemu};
 pub use front::{Problem, Spec, SpecError, preload};
 pub use port::Port;
-pub use simulator::Simulator;
+pub use simulator::{Area, Simulator};
 #[doc(hidden)]
 pub use standard_streams::StandardStreams;
 pub use wire::Traffic;

@@ -1,5 +1,6 @@
 //! A set of simulated ports, and the thread or caller that drives them.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,6 +9,16 @@ use crate::front::Engine;
 use crate::front::{check_files, expand_dashes};
 use crate::wire::Run;
 use crate::{Error, Port, Spec};
+
+/// A kind of memory that a driver shares with the card.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Area {
+    Cq { entry_bytes: usize },
+    CollapsedCq,
+    Wq,
+    Record,
+}
 
 /// Simulated ports, which this process sees in place of any real card until they are dropped.
 ///
@@ -136,6 +147,39 @@ impl Simulator {
     /// The first hundred ways in which a driver broke the card's rules, in words.
     pub fn breaches(&self) -> Vec<String> {
         self.engine.lock().journal.breaches.clone()
+    }
+
+    /// The addresses of the rings and doorbell records, for a test that watches a driver's accesses.
+    #[doc(hidden)]
+    pub fn areas(&self) -> Vec<(Area, Range<usize>)> {
+        let card = self.engine.lock();
+        let cqs = card
+            .cqs
+            .iter()
+            .map(|(_, cq)| &cq.context)
+            .map(|it| match it.collapsed {
+                true => (Area::CollapsedCq, &it.ring, &it.record),
+                false => (
+                    Area::Cq {
+                        entry_bytes: it.entry_bytes,
+                    },
+                    &it.ring,
+                    &it.record,
+                ),
+            });
+        let rqs = card
+            .rqs
+            .iter()
+            .map(|(_, it)| (Area::Wq, &it.context.ring, &it.context.record));
+        let sqs = card
+            .sqs
+            .iter()
+            .map(|(_, it)| (Area::Wq, &it.context.ring, &it.context.record));
+        let all = cqs.chain(rqs).chain(sqs);
+        all.flat_map(|(area, ring, record)| {
+            [(area, ring.addresses()), (Area::Record, record.addresses())]
+        })
+        .collect()
     }
 
     /// How many device files are open, plus the verbs objects made through them.

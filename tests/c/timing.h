@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sched.h>
-#include <x86intrin.h>
 
 #include <rte_cycles.h>
 #include <rte_version.h>
@@ -27,6 +26,23 @@ struct tally {
 	uint64_t frames, bursts, packets;
 };
 
+#ifdef __aarch64__
+#include <unistd.h>
+
+#include "qemu_probe/requests.h"
+
+/* Under QEMU time means nothing, so instructions are counted. */
+static inline uint64_t stamp(void)
+{
+	uint64_t count = 0;
+
+	syscall(PROBE_CALL, PROBE_COUNT, &count);
+	CHECK(count > 0);
+	return count;
+}
+#else
+#include <x86intrin.h>
+
 /* The fences keep the driver's loads and stores inside its span. */
 static inline uint64_t stamp(void)
 {
@@ -36,6 +52,7 @@ static inline uint64_t stamp(void)
 	_mm_lfence();
 	return now;
 }
+#endif
 
 /* The cycles of a span with nothing in it. */
 static inline double span_overhead(void)

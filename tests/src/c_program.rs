@@ -1,10 +1,12 @@
 //! C programs on the installed DPDK, built for a test.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::{env, fs};
+
+use pollux_pmd::Simd;
 
 use crate::built::{build, simulator_library, workspace};
 use crate::process::run;
@@ -25,25 +27,8 @@ pub fn dpdk_release() -> (u32, u32) {
     (numbers.next().unwrap(), numbers.next().unwrap())
 }
 
-/// What `harness.h` prints of a port's routines under `simd=cap`: the widest that this CPU has, up
-/// to the cap.
-pub fn routines_under(cap: &str) -> String {
-    #[cfg(target_arch = "x86_64")]
-    let levels = [
-        ("avx512", is_x86_feature_detected!("avx512bw")),
-        ("avx2", is_x86_feature_detected!("avx2")),
-        ("sse", true),
-        ("scalar", true),
-    ];
-    #[cfg(not(target_arch = "x86_64"))]
-    let levels = [
-        ("avx512", false),
-        ("avx2", false),
-        ("sse", true),
-        ("scalar", true),
-    ];
-    let mut allowed = levels.into_iter().skip_while(|(level, _)| *level != cap);
-    let (level, _) = allowed.find(|(_, present)| *present).unwrap();
+/// What `harness.h` prints of a port whose routines have this level.
+pub fn routines(level: Simd) -> String {
     format!("receives with {level}, sends with {level}\n")
 }
 
@@ -60,8 +45,11 @@ fn compile(directory: &Path, options: &[&str]) -> PathBuf {
         let files = files.map(|entry| entry.unwrap().path());
         // l3fwd's route parsers are included by its other files.
         let is_unit = |name: &str| name.ends_with(".c") && !name.ends_with("_route_parse.c");
-        let mut compiler = Command::new("cc");
+        let named = env::var("TARGET_CC").unwrap_or("cc".into());
+        let mut words = named.split(' ');
+        let mut compiler = Command::new(words.next().unwrap());
         compiler
+            .args(words)
             .args(files.filter(|path| is_unit(&path.to_string_lossy())))
             .args(["-D_GNU_SOURCE", "-DALLOW_EXPERIMENTAL_API", "-o"])
             .arg(&program)

@@ -43,11 +43,31 @@ fn text(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
 }
 
+/// The same command under the emulator that runs these tests, if there is one and the program is ours.
+fn under_runner(command: &Command) -> Option<Command> {
+    let runner = std::env::var_os("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER")?;
+    let built = std::env::current_exe().ok()?;
+    let is_ours =
+        std::path::Path::new(command.get_program()).starts_with(built.ancestors().nth(2)?);
+    let mut emulated = is_ours.then(|| Command::new(runner))?;
+    emulated.arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => emulated.env(name, value),
+            None => emulated.env_remove(name),
+        };
+    }
+    emulated.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+    Some(emulated)
+}
+
 impl Running {
     /// Starts the command, with its standard input held open.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let mut emulated = under_runner(command);
+        let command = emulated.as_mut().unwrap_or(command);
         let description = format!("{command:?}");
         command
             .stdout(stdout.reopen().unwrap())

@@ -7,33 +7,38 @@ use pollux_pmd::{
     TxOffloads,
 };
 
+use pollux_pmd::Simd;
+
 use crate::rig::{Card, Rig};
 
 /// The SPEC of each generation of card.
 pub const MODELS: [&str; 4] = ["model=cx4", "model=cx4lx", "model=cx5", "model=cx6dx"];
 /// The device arguments for a striding queue with small buffers.
 pub const STRIDING: &str = "mprq_en=1,rxqs_min_mprq=1,mprq_log_stride_size=9,mprq_log_stride_num=5";
-/// Those for each routine that receives into a ring of ordinary descriptors.
-pub const RING_ROUTINES: [&str; 6] = [
-    "simd=scalar",
-    "simd=sse",
-    "simd=avx2",
-    "simd=avx512",
-    "rxq_cqe_comp_en=0",
-    "rxq_cqe_size=128",
-];
-/// A SPEC and device arguments for each way of writing send descriptors.
-pub const TX_ROUTINES: [(&str, &str); 9] = [
-    ("", "simd=scalar"),
-    ("", "simd=sse"),
-    ("", "simd=avx2"),
-    ("", "simd=avx512"),
+/// A SPEC and device arguments for each way of writing send descriptors, beside those of [`levels`].
+pub const TX_ROUTINES: [(&str, &str); 5] = [
     ("model=cx6dx", "txqs_min_inline=0"),
     ("", "txq_mpw_en=0"),
     ("", "txq_mpw_en=0,txqs_min_inline=0,txq_inline_max=900"),
     ("model=cx4", ""),
     ("model=cx4lx,min_inline=0", "txq_mpw_en=1,txq_inline_min=0"),
 ];
+
+/// The instruction sets that this processor has, narrowest first. One at least has vectors.
+pub fn levels() -> Vec<Simd> {
+    #[cfg(target_arch = "x86_64")]
+    let count = 2
+        + usize::from(is_x86_feature_detected!("avx2"))
+        + usize::from(is_x86_feature_detected!("avx512bw"));
+    #[cfg(target_arch = "aarch64")]
+    let count = 2;
+    Simd::ALL[..count].to_vec()
+}
+
+/// The last of them, which is the default.
+pub fn widest() -> Simd {
+    *levels().last().unwrap()
+}
 
 /// How to make a promiscuous, started [`Rig`].
 #[derive(Debug, Clone)]
@@ -70,9 +75,16 @@ impl Setup {
         MODELS.iter().map(|model| Self::new(model, ""))
     }
 
+    fn at_each_level() -> impl Iterator<Item = Self> {
+        levels()
+            .into_iter()
+            .map(|level| Self::new("", &format!("simd={level}")))
+    }
+
     /// One for each routine that receives into a ring of ordinary descriptors.
     pub fn ring_routines() -> impl Iterator<Item = Self> {
-        RING_ROUTINES.iter().map(|devargs| Self::new("", devargs))
+        Self::at_each_level()
+            .chain(["rxq_cqe_comp_en=0", "rxq_cqe_size=128"].map(|devargs| Self::new("", devargs)))
     }
 
     /// One for each receive routine.
@@ -83,7 +95,7 @@ impl Setup {
     /// One for each send routine.
     pub fn tx_routines() -> impl Iterator<Item = Self> {
         let setup = |&(spec, devargs)| Self::new(spec, devargs);
-        TX_ROUTINES.iter().map(setup)
+        Self::at_each_level().chain(TX_ROUTINES.iter().map(setup))
     }
 
     /// Adds receive offloads.
@@ -131,13 +143,41 @@ impl Setup {
         let tx = (0..self.port.tx_queues).map(|index| port.tx_queue(index, &self.tx));
         let tx = tx.collect::<Result<_>>()?;
         port.start()?;
-        Ok(Rig {
+        let rig = Rig {
             rx,
             tx,
             port,
             pool,
             card,
-        })
+        };
+        self.assert_named_routines_run(&rig);
+        Ok(rig)
+    }
+
+    fn assert_named_routines_run(&self, rig: &Rig) {
+        let named = self
+            .devargs
+            .split(',')
+            .find_map(|it| it.strip_prefix("simd=")?.parse().ok());
+        let Some(level) = named.into_iter().chain(self.port.simd).min() else {
+            return;
+        };
+        let receiving = rig
+            .rx
+            .iter()
+            .map(|it| it.info().path)
+            .filter(|_| !self.devargs.contains("rx_vec_en=0"));
+        let sending = rig
+            .tx
+            .iter()
+            .map(|it| it.info().path)
+            .filter(|it| it.contains("enhanced"));
+        for path in receiving.chain(sending) {
+            assert!(
+                path.starts_with(&level.to_string()),
+                "the routine is {path}, not {level}"
+            );
+        }
     }
 
     /// Runs `test` on the rig. Its pool must be whole once the queues have gone.

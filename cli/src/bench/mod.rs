@@ -44,10 +44,6 @@ const TABLE: [(Work, u16); 15] = [
 ];
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    ensure!(
-        cores::cycles() > 0,
-        "this needs x86-64's time-stamp counter"
-    );
     let processors = cores::allowed()?;
     ensure!(
         processors.len() > 1 || !options.free_running,

@@ -33,7 +33,7 @@ pub struct Options {
     /// Run the card on another core, instead of stepping it between bursts
     #[arg(long)]
     pub free_running: bool,
-    /// Cap the instruction set: scalar, sse, avx2 or avx512
+    /// Cap the instruction set: scalar, neon, sse, avx2 or avx512
     #[arg(long)]
     pub simd: Option<Simd>,
     /// Device arguments, such as txq_mpw_en=0

@@ -15,8 +15,13 @@ pub fn stamp() -> u64 {
         _mm_lfence();
         now
     };
-    #[cfg(not(target_arch = "x86_64"))]
-    0
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: Linux lets every program read the register, and barriers change nothing.
+    return unsafe {
+        let now;
+        std::arch::asm!("dsb ish", "isb", "mrs {}, cntvct_el0", "isb", out(reg) now, options(nostack));
+        now
+    };
 }
 
 static OVERHEAD: LazyLock<f64> = LazyLock::new(|| {

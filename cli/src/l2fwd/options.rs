@@ -60,7 +60,7 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 16))]
     pub descriptors: u32,
 
-    /// The widest instructions to use: scalar, sse, avx2 or avx512 [default: the widest there is]
+    /// The widest instructions to use: scalar, neon, sse, avx2 or avx512 [default: the widest there is]
     #[arg(long, value_name = "LEVEL")]
     pub simd: Option<Simd>,
 

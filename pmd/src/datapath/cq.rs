@@ -77,7 +77,6 @@ impl Cq {
             self.ownership(layout, 0).0.trailing_zeros() / 8,
         );
         let idle = (slot.poll(CqeTail::OFFSET) >> (8 * byte)) as u8;
-        barrier::after_owner();
         WakeAddress {
             address: slot.address_of(CqeTail::OFFSET + byte as usize),
             idle,

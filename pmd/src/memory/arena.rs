@@ -24,6 +24,12 @@ pub(crate) fn page_size() -> usize {
     size.ok().flatten().map_or(4096, |size| size as usize)
 }
 
+/// The bytes in the processor's cache line. A CQE of less would have the card and the host share one.
+pub(crate) fn cache_line() -> usize {
+    // SAFETY: the call takes no pointer.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_LEVEL1_DCACHE_LINESIZE) }).unwrap_or(0)
+}
+
 /// Memory that a device and its queues share.
 #[derive(Debug, Default)]
 pub(crate) struct Arena(Mutex<Vec<Chunk>>, Option<SharedHeap>);

@@ -1,6 +1,9 @@
 //! The ordering that the card needs. No simulator can miss a barrier, so each is named for what it
 //! guards, and they live nowhere else.
 
+#[cfg(test)]
+mod model;
+
 use std::arch::asm;
 
 /// Defines a barrier from its instruction on each architecture. An empty one stops the compiler.
@@ -16,6 +19,11 @@ macro_rules! barrier {
                 #[cfg(target_arch = "aarch64")]
                 asm!($aarch64, options(nostack, preserves_flags));
             }
+        }
+
+        #[cfg(test)]
+        mod $name {
+            pub(super) const ON_ARM: &str = $aarch64;
         }
     };
 }

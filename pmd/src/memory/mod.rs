@@ -8,7 +8,9 @@ pub(crate) mod barrier;
 mod ring;
 mod uar_page;
 
-pub(crate) use arena::{Arena, Array, Placed, RING_SLACK, SharedArray, Site, page_size};
+pub(crate) use arena::{
+    Arena, Array, Placed, RING_SLACK, SharedArray, Site, cache_line, page_size,
+};
 pub use arena::{KeepAlive, SharedHeap};
 pub(crate) use ring::{CardRing, RingLayout, Window};
 pub use ring::{Rings, Word};

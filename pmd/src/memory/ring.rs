@@ -216,6 +216,26 @@ impl Register {
             if fits { wqebbs * WQEBB_SIZE } else { 8 },
         );
         barrier::before_register();
+        // Arm's cores combine the writes of one instruction far more surely than those of several.
+        #[cfg(target_arch = "aarch64")]
+        let len = if fits {
+            for at in (0..len).step_by(WQEBB_SIZE) {
+                // SAFETY: both blocks are whole, the one in the ring and the other in a mapped buffer.
+                unsafe {
+                    std::arch::asm!(
+                        "ld1 {{v0.2d-v3.2d}}, [{from}]",
+                        "st1 {{v0.2d-v3.2d}}, [{to}]",
+                        from = in(reg) wqe.address::<[u8; WQEBB_SIZE]>(at),
+                        to = in(reg) self.address.byte_add(start + at),
+                        out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                        options(nostack, preserves_flags),
+                    );
+                }
+            }
+            0
+        } else {
+            len
+        };
         for at in (0..len).step_by(8) {
             // SAFETY: the word is the register itself, or lies in one of its mapped buffers.
             unsafe {

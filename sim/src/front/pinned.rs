@@ -37,6 +37,10 @@ pub(crate) struct Pinned {
 }
 
 impl Pinned {
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.address..self.address + self.length
+    }
+
     /// Takes a range, or nothing if part of it is not mapped.
     ///
     /// # Safety
@@ -138,8 +142,14 @@ impl Bar {
     /// # Safety
     /// The result must not be used once `self` is dropped.
     pub unsafe fn page(&self, index: usize) -> Pinned {
-        let length = page_size();
-        let address = self.0.at(index * length, length).addr();
+        // SAFETY: the conditions are the same.
+        unsafe { self.part(index * page_size(), page_size()) }
+    }
+
+    /// # Safety
+    /// As for `page`.
+    pub unsafe fn part(&self, offset: usize, length: usize) -> Pinned {
+        let address = self.0.at(offset, length).addr();
         Pinned { address, length }
     }
 }

@@ -23,11 +23,6 @@ void *shim_memzone_address(const struct rte_memzone *zone)
 	return zone->addr;
 }
 
-unsigned int shim_lcore_id(void)
-{
-	return rte_lcore_id();
-}
-
 void shim_set_errno(int code)
 {
 	rte_errno = code;

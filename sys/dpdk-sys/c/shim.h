@@ -34,7 +34,6 @@ struct shim_flow_field {
 
 struct shim_flow_field shim_flow_field(const struct rte_flow_action_modify_field *action, bool source);
 void *shim_memzone_address(const struct rte_memzone *zone);
-unsigned int shim_lcore_id(void);
 void shim_set_errno(int code);
 struct rte_mbuf *shim_pktmbuf_prefree_seg(struct rte_mbuf *segment);
 int shim_mempool_get_bulk(struct rte_mempool *pool, void **objects, unsigned int count);

@@ -22,11 +22,24 @@ pub fn lcore_id() -> u32 {
 }
 
 /// `rte_lcore_id()`: at least `RTE_MAX_LCORE` on a thread that DPDK does not know.
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
 #[inline(always)]
 pub fn lcore_id() -> u32 {
-    // SAFETY: it only reads a thread-local variable.
-    unsafe { crate::shim_lcore_id() }
+    let id: u32;
+    // SAFETY: the linker fills the table entry with the offset of DPDK's `unsigned` variable from
+    // the thread pointer, and both loads only read.
+    unsafe {
+        core::arch::asm!(
+            "adrp {offset}, :gottprel:per_lcore__lcore_id",
+            "ldr {offset}, [{offset}, :gottprel_lo12:per_lcore__lcore_id]",
+            "mrs {id:x}, tpidr_el0",
+            "ldr {id:w}, [{id:x}, {offset}]",
+            id = out(reg) id,
+            offset = out(reg) _,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    id
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::process::Command;
 use pollux_tests::built::{self, on_simulator, workspace};
 use pollux_tests::capture::{Scratch, assert_same};
 use pollux_tests::process::{Running, run};
+use pollux_tests::setup::{levels, widest};
 use pollux_tests::{c_program, dpdk, frames};
 
 fn program(name: &str, devargs: &str) -> Command {
@@ -17,10 +18,10 @@ fn program(name: &str, devargs: &str) -> Command {
 
 #[test]
 fn every_kind_of_pool_and_buffer_comes_out_whole() {
-    for level in ["avx512", "avx2", "sse", "scalar"] {
+    for level in levels() {
         let mut command = program("memory", &format!("simd={level}"));
         let outcome = run(&mut command).succeeded().printed("rte_extmem_register");
-        outcome.printed(&c_program::routines_under(level));
+        outcome.printed(&c_program::routines(level));
     }
 }
 
@@ -46,7 +47,7 @@ fn a_page_that_dpdk_frees_is_unpinned_at_once() {
 #[test]
 fn queues_stop_and_recover_and_events_reach_the_application() {
     let outcome = run(&mut program("events", "")).succeeded();
-    outcome.printed(&c_program::routines_under("avx512"));
+    outcome.printed(&c_program::routines(widest()));
 }
 
 #[test]

@@ -5,27 +5,16 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use pollux_pmd::Simd;
 use pollux_tests::built::{pollux, pollux_path};
 use pollux_tests::capture::{Scratch, assert_same};
 use pollux_tests::flows::Flow;
 use pollux_tests::frames::{self, STRANGER_MAC};
 use pollux_tests::process::{Running, run};
+use pollux_tests::setup::levels;
 use serde_json::Value;
 
 const COPY: &str = "l2fwd --sim rx=in.pcap --sim tx=out.pcap -P --no-mac-updating --json";
 const NOBODY: u32 = 65534;
-
-/// The levels that this CPU has, narrowest first.
-fn levels() -> Vec<Simd> {
-    #[cfg(target_arch = "x86_64")]
-    let count = 2
-        + usize::from(is_x86_feature_detected!("avx2"))
-        + usize::from(is_x86_feature_detected!("avx512bw"));
-    #[cfg(not(target_arch = "x86_64"))]
-    let count = 2;
-    Simd::ALL[..count].to_vec()
-}
 
 /// Runs the command, which may break none of the card's rules.
 #[track_caller]
@@ -221,7 +210,7 @@ fn a_command_line_that_cannot_work_is_refused_with_the_way_out() {
         ("--sim= --queues 600", "choose from 0 to 512"),
         ("--sim= --descriptors 65536", "choose from 1 to 32768"),
         ("--sim= --burst 0", "1..=512"),
-        ("--sim= --simd neon", "scalar, sse, avx2 or avx512"),
+        ("--sim= --simd sve", "scalar, neon, sse, avx2 or avx512"),
         ("--sim= --duration -1", "-1"),
         ("--sim= -l 1023", "1023"),
         ("--sim= --watch", "terminal"),

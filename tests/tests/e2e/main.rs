@@ -1,5 +1,7 @@
 //! End-to-end tests, a module for each topic. They share one binary because linking is slow.
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod async_queue;
 mod backends;
 mod bench;

@@ -50,7 +50,7 @@ pub struct Options {
     #[arg(long, value_name = "[PATTERN:]LEVEL", value_parser = log_level)]
     pub log_level: Vec<LevelFilter>,
 
-    /// The widest instructions to use: scalar, sse, avx2 or avx512, or 64 to 512 bits
+    /// The widest instructions to use: scalar, neon, sse, avx2 or avx512, or 64 to 512 bits
     #[arg(long, alias = "force-max-simd-bitwidth", value_name = "LEVEL", value_parser = simd)]
     pub simd: Option<Simd>,
 

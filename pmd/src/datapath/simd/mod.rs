@@ -3,6 +3,21 @@
 //! Almost every operation stays inside its lane, so a routine is written once and is the same at
 //! every width. A lane holds one DS, or one 32-bit field of four packets.
 
+/// Defines methods whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($(fn $name:ident $(<$life:lifetime>)? ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name $(<$life>)? ($($parameters)*) $(-> $result)? {
+            // SAFETY: the CPU has the instructions (see its module's note), and each access is
+            // to an array or a slice of a length that has been checked.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 #[cfg(test)]
 mod tests;
@@ -15,6 +30,10 @@ use std::ops::{BitAnd, BitOr, BitXor};
 use pollux_ethdev::Simd;
 
 use crate::memory::Word;
+#[cfg(target_arch = "aarch64")]
+use neon as native;
+#[cfg(target_arch = "x86_64")]
+use x86 as native;
 
 /// In a byte shuffle, gives zero.
 pub const ZERO: u8 = 0x80;
@@ -192,16 +211,26 @@ impl Isa {
 
     /// The widest, up to `cap`.
     pub(crate) fn widest(cap: Option<Simd>) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        let has = x86::is_supported;
-        #[cfg(not(target_arch = "x86_64"))]
-        let has = |_: Simd| false;
-        let allowed = |&level: &Simd| cap.is_none_or(|cap| level <= cap) && has(level);
+        let allowed = |&level: &Simd| {
+            cap.is_none_or(|cap| level.bits() <= cap.bits()) && native::is_supported(level)
+        };
         Simd::ALL
             .iter()
             .copied()
             .rfind(allowed)
             .map_or(Self::SCALAR, Self)
+    }
+
+    /// Those of this CPU that have vectors, of which there must be one.
+    #[cfg(test)]
+    pub(crate) fn vectors() -> Vec<Self> {
+        let all = Simd::ALL
+            .iter()
+            .copied()
+            .filter(|&it| native::is_supported(it));
+        Some(Vec::from_iter(all.map(Self)))
+            .filter(|it| !it.is_empty())
+            .expect("the CPU has vectors")
     }
 
     pub(crate) fn simd(self) -> Simd {
@@ -215,10 +244,7 @@ impl Isa {
         local: &mut R::Local,
         rows: &mut R::Rows,
     ) {
-        #[cfg(target_arch = "x86_64")]
-        x86::run::<R>(self, state, local, rows);
-        #[cfg(not(target_arch = "x86_64"))]
-        run_scalar::<R>(state, local, rows);
+        native::run::<R>(self, state, local, rows);
     }
 }
 

@@ -33,7 +33,15 @@ fn results<V: Lanes>(input: &[u32]) -> Vec<(&'static str, Vec<u32>)> {
             &[a.add32(b), a.add64(b), a.sub64(b), a.min(b)],
         ),
         ("shifts", &[a.shl(bits), a.shr(bits)]),
-        ("shuffle", &[a.shuffle(b), a.swap_bytes()]),
+        (
+            "shuffle",
+            &[
+                a.shuffle(b),
+                a.swap_bytes(),
+                a.mask(15)
+                    .look_up(((u128::from(lane) * u128::from(!lane)) << 8).to_le_bytes()),
+            ],
+        ),
         ("zip32", &a.zip32(b)),
         ("zip64", &a.zip64(b)),
         ("spread", &[V::spread64(&addresses), V::spread32(input)]),
@@ -72,6 +80,7 @@ impl Routine for Compare {
 
     #[inline(always)]
     fn run<L: Level>(input: &mut Vec<u32>, (): &mut (), lanes: &mut usize) {
+        assert!(L::VECTOR);
         *lanes = L::Wide::LANES;
         let expected = match lanes {
             1 => results::<Portable<4>>(input),
@@ -89,8 +98,8 @@ proptest! {
 
     #[test]
     fn every_operation_matches_its_definition(mut input in prop::collection::vec(any::<u32>(), INPUT)) {
-        for &cap in Simd::ALL {
-            let (isa, mut lanes) = (Isa::widest(Some(cap)), 0);
+        for isa in Isa::vectors() {
+            let mut lanes = 0;
             isa.run::<Compare>(&mut input, &mut (), &mut lanes);
             let expected = match isa.simd() {
                 Simd::Avx512 => 4,

@@ -42,19 +42,6 @@ pub(super) fn run<R: Routine>(
     }
 }
 
-/// Defines methods whose bodies are intrinsics.
-macro_rules! intrinsics {
-    ($(fn $name:ident $(<$life:lifetime>)? ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        #[allow(unused_unsafe)]
-        fn $name $(<$life>)? ($($parameters)*) $(-> $result)? {
-            // SAFETY: the CPU has the instructions (see the module's note), and each access is
-            // to an array or a slice of a length that has been checked.
-            unsafe { $body }
-        }
-    )*};
-}
-
 /// Defines a vector type, with the operations that differ between widths only in name.
 macro_rules! vector {
     (

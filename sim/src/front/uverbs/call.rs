@@ -5,6 +5,7 @@ use std::mem;
 use libc::{EFAULT, EINVAL, ENOENT, ENOMEM, EPERM};
 
 use super::flow_tables::{FlowAction, Matcher};
+use super::kernel::uars_per_page;
 use super::kernel::{Card, Context, DevxObject, Entry, IbDevice, Object, Qp, Ring};
 use super::pinned::page_size;
 use super::request::Request;
@@ -138,7 +139,7 @@ impl Call<'_> {
 
     /// Checks that a UAR, as `create_uar` numbered it, is this context's.
     pub fn uar(&mut self, number: u32) -> Outcome<u32> {
-        let is_it = |(_, it): (_, &Entry)| matches!(it.object, Object::Uar(n) if n == number);
+        let is_it = |(_, it): (_, &Entry)| matches!(it.object, Object::Uar(n) if n == number - number % uars_per_page());
         require(self.context().objects.iter().any(is_it), EINVAL)?;
         Ok(number)
     }

@@ -11,7 +11,7 @@ use super::abi::{CORE_OUT, ClockInfo, ContextReply, ContextRequest, DRIVER_IN, D
 use super::call::Call;
 use super::commands::give;
 use super::device::settle_loopback;
-use super::kernel::{Card, Context, FIRST_UAR_PAGE, Object};
+use super::kernel::{Card, Context, FIRST_UAR_PAGE, Object, UAR_BYTES, uar_offset, uars_per_page};
 use super::objects::destroy_all;
 use super::pinned::{Bar, page_size};
 
@@ -144,8 +144,8 @@ impl Call<'_> {
             clock_info_versions: 1,
             driver_commands: 1, // `query_device` has a part for the driver.
             min_inline: if self.caps().inline_l2 { 2 } else { 1 },
-            log_uar_bytes: page_size().ilog2(),
-            uars_per_page: 1,
+            log_uar_bytes: UAR_BYTES.ilog2(),
+            uars_per_page: uars_per_page(),
             ..ContextReply::new_zeroed()
         };
         self.request.reply(output, &reply);
@@ -171,8 +171,11 @@ impl Call<'_> {
         let [kind, offset, length, page_id] = [1, 2, 3, 4].map(|id| 0x1000 + id);
         require(self.request.input::<u64>(kind)? <= 1, EOPNOTSUPP)?;
         let uar = self.create(Message::about(users::ALLOC_UAR, 0))?;
-        let number = FIRST_UAR_PAGE + uar as usize;
-        self.request.reply(offset, &((number * page_size()) as u64));
+        // Firmware gives the lowest free number, and every UAR is taken and freed with its whole page.
+        for _ in 1..uars_per_page() {
+            self.create(Message::about(users::ALLOC_UAR, 0))?;
+        }
+        self.request.reply(offset, &(uar_offset(uar) as u64));
         self.request.reply(length, &(page_size() as u32));
         self.request.reply(page_id, &uar);
         self.add_by_method(Object::Uar(uar))

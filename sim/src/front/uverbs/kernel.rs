@@ -21,6 +21,17 @@ use crate::front::host::{self, Netdev};
 
 /// Of the device file. The high byte is an `mmap` command of libmlx5.
 pub(super) const FIRST_UAR_PAGE: usize = 9 << 8;
+pub(super) const UAR_BYTES: usize = 4096;
+
+/// A program maps them a page at a time.
+pub(super) fn uars_per_page() -> u32 {
+    (super::pinned::page_size() / UAR_BYTES) as u32
+}
+
+/// Where a UAR is in the device's file.
+pub(super) fn uar_offset(number: u32) -> usize {
+    FIRST_UAR_PAGE * super::pinned::page_size() + number as usize * UAR_BYTES
+}
 
 /// The kernel takes the card's interrupts, so its state is the card's `interrupts`.
 pub(crate) type Card = crate::card::Card<Pinned, Kernel>;
@@ -251,7 +262,7 @@ impl Host for Kernel {
     fn uar_page(&mut self, _: usize, number: u32) -> Option<Pinned> {
         let bar = &self.contexts.get(self.caller)?.bar;
         // SAFETY: the card keeps the page for a UAR object, and those go before their context.
-        Some(unsafe { bar.page(FIRST_UAR_PAGE + number as usize) })
+        Some(unsafe { bar.part(uar_offset(number), UAR_BYTES) })
     }
 }
 

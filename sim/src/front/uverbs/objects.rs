@@ -70,7 +70,18 @@ fn take_from_card(card: &mut Card, function: usize, object: &mut Object) -> Outc
     let command = match *object {
         Object::Pd(number) => Message::about(users::DEALLOC_PD, number),
         Object::Mr(key) => Message::about(keys::DESTROY_MKEY, key >> 8),
-        Object::Uar(number) => Message::about(users::DEALLOC_UAR, number),
+        Object::Uar(first) => {
+            let free = |number| {
+                give(
+                    card,
+                    function,
+                    KERNEL,
+                    Message::about(users::DEALLOC_UAR, number),
+                )
+                .map(drop)
+            };
+            return (first..first + super::kernel::uars_per_page()).try_for_each(free);
+        }
         Object::Cq(number) => Message::about(cq::DESTROY_CQ, number),
         Object::Wq(ring) => Message::about(rq::DESTROY_RQ, ring.number),
         Object::Rqt((number, _)) => Message::about(tir::DESTROY_RQT, number),

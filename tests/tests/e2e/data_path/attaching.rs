@@ -2,15 +2,19 @@
 
 use std::process::Command;
 
+use pollux_pmd::Simd;
 use pollux_tests::process::run;
+use pollux_tests::setup::widest;
 use pollux_tests::{c_program, dpdk};
 
 fn run_case(name: &str, devargs: &str) {
-    for simd in ["avx512", "scalar"] {
+    for simd in [widest(), Simd::Scalar] {
         let mut command = Command::new(c_program::with_simulator("tests/c/attaching"));
         let port = format!("7f:00.0,mprq_en=1,rxqs_min_mprq=1,simd={simd}{devargs}");
         dpdk::with_plugin(command.arg("")).args(["-a", &port]);
-        run(command.env("CASE", name)).succeeded();
+        run(command.env("CASE", name))
+            .succeeded()
+            .printed(&format!("receives with {simd}"));
     }
 }
 

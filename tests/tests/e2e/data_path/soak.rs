@@ -5,7 +5,7 @@
 use pollux_pmd::{Burst, Event};
 use pollux_sim::{Loss, Traffic};
 use pollux_tests::rig::Rig;
-use pollux_tests::setup::{Setup, TX_ROUTINES};
+use pollux_tests::setup::Setup;
 
 fn soak(rig: &mut Rig, traffic: Traffic, frames: u64) {
     let cable = rig.card.cable().clone();
@@ -62,12 +62,22 @@ fn a_soak_with_faults_accounts_for_every_frame() {
         "rxq_cqe_comp_en=0",
         "rxq_cqe_size=128",
     ];
-    for (seed, (spec, sending)) in TX_ROUTINES.into_iter().enumerate() {
+    for (
+        seed,
+        Setup {
+            spec,
+            devargs: sending,
+            ..
+        },
+    ) in Setup::tx_routines().enumerate()
+    {
         let backend = ["devx", "devx", "verbs"][seed % 3];
         let receiving = receiving.get(seed).unwrap_or(&"");
         let devargs = format!("{sending},{receiving},backend={backend}");
         let traffic = [Traffic::Fixed(64), Traffic::Imix][seed % 2];
-        let share = frames.div_ceil(TX_ROUTINES.len() as u64).max(100_000);
+        let share = frames
+            .div_ceil(Setup::tx_routines().count() as u64)
+            .max(100_000);
         Setup::new(&format!("{spec},faults={seed},removal=never"), &devargs)
             .run(|rig| soak(rig, traffic, share));
     }
@@ -95,13 +105,13 @@ fn random_faults_fail_commands() {
 
 #[test]
 fn a_removal_in_the_midst_of_faults_damages_no_frame_and_loses_no_buffer() {
-    for (seed, (spec, devargs)) in TX_ROUTINES.into_iter().enumerate() {
+    for (seed, Setup { spec, devargs, .. }) in Setup::tx_routines().enumerate() {
         let spec = format!(
             "{spec},devx={},gen=64,faults={seed},removal={}",
             seed % 2,
             20_000 + 777 * seed
         );
-        Setup::new(&spec, devargs).run(|rig| {
+        Setup::new(&spec, &devargs).run(|rig| {
             let cable = rig.card.cable().clone();
             cable.verify(Traffic::Fixed(64), 1).unwrap();
             rig.card.0.release();

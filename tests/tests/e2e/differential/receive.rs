@@ -1,6 +1,7 @@
 //! Reception, with each offload.
 
-use pollux_tests::c_program::routines_under;
+use pollux_tests::c_program::routines;
+use pollux_tests::setup::levels;
 
 use super::script::{CHECKSUMS, HASH_ALL, Script, every_kind, hex, long_frames};
 use super::{MODELS, assert_agree, compare, compare_with_scalar, follow, follow_both};
@@ -43,13 +44,24 @@ fn every_receive_routine_delivers_the_same_mbufs() {
     let script = offloads();
     for devargs in ["rx_vec_en=0", "rxq_cqe_comp_en=0", "rxq_pkt_pad_en=1"] {
         let stock = follow(&script, "", devargs, false);
-        for level in ["sse", "avx2", "avx512"] {
+        let vector = if cfg!(target_arch = "aarch64") {
+            "Vector Neon"
+        } else {
+            "Vector SSE"
+        };
+        assert_eq!(
+            stock.log.contains(vector),
+            devargs != "rx_vec_en=0",
+            "{}",
+            stock.log
+        );
+        for &level in &levels()[1..] {
             let devargs = format!("{devargs},simd={level}");
             let ours = follow(&script, "", &devargs, true);
             assert_agree(&stock, &ours, &devargs);
             let routines = match devargs.contains("rx_vec_en=0") {
                 true => "receives with scalar,".into(),
-                false => routines_under(level),
+                false => routines(level),
             };
             assert!(ours.log.contains(&routines), "{}", ours.log);
         }

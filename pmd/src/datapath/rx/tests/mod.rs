@@ -7,6 +7,8 @@ use bench::{Bench, QueueShape};
 use fastrand::Rng;
 use ledger::Row;
 use pollux_ethdev::{RxStats, Simd};
+
+use crate::datapath::Isa;
 use pollux_fuzz::{Result, Unstructured, list};
 
 use crate::prm::{CqLayout, MiniFormat};
@@ -126,7 +128,7 @@ fn all_levels_agree(
     let (shape, seed) = (shape(input)?, input.arbitrary::<u16>()?.into());
     let steps = &list(input, 60, step)?;
     let (polls, stats) = play(shape, steps, seed, Simd::Scalar);
-    for &simd in &Simd::ALL[1..] {
+    for simd in Isa::vectors().into_iter().map(Isa::simd) {
         let outcome = play(shape, steps, seed, simd);
         for (number, (actual, expected)) in outcome.0.iter().zip(&polls).enumerate() {
             assert_eq!(actual, expected, "poll {number} with {simd}");

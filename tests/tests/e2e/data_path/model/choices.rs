@@ -1,7 +1,7 @@
 //! The random choices of a history: its card, its port and its faults.
 
 use fastrand::Rng;
-use pollux_pmd::{Completions, RxOffloads, Simd, TxOffloads};
+use pollux_pmd::{Completions, RxOffloads, TxOffloads};
 use pollux_sim::{Fault, Port, Quirk, Runs};
 use pollux_tests::setup::{STRIDING, Setup, TX_ROUTINES};
 
@@ -10,8 +10,7 @@ pub fn one_of<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
 }
 
 pub fn setup(seed: u64, random: &mut Rng) -> Setup {
-    // Those before differ only in their instruction set, which is chosen below.
-    let (spec, sending) = one_of(random, &TX_ROUTINES[3..]);
+    let (spec, sending) = one_of(random, &TX_ROUTINES);
     let (spec, sending) = one_of(
         random,
         &[("", ""), ("vf=1", ""), (spec, sending), (spec, sending)],
@@ -36,7 +35,7 @@ pub fn setup(seed: u64, random: &mut Rng) -> Setup {
 
     let port = &mut setup.port;
     (port.rx_queues, port.tx_queues) = (random.u16(1..=3), random.u16(1..=3));
-    port.simd = Some(one_of(random, Simd::ALL));
+    port.simd = Some(one_of(random, &pollux_tests::setup::levels()));
     for offload in [
         RxOffloads::SCATTER,
         RxOffloads::KEEP_FCS,

@@ -3,53 +3,57 @@
 use std::fs;
 use std::process::Command;
 
+use pollux_pmd::Simd;
 use pollux_tests::built::on_simulator;
 use pollux_tests::capture::{self, Scratch};
 use pollux_tests::process::{Running, run};
+use pollux_tests::setup::{levels, widest};
 use pollux_tests::{c_program, dpdk};
 
-fn run_case(name: &str, devargs: &str) {
+fn run_case(name: &str, simd: Simd) {
     let mut command = Command::new(c_program::with_simulator("tests/c/sending"));
-    dpdk::with_plugin(command.arg("")).args(["-a", &format!("7f:00.0,{devargs}")]);
-    run(command.env("CASE", name)).succeeded();
+    dpdk::with_plugin(command.arg("")).args(["-a", &format!("7f:00.0,simd={simd}")]);
+    run(command.env("CASE", name))
+        .succeeded()
+        .printed(&format!("sends with {simd}"));
 }
 
 #[test]
 fn an_mbuf_that_gains_an_owner_after_the_burst_stays_out_of_its_pool() {
-    run_case("keep", "simd=avx512");
+    run_case("keep", widest());
 }
 
 #[test]
 fn fast_free_on_the_port_or_the_queue_frees_mbufs_unread() {
-    run_case("unread", "simd=avx512");
+    run_case("unread", widest());
 }
 
 #[test]
 fn inlined_mbufs_are_freed_within_the_burst() {
-    run_case("inlined", "simd=avx512");
+    run_case("inlined", widest());
 }
 
 #[test]
 fn mbufs_over_the_mtu_count_as_errors() {
-    run_case("long", "simd=avx512");
-    run_case("long", "simd=scalar");
+    run_case("long", widest());
+    run_case("long", Simd::Scalar);
 }
 
 #[test]
 fn an_mbuf_gets_the_offloads_that_it_asks_for_or_counts_as_an_error() {
-    run_case("offloads", "simd=avx512");
+    run_case("offloads", widest());
 }
 
 #[test]
 fn requests_that_differ_from_mbuf_to_mbuf_are_each_mbufs_own() {
-    for simd in ["avx512", "avx2", "sse", "scalar"] {
-        run_case("vary", &format!("simd={simd}"));
+    for simd in levels() {
+        run_case("vary", simd);
     }
 }
 
 #[test]
 fn descriptor_status_posts_nothing_frees_nothing_and_recovers_nothing() {
-    run_case("status", "simd=avx512");
+    run_case("status", widest());
 }
 
 /// DPDK's own driver shows that a card takes so many bytes in one WQE.
