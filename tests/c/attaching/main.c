@@ -43,6 +43,7 @@ static void start(void)
 	CHECK(rte_eth_dev_configure(0, 1, 1, &conf) == 0);
 	CHECK(rte_eth_rx_queue_setup(0, 0, RING, 0, NULL, pool) == 0);
 	CHECK(rte_eth_tx_queue_setup(0, 0, RING, 0, NULL) == 0 && rte_eth_dev_start(0) == 0);
+	report_routines(0);
 }
 
 /* Adds the next frames to those held, and says how many of them are attached. None may be lost. */

@@ -21,6 +21,7 @@ static void start(uint16_t queues, uint64_t port_offloads, uint64_t queue_offloa
 	for (uint16_t queue = 0; queue < queues; queue++)
 		CHECK(rte_eth_tx_queue_setup(0, queue, 256, 0, &queue_conf) == 0);
 	CHECK(rte_eth_dev_start(0) == 0 && rte_eth_stats_reset(0) == 0);
+	report_routines(0);
 }
 
 static void stop(void)
