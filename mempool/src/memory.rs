@@ -39,7 +39,7 @@ impl fmt::Display for Pages {
 pub struct DmaMemory {
     start: NonNull<u8>,
     size: usize,
-    pages: Pages,
+    reserved: bool,
     process: u32,
 }
 
@@ -83,9 +83,15 @@ impl DmaMemory {
         self.size
     }
 
-    /// The kind of pages obtained.
+    /// The kind of pages obtained. This may have the kernel walk all the process's mappings.
     pub fn pages(&self) -> Pages {
-        self.pages
+        if self.reserved {
+            Pages::Huge
+        } else if is_mostly_huge(self.start.addr().get()) == Some(true) {
+            Pages::TransparentHuge
+        } else {
+            Pages::Ordinary
+        }
     }
 
     fn huge(size: usize, page: usize, node: Option<u32>) -> Option<Self> {
@@ -100,7 +106,7 @@ impl DmaMemory {
         let memory = Self {
             start,
             size,
-            pages: Pages::Huge,
+            reserved: true,
             process: process::id(),
         };
         memory.settle(node).ok().map(|()| memory)
@@ -127,18 +133,15 @@ impl DmaMemory {
             libc::munmap(mapped.add(lead + size), TRANSPARENT_PAGE - lead);
             NonNull::new_unchecked(mapped.add(lead).cast())
         };
-        let mut memory = Self {
+        let memory = Self {
             start,
             size,
-            pages: Pages::Ordinary,
+            reserved: false,
             process: process::id(),
         };
         // A refusal only means ordinary pages, which `pages` reports.
         let _ = memory.advise(libc::MADV_HUGEPAGE);
         memory.settle(node)?;
-        if is_mostly_huge(start.addr().get()) == Some(true) {
-            memory.pages = Pages::TransparentHuge;
-        }
         Ok(memory)
     }
 

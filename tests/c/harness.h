@@ -38,7 +38,9 @@ static inline void report_routines(uint16_t port)
 {
 	struct rte_eth_burst_mode rx, tx;
 
-	if (rte_eth_rx_burst_mode_get(port, 0, &rx) == 0 && rte_eth_tx_burst_mode_get(port, 0, &tx) == 0)
+	if (rte_eth_rx_burst_mode_get(port, 0, &rx) != 0)
+		strcpy(rx.info, "nothing");
+	if (rte_eth_tx_burst_mode_get(port, 0, &tx) == 0)
 		fprintf(stderr, "receives with %.*s, sends with %.*s\n", (int)strcspn(rx.info, ","),
 			rx.info, (int)strcspn(tx.info, ","), tx.info);
 }

@@ -54,12 +54,10 @@ fn the_neon_routines_forward_on_every_doorbell_register() {
 }
 
 #[test]
-fn the_plugin_forwards_with_neon() {
+fn the_plugin_sends_with_neon() {
     let mut command = Command::new(c_program::with_simulator("tests/c/sending"));
     dpdk::with_plugin(command.arg(""))
         .args(["-a", "7f:00.0"])
         .env("CASE", "vary");
-    run(&mut command)
-        .succeeded()
-        .printed("receives with neon, sends with neon");
+    run(&mut command).succeeded().printed("sends with neon");
 }

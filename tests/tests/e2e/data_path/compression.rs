@@ -7,7 +7,7 @@ use pollux_tests::capture::assert_same;
 use pollux_tests::flows::{Carried, Flow};
 use pollux_tests::frames::{STRANGER_MAC, mixed};
 use pollux_tests::numbered::frames;
-use pollux_tests::setup::{STRIDING, Setup};
+use pollux_tests::setup::{STRIDING, Setup, levels};
 
 fn with_format(format: &str, rest: &str) -> Setup {
     let devargs = format!("backend=devx,rxq_cqe_comp_en={format},{rest}");
@@ -72,8 +72,9 @@ fn a_format_compresses_frames_that_differ_in_what_it_carries() {
     ] {
         assert_eq!(compare(&with_format("hash", ""), &input).0, 0);
         for format in [format, &format!("{format}+enhanced")] {
-            for rest in ["simd=scalar", "simd=sse", "", STRIDING] {
-                let compressed = compare(&with_format(format, rest), &input).0;
+            let routines = levels().into_iter().map(|level| format!("simd={level}"));
+            for rest in routines.chain([STRIDING.into()]) {
+                let compressed = compare(&with_format(format, &rest), &input).0;
                 assert!(compressed > 150, "{compressed} with {format},{rest}");
             }
         }

@@ -21,11 +21,16 @@ use script::Script;
 /// On a card with DevX both drivers have their defaults. On one without, stock is told to use verbs.
 const MODELS: [&str; 5] = [
     "",
-    "model=cx4,devx=0",
+    OLDEST_ON_VERBS,
     "model=cx4lx",
     "model=cx6dx,devx=0",
     "vf=1",
 ];
+/// Built for aarch64, stock asks verbs for padded CQEs, which ConnectX-4 lacks.
+const OLDEST_ON_VERBS: &str = match cfg!(target_arch = "aarch64") {
+    true => "model=cx5,devx=0",
+    false => "model=cx4,devx=0",
+};
 const WITHOUT_DEVX: &str = "devx=0";
 
 /// What one driver printed.
@@ -113,8 +118,18 @@ impl Transcript {
     }
 }
 
+/// A line of statistics without the bytes received.
+fn without_bytes(line: &str) -> String {
+    match (line.split_once('/'), line.split_once(" out ")) {
+        (Some((before, _)), Some((_, after))) => format!("{before} out {after}"),
+        _ => line.into(),
+    }
+}
+
 #[track_caller]
 fn assert_agree(stock: &Transcript, ours: &Transcript, case: &str) {
+    // Stock's NEON routine counts other bytes than its mbufs hold. Its scalar one checks ours.
+    let miscounts = stock.log.contains("Vector Neon");
     let mut section = "";
     let end = [String::from("the end")];
     for (theirs, mine) in stock
@@ -124,7 +139,7 @@ fn assert_agree(stock: &Transcript, ours: &Transcript, case: &str) {
         .zip(ours.lines.iter().chain(&end))
     {
         assert!(
-            theirs == mine,
+            theirs == mine || miscounts && without_bytes(theirs) == without_bytes(mine),
             "with {case:?}, in {section}\nstock: {theirs:.400}\nours:  {mine:.400}\n{}{}",
             stock.log,
             ours.log

@@ -5,7 +5,7 @@ use pollux_tests::frames::STRANGER_MAC;
 use pollux_tests::segments::Stream;
 
 use super::script::{CHECKSUMS, Script, hex, long_frames};
-use super::{Transcript, assert_agree, compare, compare_with_scalar, follow_both};
+use super::{OLDEST_ON_VERBS, Transcript, assert_agree, compare, compare_with_scalar, follow_both};
 
 /// Requires that all our forms with this word are among stock's.
 #[track_caller]
@@ -68,7 +68,7 @@ fn a_split_gives_the_same_mbufs() {
         ));
         script.receive(&long_frames(9014));
     }
-    for model in ["", "model=cx4,devx=0"] {
+    for model in ["", OLDEST_ON_VERBS] {
         compare(&script, model, "").shows(&[
             "length=9014",
             "segment=130+14,1,1:",

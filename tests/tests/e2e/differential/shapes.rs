@@ -26,14 +26,19 @@ const ONLY_OURS: &[&str] = &[
 /// Any descriptor may ask for a completion, and any rule may have a mark.
 fn essence(form: &str) -> String {
     let ignored = [" completion=always", " completion=first-error", "tag/"];
-    ignored
-        .iter()
-        .fold(form.to_owned(), |form, part| form.replace(part, ""))
+    // Stock's CQEs are as long as its build's cache line, and ours as the processor's.
+    let sizes: &[_] = match cfg!(target_arch = "aarch64") {
+        true => &[" entry=64", " entry=128", " padded=true", " padded=false"],
+        false => &[],
+    };
+    (ignored.iter().chain(sizes)).fold(form.to_owned(), |form, part| form.replace(part, ""))
 }
 
 #[test]
 fn we_post_the_commands_and_descriptors_that_stock_posts() {
-    for model in MODELS {
+    // This needs stock on verbs; see `OLDEST_ON_VERBS`.
+    let runs_stock = |model: &&str| cfg!(target_arch = "x86_64") || !model.contains("cx4");
+    for model in MODELS.into_iter().filter(runs_stock) {
         let mut script = receive::offloads();
         script
             .then(control::rules().0.text())

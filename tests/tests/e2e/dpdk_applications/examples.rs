@@ -27,7 +27,8 @@ fn forward(name: &str, options: &[&str], input: &[Vec<u8>]) -> Vec<Vec<u8>> {
     program.wait_until("sending", |_| {
         std::fs::metadata(scratch.path("out.pcap")).is_ok_and(|it| it.len() > 6000)
     });
-    program.signal(libc::SIGTERM);
+    // After SIGTERM, ip_reassembly waits for an lcore that never ends.
+    program.signal(libc::SIGKILL);
     program.finish();
     scratch.take_output()
 }
