@@ -12,7 +12,7 @@ use super::reader::Completion;
 use super::wq::{Frames, LaneSink, Miss, Output, Strides, Taken, Upkeep, WorkQueue};
 use crate::datapath::buffers::{BufferPtr, PoolShape, Quiet, Rows, RxBuffers};
 use crate::datapath::recovery::CorruptCq;
-use crate::datapath::simd::{Lanes, Level, Scalar, data_segs};
+use crate::datapath::simd::{Lanes, Level, Scalar, data_segs, unrolled};
 use crate::memory::{Array, CardRing, Site, Window};
 use crate::prm::{DS_SIZE, DataSeg};
 
@@ -204,11 +204,16 @@ impl Rq {
             let (offset, ring) = (L::Wide::repeat(uniform.offset.into()), self.ring);
             while let Some((eight, rest)) = heads.split_first_chunk::<8>() {
                 let wqes = ring.at(slot * DS_SIZE);
-                for i in (0..8).step_by(L::Wide::LANES) {
-                    let data = L::Wide::spread64(&eight[i..]).add64(offset);
-                    data_segs(data, L::Wide::splat(room), uniform.lkey)
-                        .store(wqes.words::<16>(i * DS_SIZE));
-                }
+                unrolled(
+                    8 / L::Wide::LANES,
+                    #[inline(always)]
+                    |i| {
+                        let i = i * L::Wide::LANES;
+                        let data = L::Wide::spread64(&eight[i..]).add64(offset);
+                        data_segs(data, L::Wide::splat(room), uniform.lkey)
+                            .store(wqes.words::<16>(i * DS_SIZE));
+                    },
+                );
                 (slot, heads) = (slot + 8, rest);
             }
         }

@@ -253,6 +253,16 @@ fn run_scalar<R: Routine>(state: &mut R::State, local: &mut R::Local, rows: &mut
     R::run::<Scalar>(state, local, rows);
 }
 
+/// A loop of a constant count, up to 8, written out. For aarch64 the compiler would leave it rolled.
+#[inline(always)]
+pub(crate) fn unrolled(count: usize, mut each: impl FnMut(usize)) {
+    macro_rules! turns {
+        ($($turn:literal)*) => {$(if $turn < count { each($turn) })*};
+    }
+    debug_assert!(count <= 8);
+    turns!(0 1 2 3 4 5 6 7);
+}
+
 /// A data segment in each lane, from an address in its low half and a length in its first word.
 #[inline(always)]
 pub(super) fn data_segs<V: Lanes>(data: V, len: V, lkey: u32) -> V {

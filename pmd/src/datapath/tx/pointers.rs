@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use zerocopy::{FromZeros, transmute};
 
 use crate::datapath::buffers::{Origin, Rows, Spans, TxBuffers};
-use crate::datapath::simd::{Isa, Lanes, Level, Routine, data_segs};
+use crate::datapath::simd::{Isa, Lanes, Level, Routine, data_segs, unrolled};
 use crate::memory::Word;
 use crate::prm::DataSeg;
 
@@ -34,14 +34,19 @@ pub(super) fn in_groups<V: Lanes>(
     let floor = V::repeat(lengths.start().wrapping_add(!lengths.end()).into());
     let (mut taken, mut bytes) = (0, V::splat(0));
     while taken + GROUP <= most {
-        let (mut wrong, mut more) = (V::splat(0), bytes);
-        for i in 0..GROUP / V::LANES {
-            let at = taken + i * V::LANES;
-            let Spans { data, len, unlike } = spans(at);
-            store(at, data_segs(data, len, lkey));
-            wrong = wrong | unlike | floor.min(len.add32(bias)) ^ floor;
-            more = more.add32(len);
-        }
+        let (mut wrong, mut least, mut more) = (V::splat(0), floor, bytes);
+        unrolled(
+            GROUP / V::LANES,
+            #[inline(always)]
+            |i| {
+                let at = taken + i * V::LANES;
+                let Spans { data, len, unlike } = spans(at);
+                store(at, data_segs(data, len, lkey));
+                (wrong, least) = (wrong | unlike, least.min(len.add32(bias)));
+                more = more.add32(len);
+            },
+        );
+        let wrong = wrong | least ^ floor;
         if wrong.any(wrong) {
             break;
         }
