@@ -77,6 +77,7 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
         port_type 0x1b6:2 = 1u32,
         num_ports 0x1b8:8 = 1u32,
         log_max_msg 0x1c3:5 = 30u32,
+        general_notification_event 0x1d2:1 = caps.delay_drop,
         cqe_version 0x1fc:4 = 1u32,
         striding_rq 0x201:1 = strides,
         qos 0x21b:1 = caps.rate_limit,
