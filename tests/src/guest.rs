@@ -115,7 +115,7 @@ impl Guest {
     #[track_caller]
     pub fn shut_down(mut self) -> Scratch {
         let log = self
-            .run("dmesg --level=warn,err,crit,alert,emerg")
+            .run("dmesg --level=warn,err,crit,alert,emerg | sed '/out-of-tree module/d'")
             .succeeded()
             .stdout;
         let words = ["mlx5", "infiniband", "eth0", "eth1", "WARNING", "BUG"];

@@ -102,6 +102,11 @@ pub(crate) struct Caps {
     pub flex_parser: FlexParser,
     /// Whether firmware takes commands from users.
     pub devx: bool,
+    /// The engines for IPsec and AES-XTS.
+    pub crypto: bool,
+    pub macsec: bool,
+    /// Whether a key takes several data units, and then its tweak big-endian.
+    pub multi_block_xts: bool,
 }
 
 impl Caps {
@@ -146,6 +151,9 @@ impl Caps {
             clock_queue: recent && !vf,
             wait_on_time: model == Model::Cx7,
             real_time: false,
+            crypto: false,
+            macsec: false,
+            multi_block_xts: model == Model::Cx7,
             flex_parser: match modern {
                 true => FlexParser::profile(0),
                 false => FlexParser::default(),

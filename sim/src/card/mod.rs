@@ -11,6 +11,7 @@ pub(crate) mod caps;
 pub(crate) mod clock;
 pub(crate) mod cq;
 pub(crate) mod cqe;
+pub(crate) mod crypto;
 pub(crate) mod eq;
 mod faults;
 mod files;
@@ -38,6 +39,7 @@ mod wqe_form;
 use std::mem;
 use std::sync::atomic::Ordering::Release;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub(crate) use cable::{Source, Start};
@@ -74,11 +76,16 @@ pub(crate) struct Card<M, I> {
     /// Each function's first port has the function's index. Further ports come after all those.
     pub ports: Vec<PortState>,
     pub mkeys: mkey::Mkeys<M>,
+    /// What those of the keys that are for crypto have besides.
+    pub crypto_keys: FxHashMap<u32, crypto::xts::CryptoKey>,
+    /// By function and number.
+    pub deks: FxHashMap<(usize, u32), crypto::Dek>,
     pub uars: Slab<uar::Uar<M>>,
     pub eqs: Slab<eq::Eq<M>>,
     pub cqs: Slab<Cq<M>>,
     pub rqs: Slab<Rq<M>>,
     pub rmps: Slab<rmp::Rmp<M>>,
+    /// With those of the QPs that write to themselves.
     pub sqs: Slab<sq::Sq<M>>,
     pub hairpin_rqs: Slab<hairpin::Hairpin>,
     pub hairpin_sqs: Slab<hairpin::Hairpin>,

@@ -27,6 +27,8 @@ pub(crate) struct SqContext<M> {
     pub real_time: bool,
     /// A cross-channel master. Its ring is written once, so no WQE has its own index.
     pub enables_others: bool,
+    /// It belongs to a QP that is connected to itself, and sends no frames.
+    pub is_of_qp: bool,
 }
 
 /// An SQ of one NOP, which the card repeats at a rate, as far as another SQ has enabled it.
@@ -48,6 +50,8 @@ pub(crate) struct Sq<M> {
     /// When the rate limit lets the next WQE go, in the card's nanoseconds.
     pub not_before: u64,
     pub clock: Option<ClockQueue>,
+    /// Whether the WQE that a QP executed last was a UMR.
+    pub follows_umr: bool,
     pub consumed: u16,
     /// The producer index at the last doorbell.
     announced: u16,

@@ -3,12 +3,16 @@
 use super::bus::Memory;
 use super::caps::{Caps, MAX_TSO_BYTES, MultiPacket};
 use super::cqe::Syndrome;
+use super::crypto::esp;
 use super::frames::Frames;
 use super::mkey::{DataSeg, Mkeys, Violation};
-use crate::frame::FlexParser;
+use crate::frame::{FlexParser, be32};
 
 const INLINE: u32 = 1 << 31;
 const INSERT_VLAN: u16 = 1 << 15;
+/// Above the length of the inline header: add a trailer to each frame, for ESP behind the outer IP header.
+const INSERT_TRAILER: u16 = 1 << 14 | 1 << 10;
+const INLINE_HEADER_LEN: u16 = (1 << 10) - 1;
 /// The inline header begins in the last two bytes of the Ethernet segment.
 const INLINE_HEADER_AT: usize = 30;
 /// For one packet. DPDK and Linux put jumbo frames in one eMPW with no bound on their sum.
@@ -112,6 +116,8 @@ pub(crate) struct Wqe {
     pub mss: u16,
     pub metadata: u32,
     pub vlan: Option<u16>,
+    /// The next header in the ESP trailer that each frame gets.
+    pub trailer: Option<u8>,
     pub inline_header: usize,
     pub pointers: usize,
     pub inline_segments: usize,
@@ -193,13 +199,21 @@ fn parse_ethernet(wqe: &[u8], opcode: Opcode, caps: &Caps) -> Result<Wqe, WqeErr
         mss: u16::from_be_bytes(array(wqe, 22)),
         metadata: u32::from_be_bytes(array(wqe, 24)),
         vlan: inserts.then(|| u16::from_be_bytes(array(wqe, 30))),
-        inline_header: if inserts { 0 } else { usize::from(header) },
+        inline_header: if inserts {
+            0
+        } else {
+            usize::from(header & INLINE_HEADER_LEN)
+        },
+        trailer: (header & !INLINE_HEADER_LEN == INSERT_TRAILER).then_some(0),
         ..Wqe::default()
     };
     let multi = matches!(opcode, Opcode::Mpw | Opcode::Empw);
     let needs_mss = matches!(opcode, Opcode::Tso | Opcode::Mpw);
     let broken_rule = if multi && header != 0 {
         "a multi-packet send can have neither an inline header nor a VLAN tag to insert"
+    } else if !inserts && header > INLINE_HEADER_LEN && !(caps.crypto && request.trailer.is_some())
+    {
+        "this card cannot insert such a trailer"
     } else if inserts && !caps.inserts_vlan {
         "this card cannot insert VLAN tags"
     } else if request.parser_offsets != [0; 4] && !caps.software_parser {
@@ -245,6 +259,12 @@ pub(crate) fn gather(
     };
     let (header, mut at) = inline(INLINE_HEADER_AT, request.inline_header)?;
     packets.bytes.extend_from_slice(header);
+    if request.trailer.is_some() {
+        let length = be32(wqe, at).filter(|it| it & INLINE != 0).unwrap_or(0) & !INLINE;
+        let (trailer, next) = inline(at + 4, length as usize)?;
+        let rule = WqeError::Rule("its first data segment is not an inline ESP trailer");
+        (request.trailer, at) = (Some(esp::next_header(trailer).ok_or(rule)?), next);
+    }
 
     let (mut failure, mut start) = (None, 0);
     while at < wqe.len() {

@@ -17,6 +17,7 @@ pub(crate) struct WqeForm {
     parser: bool,
     vlan: bool,
     metadata: bool,
+    trailer: bool,
     completion: u8,
 }
 
@@ -35,6 +36,7 @@ impl WqeForm {
             parser: request.parser_offsets != [0; 4],
             vlan: request.vlan.is_some(),
             metadata: request.metadata != 0,
+            trailer: request.trailer.is_some(),
             completion: control.completion,
         }
     }
@@ -61,6 +63,10 @@ impl fmt::Display for WqeForm {
         let extra = |present, word| if present { word } else { "" };
         let (parser, vlan) = (extra(self.parser, " parser"), extra(self.vlan, " vlan"));
         let metadata = extra(self.metadata, " metadata");
-        write!(f, "completion={completion}{parser}{vlan}{metadata}")
+        let trailer = extra(self.trailer, " trailer");
+        write!(
+            f,
+            "completion={completion}{parser}{vlan}{metadata}{trailer}"
+        )
     }
 }

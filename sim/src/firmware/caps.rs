@@ -3,7 +3,7 @@
 use super::Status::BadParameter;
 use super::commands::commands;
 use super::field::{fields, page};
-use super::{Command, Host, Kind, Verdict, flow, hairpin, header, pacing, users};
+use super::{Command, Host, Kind, Verdict, crypto, flow, hairpin, header, pacing, users};
 use crate::Model;
 use crate::card::caps::{self, Caps, MultiPacket};
 
@@ -25,6 +25,9 @@ const CURRENT: u32 = 1;
 const ETHERNET: u32 = 1;
 const FLOW_TABLES: u32 = 7;
 const QOS: u32 = 0xc;
+const IPSEC: u32 = 0x15;
+const CRYPTO: u32 = 0x1a;
+const MACSEC: u32 = 0x1f;
 const GENERAL_2: u32 = 0x20;
 
 pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
@@ -36,6 +39,7 @@ pub(super) fn general(page: &mut [u8], caps: Caps, function: usize) {
     // 2 is for both the free-running timer and real time.
     let stamps = 2 * u32::from(caps.real_time);
     flow::caps::general(page, caps);
+    crypto::general(page, caps);
     page! { page;
         hca_cap_2 0x20:1 = true,
         vhca_id 0x30:16 = function as u32,
@@ -169,6 +173,7 @@ fn ethernet(page: &mut [u8], caps: Caps) {
         swp 0x20:1 = caps.software_parser,
         swp_csum 0x21:1 = caps.software_parser,
         swp_lso 0x22:1 = caps.software_parser,
+        insert_trailer 0x2a:1 = caps.crypto,
     }
 }
 
@@ -208,6 +213,9 @@ impl<H: Host> Command<'_, H> {
             ETHERNET => ethernet(page, caps),
             FLOW_TABLES => flow::caps::flow_tables(page, caps),
             QOS if caps.rate_limit => qos(page, caps),
+            IPSEC if caps.crypto => crypto::gcm_page(page, true),
+            MACSEC if caps.macsec => crypto::gcm_page(page, false),
+            CRYPTO if caps.crypto => crypto::crypto_page(page),
             // The page of a feature that the card lacks is empty.
             _ if kind < GENERAL_2 => {}
             _ => return Err(BadParameter.because("there is no such page of capabilities")),

@@ -6,6 +6,7 @@ use super::field::fields;
 use super::memory::{LOG_PAGE, PAGE_LIST, Pages};
 use super::objects::KERNEL;
 use super::{Command, Host, Id, Kind, Verdict};
+use crate::card::crypto::xts::CryptoKey;
 use crate::card::mkey::DataSeg;
 
 commands! {
@@ -31,6 +32,7 @@ fields! {
     CONTEXT = 0x0:512, pub FREE = 0x1:1, pub ALLOWS_UMR = 0x10:1, MODE_HIGH = 0x3:3, pub LOCAL_WRITE = 0x14:1,
     pub LOCAL_READ = 0x15:1, pub MODE = 0x16:2, pub VARIANT = 0x38:8, WHOLE_BUS = 0x60:1,
     SIGNATURES = 0x61:1, pub PD = 0x68:24, pub START = 0x80:64, pub LENGTH = 0xc0:64,
+    REMOTE_WRITE = 0x12:1, BSF_OCTWORDS = 0x100:32, CRYPTO = 0x1e3:2,
     pub OCTWORDS = 0x1a0:32, pub LOG_PAGE_SIZE = 0x1db:5,
 }
 
@@ -89,7 +91,7 @@ impl<H: Host> Command<'_, H> {
         let (start, length) = (self.get64(START), self.get64(LENGTH));
         let pages = match access_mode(self.input) {
             // It covers nothing until it is filled.
-            _ if self.is_set(FREE) => return Ok(Default::default()),
+            _ if self.is_set(FREE) || self.is_set(CRYPTO) => return Ok(Default::default()),
             PHYSICAL if self.uid != KERNEL => {
                 return Err(BadParameter.because("only the kernel may use bus addresses"));
             }
@@ -121,7 +123,17 @@ impl<H: Host> Command<'_, H> {
 
     fn create_mkey(&mut self) -> Verdict {
         let reason = "this card has neither on-demand paging nor signatures";
-        self.forbid(&[ON_DEMAND, SIGNATURES], reason)?;
+        let is_for_crypto = self.is_set(CRYPTO);
+        let is_known = !self.is_set(ON_DEMAND) && (is_for_crypto || !self.is_set(SIGNATURES));
+        BadParameter.unless(is_known, reason)?;
+        if is_for_crypto {
+            let is_sound = self.caps().crypto
+                && [ALLOWS_UMR, SIGNATURES, CRYPTO].map(|it| self.get(it)) == [1; 3]
+                && (access_mode(self.input), self.get(BSF_OCTWORDS)) == (INDIRECT, 4);
+            let reason =
+                "a crypto key needs the engine, UMR, a list of buffers and a BSF of 64 bytes";
+            BadParameter.unless(is_sound, reason)?;
+        }
         let pd = self.get(PD);
         self.need(Kind::Pd, pd)?;
         let (start, memory, pages) = self.key_memory()?;
@@ -130,6 +142,15 @@ impl<H: Host> Command<'_, H> {
         let (variant, writable) = (self.get(VARIANT) as u8, self.is_set(LOCAL_WRITE));
         let key = self.card.mkeys.create(variant, pd, start, memory, writable);
         self.firmware().key_pages.insert(key >> 8, pages);
+        if is_for_crypto {
+            let made = CryptoKey {
+                pd,
+                most_buffers: self.get(OCTWORDS) as usize,
+                is_remotely_writable: self.is_set(REMOTE_WRITE),
+                ..CryptoKey::default()
+            };
+            self.card.crypto_keys.insert(key, made);
+        }
         // A UMR may change all but the pages.
         let kept = if self.is_set(ALLOWS_UMR) {
             self.input.len()
@@ -165,6 +186,7 @@ impl<H: Host> Command<'_, H> {
     fn destroy_mkey(&mut self) -> Verdict {
         let key = self.remove_subject(Kind::Mkey)?;
         self.card.mkeys.destroy(key as u32);
+        self.card.crypto_keys.remove(&(key as u32));
         self.firmware().key_pages.remove(&(key as u32 >> 8));
         Ok(())
     }

@@ -40,6 +40,9 @@ pub(crate) enum Kind {
     Xrcd,
     XrcSrq,
     Rmp,
+    Dek,
+    Ipsec,
+    Macsec,
 }
 
 impl Kind {

@@ -97,6 +97,7 @@ impl<H: Host> Command<'_, H> {
             allows_swp: self.is_set(ALLOW_SWP),
             real_time: ring.real_time,
             enables_others: self.is_set(MASTER),
+            is_of_qp: false,
         };
         self.note_flags(&[(FLUSH, "flush"), (ALLOW_MPW, "mpw"), (ALLOW_SWP, "swp")]);
         self.note_flags(&[(MASTER, "master"), (NON_WIRE, "clock")]);

@@ -112,6 +112,16 @@ pub const fn register_c(number: usize) -> Field {
 }
 pub const METADATA_A: Field = field(3, 0x180, 32);
 
+pub const MACSEC_SYNDROME: Field = field(3, 0x1a8, 8);
+
+fields! {
+    SECTAG in 6 {
+        /// From the Ethertype to the packet number.
+        SECTAG_START = 0x00: 64,
+        SECTAG_SCI = 0x40: 64,
+    }
+}
+
 fields! {
     TCP_NUMBERS in 4 {
         INNER_TCP_SEQUENCE = 0x00: 32,
@@ -211,6 +221,8 @@ impl MatchParam {
             (has(FlexParser::ICMP), ICMP),
             (has(FlexParser::GTPU), GTPU),
             (caps.edits_frames, TCP_NUMBERS),
+            (caps.macsec, SECTAG),
+            (caps.macsec, &[MACSEC_SYNDROME]),
             (caps.edits_frames, &array::from_fn::<_, 8, _>(register_c)),
             (
                 caps.edits_frames && direction == Direction::Tx,

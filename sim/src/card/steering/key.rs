@@ -3,7 +3,8 @@
 //! A field of a header that the frame lacks reads as zero.
 
 use super::fields::*;
-use super::rewrite::{REGISTER_A, REGISTER_C0, Registers};
+use super::rewrite::{self, REGISTER_A, REGISTER_C0, Registers};
+use crate::card::crypto::macsec;
 use crate::frame::{CUSTOMER_TAG, FlexParser, Headers, L3, L4, Parsed, Tunnel, be16, be32, be64};
 
 /// Where a frame comes from.
@@ -33,6 +34,10 @@ impl Key<'_> {
             (2, Some(inner)) => header_word(self.frame, inner, index % 8),
             (3, _) => self.misc2_word(index % 8),
             (4, _) => self.misc3_word(index % 8),
+            (6, _) if index % 8 < 2 && self.parsed.outer.ethertype == macsec::ETHERTYPE => be64(
+                self.frame,
+                usize::from(self.parsed.outer.l3_at) - 2 + index % 8 * 8,
+            ),
             _ => None,
         };
         word.unwrap_or(0)
@@ -97,7 +102,10 @@ impl Key<'_> {
             }
             (1, _) => MPLS_OVER_UDP.place(self.udp_tunnel(Tunnel::MplsOverUdp)? >> 32),
             (2..=5, _) => register(11 - index * 2) | register(10 - index * 2),
-            (6, _) => METADATA_A.place(self.registers[REGISTER_A].into()),
+            (6, _) => {
+                METADATA_A.place(self.registers[REGISTER_A].into())
+                    | MACSEC_SYNDROME.place(self.registers[rewrite::MACSEC_SYNDROME].into())
+            }
             _ => return None,
         })
     }

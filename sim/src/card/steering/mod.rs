@@ -17,7 +17,7 @@ use std::mem;
 
 use slab::Slab;
 
-pub(crate) use edit::Edit;
+pub(crate) use edit::{Association, Edit};
 pub(crate) use fields::MatchParam;
 pub(crate) use key::{Key, Origin, Summary};
 pub(crate) use rewrite::{Bits, REGISTER_A, Registers, Rewrite};

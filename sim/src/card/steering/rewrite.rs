@@ -4,11 +4,13 @@ use super::Direction;
 use crate::frame::{Headers, L3, L4, be16};
 
 /// What travels with a frame from table to table: A, B, then C0 to C7. A comes from the send WQE,
-/// and B goes to the receive CQE.
-pub(crate) type Registers = [u32; 10];
+/// and B goes to the receive CQE. The syndromes of the crypto engines come last.
+pub(crate) type Registers = [u32; 12];
 pub(crate) const REGISTER_A: usize = 0;
 pub(crate) const REGISTER_B: usize = 1;
 pub(crate) const REGISTER_C0: usize = 2;
+pub(super) const IPSEC_SYNDROME: usize = 10;
+pub(super) const MACSEC_SYNDROME: usize = 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Layer {
@@ -56,6 +58,7 @@ fn place(field: u16, is_ipv6: bool) -> Option<Place> {
         0x50..=0x58 => (Layer::Register, REGISTER_B + field - 0x50, 0, 32),
         0x59 => (Layer::Tcp, 4, 0, 32),
         0x5b => (Layer::Tcp, 8, 0, 32),
+        0x5d => (Layer::Register, IPSEC_SYNDROME, 0, 8),
         0x73 => (ip, 0, class, 2),
         _ => return None,
     };
@@ -100,7 +103,7 @@ impl Bits {
         place(self.field, false).is_some_and(|place| {
             let is_there = match (place.layer, place.at) {
                 (Layer::Register, REGISTER_A) => direction == Direction::Tx,
-                (Layer::Register, REGISTER_B) => direction == Direction::Rx,
+                (Layer::Register, REGISTER_B | IPSEC_SYNDROME) => direction == Direction::Rx,
                 _ => true,
             };
             is_there && self.offset + self.length <= place.width
@@ -112,6 +115,8 @@ impl Rewrite {
     /// Whether a table of this type can do it.
     pub fn is_possible(self, direction: Direction) -> bool {
         match self {
+            // The syndrome of IPsec can only be read.
+            Self::Set(to, _) | Self::Copy { to, .. } if to.field == 0x5d => false,
             Self::Set(bits, _) => bits.exist(direction),
             // TTLs, registers, and TCP's sequence numbers.
             Self::Add(field, _) => {

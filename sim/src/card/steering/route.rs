@@ -2,6 +2,7 @@
 
 use slab::Slab;
 
+use super::edit::Numbers;
 use super::key::Key;
 use super::rewrite::{REGISTER_B, Registers};
 use super::{Actions, FlowCounter, Next, Steering};
@@ -44,6 +45,7 @@ pub(crate) struct Route {
     pub is_general: bool,
     /// The frame after each edit.
     edited: Vec<(Vec<u8>, Parsed)>,
+    numbers: Numbers,
     words: Vec<u64>,
 }
 
@@ -59,7 +61,11 @@ impl Route {
         self.edited.last().map_or(frame, |it| &it.0)
     }
 
+    /// The frame has gone this way.
     pub fn count(&self, frame: &[u8], counters: &mut Slab<FlowCounter>) {
+        for (association, number) in &self.numbers {
+            association.lock().advance(*number);
+        }
         for &(index, version) in &self.counters {
             let frame = self.edited(version).map_or(frame, |it| it.0);
             counters[index].packets += 1;
@@ -75,9 +81,10 @@ impl Route {
         self.counters.extend(counters);
         for edit in &actions.edits {
             self.is_general = false;
-            let now = self.edited(self.edited.len());
+            let now = self.edited.last().map(|it| (&it.0[..], &it.1));
             let (frame, parsed) = now.unwrap_or((key.frame, key.parsed));
-            let Some(frame) = edit.apply(frame, parsed, &mut state.registers) else {
+            let Some(frame) = edit.apply(frame, parsed, &mut state.registers, &mut self.numbers)
+            else {
                 return Next::Drop;
             };
             let parsed = key.origin.parser.parse(&frame);
@@ -116,6 +123,7 @@ impl Steering {
         route.deliveries.clear();
         route.counters.clear();
         route.edited.clear();
+        route.numbers.clear();
         route.is_general = true;
         let (mut miss, mut leftovers) = (Next::Default, self.roots(function).leftovers);
         let mut state = State {

@@ -74,6 +74,10 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             if sq.pending() == 0 || sq.not_before > self.clock.nanoseconds {
                 return done;
             }
+            if sq.context.is_of_qp {
+                self.execute_on_qp(index);
+                continue;
+            }
             match sq.has_order().then(|| self.heed_order(index)) {
                 Some(Ok(false)) => return done,
                 heeded => self.execute(index, true, heeded.and_then(Result::err)),
@@ -98,7 +102,7 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
     /// Counts the frames that a queue will now never send.
     pub fn abandon_sends(&mut self, index: usize) {
         self.sqs[index].state = QueueState::Error;
-        if self.sqs[index].keeps_time() {
+        if self.sqs[index].keeps_time() || self.sqs[index].context.is_of_qp {
             self.sqs[index].forget_pending();
         }
         while self.sqs[index].pending() > 0 {
@@ -170,7 +174,13 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
         self.packets = packets;
     }
 
-    fn complete(&mut self, index: usize, control: CtrlSeg, counter: u16, error: Option<Syndrome>) {
+    pub(super) fn complete(
+        &mut self,
+        index: usize,
+        control: CtrlSeg,
+        counter: u16,
+        error: Option<Syndrome>,
+    ) {
         let wanted = match error {
             None => control.completion >= 2,
             Some(Syndrome::Flushed) => control.completion != 1 && self.sqs[index].context.flushes,

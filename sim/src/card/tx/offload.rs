@@ -1,5 +1,6 @@
 //! What the card does to a gathered packet before it leaves: tagging, checksums and segmentation.
 
+use crate::card::crypto::esp;
 use crate::card::wqe::{Opcode, Wqe};
 use crate::frame::{self, CUSTOMER_TAG, Fill, Headers, L3, L4, MACS_LEN, Parsed};
 
@@ -17,7 +18,10 @@ impl Wqe {
     /// Whether the packet leaves exactly as it was gathered.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.checksums == 0 && self.vlan.is_none() && self.opcode != Opcode::Tso
+        self.checksums == 0
+            && self.vlan.is_none()
+            && self.trailer.is_none()
+            && self.opcode != Opcode::Tso
     }
 
     /// How many bytes of `packet` a card with a minimum inline header must find in the descriptor.
@@ -29,6 +33,14 @@ impl Wqe {
 
     /// Calls `emit` with each frame that `packet` becomes.
     pub fn apply(&self, packet: &mut [u8], workspace: &mut Workspace, mut emit: impl FnMut(&[u8])) {
+        let mut index = 0;
+        let mut emit = |frame: &[u8]| {
+            let trailed = self
+                .trailer
+                .and_then(|it| esp::with_trailer(frame, it, index));
+            emit(trailed.as_deref().unwrap_or(frame));
+            index += 1;
+        };
         let Workspace { tagged, segment } = workspace;
         let packet = match (self.vlan, packet.split_at_checked(MACS_LEN)) {
             (Some(tci), Some((macs, rest))) => {

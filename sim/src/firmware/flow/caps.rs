@@ -4,8 +4,8 @@ use super::{LOG_MAX_TABLE_SIZE, MAX_LEVEL, counter, edit};
 use crate::card::caps::{Caps, Model};
 use crate::card::steering::fields::{Field as Matched, *};
 use crate::card::steering::{Direction, LOG_MAX_LIST};
-use crate::firmware::Kind;
 use crate::firmware::field::{Field, page};
+use crate::firmware::{Kind, crypto};
 use crate::frame::FlexParser;
 
 /// Bits of `flow_table_fields_supported`, each with a field that it stands for. Those of the inner
@@ -144,6 +144,7 @@ fn table_type(page: &mut [u8], caps: Caps, direction: Direction) {
     if caps.edits_frames {
         edits(page, direction);
     }
+    crypto::table_type(page, caps, direction);
     let implemented = MatchParam::implemented(&caps, direction);
     let mut advertise = |bits: &[usize], offset: usize, field| {
         // What the card matches at all, it matches under any mask.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::table::direction_of;
 use crate::card::caps::Caps;
+use crate::card::crypto::macsec;
 use crate::card::steering::{Bits, Direction, Edit, Rewrite};
 use crate::firmware::Status::{BadInputLength, BadOperation, BadParameter};
 use crate::firmware::commands::commands;
@@ -72,6 +73,14 @@ pub(crate) fn modify_header(caps: Caps, direction: Direction, list: &[[u8; 8]]) 
 /// The numbers are Linux's `MLX5_REFORMAT_TYPE_*`.
 pub(crate) fn reformat(caps: Caps, kind: u32, headers: &[u8]) -> Verdict<Edit> {
     is_offered(caps)?;
+    match kind {
+        0x11 | 0x12 if !caps.macsec || !macsec::TAG_LENS.contains(&headers.len()) => {
+            return Err(BadParameter.because("this card has no such SecTAG"));
+        }
+        0x11 => return Ok(Edit::AddSecTag(Arc::from(headers))),
+        0x12 => return Ok(Edit::RemoveSecTag(headers.len())),
+        _ => {}
+    }
     let fits = (ETHERNET_LEN..=LONGEST_ENCAP).contains(&headers.len());
     BadParameter.unless(fits, "its headers are too short or too long")?;
     let is_ethernet = [ETHERNET_LEN, ETHERNET_LEN + VLAN_LEN].contains(&headers.len());

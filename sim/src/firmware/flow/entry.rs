@@ -1,7 +1,7 @@
 //! The entries of flow tables.
 
 use super::table;
-use crate::card::steering::{Actions, Edit, MatchParam, Next, SteeringError};
+use crate::card::steering::{Actions, Direction, Edit, MatchParam, Next, SteeringError};
 use crate::firmware::Status::{BadInputLength, BadParameter};
 use crate::firmware::commands::commands;
 use crate::firmware::field::{Field, fields};
@@ -25,7 +25,7 @@ fields! {
 fields! {
     GROUP = 0x20:32, TAG = 0x48:24, ACTION = 0x70:16, EXTENDED = 0x80:1, DESTINATIONS = 0x88:24,
     COUNTERS = 0xa8:24, REFORMAT_ID = 0xc0:32, MODIFY_HEADER_ID = 0xe0:32, PUSHED = 0x0:32,
-    PUSHED_2 = 0x100:32,
+    PUSHED_2 = 0x100:32, CRYPTO_TYPE = 0x84:4, CRYPTO_ID = 0x120:32,
 }
 // Of an item in one of the lists.
 fields! { DESTINATION_TYPE = 0x0:8, DESTINATION_ID = 0x8:24, COUNTER_ID = 0x0:32 }
@@ -41,6 +41,8 @@ const POP_VLAN: u32 = 1 << 7;
 const PUSH_VLAN: u32 = 1 << 8;
 const POP_VLAN_2: u32 = 1 << 10;
 const PUSH_VLAN_2: u32 = 1 << 11;
+const DECRYPT: u32 = 1 << 12;
+const ENCRYPT: u32 = 1 << 13;
 
 /// An entry as it was asked for, but for its value, which the card has.
 #[derive(Clone)]
@@ -67,7 +69,15 @@ impl Context {
 
     /// Takes from `new` only the parts that `modified` has a bit for.
     fn update(&mut self, new: Self, modified: u32) {
-        let action = [ACTION, REFORMAT_ID, MODIFY_HEADER_ID, PUSHED, PUSHED_2];
+        let action = [
+            ACTION,
+            REFORMAT_ID,
+            MODIFY_HEADER_ID,
+            PUSHED,
+            PUSHED_2,
+            CRYPTO_TYPE,
+            CRYPTO_ID,
+        ];
         let parts: [&[Field]; 4] = [&action, &[TAG], &[DESTINATIONS], &[COUNTERS]];
         for (bit, fields) in parts.iter().enumerate() {
             for field in fields.iter().filter(|_| modified >> bit & 1 == 1) {
@@ -98,6 +108,16 @@ impl<H: Host> Command<'_, H> {
             POP_VLAN | POP_VLAN_2 => Ok(Edit::PopVlan),
             PUSH_VLAN => Ok(Edit::PushVlan(PUSHED.get(head))),
             PUSH_VLAN_2 => Ok(Edit::PushVlan(PUSHED_2.get(head))),
+            DECRYPT | ENCRYPT => {
+                let direction = if bit == DECRYPT {
+                    Direction::Rx
+                } else {
+                    Direction::Tx
+                };
+                let association =
+                    self.need_association(CRYPTO_TYPE.get(head), CRYPTO_ID.get(head))?;
+                Ok(Edit::Crypto(direction, association))
+            }
             _ => Err(BadParameter.because("this card cannot do one of its actions")),
         };
         let bits = (0..16).map(|bit| 1 << bit).filter(|bit| asked & bit != 0);
@@ -196,6 +216,8 @@ impl<H: Host> Command<'_, H> {
             Kind::FlowCounter,
             Kind::ModifyHeader,
             Kind::Reformat,
+            Kind::Ipsec,
+            Kind::Macsec,
         ];
         self.replace_needs((Kind::FlowEntry, number), &kinds);
         self.note("modify");

@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::Refusal;
 use super::Status::{BadParameter, BadResource, BadResourceState};
-use crate::card::steering::{Edit, SteeringError};
+use crate::card::steering::{Association, Edit, SteeringError};
 
 const LOG_MAX_TABLE_SIZE: u32 = 22;
 const MAX_LEVEL: u32 = 127;
@@ -29,6 +29,7 @@ pub(crate) struct Flows {
     next_counter: u32,
     /// Modify-header lists and reformats.
     edits: Slab<Edit>,
+    pub(super) associations: Slab<Association>,
 }
 
 impl From<SteeringError> for Refusal {

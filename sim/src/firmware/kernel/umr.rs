@@ -1,7 +1,9 @@
-//! UMR WQEs, which change a memory key without a command.
+//! The kernel's UMR WQEs, which change a memory key without a command.
 
 use crate::card::bus::Memory;
+use crate::card::cqe::{Syndrome, TxCqe};
 use crate::card::mkey::DataSeg;
+use crate::card::rq::QueueState;
 use crate::firmware::field::{Field, fields};
 use crate::firmware::keys::{self, FREE, LENGTH, LOCAL_WRITE, LOG_PAGE_SIZE, PD, START, VARIANT};
 use crate::firmware::memory::PAGE_LIST;
@@ -62,11 +64,7 @@ fn pages<H: Host>(card: &mut Card<H>, function: usize, wqe: &[u8]) -> Result<Vec
 }
 
 /// Edits the command that made the key, and makes the key's memory from that again.
-pub(super) fn execute<H: Host>(
-    card: &mut Card<H>,
-    function: usize,
-    wqe: &[u8],
-) -> Result<(), String> {
+fn change_key<H: Host>(card: &mut Card<H>, function: usize, wqe: &[u8]) -> Result<(), String> {
     require(OPCODE.get(wqe) == UMR, "this queue takes only UMRs")?;
     let (pages, id) = (pages(card, function, wqe)?, (Kind::Mkey, KEY.get(wqe) >> 8));
     let key = card.interrupts.firmware(function).objects.get(id);
@@ -110,4 +108,55 @@ pub(super) fn execute<H: Host>(
     }
     let mut command = Command::new(card, function, &context, &mut []);
     command.remake_mkey(id).map_err(|it| it.reason.into())
+}
+
+/// Executes what a doorbell announces, if it is for a QP on this UAR, and says whether it is.
+pub(crate) fn ring_qp<H: Host>(card: &mut Card<H>, uar: usize, doorbell: u64) -> bool {
+    let name = (uar, (doorbell >> 8) as u32 & 0xff_ffff);
+    let mut queues = card.umr_queues.iter_mut();
+    let Some((index, sq)) = queues.find(|it| (it.1.context.uar, it.1.context.number) == name)
+    else {
+        return false;
+    };
+    sq.hear(0, doorbell, &mut card.journal);
+    while card.umr_queues[index].pending() > 0 {
+        execute(card, index);
+    }
+    true
+}
+
+fn execute<H: Host>(card: &mut Card<H>, index: usize) {
+    let sq = &mut card.umr_queues[index];
+    let (counter, function, number) = (sq.consumed, sq.port, sq.context.number);
+    let (control, fetched) = sq.fetch();
+    sq.advance(control);
+    let (wqe, has_failed) = (sq.wqe.clone(), sq.state == QueueState::Error);
+    let run = || {
+        fetched.map_err(|it| it.to_string())?;
+        change_key(card, function, &wqe)
+    };
+    let error = match (!has_failed).then(run) {
+        None => Some(Syndrome::Flushed),
+        Some(Ok(())) => None,
+        Some(Err(why)) => {
+            card.journal.breach(format!(
+                "queue pair {number:#x}, descriptor {counter}: {why}"
+            ));
+            Some(Syndrome::Operation)
+        }
+    };
+    let sq = &mut card.umr_queues[index];
+    let done = TxCqe {
+        queue: number,
+        user_index: sq.context.user_index,
+        opcode: control.opcode,
+        counter,
+        timestamp: card.clock.timers[function].cycles(),
+        error,
+    };
+    let is_wanted = error.is_some() || control.completion >= 2;
+    let is_lost = is_wanted && card.cqs[sq.context.cq].push(done.entry()).is_err();
+    if is_lost || error.is_some() {
+        sq.state = QueueState::Error;
+    }
 }

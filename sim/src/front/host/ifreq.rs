@@ -19,7 +19,7 @@ pub(crate) unsafe fn ioctl(request: u32, ifreq: &mut libc::ifreq) -> Option<Outc
         // SAFETY: this request carries an index.
         interface::indexed(unsafe { ifreq.ifr_ifru.ifru_ifindex } as u32)?
     } else {
-        let name = ifreq.ifr_name.map(|byte| byte as u8);
+        let name = ifreq.ifr_name.map(|byte| byte.to_ne_bytes()[0]);
         interface::named(name.split(|&byte| byte == 0).next()?)?
     };
     // SAFETY: `ifreq` is still as the program filled it in for `request`.
@@ -58,7 +58,9 @@ unsafe fn answer(interface: &Interface, request: u32, ifreq: &mut libc::ifreq) -
             let new = unsafe { data.ifru_hwaddr };
             interface.require_admin()?;
             require(new.sa_family == interface.hardware_type(), libc::EINVAL)?;
-            change(Change::Mac(std::array::from_fn(|at| new.sa_data[at] as u8)))?;
+            change(Change::Mac(std::array::from_fn(|at| {
+                new.sa_data[at].to_ne_bytes()[0]
+            })))?;
         }
         // SAFETY: this request carries the address of an ethtool command.
         libc::SIOCETHTOOL => unsafe { ethtool::run(interface, data.ifru_data.cast())? },

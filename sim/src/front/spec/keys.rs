@@ -100,6 +100,8 @@ keys! {
     "devx" devx: bool = true, set on: bool => on, takes SWITCH;
     /// the firmware's `REAL_TIME_CLOCK_ENABLE`, with which timestamps can be the time of day.
     "real_time" real_time: bool = false, set on: bool => on, takes SWITCH;
+    /// whether the card is of the kind with engines for IPsec and AES-XTS, and on ConnectX-7 for MACsec.
+    "crypto" crypto: bool = false, set on: bool => on, takes SWITCH;
     /// how many ports the verbs device has. Only the first has this cable.
     "ports" ports: u8 = 1, set count: u8 => count,
         takes "a number from 1 to 8", if |it| (1..=8).contains(it);

@@ -46,6 +46,8 @@ impl Spec {
             marks_sources: self.switchdev && caps.edits_frames,
             devx: self.devx,
             real_time: self.real_time,
+            crypto: self.crypto,
+            macsec: self.crypto && self.model == Model::Cx7,
             flex_parser: match self.flex {
                 0 => caps.flex_parser,
                 profile => FlexParser::profile(profile),
@@ -78,10 +80,17 @@ impl Spec {
                 self.model
             )));
         }
-        if self.real_time && !matches!(self.model, Model::Cx6Dx | Model::Cx7) {
+        let model = self.model;
+        if let [key, ..] = self.given_of(&["real_time", "crypto"])[..]
+            && !matches!(model, Model::Cx6Dx | Model::Cx7)
+        {
+            let part = if key == "crypto" {
+                "crypto engines"
+            } else {
+                "real-time clock"
+            };
             return Err(SpecError(format!(
-                "`model={}` has no real-time clock; leave out `real_time=`, or take `cx6dx` or `cx7`",
-                self.model
+                "`model={model}` has no {part}; leave out `{key}=`, or take `cx6dx` or `cx7`"
             )));
         }
         if self.sf && (self.vf || self.ports > 1 || self.switchdev) {

@@ -3,7 +3,7 @@
 //! The lists are Linux 6.1's, so they have commands that this firmware then refuses.
 
 use crate::firmware::field::{Field, fields};
-use crate::firmware::{Message, cq, header, keys, rmp, rq, sq, wq};
+use crate::firmware::{Message, cq, crypto, header, keys, qp, rmp, rq, sq, wq};
 
 fields! {
     pub TUNNEL = 0x20:16, WHOLE_NUMBER = 0x40:32, VXLAN_PORT = 0x70:16, L2_INDEX = 0xa8:24,
@@ -132,6 +132,7 @@ pub(super) fn confine(command: Message) -> Message {
         keys::CREATE_MKEY if INDIRECT.contains(&keys::access_mode(&command)) => &[],
         keys::CREATE_MKEY => &[keys::UMEM_VALID],
         cq::CREATE_CQ => &[cq::UMEM_VALID, cq::RECORD_UMEM_VALID],
+        qp::CREATE_QP => &[qp::UMEM_VALID, qp::RECORD_UMEM_VALID],
         cq::MODIFY_CQ => &[cq::UMEM_VALID],
         sq::CREATE_SQ | rq::CREATE_RQ | rmp::CREATE_RMP => &[wq::UMEM_VALID, wq::RECORD_UMEM_VALID],
         _ => &[],
@@ -164,6 +165,9 @@ impl Class {
                 .with_bytes(PLACE, PLACE.bytes(command))
                 .with(self.named_at, number),
             ADD_VXLAN_PORT | SET_L2_ENTRY => undo.with(self.named_at, number),
+            crypto::CREATE_GENERAL_OBJECT => undo
+                .with(crypto::TYPE, crypto::TYPE.get(command))
+                .with(WHOLE_NUMBER, number),
             _ => undo.with(WHOLE_NUMBER, number),
         }
     }

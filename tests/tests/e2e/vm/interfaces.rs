@@ -4,28 +4,37 @@ use pollux_tests::guest::Guest;
 
 use super::{TWO_HOSTS, cabled_guest};
 
-fn statistic(guest: &mut Guest, ethtool: &str, name: &str) -> u64 {
+pub fn statistic(guest: &mut Guest, ethtool: &str, name: &str) -> u64 {
     let (all, label) = (guest.run(ethtool).succeeded().stdout, format!("{name}: "));
     let value = all.lines().find_map(|it| it.trim().strip_prefix(&label));
     value.expect(name).parse().unwrap()
 }
 
-fn tcp_is_segmented_by_the_card(guest: &mut Guest) {
+/// Sends so many bytes over TCP to an address of the far side.
+pub fn transfer(guest: &mut Guest, address: &str, bytes: usize) {
     let mut random = fastrand::Rng::with_seed(1);
-    let sent: Vec<u8> = (0..4 << 20).map(|_| random.u8(..)).collect();
+    let sent: Vec<u8> = (0..bytes).map(|_| random.u8(..)).collect();
     std::fs::write(guest.scratch.path("sent"), &sent).unwrap();
-    let server = guest.start("ip netns exec far nc -lnv 192.0.2.2 5001 >received");
+    let server = guest.start(&format!(
+        "ip netns exec far nc -lnv {address} 5001 >received"
+    ));
     guest.wait_for_output(&server, "Listening");
-    guest.run("nc -N 192.0.2.2 5001 <sent").succeeded();
+    guest
+        .run(&format!("nc -N {address} 5001 <sent"))
+        .succeeded();
     guest.finish(server).succeeded();
     assert!(std::fs::read(guest.scratch.path("received")).unwrap() == sent);
+}
 
+fn tcp_is_segmented_by_the_card(guest: &mut Guest) {
+    const BYTES: usize = 4 << 20;
+    transfer(guest, "192.0.2.2", BYTES);
     assert!(statistic(guest, "ethtool -S eth0", "tx_tso_bytes") > 1 << 20);
     let on_the_wire = statistic(guest, "ethtool -S eth0", "tx_packets_phy");
-    assert!(on_the_wire as usize > sent.len() / 1500);
+    assert!(on_the_wire as usize > BYTES / 1500);
     let far = "ip netns exec far ethtool -S eth1";
-    assert!(statistic(guest, far, "rx_bytes_phy") as usize > sent.len());
-    assert!(statistic(guest, far, "rx_csum_complete") as usize > sent.len() / 1500);
+    assert!(statistic(guest, far, "rx_bytes_phy") as usize > BYTES);
+    assert!(statistic(guest, far, "rx_csum_complete") as usize > BYTES / 1500);
 }
 
 /// The kernel puts these rules in firmware tables of its own, a table for each kind and priority.

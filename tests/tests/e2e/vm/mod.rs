@@ -3,6 +3,7 @@
 //! A boot is slow, so only one test is not ignored. `scripts/test-vm` runs them all.
 
 mod command;
+mod crypto;
 mod forwarding;
 mod interfaces;
 mod parity;
