@@ -27,6 +27,10 @@ pub const RX_OFFLOADS: Table<RxOffloads> = Table(&[
     (RxOffloads::SCATTER, RTE_ETH_RX_OFFLOAD_SCATTER),
     (RxOffloads::TIMESTAMP, RTE_ETH_RX_OFFLOAD_TIMESTAMP),
     (RxOffloads::LRO, RTE_ETH_RX_OFFLOAD_TCP_LRO),
+    #[cfg(dpdk_has_crypto)]
+    (RxOffloads::IPSEC, RTE_ETH_RX_OFFLOAD_SECURITY),
+    #[cfg(dpdk_has_crypto)]
+    (RxOffloads::MACSEC, RTE_ETH_RX_OFFLOAD_MACSEC_STRIP),
 ]);
 
 /// Offloads that alter frames, and so stay with the queue that asks for them.
@@ -64,6 +68,10 @@ pub const TX_OFFLOADS: Table<TxOffloads> = Table(&[
     (TxOffloads::VLAN_INSERT, RTE_ETH_TX_OFFLOAD_VLAN_INSERT),
     (TxOffloads::CHAINS, RTE_ETH_TX_OFFLOAD_MULTI_SEGS),
     (TxOffloads::SCHEDULE, RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP),
+    #[cfg(dpdk_has_crypto)]
+    (TxOffloads::IPSEC, RTE_ETH_TX_OFFLOAD_SECURITY),
+    #[cfg(dpdk_has_crypto)]
+    (TxOffloads::MACSEC, RTE_ETH_TX_OFFLOAD_MACSEC_INSERT),
 ]);
 
 pub const RSS_TYPES: Table<RssTypes> = Table(&[

@@ -5,9 +5,10 @@
 //! | Layer | Job |
 //! |---|---|
 //! | `bus` | registers the driver when the library is loaded, and makes ports of the cards that DPDK offers |
+//! | `cryptodev` | a driver of its own, `crypto_pollux`, for a card's AES-XTS engine |
 //! | `secondary` | a port in a secondary process: its own bursts, and callbacks that ask the primary |
 //! | `operations` | a port's table of callbacks, where DPDK's pointers become references |
-//! | `port` | one control call at a time on a `pollux_ethdev::Port`: life cycle, queues, filters, RSS and `rte_flow` |
+//! | `port` | one control call at a time on a `pollux_ethdev::Port`: life cycle, queues, filters, RSS, `rte_flow` and `rte_security` |
 //! | `messages` | the questions of secondaries, and the primary's answers |
 //! | `burst` | the calls of polling threads, which take no lock |
 //! | `mbuf` | `rte_mbuf` as the buffer for which the driver's one data path is compiled |
@@ -21,6 +22,8 @@
 mod boundary;
 mod burst;
 mod bus;
+#[cfg(dpdk_has_crypto)]
+mod cryptodev;
 mod flags;
 mod logging;
 mod mbuf;

@@ -28,6 +28,10 @@ bitflags::bitflags! {
         /// Merge TCP segments that come in a row, up to [`max_lro_bytes`](PortConfig::max_lro_bytes)
         /// or, without `SCATTER`, one buffer.
         const LRO = 1 << 8;
+        /// Decrypt ESP: see [`crypto`](crate::crypto). Its verdicts take the place of `METADATA`.
+        const IPSEC = 1 << 9;
+        /// The same for MACsec.
+        const MACSEC = 1 << 10;
     }
 
     /// Work that packets may ask of the card, through their [`TxOffload`](crate::TxOffload).
@@ -51,6 +55,24 @@ bitflags::bitflags! {
         const METADATA = 1 << 7;
         /// Hold packets until their time: see [`send_at`](crate::TxQueue::send_at).
         const SCHEDULE = 1 << 8;
+        /// Encrypt ESP: see [`crypto`](crate::crypto). It takes the place of `METADATA`.
+        const IPSEC = 1 << 9;
+        /// The same for MACsec.
+        const MACSEC = 1 << 10;
+    }
+}
+
+impl RxOffloads {
+    /// Whether any of them decrypts.
+    pub fn decrypts(self) -> bool {
+        self.intersects(Self::IPSEC | Self::MACSEC)
+    }
+}
+
+impl TxOffloads {
+    /// Whether any of them encrypts.
+    pub fn encrypts(self) -> bool {
+        self.intersects(Self::IPSEC | Self::MACSEC)
     }
 }
 

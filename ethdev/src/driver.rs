@@ -9,6 +9,11 @@ use std::os::fd::BorrowedFd;
 
 use pollux_mempool::driver::SharedRef;
 
+pub use crate::crypto::association::{
+    Association, AssociationDriver, Epoch, IdLease, Transform, verdict,
+};
+pub use crate::crypto::xts::XtsDriver;
+use crate::crypto::{Key, XtsKey};
 pub use crate::devargs::Arguments;
 use crate::flow::{Age, Count, CounterId, Rule, RuleId};
 use crate::pci::PciDevice;
@@ -129,6 +134,15 @@ pub trait PortDriver: Send + Sync {
     fn counter(&self, id: CounterId) -> Result<Count>;
     /// Removes one that no rule uses.
     fn remove_counter(&mut self, id: CounterId);
+
+    /// Says whether the card can follow an association, for which the port has the offload.
+    fn validate_association(&self, association: &Association) -> Result<()>;
+    /// Adds a valid one.
+    fn add_association(&self, association: &Association) -> Result<Box<dyn AssociationDriver>>;
+    /// Gives the card a key for AES-XTS.
+    fn xts_key(&self, key: &Key) -> Result<XtsKey>;
+    /// Makes a queue for that.
+    fn xts_queue(&self, units: u32) -> Result<Box<dyn XtsDriver>>;
 
     /// The interface's MTU.
     fn mtu(&self) -> Result<u16>;

@@ -89,6 +89,8 @@ pub struct Capabilities {
     pub max_split_parts: usize,
     /// Whether it has hairpin queues.
     pub hairpin: bool,
+    /// Whether it can do [AES-XTS](crate::crypto::XtsQueue).
+    pub xts: bool,
     /// Whether it can share a receive queue with other ports of its device.
     pub shared_rx: bool,
     /// Whether a receive queue can report that its ring runs low.

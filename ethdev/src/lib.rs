@@ -37,6 +37,7 @@
 #![deny(clippy::missing_errors_doc)]
 
 mod config;
+pub mod crypto;
 mod departure;
 mod devargs;
 #[doc(hidden)]

@@ -29,6 +29,11 @@ bitflags::bitflags! {
         const OUTER_IPV6 = 1 << 10;
         /// Do not copy this frame into its descriptor, beyond what the card demands.
         const NO_INLINE = 1 << 11;
+        /// Leave only encrypted, by the association that the metadata names. An association's
+        /// `protect` sets this.
+        const PROTECT = 1 << 12;
+        /// Add ESP's trailer to each frame, after the work on what ESP carries. `protect` sets this too.
+        const ESP_TRAILER = 1 << 13;
     }
 }
 

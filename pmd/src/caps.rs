@@ -61,6 +61,15 @@ impl FlowCaps {
     }
 }
 
+/// The crypto engines that the driver can use.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Engines {
+    pub ipsec: bool,
+    pub macsec: bool,
+    pub xts: bool,
+    pub big_endian_tweak: bool,
+}
+
 /// The abilities and limits of a device.
 #[derive(Debug, Clone)]
 pub struct Caps {
@@ -115,6 +124,7 @@ pub struct Caps {
     /// Hashing the headers inside a tunnel.
     pub inner_hash: bool,
     pub(crate) flows: FlowCaps,
+    pub(crate) engines: Engines,
     /// The lowest and highest rate limit, in kilobits a second.
     pub rate_limit_kbps: Option<(u32, u32)>,
     /// Merging TCP segments.

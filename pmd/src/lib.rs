@@ -74,10 +74,12 @@ pub use pollux_ethdev::*;
 #[doc(hidden)]
 pub mod adapter {
     pub use crate::device::{Device, QueueSetup};
-    pub use crate::hw::MemoryRegion;
+    pub use crate::hw::{Context, Dek, MemoryRegion};
     pub use crate::models::Model;
     pub use crate::port::{Mlx5, probe};
-    pub use crate::queue::{Direction, Export, Gauge, Queue, Receiving, Remote, Rx, Sending, Tx};
+    pub use crate::queue::{
+        Direction, Export, Gauge, Queue, Receiving, Remote, Rx, Sending, Tx, Xts,
+    };
 }
 
 /// Opens `NAME[,key=value...]`, where the name is a PCI address, an interface or a verbs device.

@@ -44,3 +44,34 @@ pub fn assert_good(frames: &[Vec<u8>]) {
         assert!(good, "tshark says {verdicts:?} of {frame:02x?}");
     }
 }
+
+/// Requires every frame to be ESP with a good ICV, around TCP or UDP with good checksums. Each association
+/// has its SPI, whether it is over IPv6, and its key with the salt.
+#[track_caller]
+pub fn assert_decrypts(frames: &[Vec<u8>], associations: &[(u32, bool, Vec<u8>)]) {
+    let scratch = Scratch::with_input(frames);
+    let mut tshark = Command::new("tshark");
+    tshark.arg("-nr").arg(scratch.path("in.pcap"));
+    for setting in [
+        "esp.enable_encryption_decode",
+        "esp.enable_authentication_check",
+        "ip.check_checksum",
+        "tcp.check_checksum",
+        "udp.check_checksum",
+    ] {
+        tshark.args(["-o", &format!("{setting}:TRUE")]);
+    }
+    for (spi, is_ipv6, material) in associations {
+        let (version, key) = (if *is_ipv6 { 6 } else { 4 }, hex::encode(material));
+        let cipher = "AES-GCM with 16 octet ICV [RFC4106]";
+        tshark.args([
+            "-o",
+            &format!(
+                r#"uat:esp_sa:"IPv{version}","*","*","{spi:#010x}","{cipher}","0x{key}","NULL","""#
+            ),
+        ]);
+    }
+    let good = "esp.icv_good == 1 && (tcp.checksum.status == 1 || udp.checksum.status == 1) && !(ip.checksum.status == 0)";
+    let passed = run(tshark.args(["-Y", good])).succeeded().stdout;
+    assert_eq!(passed.lines().count(), frames.len(), "{passed}");
+}

@@ -1,5 +1,6 @@
 //! `pollux bench`: what the driver costs through the safe API, on a simulated card.
 
+mod esp;
 #[path = "../../../examples/generator.rs"]
 #[expect(dead_code, reason = "the example has a main of its own")]
 mod generator;
@@ -53,6 +54,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
         options.work != Work::Generator || options.frame == Traffic::Fixed(64),
         "the generator makes frames of 64 bytes; leave --frame out"
     );
+    if options.esp {
+        cores::pin(processors[processors.len() - 1])?;
+        return compare_esp(&options).map(|()| ExitCode::SUCCESS);
+    }
     let rows = match options.table {
         true => TABLE
             .map(|(work, length)| (work, Traffic::Fixed(length)))
@@ -88,6 +93,36 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn compare_esp(options: &Options) -> Result<()> {
+    let (mut plain, mut secure) = (
+        esp::Circuit::new(options, false)?,
+        esp::Circuit::new(options, true)?,
+    );
+    let slice = |_| {
+        Ok([
+            plain.measure(options.packets)?,
+            secure.measure(options.packets)?,
+        ])
+    };
+    let slices: Vec<_> = (0..options.slices).map(slice).collect::<Result<_>>()?;
+    let median = |figure: &dyn Fn(&[esp::Costs; 2]) -> f64| quartiles(slices.iter().map(figure))[1];
+    say!("On the simulator, in cycles a packet:");
+    say!(
+        "{:6} {:>8} {:>8} {:>17}",
+        "",
+        "receive",
+        "send",
+        "open and protect"
+    );
+    let [rx, _, tx] = [0, 1, 2].map(|part| median(&|it| it[0][part]));
+    say!("{:6} {rx:8.1} {tx:8.1}", "plain");
+    let [rx, framing, tx] = [0, 1, 2].map(|part| median(&|it| it[1][part]));
+    say!("{:6} {rx:8.1} {tx:8.1} {framing:17.1}", "ESP");
+    let ratio = median(&|[plain, esp]| (esp[0] + esp[2]) / (plain[0] + plain[2]));
+    say!("Receiving and sending ESP costs {ratio:.2} times as much.");
+    Ok(())
 }
 
 fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {

@@ -15,6 +15,9 @@ pub struct Options {
     /// Time the loops of applications in turn, and compare each with io
     #[arg(long, conflicts_with_all = ["work", "frame"])]
     pub table: bool,
+    /// Time a packet of 64 bytes in an ESP tunnel, and compare it with a plain one
+    #[arg(long, conflicts_with_all = ["work", "frame", "table", "queues", "runs", "free_running", "json"])]
+    pub esp: bool,
     /// The frames' length with their FCS, or imix
     #[arg(long, default_value = "64", value_parser = traffic)]
     pub frame: Traffic,

@@ -3,6 +3,7 @@
 
 use pollux_ethdev::{Completions, PortConfig, RxOffloads as Rx, Simd, TxConfig, TxOffloads as Tx};
 
+use super::engines::{self, EngineCheck};
 use super::frames::Ends;
 use super::traffic::{self, Probe, Wrapping};
 
@@ -23,6 +24,8 @@ pub struct Check {
     pub paths: [String; 2],
     pub traffic: fn(Ends) -> Vec<Probe>,
     pub counts_frames: bool,
+    /// Takes the place of the traffic.
+    pub engine: Option<EngineCheck>,
 }
 
 fn check(name: &str, traffic: fn(Ends) -> Vec<Probe>) -> Check {
@@ -36,6 +39,7 @@ fn check(name: &str, traffic: fn(Ends) -> Vec<Probe>) -> Check {
         paths: Default::default(),
         traffic,
         counts_frames: false,
+        engine: None,
     }
 }
 
@@ -72,7 +76,13 @@ impl Check {
 }
 
 pub fn all() -> Vec<Check> {
-    let groups = [descriptors(), receive_paths(), offloads(), vectors()];
+    let groups = [
+        descriptors(),
+        receive_paths(),
+        offloads(),
+        vectors(),
+        crypto(),
+    ];
     groups.into_iter().flatten().collect()
 }
 
@@ -128,6 +138,17 @@ fn offloads() -> Vec<Check> {
         check("TSO in VXLAN", |ends| traffic::to_be_segmented(ends, Wrapping::Vxlan)).tx(segmenting | Tx::TUNNEL_TSO),
         check("checksums in a described tunnel", |ends| traffic::without_checksums(ends, Wrapping::Described)).tx(Tx::CHECKSUM | Tx::DESCRIBED_TUNNELS),
         check("TSO in a described tunnel", |ends| traffic::to_be_segmented(ends, Wrapping::Described)).tx(segmenting | Tx::DESCRIBED_TUNNELS),
+    ]
+}
+
+#[rustfmt::skip]
+fn crypto() -> Vec<Check> {
+    let engine = |name, engine: EngineCheck| check(name, |_| Vec::new()).and(|it| it.engine = Some(engine));
+    vec![
+        engine("ESP with checksums", |rig, wait| engines::esp(rig, wait, true)).rx(Rx::IPSEC).tx(Tx::IPSEC | Tx::CHECKSUM),
+        engine("ESP", |rig, wait| engines::esp(rig, wait, false)).with("txq_mpw_en=1").rx(Rx::IPSEC).tx(Tx::IPSEC),
+        engine("MACsec", engines::macsec).with("txq_mpw_en=1").rx(Rx::MACSEC).tx(Tx::MACSEC),
+        engine("AES-XTS", engines::xts),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! `pollux selftest`: tries each burst routine and offload on a card, and reports.
 
 mod checks;
+mod engines;
 mod exchange;
 mod frames;
 mod judge;
@@ -163,12 +164,18 @@ fn attempt(check: &Check, from: &Target, to: &Target, simulation: Option<&Simula
         Ok(mut rig) => {
             paths = Some([rig.rx[0].info().path, rig.tx.info().path]);
             // A simulated card is stepped from here too, so a busy machine cannot time a check out.
-            match exchange::run(check, &mut rig, || _ = cards.map(|cards| cards.step())) {
+            let meanwhile = || _ = cards.map(|cards| cards.step());
+            let outcome = match check.engine {
+                Some(engine) => engine(&mut rig, &meanwhile),
+                None => exchange::run(check, &mut rig, meanwhile),
+            };
+            match outcome {
                 Ok(frames) => Verdict::Passed { frames },
                 Err(error) => {
                     // The failure's cause may be a completion that has not been read yet.
                     rig.tx.reclaim();
-                    Verdict::Failed(describe(&error))
+                    let lack = check.engine.and(absence(&error));
+                    lack.map_or_else(|| Verdict::Failed(describe(&error)), Verdict::Absent)
                 }
             }
         }

@@ -53,7 +53,7 @@ pub struct Rig {
     pub rule: RuleId,
     pub receiver: Port,
     /// None if the receiver sends to itself.
-    _sender: Option<Port>,
+    sender: Option<Port>,
 }
 
 impl Rig {
@@ -122,8 +122,12 @@ impl Rig {
             ends,
             rule,
             receiver,
-            _sender: sender,
+            sender,
         })
+    }
+
+    pub fn sender(&self) -> &Port {
+        self.sender.as_ref().unwrap_or(&self.receiver)
     }
 
     /// Fails if the queues have counted any mishap on the way.

@@ -6,7 +6,7 @@ use std::ptr::null;
 
 use dpdk_sys::*;
 use pollux_ethdev::driver::Arguments;
-use pollux_ethdev::pci::{self, PciAddress};
+use pollux_ethdev::pci::{self, PciAddress, PciDevice};
 use pollux_ethdev::{Error, ErrorKind, Port, Result};
 use pollux_pmd::adapter::{self, Mlx5};
 
@@ -44,6 +44,45 @@ unsafe fn string(text: *const c_char) -> String {
     text.unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// # Safety
+///
+/// `device` is on a bus.
+unsafe fn name_and_arguments(device: *const rte_device) -> Result<(String, Arguments)> {
+    // SAFETY: the bus names its devices, and keeps their arguments.
+    unsafe {
+        let devargs = (*device).devargs.as_ref();
+        let arguments = devargs.map_or(null(), |it| it.__bindgen_anon_1.args);
+        Ok((string((*device).name), string(arguments).parse()?))
+    }
+}
+
+fn find_card(name: &str) -> Result<PciDevice> {
+    let card = pci::try_scan()?
+        .into_iter()
+        .find(|card| card.name() == name);
+    card.ok_or_else(|| {
+        Error::new(
+            ErrorKind::NotFound,
+            format!("there is no network card at {name}"),
+        )
+        .with_remedy("`pollux devices` lists them")
+    })
+}
+
+/// The card that a virtual device names, and its other arguments.
+///
+/// # Safety
+///
+/// `device` is on a bus.
+#[cfg(dpdk_has_crypto)]
+pub unsafe fn card_in_arguments(device: *const rte_device) -> Result<(PciDevice, Arguments)> {
+    // SAFETY: the conditions are the same.
+    let (name, arguments) = unsafe { name_and_arguments(device) }?;
+    let (card, rest) =
+        split_address(&name, &arguments, Naming::InArguments).map_err(|it| it.about(&name))?;
+    Ok((find_card(&card)?, rest))
+}
+
 /// Opens the device's ports, or none of them.
 ///
 /// # Safety
@@ -51,17 +90,13 @@ unsafe fn string(text: *const c_char) -> String {
 /// `device` lives until `detach` is called on it.
 pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOutcome> {
     // SAFETY: the bus names its devices, and keeps their arguments and drivers.
-    let (name, arguments, holder, role) = unsafe {
-        let devargs = (*device).devargs.as_ref();
-        let arguments = devargs.map_or(null(), |it| it.__bindgen_anon_1.args);
+    let ((name, arguments), holder, role) = unsafe {
         (
-            string((*device).name),
-            string(arguments),
+            name_and_arguments(device)?,
             driver_name(device),
             rte_eal_process_type(),
         )
     };
-    let arguments: Arguments = arguments.parse()?;
     let for_another = names_another_driver(&arguments);
     let held_by_another = holder.is_some_and(|it| it.as_bytes() != NAME.to_bytes());
     if naming == Naming::ByAddress && (for_another || held_by_another) && !lookup::is_ours(device) {
@@ -91,16 +126,7 @@ pub unsafe fn attach(device: *mut rte_device, naming: Naming) -> Result<ProbeOut
         let message = "it is attached to this driver; detach it before giving it to another";
         return Err(Error::invalid(message).about(name));
     }
-    let card = pci::try_scan()?
-        .into_iter()
-        .find(|card| card.name() == card_name);
-    let card = card.ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotFound,
-            format!("there is no network card at {card_name}"),
-        )
-        .with_remedy("`pollux devices` lists them")
-    })?;
+    let card = find_card(&card_name)?;
     let heap = port::open_to_secondaries()?.then_some(Block::for_arena as _);
     let ports = adapter::probe(&card, &arguments, heap, &open)?;
     let (earlier, physical) = (

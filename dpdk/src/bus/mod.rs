@@ -1,5 +1,7 @@
 //! Registers the driver with DPDK's buses: PCI, auxiliary and virtual.
 
+#[cfg(dpdk_has_crypto)]
+mod crypto;
 mod device;
 mod lookup;
 mod order;
@@ -84,6 +86,8 @@ fn register() {
         order::register_ahead_of_stock(Box::into_raw(Box::new(auxiliary)));
         rte_vdev_register(Box::leak(Box::new(virtual_device)));
     }
+    #[cfg(dpdk_has_crypto)]
+    crypto::register();
 }
 
 /// A bus's own record of a device.

@@ -11,6 +11,8 @@ mod tx;
 
 use std::sync::Arc;
 
+#[cfg(dpdk_has_crypto)]
+pub use keys::Keys;
 pub use requests::Requests;
 pub use rx::RxMbufs;
 pub use split::Pools;

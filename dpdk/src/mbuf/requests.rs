@@ -4,10 +4,13 @@ use std::ptr::null_mut;
 
 use dpdk_sys::*;
 use pollux_ethdev::TxOffloads;
+use pollux_ethdev::crypto::AssociationId;
 use pollux_mempool::{TxFlags, TxOffload};
 
 /// What no card does for us. A frame that asks for it would leave incomplete.
 const IMPOSSIBLE: u64 = RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ;
+/// Heeded on every port, as a frame that has one must never leave in the clear.
+const PROTECTION: u64 = RTE_MBUF_F_TX_SEC_OFFLOAD | RTE_MBUF_F_TX_MACSEC;
 /// The flags that come with header lengths.
 const NEED_LENGTHS: u64 = RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_TUNNEL_MASK;
 /// A flag that no port allows.
@@ -62,6 +65,15 @@ impl Requests {
         unsafe { rte_flow_dynf_metadata_mask != 0 }
     }
 
+    /// Finds or makes DPDK's field for an mbuf's security session.
+    pub fn session_field() -> Option<usize> {
+        // SAFETY: the call takes no pointer.
+        #[cfg(dpdk_has_crypto)]
+        return usize::try_from(unsafe { rte_security_dynfield_register() }).ok();
+        #[cfg(not(dpdk_has_crypto))]
+        None
+    }
+
     /// Finds or makes DPDK's field and flag for the time to send at.
     pub fn time_field() -> Option<(usize, u64)> {
         let (mut offset, mut flag) = (0, 0);
@@ -95,7 +107,14 @@ impl Requests {
                 rte_flow_dynf_metadata_mask,
             )
         };
-        let metadata = only_with(TxOffloads::METADATA, metadata);
+        // The low half of a session's word is its association's id.
+        let (offset, metadata) = match offloads
+            .contains(TxOffloads::IPSEC)
+            .then(Self::session_field)
+        {
+            Some(Some(offset)) => (offset, RTE_MBUF_F_TX_SEC_OFFLOAD),
+            _ => (offset as usize, only_with(TxOffloads::METADATA, metadata)),
+        };
         let time = offloads
             .contains(TxOffloads::SCHEDULE)
             .then(Self::time_field)
@@ -108,12 +127,13 @@ impl Requests {
                 | only_with(TxOffloads::VLAN_INSERT, RTE_MBUF_F_TX_VLAN)
                 | RTE_MBUF_F_TX_TCP_SEG
                 | IMPOSSIBLE
+                | PROTECTION
                 | no_inline
                 | time.1
                 | metadata,
             describes_tunnels: offloads.contains(TxOffloads::DESCRIBED_TUNNELS),
             no_inline,
-            metadata: (offset as usize, metadata),
+            metadata: (offset, metadata),
         }
     }
 
@@ -155,7 +175,12 @@ impl Requests {
         flags.set(TxFlags::SEGMENT, asked & RTE_MBUF_F_TX_TCP_SEG != 0);
         flags.set(TxFlags::VLAN, asked & RTE_MBUF_F_TX_VLAN != 0);
         flags.set(TxFlags::NO_INLINE, asked & self.no_inline != 0);
-        *flags |= if asked & IMPOSSIBLE == 0 {
+        flags.set(TxFlags::PROTECT, asked & PROTECTION != 0);
+        let metadata = match asked & PROTECTION {
+            RTE_MBUF_F_TX_MACSEC => AssociationId::BY_PATTERN.to_bits(),
+            _ => request.metadata,
+        };
+        *flags |= if asked & IMPOSSIBLE == 0 && asked & PROTECTION != PROTECTION {
             TxFlags::empty()
         } else {
             REFUSED
@@ -171,6 +196,6 @@ impl Requests {
         offload
             .headers(field(0, 7), field(7, 9), field(16, 8))
             .outer_headers(field(49, 7), field(40, 9))
-            .metadata(request.metadata)
+            .metadata(metadata)
     }
 }

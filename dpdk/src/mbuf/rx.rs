@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use dpdk_sys::*;
+use pollux_ethdev::driver::verdict;
 use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
 use pollux_pmd::datapath::{
@@ -48,6 +49,8 @@ pub struct RxSettings {
     tunnel: &'static AtomicU32,
     /// As `timestamp`.
     metadata: (usize, u64),
+    /// If the metadata is a crypto engine's verdict, the offset of DPDK's field for a session's data.
+    session: Option<usize>,
     /// Those of a split, after the first, each with its lasting flags.
     parts: [(Part, u64); MAX_PARTS],
 }
@@ -116,6 +119,7 @@ impl RxMbufs {
                 flag_mark,
                 timestamp: (0, 0),
                 tunnel,
+                session: None,
                 metadata: (
                     rte_flow_dynf_metadata_offs as usize,
                     rte_flow_dynf_metadata_mask,
@@ -149,6 +153,11 @@ impl RxMbufs {
         check("mbufs have no room for a timestamp", code * libc::ENOSPC)?;
         self.settings.timestamp = (offset as usize, flag);
         Ok(self)
+    }
+
+    pub fn with_verdicts(mut self) -> Self {
+        self.settings.session = super::Requests::session_field();
+        self
     }
 
     /// Where a tail's bytes start, and its flags.
@@ -342,7 +351,15 @@ unsafe impl RxBuffers for RxMbufs {
                 (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR_ID;
                 (*mbuf).hash[1] = mark;
             }
-            if extras.metadata != 0 {
+            if let Some(offset) = self.session {
+                if extras.metadata & verdict::PRESENT != 0 {
+                    let has_failed = u64::from(extras.metadata & verdict::FAILURE != 0);
+                    (*mbuf).ol_flags |=
+                        RTE_MBUF_F_RX_SEC_OFFLOAD | (has_failed * RTE_MBUF_F_RX_SEC_OFFLOAD_FAILED);
+                    // Applications follow it as a pointer, and the mbuf may have been sent before.
+                    mbuf.byte_add(offset).cast::<u64>().write(0);
+                }
+            } else if extras.metadata != 0 {
                 let (offset, flag) = self.metadata;
                 mbuf.byte_add(offset).cast::<u32>().write(extras.metadata);
                 (*mbuf).ol_flags |= flag;

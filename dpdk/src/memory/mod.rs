@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockWriteGuard, Wea
 
 use dpdk_sys::*;
 use pollux_ethdev::Result;
+use pollux_pmd::adapter::{Context, MemoryRegion};
 
 use crate::boundary::lock;
 use crate::processes::Directory;
@@ -70,6 +71,14 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// One that registers with a card.
+    pub fn of_card(context: Arc<Context>) -> Arc<Self> {
+        Self::new(Box::new(move |bytes| {
+            let region = MemoryRegion::register(&context, bytes.start, bytes.len())?;
+            Ok((region.lkey(), Box::new(region)))
+        }))
+    }
+
     /// A registry that asks the card for keys through `register`.
     pub fn new(register: Register) -> Arc<Self> {
         LazyLock::force(&FREES_PAGES);

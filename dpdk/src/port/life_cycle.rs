@@ -38,8 +38,15 @@ impl Adapter {
                 "mbufs have no room for a time to send at; register fewer fields",
             ));
         }
+        let config = self.with_offloads(config, 0);
+        if (config.rx_offloads.decrypts() || config.tx_offloads.encrypts())
+            && Requests::session_field().is_none()
+        {
+            let words = "mbufs have no room for a security session; register fewer fields";
+            return Err(Error::new(ErrorKind::Exhausted, words));
+        }
         self.flush_flows()?;
-        self.port.configure(&self.with_offloads(config, 0))?;
+        self.port.configure(&config)?;
         self.hash_types = hash_types;
         if !self.port.rss().table.is_empty() {
             self.table_size = self.port.rss().table.len();
@@ -58,14 +65,17 @@ impl Adapter {
             // Applications count on a hash whenever it chooses their queue.
             rx |= RxOffloads::RSS_HASH;
         }
-        if Requests::has_metadata() {
+        if Requests::has_metadata() && !rx.decrypts() {
             rx |= offered.rx_offloads & RxOffloads::METADATA;
         }
         let mut tx = TX_OFFLOADS.ours(conf.txmode.offloads);
         if tx.contains(TxOffloads::TUNNEL_CHECKSUM) {
             tx |= offered.tx_offloads & TxOffloads::DESCRIBED_TUNNELS;
         }
-        tx.set(TxOffloads::METADATA, Requests::has_metadata());
+        tx.set(
+            TxOffloads::METADATA,
+            Requests::has_metadata() && !tx.encrypts(),
+        );
         // DPDK fills this in when a queue that merges is set up.
         let config =
             config.max_lro_bytes(conf.rxmode.max_lro_pkt_size.try_into().unwrap_or(u16::MAX));

@@ -9,6 +9,8 @@ mod life_cycle;
 mod link;
 mod queues;
 mod rss;
+#[cfg(dpdk_has_crypto)]
+mod security;
 mod service;
 mod statistics;
 mod switch;
@@ -19,7 +21,7 @@ use std::sync::{Arc, Mutex};
 
 use dpdk_sys::*;
 use pollux_ethdev::{Error, ErrorKind, Port, Result};
-use pollux_pmd::adapter::{MemoryRegion, Mlx5};
+use pollux_pmd::adapter::Mlx5;
 
 use events::Subscription;
 use flow::Flows;
@@ -44,6 +46,8 @@ pub struct Adapter {
     pub registry: Arc<Registry>,
     pub port: Port<Mlx5>,
     pub flows: Flows,
+    #[cfg(dpdk_has_crypto)]
+    security: security::Security,
     lists: filters::Lists,
     table_size: usize,
     /// As the application gave them: several of DPDK's types mean one of ours.
@@ -72,11 +76,7 @@ static PORTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
 ///
 /// `dev` stays allocated until `close` is called on it.
 pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
-    let context = port.driver().device().context.clone();
-    let registry = Registry::new(Box::new(move |bytes| {
-        let region = MemoryRegion::register(&context, bytes.start, bytes.len())?;
-        Ok((region.lkey(), Box::new(region)))
-    }));
+    let registry = Registry::of_card(port.driver().device().context.clone());
     // SAFETY: the port is allocated, and is used only once it is in the table.
     let switch_domain = unsafe { switch::enter(dev, port.info().represents) }?;
     // The first event must find the port in the table.
@@ -91,6 +91,9 @@ pub unsafe fn open(dev: *mut rte_eth_dev, port: Port<Mlx5>) -> Result<()> {
         switch_domain,
         registry: registry.clone(),
         table_size: port.capabilities().max_rss_table,
+        #[cfg(dpdk_has_crypto)]
+        // SAFETY: the port is allocated, and the table holds the adapter until it is closed.
+        security: unsafe { security::Security::offer(dev, port.capabilities()) },
         port,
         flows: Flows::default(),
         lists: Default::default(),

@@ -1,5 +1,6 @@
 //! A port's life cycle: configure, set up queues, start, stop, close.
 
+mod crypto;
 mod hairpin;
 mod link;
 mod resolve;

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use crate::error::check_range;
-use crate::flow::{Action, Rule};
+use crate::flow::{Action, Edit, HeaderField, Rule};
 use crate::{
     Capabilities, Error, ErrorKind, Filters, MacAddress, PortConfig, Result, Rss, RxOffloads,
+    TxOffloads,
 };
 
 /// Checks a port's settings, and that its rules still fit them. Fills in the RSS key and table.
@@ -48,6 +49,14 @@ pub(super) fn config<'a>(
         return Err(Error::unsupported(format!(
             "this port has no {missing}; leave it out"
         )));
+    }
+    let (rx, tx) = (config.rx_offloads, config.tx_offloads);
+    if rx.decrypts() && rx.contains(RxOffloads::METADATA)
+        || tx.encrypts() && tx.contains(TxOffloads::METADATA)
+    {
+        let words =
+            "IPSEC and MACSEC use a packet's metadata for its association; leave METADATA out";
+        return Err(Error::invalid(words));
     }
     let rss = rss(&config.rss, limits, key_in_force, config.rx_queues)?;
     let config = config.clone().rss(rss);
@@ -136,6 +145,10 @@ pub(super) fn rule<'a>(
         0,
         priorities.saturating_sub(1),
     )?;
+    let uses_engines = match rule.egress {
+        true => config.tx_offloads.encrypts(),
+        false => config.rx_offloads.decrypts(),
+    };
     let conflict = match &rule.action {
         Action::Queue(_) | Action::Rss(_) | Action::SharedRss(_) if rule.egress => {
             Some("a sent frame has no receive queue; send it, drop it or jump")
@@ -147,6 +160,9 @@ pub(super) fn rule<'a>(
         Action::Jump(group) if [0, rule.group].contains(group) => {
             Some("a rule jumps neither to group 0 nor to its own; choose another")
         }
+        _ if uses_engines && rule.edits.iter().any(writes_metadata) => Some(
+            "with IPSEC or MACSEC the metadata names a frame's association; set a mark or a tag",
+        ),
         _ if rule.egress && rule.mark.is_some() => Some("a sent frame cannot be marked; set a tag"),
         _ if rule.counter.is_some() && (rule.counted || rule.timeout.is_some()) => Some(
             "a rule has one counter, and a timeout needs that to be its own; leave the shared one out",
@@ -186,6 +202,14 @@ pub(super) fn rule<'a>(
         }
         Action::Jump(group) => check_group(*group, limits).map(|()| Cow::Borrowed(rule)),
         _ => Ok(Cow::Borrowed(rule)),
+    }
+}
+
+fn writes_metadata(edit: &Edit) -> bool {
+    match edit {
+        Edit::Set(to, _) | Edit::Copy { to, .. } => to.field == HeaderField::Metadata,
+        Edit::Add(field, _) => *field == HeaderField::Metadata,
+        _ => false,
     }
 }
 

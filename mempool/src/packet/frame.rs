@@ -83,6 +83,16 @@ impl Frame {
         self.raw_segments().map(|bytes| unsafe { &mut *bytes })
     }
 
+    /// As `segments_mut`, with the pool that has each one's bytes.
+    pub(super) fn segments_with_pools(&mut self) -> impl Iterator<Item = (*mut [u8], PoolRef)> {
+        self.unshare(Written::All);
+        let first = self.own_header().map_or(self.pool, |it| it.holder().pool);
+        let pools = iter::once(first).chain(self.headers().skip(1).map(|it| it.holder().pool));
+        // SAFETY: each segment holds the pool of its bytes.
+        self.raw_segments()
+            .zip(pools.map(|it| unsafe { PoolRef::new(it) }))
+    }
+
     #[inline(always)]
     pub(crate) fn is_chained(&self) -> bool {
         self.own_header().is_some_and(|it| it.next.get().is_some())

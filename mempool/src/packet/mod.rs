@@ -84,6 +84,14 @@ impl Packet {
         self.frame.segments_mut()
     }
 
+    /// For a driver whose card writes the segments. They have no other owner from here on.
+    #[doc(hidden)]
+    pub fn segments_with_pools(
+        &mut self,
+    ) -> impl Iterator<Item = (*mut [u8], crate::pool_inner::PoolRef)> {
+        self.frame.segments_with_pools()
+    }
+
     /// Whether the packet has more than one segment.
     #[inline(always)]
     pub fn is_chained(&self) -> bool {

@@ -21,7 +21,7 @@ pub use recovery::Datapath;
 pub(crate) use recovery::{CorruptCq, Fault, Watcher};
 pub(crate) use simd::Isa;
 pub use simd::{Lanes, ZERO};
-pub use tx::MAX_SEGMENTS;
+pub use tx::{MAX_SEGMENTS, Piece, XtsWork};
 
 pub use crate::memory::barrier::prefetch_to_write;
 pub use crate::memory::{KeepAlive, Word};

@@ -1,6 +1,7 @@
 //! What a port shares with its queues, which may outlive it.
 
 mod alarm;
+mod association;
 mod pacer;
 mod setup;
 mod signal;
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 pub(crate) use alarm::Alarm;
+pub(crate) use association::Installation;
 pub(crate) use pacer::Pacer;
 use pollux_ethdev::driver::Claim;
 use pollux_ethdev::{Error, ErrorKind, PortConfig, PortInfo, Result};

@@ -4,6 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, Weak};
 
+use pollux_ethdev::crypto::{AssociationId, Key};
+use pollux_ethdev::driver::Association;
 use pollux_ethdev::{Error, Result};
 
 use super::context::Context;
@@ -15,6 +17,7 @@ use super::{devx, inline, verbs};
 use crate::caps::Caps;
 use crate::devargs::{BackendChoice, Devargs};
 use crate::lock;
+use crate::prm::cmd::KeyPurpose;
 use crate::shared::find_or_make;
 
 const SEVERAL_PORTS: (&str, &str) = (
@@ -100,6 +103,15 @@ impl Backend {
             caps.mini_formats.extend(&firmware.mini_formats);
             caps.enhanced_compression = firmware.enhanced_compression;
             caps.flows = firmware.flows;
+            caps.engines = firmware.engines;
+            // The inline engines take several groups of each direction, and the software parser.
+            let has_groups =
+                |it| devx::group_limits(it).0 == u32::MAX && devx::group_limits(it).1 >= 6;
+            let can_steer = source.is_none() && caps.flows.tables.iter().all(has_groups);
+            caps.engines.ipsec &=
+                can_steer && caps.software_parser_tso && caps.flows.of(false).matches_spi;
+            caps.engines.macsec &= can_steer;
+            caps.engines.xts &= source.is_none();
             caps.shared_rx = firmware.shared_rings;
             if source.is_some() {
                 (caps.log_max_hairpin_bytes, caps.flows.in_switch) = (0, true);
@@ -168,6 +180,39 @@ impl Backend {
     /// The low 32 bits of that count, if they can be read.
     pub(crate) fn out_of_buffer(&self) -> Option<u64> {
         self.devx.as_ref()?.counter.read()
+    }
+
+    /// For what only a port on DevX offers.
+    pub(super) fn of_devx(&self) -> &Arc<Devx> {
+        self.devx.as_ref().expect("the port has offered it")
+    }
+
+    /// The high bits of a sent frame's metadata that ask for protection. No other user of the function
+    /// has the same protection domain, and Linux's own frames have none of these bits.
+    pub(crate) fn protection_tag(&self) -> u32 {
+        let lowest = AssociationId::MASK + 1;
+        self.devx
+            .as_ref()
+            .map_or(0, |it| (it.pdn % (u32::MAX / lowest) + 1) * lowest)
+    }
+
+    pub(crate) fn association(&self, asked: &Association) -> Result<devx::Association> {
+        devx::Association::new(self.of_devx(), asked.egress, asked.transform, asked.key)
+    }
+
+    pub(crate) fn xts_dek(&self, key: &Key) -> Result<devx::Dek> {
+        devx::Dek::new(self.of_devx(), KeyPurpose::Xts, key)
+    }
+
+    /// A QP in reset, with so many memory keys, each of which can list so many buffers.
+    pub(crate) fn xts_qp(
+        &self,
+        keys: u32,
+        buffers: u32,
+        wqebbs: u32,
+        node: Option<u32>,
+    ) -> Result<devx::XtsQp> {
+        devx::XtsQp::new(self.of_devx(), keys, buffers, wqebbs, node)
     }
 
     /// An RQ of verbs that is never ready.

@@ -19,6 +19,15 @@ pub(crate) struct Edits {
     /// Each tag's type and TCI.
     pub(super) pushes: Vec<u32>,
     pub(super) reformat: Option<(ReformatType, Vec<u8>)>,
+    /// Only an entry of a firmware table can have one.
+    pub(super) engine: Option<Engine>,
+}
+
+/// The association that encrypts a sent frame, or decrypts a received one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Engine {
+    pub(super) is_macsec: bool,
+    pub(super) number: u32,
 }
 
 /// One of the card's own fields, which have 32 bits at most, and a run of bits in it.
@@ -87,6 +96,56 @@ impl Edits {
             ));
         }
         Ok(edits)
+    }
+
+    pub fn encrypting(engine: Engine, sectag: Option<Vec<u8>>) -> Self {
+        Self {
+            engine: Some(engine),
+            reformat: sectag.map(|it| (ReformatType::AddMacsec, it)),
+            ..Self::default()
+        }
+    }
+
+    /// The CQE gets this metadata.
+    pub fn decrypting(engine: Engine, metadata: u32) -> Self {
+        let mut edits = Self {
+            engine: Some(engine),
+            ..Self::default()
+        };
+        edits.rewrite(
+            modify_type::SET,
+            Run {
+                field: METADATA_REG_B,
+                offset: 0,
+                width: 32,
+            },
+            metadata,
+        );
+        edits
+    }
+
+    /// Copies IPsec's syndrome to this run of bits in the CQE's metadata.
+    pub fn reporting_syndrome(bits: u32) -> Self {
+        let (mut edits, width) = (Self::default(), bits.count_ones() as u8);
+        let action = edits.rewrite(
+            modify_type::COPY,
+            Run {
+                field: IPSEC_SYNDROME,
+                offset: 0,
+                width,
+            },
+            0,
+        );
+        modify_action::DST_FIELD.set(action, METADATA_REG_B.into());
+        modify_action::DST_OFFSET.set(action, bits.trailing_zeros().into());
+        edits
+    }
+
+    pub fn removing_sectag(length: usize) -> Self {
+        Self {
+            reformat: Some((ReformatType::DelMacsec, vec![0; length])),
+            ..Self::default()
+        }
     }
 
     fn has_tags(&self) -> bool {

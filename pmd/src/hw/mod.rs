@@ -11,6 +11,8 @@
 //! | [`Tir`] | an RQT | a hash that picks one of its RQs |
 //! | [`FlowActions`] | a TIR, or a group to jump to | where frames go, and how they are edited |
 //! | [`Flow`] | a [`Pattern`] and actions | one rule, perhaps with a [`FlowCounter`] |
+//! | [`Dek`], [`Association`] | a back end | a secret key, and what ESP or MACsec does with one |
+//! | [`XtsQp`] | a back end | a QP that writes to itself, through keys that encrypt |
 //!
 //! Dropping an object destroys it. Each but a flow holds what it was made from, so any order will do.
 //!
@@ -35,8 +37,9 @@ mod wq;
 pub use backend::Backend;
 pub use context::Context;
 pub use cq::{CompChannel, Cq};
-pub(crate) use devx::{group_limits, has_tables};
-pub(crate) use edits::{Edits, has_register};
+pub use devx::Dek;
+pub(crate) use devx::{Association, XtsQp, group_limits, has_tables};
+pub(crate) use edits::{Edits, Engine, has_register};
 pub(crate) use events::AsyncEvent;
 pub(crate) use flow::{Destination, Flow, FlowActions, FlowCounter, Flows};
 pub use options::{CqOptions, RqOptions, SqOptions, SqRole};

@@ -151,6 +151,11 @@ impl FlowTable {
     pub fn is_root(self) -> bool {
         self.group == 0
     }
+
+    /// The first level for rules. Frames that ask for protection must meet no rule.
+    pub fn first_level(self) -> u16 {
+        (self.egress && self.is_root()).into()
+    }
 }
 
 /// The levels of one priority of rules.

@@ -4,8 +4,11 @@
 use pollux_ethdev::flow::{self, Gre, Layers, Masked, Network, Stack, Transport, Tunnel, Vlan};
 
 use crate::caps::TableCaps;
-use crate::prm::cmd::match_param::{INNER, MISC, MISC_2, MISC_3, OUTER};
-use crate::prm::cmd::{Field, MATCH_PART, MATCH_SIZE, headers, misc, misc_2, misc_3};
+use crate::prm::cmd::match_param::{INNER, MISC, MISC_2, MISC_3, OUTER, SECTAG_SCI, SECTAG_TCI};
+use crate::prm::cmd::{
+    ASO_VERDICT_REGISTER, Field, MATCH_PART, MATCH_SIZE, MATCHER_SIZE, MISC_5, headers, misc,
+    misc_2, misc_3,
+};
 
 pub(crate) const GRE: u8 = 47;
 /// The flags C, K and S.
@@ -59,6 +62,13 @@ pub(super) const SIDES: [Side; 2] = [
     },
 ];
 
+/// A register C.
+fn register(number: u8) -> Field {
+    misc_2::METADATA_REG_C_7
+        .later(7 - usize::from(number))
+        .of(MISC_2)
+}
+
 /// Two of `fte_match_param`.
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
@@ -102,11 +112,6 @@ impl Pattern {
         if layers.inner != Stack::default() {
             pattern.stack(&layers.inner, &SIDES[1], caps.lacks_ip_version[1]);
         }
-        let register = |number: u8| {
-            misc_2::METADATA_REG_C_7
-                .later(7 - usize::from(number))
-                .of(MISC_2)
-        };
         match layers.metadata {
             Some(it) if egress => pattern.number(misc_2::METADATA_REG_A.of(MISC_2), it),
             Some(it) => pattern.number(register(METADATA_REGISTER), it),
@@ -127,8 +132,32 @@ impl Pattern {
 
     /// A bit for each part that matches anything.
     pub(super) fn criteria(&self) -> u8 {
-        let is_used = |part: &[u8]| part != [0; MATCH_PART];
-        (self.mask.chunks(MATCH_PART)).rfold(0, |bits, part| bits << 1 | u8::from(is_used(part)))
+        let is_used = |part: &[u8]| u8::from(part != &[0; MATCH_PART][..part.len()]);
+        let (parts, sectag) = self.mask.split_at(MATCHER_SIZE);
+        is_used(sectag) << MISC_5
+            | (parts.chunks(MATCH_PART)).rfold(0, |bits, part| bits << 1 | is_used(part))
+    }
+
+    fn with(mut self, field: Field, value: u64, mask: u64) -> Self {
+        field.set(&mut self.value, value);
+        field.set(&mut self.mask, mask);
+        self
+    }
+
+    /// Matches a SecTAG too, by the value and mask of its TCI. Only a firmware table can.
+    pub fn with_sectag(self, [value, mask]: [u8; 2], sci: Option<u64>) -> Self {
+        let pattern = self.with(SECTAG_TCI, value.into(), mask.into());
+        pattern.with(SECTAG_SCI, sci.unwrap_or(0), sci.map_or(0, |_| u64::MAX))
+    }
+
+    /// Only the frames to whose packet numbers MACsec has not objected.
+    pub fn with_good_number(self) -> Self {
+        self.with(register(ASO_VERDICT_REGISTER), 0, u64::MAX)
+    }
+
+    /// Only those that it has found authentic.
+    pub fn with_good_icv(self) -> Self {
+        self.with(misc_2::MACSEC_SYNDROME.of(MISC_2), 0, u64::MAX)
     }
 
     /// A field's value and its mask.

@@ -75,13 +75,6 @@ impl Drop for HairpinSq {
     }
 }
 
-fn devx_of(backend: &Backend) -> &Arc<devx::Devx> {
-    backend
-        .devx
-        .as_ref()
-        .expect("only a port on DevX offers hairpins and shared queues")
-}
-
 impl Wq {
     fn new(
         cq: Option<Arc<Cq>>,
@@ -105,7 +98,7 @@ impl Wq {
         log_bytes: u32,
         delay_drop: bool,
     ) -> Result<Arc<Self>> {
-        let rq = devx::Wq::hairpin_rq(devx_of(backend), log_bytes, delay_drop)?;
+        let rq = devx::Wq::hairpin_rq(backend.of_devx(), log_bytes, delay_drop)?;
         Ok(Self::new(None, WqObject::Devx(rq), None, State::default()))
     }
 
@@ -122,7 +115,7 @@ impl Wq {
                 "the hairpin queue has a link; drop that first",
             ));
         };
-        let sq = devx::Wq::hairpin_sq(devx_of(output), log_bytes)?;
+        let sq = devx::Wq::hairpin_sq(output.of_devx(), log_bytes)?;
         if state.live {
             rq.to_rst()?;
         }
@@ -167,7 +160,7 @@ impl Wq {
             unreachable!("its CQ is made as it is")
         };
         let rq = devx::Wq::on_rmp(
-            devx_of(backend),
+            backend.of_devx(),
             (rmp, made, &cq.broken),
             options,
             user_index,

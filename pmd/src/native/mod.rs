@@ -3,6 +3,8 @@
 mod region;
 mod rx;
 mod tx;
+mod xts;
 
 pub(crate) use rx::{join_rx_queue, rx_queue};
 pub(crate) use tx::tx_queue;
+pub(crate) use xts::XtsPackets;

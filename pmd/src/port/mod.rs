@@ -11,8 +11,10 @@ use std::sync::{Arc, Mutex};
 
 use counters::CardCounters;
 use monitor::Monitor;
+use pollux_ethdev::crypto::{Key, XtsKey};
 use pollux_ethdev::driver::{
-    Claim, Opaque, PortDriver, RuleChange, Rules, RxCounters, RxDriver, TxCounters, TxDriver,
+    Association, AssociationDriver, Claim, Opaque, PortDriver, RuleChange, Rules, RxCounters,
+    RxDriver, TxCounters, TxDriver, XtsDriver,
 };
 use pollux_ethdev::flow::{Age, Count, CounterId, Rule, RuleId};
 use pollux_ethdev::pci::PciDevice;
@@ -24,9 +26,10 @@ use pollux_mempool::driver::SharedRef;
 pub(crate) use probe::Mlx5Driver;
 pub use probe::probe;
 
-use crate::device::{Device, QueueSetup, Signal};
+use crate::device::{Device, Installation, QueueSetup, Signal};
 use crate::netdev::{Changes, Listening, Netdev};
 use crate::queue::Hairpin;
+use crate::steering::Steering;
 use crate::{diagnosis, lock, native, steering};
 
 /// One open port of a ConnectX card.
@@ -247,6 +250,23 @@ impl PortDriver for Mlx5 {
 
     fn remove_counter(&mut self, id: CounterId) {
         self.device.steering().remove_counter(id);
+    }
+
+    fn validate_association(&self, association: &Association) -> Result<()> {
+        Steering::check_association(association, &self.device.caps)
+    }
+
+    fn add_association(&self, association: &Association) -> Result<Box<dyn AssociationDriver>> {
+        self.device.note_mtu(self.mtu()?);
+        Ok(Box::new(Installation::new(&self.device, association)?))
+    }
+
+    fn xts_key(&self, key: &Key) -> Result<XtsKey> {
+        Ok(XtsKey(Arc::new(self.device.backend.xts_dek(key)?)))
+    }
+
+    fn xts_queue(&self, units: u32) -> Result<Box<dyn XtsDriver>> {
+        Ok(Box::new(native::XtsPackets::new(&self.device, units)?))
     }
 
     fn mtu(&self) -> Result<u16> {

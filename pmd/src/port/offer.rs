@@ -1,5 +1,6 @@
 //! What a port offers to applications, given what its device reports.
 
+use pollux_ethdev::crypto::DECRYPTED_GROUP;
 use pollux_ethdev::{Capabilities, Result, RssTypes, RxOffloads, TxOffloads};
 
 use crate::caps::Caps;
@@ -33,6 +34,7 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.tx_offloads = tx_offloads(caps);
     offer.max_split_parts = MAX_PARTS;
     offer.hairpin = caps.log_max_hairpin_bytes > 0;
+    offer.xts = caps.engines.xts;
     offer.shared_rx = caps.shared_rx;
     offer.rx_threshold = caps.flows.devx;
     offer.real_time_clock = caps.real_time;
@@ -47,6 +49,9 @@ pub(super) fn capabilities(caps: &Caps, netdev: &Netdev) -> Result<Capabilities>
     offer.flow_priorities = steering::PRIORITIES;
     let [received, sent] = caps.flows.tables.each_ref().map(hw::group_limits);
     (offer.max_flow_group, offer.flow_group_priorities) = received.min(sent);
+    if caps.engines.ipsec || caps.engines.macsec {
+        offer.max_flow_group = DECRYPTED_GROUP;
+    }
     offer.max_flow_mark = steering::MAX_MARK;
     offer.rate_limit_kbps = caps.rate_limit_kbps;
     offer.clock_khz = caps.clock_khz;
@@ -59,6 +64,8 @@ fn rx_offloads(caps: &Caps) -> RxOffloads {
     all.set(RxOffloads::CHECKSUM, caps.checksum);
     all.set(RxOffloads::VLAN_STRIP, caps.vlan_strip);
     all.set(RxOffloads::METADATA, caps.flows.of(false).rewrites > 0);
+    all.set(RxOffloads::IPSEC, caps.engines.ipsec);
+    all.set(RxOffloads::MACSEC, caps.engines.macsec);
     all.set(RxOffloads::LRO, caps.lro);
     all.set(RxOffloads::KEEP_FCS, caps.keep_fcs);
     all.set(RxOffloads::TIMESTAMP, caps.clock_khz.is_some());
@@ -72,6 +79,8 @@ fn tx_offloads(caps: &Caps) -> TxOffloads {
     let described = by_offsets && tso && caps.software_parser_tso;
     all.set(TxOffloads::CHECKSUM, caps.checksum);
     all.set(TxOffloads::TUNNEL_CHECKSUM, in_tunnels);
+    all.set(TxOffloads::IPSEC, caps.engines.ipsec);
+    all.set(TxOffloads::MACSEC, caps.engines.macsec);
     all.set(TxOffloads::SCHEDULE, caps.schedules);
     all.set(TxOffloads::TSO, tso);
     all.set(TxOffloads::TUNNEL_TSO, tso && caps.tunnels);

@@ -2,7 +2,9 @@
 
 pub(crate) mod cmd;
 mod cqe;
+mod umr;
 mod wqe;
 
 pub(crate) use cqe::*;
+pub(crate) use umr::*;
 pub(crate) use wqe::*;

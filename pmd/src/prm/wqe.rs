@@ -41,6 +41,7 @@ pub(crate) const fn inline_packet_ds(len: u32) -> usize {
 #[repr(u32)]
 pub(crate) enum Opcode {
     Nop = 0x00,
+    RdmaWrite = 0x08,
     Send = 0x0a,
     Lso = 0x0e,
     Mpw = 0x0100_000e,
@@ -48,6 +49,7 @@ pub(crate) enum Opcode {
     WaitForCqe = 0x0f,
     WaitForTime = 0x0200_000f,
     SendEnable = 0x17,
+    Umr = 0x25,
 }
 
 /// The kind of WQE that sends several packets.
@@ -75,6 +77,8 @@ pub(crate) struct CtrlSeg {
 impl CtrlSeg {
     pub(crate) const CQE_ON_FIRST_ERROR: u32 = 1 << 2;
     pub(crate) const CQE_ALWAYS: u32 = 2 << 2;
+    /// The WQE waits for the UMRs before it.
+    pub(crate) const SMALL_FENCE: u32 = 1 << 5;
 
     pub(crate) fn new(opcode: Opcode, index: u16, sqn: u32, ds: u8, flags: u32) -> Self {
         let first = u64::from(opcode as u32 | u32::from(index) << 8);
@@ -139,6 +143,9 @@ pub(crate) struct EthSeg {
 impl EthSeg {
     /// In place of `inline_len`: the card inserts the 802.1Q tag that is in `inline_start`.
     pub(crate) const INSERT_VLAN: u16 = 1 << 15;
+    /// Beside `inline_len`: the first data segment is a trailer for each frame, of ESP that follows the
+    /// outer IP header.
+    pub(crate) const INSERT_TRAILER: u16 = 1 << 14 | 1 << 10;
 }
 
 /// The checksums to fill in.

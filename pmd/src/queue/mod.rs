@@ -13,9 +13,11 @@ mod rx;
 mod rx_plan;
 mod tx;
 mod tx_plan;
+mod xts;
 
 pub(crate) use hairpin::Hairpin;
 pub use life_cycle::{Direction, Gauge, Queue};
 pub use remote::{Export, Remote};
 pub use rx::{Receiving, Rx};
 pub use tx::{Sending, Tx};
+pub use xts::Xts;

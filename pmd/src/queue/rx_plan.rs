@@ -117,7 +117,7 @@ impl RxPlan {
                     timestamps,
                     real_time: caps.real_time,
                     lro: lro_bytes > 0,
-                    metadata: wants(RxOffloads::METADATA),
+                    metadata: wants(RxOffloads::METADATA) || setup.config.rx_offloads.decrypts(),
                     log_stride_size: striding.map(|it| it.log_stride_size as u8),
                 },
                 segments,

@@ -14,6 +14,7 @@ use crate::datapath::tx::{Group, Sender, TxSettings};
 use crate::device::{Device, Pacer, QueueSetup, Signal};
 use crate::hw::{Cq, Wq};
 use crate::memory::{Rings, Site};
+use crate::steering::Guard;
 
 /// A transmit queue for buffers of one kind.
 pub type Tx<B> = Queue<Sending<B>>;
@@ -23,6 +24,7 @@ pub struct Sending<B> {
     plan: TxPlan,
     shared: Option<Arc<SharedCq>>,
     pacer: Option<Arc<Pacer>>,
+    guard: Option<Arc<Guard>>,
     buffers: PhantomData<B>,
 }
 
@@ -61,7 +63,10 @@ impl<B: TxBuffers> Direction for Sending<B> {
         )
     }
 
-    fn adopt(&mut self, _: &Arc<Wq>, rings: Rings, sender: &mut Sender<B>) -> Result<()> {
+    fn adopt(&mut self, sq: &Arc<Wq>, rings: Rings, sender: &mut Sender<B>) -> Result<()> {
+        self.guard
+            .clone()
+            .inspect(|it| sq.keep_until_destroyed(it.clone()));
         if let Some((_, group)) = self.shared.as_deref() {
             // Leave first, so that our share of the CQ is free to take again.
             sender.set_group(None);
@@ -98,6 +103,7 @@ impl<B: TxBuffers> Tx<B> {
             shared: None,
             // A low-latency queue numbers its WQEs as packets.
             pacer: setup.device.pacer().filter(|_| !config.low_latency),
+            guard: setup.device.steering().guard(),
             buffers: PhantomData,
         };
         Self::create(setup, direction, buffers, name)

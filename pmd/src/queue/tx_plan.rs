@@ -68,6 +68,11 @@ fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu:
             in_tunnel | TxFlags::SEGMENT | described,
         ),
         (TxOffloads::VLAN_INSERT, TxFlags::VLAN),
+        (TxOffloads::IPSEC | TxOffloads::MACSEC, TxFlags::PROTECT),
+        (
+            TxOffloads::IPSEC,
+            TxFlags::ESP_TRAILER | TxFlags::IP_TUNNEL | TxFlags::OUTER_IP_CHECKSUM,
+        ),
     ]);
     let inline_multi = limit(devargs.txq_inline_mpw, INLINE_MULTI, MOST_MULTI) as u32;
     let software_parser = match (caps.software_parser_checksum, caps.software_parser_tso) {
@@ -98,8 +103,10 @@ fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu:
         segmented_tunnels: flags(&[
             (TxOffloads::TUNNEL_TSO, TxFlags::TUNNEL),
             (TxOffloads::DESCRIBED_TUNNELS, described),
+            (TxOffloads::IPSEC, TxFlags::IP_TUNNEL),
         ]),
         metadata: offloads.contains(TxOffloads::METADATA),
+        protection_tag: 0,
     }
 }
 
@@ -123,6 +130,7 @@ impl TxPlan {
             port.tx_queues,
             setup.device.mtu(),
         );
+        rules.protection_tag = setup.device.backend.protection_tag();
         let mut policy = config.completions;
         if config.low_latency {
             (rules.multi, rules.inline_multi) = (MultiPacket::None, 0);

@@ -56,7 +56,7 @@ impl Occupant {
 }
 
 #[derive(Debug)]
-struct Placed {
+pub(super) struct Placed {
     flow: Flow,
     occupant: Occupant,
 }
@@ -125,6 +125,14 @@ impl Installed {
     pub fn fill(&mut self, tirs: &mut Tirs, place: &Place, claim: &Claim) -> Result<()> {
         let occupant = self.occupant(tirs, place, claim)?;
         self.put(place, place.level(), occupant)
+    }
+
+    /// Makes a flow that is no part of any update, and lasts for as long as the result.
+    pub fn standing(&mut self, tirs: &mut Tirs, place: &Place, claim: &Claim) -> Result<Placed> {
+        let (occupant, pattern) = (self.occupant(tirs, place, claim)?, place.pattern());
+        let options = occupant.options(place, place.level(), &pattern);
+        let flow = self.flows.create(&options, &occupant.actions, None)?;
+        Ok(Placed { flow, occupant })
     }
 
     /// Frees a place, while all is settled.
@@ -366,7 +374,7 @@ impl Installed {
     fn free_level_near(&self, table: FlowTable, level: u16) -> Result<u16> {
         let places = self.places.keys().filter(|place| place.table() == table);
         let used: HashSet<_> = places.map(Place::level).collect();
-        let free = (0..=LAST_LEVEL).filter(|level| !used.contains(level));
+        let free = (table.first_level()..=LAST_LEVEL).filter(|level| !used.contains(level));
         free.min_by_key(|free| free.abs_diff(level))
             .ok_or_else(|| Error::new(ErrorKind::Exhausted, "no steering level is free"))
     }

@@ -4,7 +4,9 @@
 //! started, each place holds the entry of its oldest claimant. A change that fails changes nothing.
 
 mod ages;
+mod associations;
 mod check;
+mod crypto;
 mod filters;
 mod installed;
 mod place;
@@ -17,11 +19,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ages::Ages;
+use associations::Associations;
+pub(crate) use associations::Guard;
 pub(crate) use filters::check_filters;
 use foldhash::{HashMap, HashSet};
 use installed::Installed;
 use place::{Claim, Owner, Place, Places};
 pub(crate) use plan::{MAX_MARK, PRIORITIES};
+use pollux_ethdev::crypto::DECRYPTED_GROUP;
 use pollux_ethdev::driver::{RuleChange, Rules};
 use pollux_ethdev::flow::{Action, Age, Count, CounterId, Layers, Rule, RuleId};
 use pollux_ethdev::{Error, Filters, PortConfig, Result, Rss, RxOffloads};
@@ -52,12 +57,14 @@ pub(crate) struct Steering {
     /// How many entries of rules each level has, in the table that the filters are in.
     levels: [usize; plan::LAST_LEVEL as usize],
     ages: Ages,
+    associations: Associations,
 }
 
 impl Steering {
     pub fn new(backend: Arc<Backend>, port: u8, caps: FlowCaps, key: &[u8]) -> Self {
         Self {
             installed: Installed::new(Flows::new(backend.clone(), port)),
+            associations: Associations::new(backend.protection_tag()),
             tirs: Tirs::new(backend),
             caps,
             key: key.into(),
@@ -72,6 +79,7 @@ impl Steering {
 
     pub fn start(&mut self, rules: Rules) -> Result<()> {
         let mut changes = vec![Change(Owner::Filters, Vec::new(), self.filters.clone())];
+        changes.extend(self.associations.changes());
         for (id, rule) in rules {
             changes.push(Change(Owner::Rule(id), Vec::new(), self.claims(id, &rule)?));
         }
@@ -100,7 +108,21 @@ impl Steering {
         let unhashed = Rss::off()
             .key(rss.key.clone())
             .table(rss.table.first().copied());
-        let entries = plan::filters(filters, if hashed { rss } else { &unhashed }, &self.caps)?;
+        let mut entries = plan::filters(filters, if hashed { rss } else { &unhashed }, &self.caps)?;
+        if config.rx_offloads.decrypts() {
+            let table = FlowTable {
+                egress: false,
+                group: DECRYPTED_GROUP,
+            };
+            entries.extend(
+                entries
+                    .clone()
+                    .into_iter()
+                    .map(|it| plan::Entry { table, ..it }),
+            );
+            entries.extend(crypto::verdicts(config.rx_offloads));
+        }
+        let guard = self.guard_for(config)?;
         if rss.inner {
             check_room_for_inner_rss(self.levels_of_rules())?;
         }
@@ -117,6 +139,7 @@ impl Steering {
         if self.started {
             self.install(slice::from_ref(&change), HashSet::default())?;
         }
+        self.associations.guard = guard;
         (self.filters, self.tirs.loopback) = (change.2, config.loopback);
         Ok(())
     }

@@ -14,9 +14,10 @@ use crate::hw::{FlowTable, Pattern};
 use crate::prm::cmd::MATCH_SIZE;
 use crate::shared::find_or_make;
 
-/// The older rule wins a place, and any rule before the filters.
+/// The oldest wins a place: of associations, then of rules, and last the filters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
+    Association(u64),
     Rule(RuleId),
     Filters,
 }

@@ -65,6 +65,7 @@ impl Target {
 }
 
 /// One flow that the card is to have.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub table: FlowTable,
     pub level: u16,
@@ -160,7 +161,7 @@ pub(super) fn rule(rule: &Rule, key: &Arc<[u8]>, caps: &FlowCaps) -> Result<Vec<
             tag: rule.mark.map(|mark| mark + 1),
         }
     };
-    let first_level = u16::from(rule.priority) * LEVELS_PER_PRIORITY;
+    let first_level = table.first_level() + u16::from(rule.priority) * LEVELS_PER_PRIORITY;
     Ok(spread
         .variants(layers, hashed, first_level)
         .map(entry)

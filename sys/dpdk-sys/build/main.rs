@@ -9,7 +9,8 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 /// `rte_log` is part of `rte_eal` before DPDK 23.11.
-const LIBRARIES: &str = "rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
+const LIBRARIES: &str =
+    "rte_security rte_cryptodev rte_ethdev rte_mbuf rte_mempool rte_eal rte_log";
 /// DPDK counts buses as drivers, so its pkg-config file leaves them out.
 const BUSES: [&str; 3] = ["rte_bus_auxiliary", "rte_bus_pci", "rte_bus_vdev"];
 
@@ -23,8 +24,10 @@ const FUNCTIONS: &str = "shim_.*|rte_(pci|auxiliary)_(un)?register|rte_vdev_regi
     rte_eth_pkt_burst_dummy|rte_eth_speed_bitflag|rte_flow_error_set|rte_intr_.*|\
     rte_mem_(event_callback_register|virt2memseg|virt2memseg_list)|rte_mcfg_mem_read_.*|\
     rte_mempool_(walk|event_callback_register|create|free|avail_count)|\
-    rte_mbuf_dyn.*|rte_pktmbuf_(pool_create|free_bulk)";
+    rte_cryptodev_(allocate_driver|stop|pmd_(create|destroy|probing_finish|get_named_dev))|\
+    rte_security_dynfield_register|rte_mbuf_dyn.*|rte_pktmbuf_(pool_create|free_bulk)";
 const TYPES: &str = "rte_mbuf_ext_shared_info|rte_pktmbuf_pool_private|rte_flow_ops|\
+    rte_security_(ctx|ops)|rte_crypto_(sym_op|op_status|op_sess_type)|\
     rte_flow_action_(rss|age|set_meta|set_tag|raw_(en|de)cap)|rte_flow_query_(count|age)";
 const VARIABLES: &str = "rte_mempool_ops_table|rte_eth_devices|rte_eth_fp_ops|\
     rte_flow_dynf_metadata_(offs|mask)|RTE_MBUF_DYN(FIELD|FLAG)_.*_NAME";
@@ -53,6 +56,10 @@ fn install(bindings: &str) -> Result<(), Box<dyn Error>> {
     let release = release.and_then(source::release);
     let (year, month) = release.ok_or("DPDK's version is unreadable")?;
     println!("cargo::metadata=release={year}{month:02}");
+    println!(
+        "cargo::metadata=crypto={}",
+        bindings.contains("rte_security_ops")
+    );
     let out = PathBuf::from(env::var("OUT_DIR")?);
     Ok(fs::write(out.join("bindings.rs"), bindings)?)
 }

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const HEADER_DIRECTORIES: [&str; 5] = [
+const HEADER_DIRECTORIES: [&str; 7] = [
+    "lib/cryptodev",
     "lib/eal/include",
     "lib/ethdev",
+    "lib/security",
     "drivers/bus/auxiliary",
     "drivers/bus/pci",
     "drivers/bus/vdev",

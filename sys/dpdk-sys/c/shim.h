@@ -18,6 +18,12 @@
 #include <rte_memzone.h>
 #include <rte_version.h>
 
+/* It needs the cryptodev library, and a DPDK may be built without either. */
+#ifdef RTE_LIB_SECURITY
+#include <cryptodev_pmd.h>
+#include <rte_security_driver.h>
+#endif
+
 #ifdef RTE_LIBRTE_MEMPOOL_DEBUG
 #error "Pollux works on mempool caches directly, so it cannot keep RTE_LIBRTE_MEMPOOL_DEBUG's cookies"
 #endif

@@ -5,6 +5,7 @@ mod arm;
 mod async_queue;
 mod backends;
 mod bench;
+mod crypto;
 mod data_path;
 mod differential;
 mod doctor;

@@ -28,6 +28,14 @@ fn failed(arguments: &str, text: &str) -> Value {
 }
 
 #[test]
+fn each_crypto_engine_is_checked_where_there_is_one() {
+    let looped = selftest("--sim model=cx6dx,crypto=1").succeeded().json();
+    assert_eq!(absent(&looped), ["MACsec"]);
+    let cabled = selftest("--sim model=cx7,crypto=1,peer=1 --sim model=cx7,crypto=1,peer=0");
+    assert_eq!(absent(&cabled.succeeded().json()), [""; 0]);
+}
+
+#[test]
 fn every_model_passes_through_loopback_and_through_a_cable() {
     let multi_packet = ["multi-packet send", "inline multi-packet send"];
     let others = [
@@ -36,6 +44,7 @@ fn every_model_passes_through_loopback_and_through_a_cable() {
         "checksums in a described tunnel",
         "TSO in a described tunnel",
     ];
+    let engines = ["ESP with checksums", "ESP", "MACsec", "AES-XTS"];
     // Each model has DevX in one of its two runs.
     for (spec, lacks, devx) in [
         ("model=cx4", [&multi_packet[..], &others].concat(), 0),
@@ -47,7 +56,7 @@ fn every_model_passes_through_loopback_and_through_a_cable() {
             .succeeded()
             .json();
         assert_eq!(looped["ports"][0]["backend"], ["verbs", "devx"][devx]);
-        assert_eq!(absent(&looped), lacks, "{spec}");
+        assert_eq!(absent(&looped), [&lacks[..], &engines].concat(), "{spec}");
         let passed = with_result(&looped, "pass").len();
         assert!(passed >= 27, "{looped}");
 

@@ -122,6 +122,11 @@ unsafe fn add(adapter: &Adapter, to: &mut Actions, action: &rte_flow_action) -> 
         let amount = || settings(action).map(|&it| i64::from(u32::from_be_bytes(it)));
         let edit = match action.type_ {
             RTE_FLOW_ACTION_TYPE_VOID => return Ok(()),
+            RTE_FLOW_ACTION_TYPE_SECURITY => {
+                return Err(Error::unsupported(
+                    "security is a rule's first action, and needs DPDK's security library",
+                ));
+            }
             RTE_FLOW_ACTION_TYPE_DROP => return to.fate(Action::Drop),
             RTE_FLOW_ACTION_TYPE_QUEUE => return to.fate(Action::Queue(*settings(action)?)),
             RTE_FLOW_ACTION_TYPE_JUMP => return to.fate(Action::Jump(*settings(action)?)),

@@ -5,6 +5,8 @@ mod fields;
 mod indirect;
 mod pattern;
 mod report;
+#[cfg(dpdk_has_crypto)]
+mod secured;
 mod tunnels;
 
 use std::collections::BTreeMap;
@@ -45,6 +47,8 @@ pub struct Flows {
     /// What the application knows a rule by once it has aged, if not by its handle.
     contexts: BTreeMap<RuleId, usize>,
     pub tunnels: tunnels::Tunnels,
+    #[cfg(dpdk_has_crypto)]
+    pub secured: secured::Secured,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +73,8 @@ impl Flows {
 impl Adapter {
     fn flow(&self, handle: *mut rte_flow) -> Result<(RuleId, Rule)> {
         let id = RuleId::from_bits(handle.addr() as u64);
+        #[cfg(dpdk_has_crypto)]
+        let id = self.flows.secured.rule_of(handle.addr()).unwrap_or(id);
         match id.map(|id| (id, self.port.flow(id))) {
             Some((id, Ok(rule))) => Ok((id, rule)),
             Some((_, Err(error))) if error.kind() != ErrorKind::NotFound => Err(error),
@@ -88,6 +94,12 @@ impl Adapter {
         self.flows.tunnels.count(rule, queues, change);
     }
 
+    fn add_flow(&mut self, rule: &Rule) -> Result<RuleId> {
+        self.port
+            .add_flow(rule)
+            .inspect(|_| self.count_tunnel(rule, 1))
+    }
+
     fn remove_flow(&mut self, id: RuleId, rule: &Rule) -> Result<()> {
         self.port.remove_flow(id)?;
         self.count_tunnel(rule, -1);
@@ -97,6 +109,8 @@ impl Adapter {
     }
 
     pub fn flush_flows(&mut self) -> Result<()> {
+        #[cfg(dpdk_has_crypto)]
+        self.flows.secured.clear();
         for id in Vec::from_iter(self.port.flows().map(|it| it.0)) {
             self.remove_flow(id, &self.port.flow(id)?)?;
         }
@@ -189,6 +203,10 @@ unsafe extern "C" fn validate(
     // SAFETY: DPDK passes on what the application owes `rte_flow_validate`.
     unsafe {
         answer(dev, report, |adapter| {
+            #[cfg(dpdk_has_crypto)]
+            if secured::Request::read(adapter, attributes, items, list)?.is_some() {
+                return Ok(());
+            }
             with_rule(adapter, attributes, items, list, validate)
         })
     }
@@ -201,17 +219,16 @@ unsafe extern "C" fn create(
     list: *const rte_flow_action,
     report: *mut rte_flow_error,
 ) -> *mut rte_flow {
-    let add = |adapter: &mut Adapter, rule: &Rule| {
-        adapter
-            .port
-            .add_flow(rule)
-            .inspect(|_| adapter.count_tunnel(rule, 1))
-    };
     let mut handle = null_mut();
     // SAFETY: DPDK passes on what the application owes `rte_flow_create`.
     unsafe {
         answer(dev, report, |adapter| {
-            let id = with_rule(adapter, attributes, items, list, add)?;
+            #[cfg(dpdk_has_crypto)]
+            if let Some(request) = secured::Request::read(adapter, attributes, items, list)? {
+                handle = without_provenance_mut(request.add(adapter)?);
+                return Ok(());
+            }
+            let id = with_rule(adapter, attributes, items, list, Adapter::add_flow)?;
             handle = without_provenance_mut(id.to_bits() as usize);
             if let Some(age) = actions::each(list).find(|it| it.type_ == RTE_FLOW_ACTION_TYPE_AGE)
                 && let context = actions::settings::<rte_flow_action_age>(age)?.context
@@ -234,6 +251,12 @@ unsafe extern "C" fn destroy(
     report: *mut rte_flow_error,
 ) -> c_int {
     let destroy = |adapter: &mut Adapter| {
+        #[cfg(dpdk_has_crypto)]
+        let handle = match adapter.flows.secured.remove(handle.addr()) {
+            Some(Some(rule)) => without_provenance_mut(rule.to_bits() as usize),
+            Some(None) => return Ok(()),
+            None => handle,
+        };
         let (id, rule) = adapter.flow(handle)?;
         Ok(adapter.remove_flow(id, &rule)?)
     };

@@ -77,6 +77,9 @@ impl Receive {
         if setup.config.rx_offloads.contains(RxOffloads::TIMESTAMP) {
             mbufs = mbufs.with_timestamps()?;
         }
+        if setup.config.rx_offloads.decrypts() {
+            mbufs = mbufs.with_verdicts();
+        }
         RxQueue::new(setup, mbufs, &self.config())
     }
 }

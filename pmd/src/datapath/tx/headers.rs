@@ -5,6 +5,7 @@ use super::rules::VLAN_TAG;
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 const GRE: u8 = 47;
+pub(super) const ESP: u8 = 50;
 
 const ETHERNET_HEADER: usize = 14;
 const IPV4_TYPE: u16 = 0x0800;

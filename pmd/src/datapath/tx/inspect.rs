@@ -3,7 +3,7 @@
 
 use pollux_mempool::{TxFlags, TxOffload};
 
-use super::headers::{Ip, Network, TCP, UDP};
+use super::headers::{ESP, Ip, Network, TCP, UDP};
 use super::offload;
 use super::rules::{ANY_L4, ANY_TUNNEL, DESCRIBED, INSIDE, Rules};
 use crate::prm::EthSeg;
@@ -12,6 +12,8 @@ use crate::prm::cs_flags::INNER_L4;
 const WRONG_LENGTHS: &str = "its header lengths are not those of the frame";
 const NOT_TCP: &str =
     "it asks for segmentation, and is not a whole TCP packet that the card parses";
+const NOT_ESP: &str =
+    "it asks for an ESP trailer, and is not a whole ESP packet that the card parses";
 const NOT_IP: &str = "it names a tunnel, and is not a whole IP packet";
 
 /// The Ethernet segment that does what the packet asks, or the reason why none does.
@@ -22,11 +24,19 @@ pub(super) fn eth_seg(
     frame: &[u8],
     asked: &TxOffload,
 ) -> Result<EthSeg, &'static str> {
-    let (flags, mut fields) = (asked.flags, offload::eth_seg(asked));
+    let (flags, mut fields) = (asked.flags, offload::eth_seg(rules, asked));
     let parsed = match Network::after_ethernet(frame, 0, offload::inserted(flags)) {
         Some(Network::Ip(ip)) => Some(ip),
         _ => None,
     };
+    if flags.contains(TxFlags::ESP_TRAILER) {
+        let outer = parsed
+            .filter(|it| it.protocol == Some(ESP))
+            .ok_or(NOT_ESP)?;
+        if !flags.intersects(ANY_TUNNEL) {
+            return inside_esp(frame, outer, asked, fields);
+        }
+    }
     if !flags.intersects(ANY_TUNNEL) {
         return check_segments(frame, parsed.ok_or(NOT_TCP)?, asked).map(|()| fields);
     }
@@ -60,6 +70,29 @@ pub(super) fn eth_seg(
         describe(&mut fields, outer, inner, flags)
             .ok_or("its tunnel headers end at an odd byte, or past byte 510")?;
     }
+    Ok(fields)
+}
+
+/// In transport mode the card takes what ESP carries for the outer packet's own payload.
+fn inside_esp(
+    frame: &[u8],
+    outer: Ip,
+    asked: &TxOffload,
+    mut fields: EthSeg,
+) -> Result<EthSeg, &'static str> {
+    const ESP_HEADER: usize = 16;
+    let ip = Ip {
+        end: outer.end + ESP_HEADER,
+        protocol: Some(offload::next_header(asked.flags)),
+        ..outer
+    };
+    if asked.flags.contains(TxFlags::SEGMENT) {
+        check_segments(frame, ip, asked)?;
+    }
+    describe(&mut fields, ip, None, asked.flags).ok_or(NOT_ESP)?;
+    let [_, start, ..] = fields.swp_offsets.to_ne_bytes();
+    let end = u8::try_from(ip.end / 2).map_err(|_| NOT_ESP)?;
+    fields.swp_offsets = u32::from_ne_bytes([end, start, 0, 0]);
     Ok(fields)
 }
 

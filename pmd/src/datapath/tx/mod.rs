@@ -28,6 +28,7 @@ mod tests;
 mod timeline;
 mod varied;
 mod wqe;
+mod xts;
 
 pub(crate) use clock_queue::{ClockQueue, ClockStopped, REARM_WQES};
 pub(crate) use completions::Group;
@@ -38,3 +39,5 @@ pub use sender::Sender;
 pub(crate) use sender::TxSettings;
 pub(crate) use sq::REQUESTS_PER_LAP;
 pub(crate) use timeline::{Moment, Schedule, Timeline, Waiting};
+pub(crate) use xts::XtsRing;
+pub use xts::{Piece, XtsWork};

@@ -2,6 +2,7 @@
 
 use pollux_mempool::{TxFlags, TxOffload};
 
+use super::headers::{TCP, UDP};
 use super::rules::{
     ANY_L4, ANY_TUNNEL, INSIDE, MAX_TSO_HEADER, Refusal, Rules, TAGGED_HEADER, VLAN_TAG,
 };
@@ -17,12 +18,14 @@ pub(super) const BAD_TSO_HEADER: Refusal =
 #[derive(Clone, Copy)]
 pub(super) struct OffloadPlan {
     pub(super) eth: EthWords,
-    /// Whether it asks for work on a tunnel.
+    /// Whether it asks for work on a tunnel, or inside ESP.
     pub(super) in_tunnel: bool,
     /// Whether a packet needs a WQE of its own.
     pub(super) alone: bool,
     pub(super) may_inline: bool,
     pub(super) tagged: bool,
+    /// The next header of the ESP trailer that the card is to add.
+    pub(super) trailer: Option<u8>,
     /// The bytes that every segment repeats, or zero without segmentation.
     pub(super) tso_header: usize,
     pub(super) mss: u32,
@@ -47,17 +50,37 @@ impl OffloadPlan {
                 return Err(Refusal::Never("its segment size is zero"));
             }
         }
+        let trailed = flags.contains(TxFlags::ESP_TRAILER);
+        if trailed && flags & (TxFlags::PROTECT | TxFlags::VLAN) != TxFlags::PROTECT {
+            return Err(Refusal::Never(
+                "an ESP trailer needs protection, and no VLAN tag to insert",
+            ));
+        }
         Ok(Self {
-            eth: EthWords::new(eth_seg(asked)),
-            in_tunnel: flags.intersects(ANY_TUNNEL)
-                && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM),
+            eth: EthWords::new(eth_seg(rules, asked)),
+            trailer: trailed.then(|| next_header(flags)),
+            in_tunnel: trailed
+                || flags.intersects(ANY_TUNNEL)
+                    && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM),
             alone: rules.multi == MultiPacket::None
-                || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN),
-            may_inline: !flags.contains(TxFlags::NO_INLINE),
+                || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN | TxFlags::ESP_TRAILER),
+            may_inline: !flags.intersects(TxFlags::NO_INLINE | TxFlags::ESP_TRAILER),
             tagged: flags.contains(TxFlags::VLAN),
             tso_header: header,
             mss: mss.into(),
         })
+    }
+}
+
+/// What ESP carries.
+pub(super) fn next_header(flags: TxFlags) -> u8 {
+    const IPV4: u8 = 4;
+    const IPV6: u8 = 41;
+    match flags.intersects(ANY_TUNNEL) {
+        true if flags.contains(TxFlags::IPV6) => IPV6,
+        true => IPV4,
+        false if flags.contains(TxFlags::UDP_CHECKSUM) => UDP,
+        false => TCP,
     }
 }
 
@@ -87,11 +110,11 @@ pub(super) fn checksums_only<B: TxBuffers>(rules: &Rules, asked: u64) -> Option<
 
 /// All of the Ethernet segment but the software parser's fields.
 #[inline(always)]
-pub(super) fn eth_seg(asked: &TxOffload) -> EthSeg {
+pub(super) fn eth_seg(rules: &Rules, asked: &TxOffload) -> EthSeg {
     EthSeg {
         cs_flags: cs_flags(asked.flags),
         mss: u16::from(asked.flags.contains(TxFlags::SEGMENT)) * asked.segment_size.to_be(),
-        metadata: asked.metadata.to_be(),
+        metadata: rules.metadata_of(asked).to_be(),
         ..EthSeg::default()
     }
 }

@@ -1,5 +1,6 @@
 //! What a queue's WQEs may hold, and why a packet may be refused.
 
+use pollux_ethdev::crypto::AssociationId;
 use pollux_mempool::{TxFlags, TxOffload};
 
 use crate::prm::{self, MAX_DS, MultiPacket};
@@ -12,7 +13,10 @@ pub(super) const VLAN_TAG: usize = 4;
 /// An Ethernet header with one tag.
 pub(crate) const TAGGED_HEADER: usize = 18;
 pub(crate) const MAX_TSO_HEADER: usize = 192;
-const _: () = assert!(prm::inline_header_ds(MAX_TSO_HEADER) + MAX_SEGMENTS <= MAX_DS);
+/// An ESP trailer with the most padding, and its ICV.
+pub(super) const MAX_TRAILER: usize = 21;
+pub(super) const TRAILER_DS: usize = prm::inline_packet_ds(MAX_TRAILER as u32);
+const _: () = assert!(prm::inline_header_ds(MAX_TSO_HEADER) + TRAILER_DS + MAX_SEGMENTS <= MAX_DS);
 
 pub(super) const DESCRIBED: TxFlags = TxFlags::UDP_TUNNEL.union(TxFlags::IP_TUNNEL);
 pub(super) const ANY_TUNNEL: TxFlags = TxFlags::TUNNEL.union(DESCRIBED);
@@ -59,6 +63,8 @@ pub(crate) struct Rules {
     /// Whether it finds its own way into VXLAN and GRE.
     pub(crate) parses_tunnels: bool,
     pub(crate) metadata: bool,
+    /// What the metadata of a frame that asks for protection has above its association's id.
+    pub(crate) protection_tag: u32,
 }
 
 impl Rules {
@@ -72,9 +78,18 @@ impl Rules {
     #[inline(always)]
     pub(super) fn permit(&self, asked: &TxOffload) -> bool {
         self.allowed.contains(asked.flags)
-            && (self.metadata || asked.metadata == 0)
+            && (self.metadata || asked.metadata == 0 || asked.flags.contains(TxFlags::PROTECT))
             && (!asked.flags.contains(TxFlags::SEGMENT)
                 || self.segmented_tunnels.contains(asked.flags & ANY_TUNNEL))
+    }
+
+    /// The metadata for the card. With this port's tag, no id can lead past the guard.
+    #[inline(always)]
+    pub(super) fn metadata_of(&self, asked: &TxOffload) -> u32 {
+        match asked.flags.contains(TxFlags::PROTECT) {
+            true => self.protection_tag | asked.metadata & AssociationId::MASK,
+            false => asked.metadata,
+        }
     }
 
     /// Whether the port sends a packet of this length, with so many bytes of tag added.

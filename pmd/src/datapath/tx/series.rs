@@ -9,7 +9,10 @@ use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
 use super::pointers::{Pointers, Wanted};
-use super::rules::{MAX_SEGMENTS, MIN_FRAME, NO_KEY, Refusal, Rules, TAGGED_HEADER, VLAN_TAG};
+use super::rules::{
+    MAX_SEGMENTS, MAX_TSO_HEADER, MIN_FRAME, NO_KEY, Refusal, Rules, TAGGED_HEADER, TRAILER_DS,
+    VLAN_TAG,
+};
 use super::state::TxState;
 use super::wqe::EthWords;
 use crate::datapath::buffers::{Origin, Outgoing, Rows, TxBuffers};
@@ -56,7 +59,16 @@ impl<B: TxBuffers> Series<'_, B> {
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             if !self.plan.alone && !packet.chained && (rows.left() > 1 || empw.is_open()) {
-                (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, rows.next + 1);
+                let mut next = Some(packet);
+                while let Some(packet) = next {
+                    (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, rows.next + 1);
+                    // With no metadata, the next may be plain again.
+                    let more = rows.left() > 0 && self.plan.eth.has_metadata();
+                    let row = more.then(|| self.buffers.describe(rows.burst, rows.next));
+                    next = row
+                        .filter(|it| it.1 == self.request && !it.0.chained)
+                        .map(|it| it.0);
+                }
                 return Ok(());
             }
             empw.close(sq, in_flight);
@@ -288,6 +300,7 @@ impl<B: TxBuffers> Series<'_, B> {
                 true => plan.tso_header,
                 false => inline_len::<B>(rules, packet, tag, plan.may_inline),
             };
+            let inline = plan.trailer.map_or(inline, |_| inline.min(MAX_TSO_HEADER));
             if sq.room() < MAX_DS {
                 return Err(Refusal::Full);
             }
@@ -300,6 +313,8 @@ impl<B: TxBuffers> Series<'_, B> {
                     vlan_tci,
                 ),
             }
+            let trailer_at = wqe.ds;
+            wqe.ds += plan.trailer.map_or(0, |_| TRAILER_DS);
             let (mut count, mut len, room) = (0, 0, in_flight.room());
             let mut segment = packet.first;
             loop {
@@ -318,11 +333,15 @@ impl<B: TxBuffers> Series<'_, B> {
                     None => break,
                 }
             }
+            let added = tag
+                + plan
+                    .trailer
+                    .map_or(0, |it| wqe.set_trailer(trailer_at, len, it));
             let (opcode, frames) = if TSO {
                 let payload = len.checked_sub(inline).ok_or(BAD_TSO_HEADER)?;
                 (Opcode::Lso, cut(rules, plan, inline + tag, payload)?)
             } else {
-                rules.check_len(len, tag)?;
+                rules.check_len(len, added)?;
                 (Opcode::Send, 1)
             };
             if len <= inline {

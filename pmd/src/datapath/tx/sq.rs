@@ -202,9 +202,44 @@ impl Sq {
     pub(super) fn commit(&mut self, wqe: WqeBuilder, opcode: Opcode, frames: u16, mark: Mark) {
         let (index, wqebbs) = (self.at.produced, prm::wqebbs(wqe.ds));
         self.commit_in_place(wqe, opcode, frames, mark);
+        self.wrap_if_needed(index, wqebbs);
+    }
+
+    #[inline(always)]
+    fn wrap_if_needed(&self, index: u32, wqebbs: u32) {
         if wqebbs > 1 && (index & (self.ring.entries - 1)) + wqebbs > self.ring.entries {
             Self::wrap(self.ring, index, wqebbs);
         }
+    }
+
+    /// As `commit`, for a queue that chooses all of its control segments itself.
+    #[inline(always)]
+    pub(super) fn commit_as(
+        &mut self,
+        wqe: WqeBuilder,
+        opcode: Opcode,
+        flags: u32,
+        immediate: u32,
+        frames: u16,
+    ) {
+        let (index, mut train) = (self.at.produced, self.train());
+        train.stamp(wqe, opcode, flags, frames, Mark::default());
+        wqe.start
+            .write(offset_of!(CtrlSeg, immediate), immediate.to_be());
+        (self.at.last, self.at.produced, self.at.frames) = (index, train.produced, train.frames);
+        self.wrap_if_needed(index, prm::wqebbs(wqe.ds));
+    }
+
+    #[inline(always)]
+    pub(super) fn set_last_flags(&self, flags: u32) {
+        self.wqebb(self.at.last)
+            .write(offset_of!(CtrlSeg, flags), flags.to_be());
+    }
+
+    /// The frames that the card has not reported as sent.
+    #[inline(always)]
+    pub(super) fn unconfirmed(&self) -> u32 {
+        self.at.frames.wrapping_sub(self.at.confirmed)
     }
 
     /// As `commit`, for a WQE that has nothing in the slack.
@@ -287,8 +322,7 @@ impl Sq {
         (self.at.last, self.at.produced, self.at.frames) = (last, train.produced, train.frames);
         if self.is_due(train.produced, mark) {
             let flags = self.request(train.produced, mark);
-            self.wqebb(last)
-                .write(offset_of!(CtrlSeg, flags), flags.to_be());
+            self.set_last_flags(flags);
         }
     }
 
@@ -398,10 +432,9 @@ impl Sq {
         for index in 0..self.ring.entries as usize {
             self.infos.get(index).produced.store(0, Relaxed);
         }
-        let Progress {
-            frames, confirmed, ..
-        } = std::mem::take(&mut self.at);
-        frames.wrapping_sub(confirmed)
+        let unconfirmed = self.unconfirmed();
+        self.at = Progress::default();
+        unconfirmed
     }
 
     /// Has the doorbell record of a queue that has been reset count from zero.

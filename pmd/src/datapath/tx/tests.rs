@@ -156,6 +156,7 @@ fn play(steps: &[Step], policy: Completions, inline: u32) {
         software_parser: TxFlags::empty(),
         parses_tunnels: false,
         metadata: false,
+        protection_tag: 0,
     };
     let settings = TxSettings {
         rules,

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use zerocopy::IntoBytes;
 
-use super::rules::VLAN_TAG;
+use super::rules::{MAX_TRAILER, TRAILER_DS, VLAN_TAG};
 use crate::datapath::simd::Lanes;
 use crate::memory::Window;
 use crate::prm::{self, DS_SIZE, DataSeg, EthSeg, HEADER_DS, INLINE_HEADER};
@@ -31,6 +31,11 @@ impl EthWords {
     #[inline(always)]
     pub(super) fn has_mss(self) -> bool {
         self.0 >> Self::MSS_SHIFT != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has_metadata(self) -> bool {
+        self.1 != 0
     }
 
     #[inline(always)]
@@ -98,6 +103,24 @@ impl WqeBuilder {
         } else if !header.is_empty() {
             self.start.copy_in(INLINE_HEADER, header);
         }
+    }
+
+    /// Fills the room that was left at DS `at` with the trailer for ESP in a frame of this length.
+    /// Returns the trailer's own.
+    pub(super) fn set_trailer(&self, at: usize, frame_len: usize, next_header: u8) -> usize {
+        const FLAGS: usize = DS_SIZE + offset_of!(EthSeg, inline_len);
+        // ESP's header starts two bytes into a word, and its last two bytes must end one.
+        let (padding, mut trailer) = (frame_len.wrapping_neg() % 4, [0u8; TRAILER_DS * DS_SIZE]);
+        let len = MAX_TRAILER - 3 + padding;
+        trailer[..4].copy_from_slice(&(len as u32 | DataSeg::INLINE).to_be_bytes());
+        trailer[4..7].copy_from_slice(&[1, 2, 3]);
+        trailer[4 + padding..7 + padding].copy_from_slice(&[padding as u8, next_header, 0]);
+        self.start.write(at * DS_SIZE, trailer);
+        self.start.write(
+            FLAGS,
+            self.start.read::<u16>(FLAGS) | EthSeg::INSERT_TRAILER.to_be(),
+        );
+        len
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ use super::request::Request;
 use crate::hw::context::{Context, Leaf, Object, call, create};
 use crate::hw::pattern::Pattern;
 use crate::memory::{KeepAlive, RING_SLACK};
-use crate::prm::cmd::{ReformatType, STATUSES, output};
+use crate::prm::cmd::{MATCHER_SIZE, ReformatType, STATUSES, output};
 
 pub(super) type DevxObject = Object<mlx5dv_devx_obj>;
 pub(super) type DevxLeaf = Leaf<mlx5dv_devx_obj>;
@@ -377,6 +377,9 @@ impl RootEdit {
     ) -> Result<Self> {
         let kind = match kind {
             None => MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TUNNEL_TO_L2,
+            Some(ReformatType::AddMacsec | ReformatType::DelMacsec) => {
+                return Err(Error::unsupported("the kernel's root table has no SecTAGs"));
+            }
             Some(ReformatType::L2ToL2Tunnel) => {
                 MLX5_IB_UAPI_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TO_L2_TUNNEL
             }
@@ -432,7 +435,10 @@ impl Matcher {
         level: u16,
         pattern: &Pattern,
     ) -> Result<Arc<Self>> {
-        let (raw, mut mask) = (context.raw(), match_parameters(&pattern.mask));
+        let (raw, mut mask) = (
+            context.raw(),
+            match_parameters(&pattern.mask[..MATCHER_SIZE]),
+        );
         let wanted = &mut mlx5dv_flow_matcher_attr {
             type_: IBV_FLOW_ATTR_NORMAL,
             flags: if egress {
@@ -476,7 +482,7 @@ impl Matcher {
             described
         };
         let (mut value, mut list) = (
-            match_parameters(value),
+            match_parameters(&value[..MATCHER_SIZE]),
             Vec::from_iter(actions.map(describe)),
         );
         let (matcher, value) = (&self.0, value.as_mut_ptr().cast());

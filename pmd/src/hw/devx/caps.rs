@@ -4,7 +4,7 @@ use pollux_ethdev::Result;
 
 use super::calls;
 use super::request::Request;
-use crate::caps::{FlowCaps, TableCaps};
+use crate::caps::{Engines, FlowCaps, TableCaps};
 use crate::hw::context::Context;
 use crate::prm::cmd::*;
 use crate::prm::{DS_SIZE, MiniFormat};
@@ -45,6 +45,9 @@ pub(in crate::hw) struct HcaCaps {
     pub(super) blue_flame: u16,
     pub(super) max_rqt_size: u32,
     pub flows: FlowCaps,
+    pub engines: Engines,
+    /// What a QP's timestamps must be, though nothing reads them.
+    pub(super) qp_ts_format: u32,
 }
 
 /// What a query has answered. With no answer every field is zero.
@@ -52,8 +55,11 @@ struct Answer(Option<Vec<u8>>);
 
 impl Answer {
     fn get(&self, field: Field) -> u32 {
-        let read = |output: &[u8]| field.of(query_out::ANSWER).get(output) as u32;
-        self.0.as_deref().map_or(0, read)
+        self.get64(field) as u32
+    }
+
+    fn get64(&self, field: Field) -> u64 {
+        (self.0.as_deref()).map_or(0, |output| field.of(query_out::ANSWER).get(output))
     }
 
     fn has(&self, field: Field) -> bool {
@@ -99,6 +105,44 @@ fn table_caps(answer: &Answer, direction: Field) -> TableCaps {
     }
 }
 
+/// `page` asks for more capabilities, if its condition holds.
+fn engines(
+    [general, ethernet, tables]: [&Answer; 3],
+    page: impl Fn(bool, u32) -> Result<Answer>,
+) -> Result<Engines> {
+    use flow_table_prop::*;
+    let has_object = |kind| general.get64(hca_cap::GENERAL_OBJ_TYPES) >> kind & 1 == 1;
+    let has_keys = has_object(obj_type::DEK) && general.has(hca_cap::LOG_MAX_DEK);
+    let each_way = |rx: Field, tx: Field| {
+        tables.has(rx.of(flow_table_cap::NIC_RECEIVE))
+            && tables.has(tx.of(flow_table_cap::NIC_TRANSMIT))
+    };
+    let has_ipsec = has_keys && has_object(obj_type::IPSEC) && general.has(hca_cap::IPSEC_OFFLOAD);
+    let ipsec = page(has_ipsec, cap_type::IPSEC)?;
+    let macsec = page(has_keys && has_object(obj_type::MACSEC), cap_type::MACSEC)?;
+    let crypto = page(has_keys && general.has(hca_cap::CRYPTO), cap_type::CRYPTO)?;
+    let big_endian_tweak = general.has(hca_cap::AES_XTS_MULTI_BLOCK_BE_TWEAK);
+    let has_xts = general.has(hca_cap::AES_XTS)
+        || general.has(hca_cap::AES_XTS_SINGLE_BLOCK_LE_TWEAK)
+        || big_endian_tweak;
+    Ok(Engines {
+        ipsec: [
+            gcm_cap::IPSEC_CRYPTO_OFFLOAD,
+            gcm_cap::IPSEC_ESN,
+            gcm_cap::AES_GCM,
+        ]
+        .map(|it| ipsec.get(it))
+            == [1, 1, 0xf]
+            && ethernet.has(ethernet_cap::INSERT_TRAILER)
+            && each_way(IPSEC_DECRYPT, IPSEC_ENCRYPT),
+        macsec: macsec.get(gcm_cap::AES_GCM) == 0xf
+            && each_way(MACSEC_DECRYPT, MACSEC_ENCRYPT)
+            && each_way(REFORMAT_REMOVE_MACSEC, REFORMAT_ADD_MACSEC),
+        xts: has_xts && crypto.0.is_some() && !crypto.has(crypto_cap::XTS_KEYS_ARE_WRAPPED),
+        big_endian_tweak,
+    })
+}
+
 impl HcaCaps {
     pub(super) fn ts_format(&self) -> u32 {
         if self.real_time {
@@ -118,14 +162,17 @@ impl HcaCaps {
         if general.0.is_none() {
             return Ok(None);
         }
-        let offered = |bit, kind| match general.has(bit) {
+        let page = |exists, kind| match exists {
             true => in_force(kind),
             false => Ok(Answer(None)),
         };
+        let offered = |bit, kind| page(general.has(bit), kind);
         let second = offered(hca_cap::HCA_CAP_2, cap_type::GENERAL_2)?;
         let ethernet = offered(hca_cap::ETH_NET_OFFLOADS, cap_type::ETHERNET_OFFLOADS)?;
         let tables = offered(hca_cap::NIC_FLOW_TABLE, cap_type::FLOW_TABLE)?;
         let qos = offered(hca_cap::QOS, cap_type::QOS)?;
+        let engines = engines([&general, &ethernet, &tables], page)?;
+        let roce = page(engines.xts && general.has(hca_cap::ROCE), cap_type::ROCE)?;
 
         let inline_mode = ethernet.get(ethernet_cap::WQE_INLINE_MODE);
         let (min_inline, sq_inline_mode) = match inline_mode {
@@ -162,6 +209,8 @@ impl HcaCaps {
         let formats = formats.into_iter().filter(|it| general.has(it.0));
         Ok(Some(Self {
             min_inline,
+            engines,
+            qp_ts_format: roce.has(roce_cap::QP_TS_FORMAT).into(),
             vlan_insert: inline_mode == wqe_inline_mode::NOT_REQUIRED
                 && ethernet.has(ethernet_cap::WQE_VLAN_INSERT),
             log_min_stride_wqe: Some(second.get(hca_cap_2::LOG_MIN_STRIDE_WQE_SZ))

@@ -66,7 +66,7 @@ pub(in crate::hw) struct Devx {
     pub counter: QueueCounter,
     pub(super) context: Arc<Context>,
     pub(super) caps: HcaCaps,
-    pub(super) pdn: u32,
+    pub pdn: u32,
     pub(super) eqn: u32,
     transport_domain: OnceLock<u32>,
     /// The registers of SQs by their turn, and that of all CQs.

@@ -12,7 +12,7 @@ use super::request::Request;
 use super::steering::Tir;
 use super::tables::{Chain, Entry};
 use crate::hw::context::{Context, Leaf};
-use crate::hw::edits::Edits;
+use crate::hw::edits::{Edits, Engine};
 use crate::hw::options::{FlowOptions, FlowTable, LEVELS_PER_PRIORITY};
 use crate::hw::pattern::Pattern;
 use crate::prm::cmd::*;
@@ -86,6 +86,13 @@ impl Actions {
         actions
             .fields
             .extend(pushes.into_iter().zip(edits.pushes.iter().copied()));
+        if let Some(Engine { is_macsec, number }) = edits.engine {
+            actions.bits |= flow_action::CRYPTO[usize::from(egress)];
+            actions.fields.extend([
+                (set_fte_in::ENCRYPT_DECRYPT_TYPE, is_macsec.into()),
+                (set_fte_in::ENCRYPT_DECRYPT_OBJ_ID, number),
+            ]);
+        }
         if !edits.rewrites.is_empty() {
             let mut request = Request::new(Command::ALLOC_MODIFY_HEADER_CONTEXT)
                 .with(alloc_modify_header_in::TABLE_TYPE, egress.into())

@@ -6,6 +6,7 @@
 
 mod calls;
 mod caps;
+mod crypto;
 mod device;
 mod events;
 mod flows;
@@ -17,6 +18,8 @@ mod tables;
 
 pub(super) use calls::{EventChannel, source_of};
 pub(super) use caps::HcaCaps;
+pub use crypto::Dek;
+pub(crate) use crypto::{Association, XtsQp};
 pub(super) use device::Devx;
 pub(super) use flows::{Actions, Fate, Flow, FlowCounter, Flows};
 pub(super) use queues::{Cq, Wq};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use pollux_ethdev::Result;
 
-use super::calls::{self, DevxObject, EventChannel, Umem};
+use super::calls::{self, DevxObject, EventChannel, Uar, Umem};
 use super::device::Devx;
 use super::request::Request;
 use crate::hw::options::{CqOptions, RqOptions, SqOptions, SqRole, flag};
@@ -18,17 +18,17 @@ use crate::prm::{CQ_ARM_REGISTER, MiniFormat, WQEBB_SIZE, cqe_opcode};
 const RECORD_ROOM: usize = 128;
 
 /// A ring, its slack, and then the record.
-struct Ring {
-    umem: Arc<Umem>,
+pub(super) struct Ring {
+    pub umem: Arc<Umem>,
     entries: u32,
     entry_size: u32,
     /// From the start of the umem.
-    record: usize,
+    pub record: usize,
 }
 
 impl Ring {
     /// Each entry ends in `tail`, and is otherwise zero.
-    fn new(
+    pub fn new(
         devx: &Devx,
         (entries, entry_size): (u32, u32),
         node: Option<u32>,
@@ -52,7 +52,7 @@ impl Ring {
         })
     }
 
-    fn log_page_size() -> u32 {
+    pub fn log_page_size() -> u32 {
         (page_size() / ADAPTER_PAGE).ilog2()
     }
 
@@ -69,6 +69,16 @@ impl Ring {
             (wq::DBR_UMEM_ID, self.umem.id),
             (wq::DBR_ADDR, self.record as u32),
         ]
+    }
+
+    pub fn send_layout(&self, uar: &Uar, number: u32) -> RingLayout {
+        let layout = self.layout(uar.register, uar.write_combining, number);
+        RingLayout {
+            // The first word of a record is for an RQ.
+            record: layout.record + size_of::<u32>(),
+            uar_offset: uar.offset,
+            ..layout
+        }
     }
 
     fn layout(&self, register: usize, write_combining: bool, number: u32) -> RingLayout {
@@ -329,10 +339,7 @@ impl Wq {
         );
         let (object, number) = devx.create(&request, used)?;
         devx.failures.watch_wq(&object)?;
-        let mut layout = ring.layout(uar.register, uar.write_combining, number);
-        // The first word of a record is for an RQ.
-        layout.record += size_of::<u32>();
-        layout.uar_offset = uar.offset;
+        let mut layout = ring.send_layout(&uar, number);
         if options.blue_flame && uar.write_combining {
             layout.blue_flame = caps.blue_flame;
         }

@@ -68,6 +68,13 @@ fn about(command: Command, egress: bool, id: u32) -> Request {
         .with(flow_table_in::TABLE_ID, id)
 }
 
+/// Writes a pattern's mask or value as a whole `fte_match_param`.
+fn lay_out(half: &[u8; MATCH_SIZE], param: &mut [u8]) {
+    let (parts, sectag) = half.split_at(MATCHER_SIZE);
+    param[..MATCHER_SIZE].copy_from_slice(parts);
+    param[MISC_5 * MATCH_PART..][..sectag.len()].copy_from_slice(sectag);
+}
+
 fn with_miss(request: Request, next: Option<&Link>) -> Request {
     let request = request.with(flow_table_in::MISS_ACTION, next.is_some().into());
     request.with(flow_table_in::MISS_ID, next.map_or(0, |it| it.id))
@@ -272,8 +279,10 @@ impl Table {
                 create_flow_group_in::MATCH_CRITERIA_ENABLE,
                 pattern.criteria().into(),
             );
-        request.bytes[create_flow_group_in::MATCH_CRITERIA.bytes()][..MATCH_SIZE]
-            .copy_from_slice(&pattern.mask);
+        lay_out(
+            &pattern.mask,
+            &mut request.bytes[create_flow_group_in::MATCH_CRITERIA.bytes()],
+        );
         let (object, answer) = calls::create_leaf(&self.chain.devx.context, &request)?;
         let group = Arc::new(Group {
             object,
@@ -361,8 +370,10 @@ impl Slot {
         let mut request = about(Command::SET_FLOW_TABLE_ENTRY, table.chain.egress, table.id)
             .with(set_fte_in::FLOW_INDEX, self.index)
             .with(set_fte_in::GROUP_ID, *id);
-        request.bytes[set_fte_in::MATCH_VALUE.bytes()][..MATCH_SIZE]
-            .copy_from_slice(&pattern.value);
+        lay_out(
+            &pattern.value,
+            &mut request.bytes[set_fte_in::MATCH_VALUE.bytes()],
+        );
         request
     }
 }

@@ -85,6 +85,7 @@ pub(in crate::hw) fn query_caps(context: &Context) -> Result<Caps> {
         }),
         max_rss_table: device.rss_caps.max_rwq_indirection_table_size,
         inner_hash: device.rss_caps.rx_hash_fields_mask & u64::from(IBV_RX_HASH_INNER) != 0,
+        engines: Default::default(),
         flows: Default::default(),
         rate_limit_kbps: for_raw(pacing.supported_qpts)
             .then_some((pacing.qp_rate_limit_min.max(1), pacing.qp_rate_limit_max)),

@@ -1,19 +1,25 @@
 //! What a flow matches.
 
 layout! {
-    /// The first parts of `fte_match_param`, in the order of their bits in a mask's criteria.
-    match_param, 320 {
+    /// The first parts of `fte_match_param`, in the order of their bits in a mask's criteria. A pattern
+    /// has after them the one thing that it needs of `MISC_5`.
+    match_param, 336 {
         OUTER = 0x0: 512,
         MISC = 0x200: 512,
         INNER = 0x400: 512,
         MISC_2 = 0x600: 512,
         MISC_3 = 0x800: 512,
+        SECTAG_TCI = 0xa10: 8,
+        SECTAG_SCI = 0xa40: 64,
     }
 }
 
-/// The bytes of one part, and of them all.
+/// The bytes of one part, of those that a matcher has, and of a pattern.
 pub(crate) const MATCH_PART: usize = match_param::OUTER.bytes().end;
-pub(crate) const MATCH_SIZE: usize = match_param::MISC_3.bytes().end;
+pub(crate) const MATCHER_SIZE: usize = match_param::MISC_3.bytes().end;
+pub(crate) const MATCH_SIZE: usize = match_param::SECTAG_SCI.bytes().end;
+/// Which part `MISC_5` is. It starts with the SecTAG.
+pub(crate) const MISC_5: usize = 6;
 
 layout! {
     /// `fte_match_set_lyr_2_4`. An IPv4 address is the last four bytes of its field.
@@ -71,6 +77,7 @@ layout! {
         METADATA_REG_C_7 = 0x80: 32,
         METADATA_REG_C_0 = 0x160: 32,
         METADATA_REG_A = 0x180: 32,
+        MACSEC_SYNDROME = 0x1a8: 8,
     }
 }
 

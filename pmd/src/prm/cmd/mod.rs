@@ -21,12 +21,14 @@ macro_rules! layout {
 }
 
 mod caps;
+mod crypto;
 mod matching;
 mod queues;
 mod steering;
 mod tables;
 
 pub(crate) use caps::*;
+pub(crate) use crypto::*;
 pub(crate) use matching::*;
 pub(crate) use queues::*;
 pub(crate) use steering::*;
@@ -56,7 +58,13 @@ macro_rules! commands {
 
 commands! {
     QUERY_HCA_CAP = 0x100, 16 -> 4112;
+    CREATE_MKEY = 0x200, 272 -> 16;
     CREATE_CQ = 0x400, 272 -> 16;
+    CREATE_QP = 0x500, 272 -> 16;
+    RST2INIT_QP = 0x502, 272 -> 16;
+    INIT2RTR_QP = 0x503, 272 -> 16;
+    RTR2RTS_QP = 0x504, 272 -> 16;
+    TO_RST_QP = 0x50a, 16 -> 16;
     QUERY_NIC_VPORT_CONTEXT = 0x754, 16 -> 272;
     ALLOC_Q_COUNTER = 0x771, 16 -> 16;
     QUERY_Q_COUNTER = 0x773, 32 -> 256;
@@ -81,6 +89,10 @@ commands! {
     MODIFY_FLOW_TABLE = 0x93c, 64 -> 16;
     ALLOC_PACKET_REFORMAT_CONTEXT = 0x93d, 34 -> 16;
     ALLOC_MODIFY_HEADER_CONTEXT = 0x940, 16 -> 16;
+    CREATE_DEK = 0xa00, 272 -> 16;
+    CREATE_IPSEC_OBJECT = 0xa00, 80 -> 16;
+    CREATE_MACSEC_OBJECT = 0xa00, 144 -> 16;
+    MODIFY_IPSEC_OBJECT = 0xa01, 80 -> 16;
 }
 
 layout! {

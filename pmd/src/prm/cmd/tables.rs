@@ -38,11 +38,13 @@ layout! {
         GROUP_ID = 0x220: 32,
         FLOW_TAG = 0x248: 24,
         ACTION = 0x270: 16,
+        ENCRYPT_DECRYPT_TYPE = 0x284: 4,
         DESTINATION_LIST_SIZE = 0x288: 24,
         FLOW_COUNTER_LIST_SIZE = 0x2a8: 24,
         PACKET_REFORMAT_ID = 0x2c0: 32,
         MODIFY_HEADER_ID = 0x2e0: 32,
         PUSH_VLAN_2 = 0x300: 32,
+        ENCRYPT_DECRYPT_OBJ_ID = 0x320: 32,
         MATCH_VALUE = 0x400: 4096,
     }
 }
@@ -61,6 +63,8 @@ pub(crate) mod flow_action {
     pub(crate) const MOD_HDR: u32 = 0x40;
     pub(crate) const VLAN_POP: [u32; 2] = [0x80, 0x400];
     pub(crate) const VLAN_PUSH: [u32; 2] = [0x100, 0x800];
+    /// For received frames, and for sent ones.
+    pub(crate) const CRYPTO: [u32; 2] = [0x1000, 0x2000];
 }
 
 /// The top byte of a destination, whose other three are its number.
@@ -125,6 +129,7 @@ pub(crate) mod modify_field {
     pub(crate) const METADATA_REG_C_0: u32 = 0x51;
     pub(crate) const TCP_SEQ_NUM: u32 = 0x59;
     pub(crate) const TCP_ACK_NUM: u32 = 0x5b;
+    pub(crate) const IPSEC_SYNDROME: u32 = 0x5d;
 }
 
 layout! {
@@ -140,4 +145,6 @@ pub(crate) enum ReformatType {
     L2ToL2Tunnel = 2,
     L3TunnelToL2 = 3,
     L2ToL3Tunnel = 4,
+    AddMacsec = 0x11,
+    DelMacsec = 0x12,
 }

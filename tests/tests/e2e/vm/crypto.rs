@@ -1,8 +1,9 @@
 //! Linux's IPsec and MACsec offloads judge the card's engines, against its software on the other side.
+//! That software judges Pollux too.
 
 use std::process::Command;
 
-use pollux_tests::built::workspace;
+use pollux_tests::built::{example, workspace};
 use pollux_tests::capture::Scratch;
 use pollux_tests::guest::Guest;
 use pollux_tests::process::run;
@@ -147,5 +148,85 @@ fn linux_offloads_macsec_to_the_card() {
             .succeeded();
     }
     guest.run("rmmod mlx5_core").succeeded();
+    guest.shut_down();
+}
+
+/// Pollux is between the hosts `near` and `far`, on the cards 1 and 2. Only card 2 has engines.
+fn guest_with_pollux_between() -> Guest {
+    let specs = ["peer=1", "peer=0", "model=cx7,crypto=1,peer=3", "peer=2"];
+    let mut guest = Guest::boot(&specs, Scratch::with_input(&[]));
+    let hosts = "ip netns add far; ip link set eth3 netns far; ip -n far link set eth3 up; ip -n far link set lo up
+        ip link set eth0 mtu 1400; ip address add 198.51.100.1/24 dev eth0";
+    guest.run(hosts).succeeded();
+    guest
+}
+
+fn exchange(guest: &mut Guest, program: &str, address: &str) {
+    let pollux = guest.start(program);
+    guest.wait_for_output(&pollux, "forwarding");
+    guest
+        .run(&format!("ping -c 5 -i 0.2 -w 60 {address}"))
+        .succeeded();
+    transfer(guest, address, 1 << 18);
+    guest.stop(pollux);
+}
+
+#[test]
+#[ignore = "scripts/test-vm runs it"]
+fn the_gateway_talks_to_linuxs_software_esp() {
+    let (program, mut guest) = (example("gateway"), guest_with_pollux_between());
+    let (outbound, inbound) = ("a1".repeat(20), "b2".repeat(36));
+    let mac = |name| format!("$(cat /sys/class/net/{name}/address)");
+    let (out, back) = (
+        "src 192.0.2.1 dst 192.0.2.2 proto esp",
+        "src 192.0.2.2 dst 192.0.2.1 proto esp",
+    );
+    let script = format!(
+        "ip -n far address add 192.0.2.2/24 dev eth3; ip -n far address add 203.0.113.1/32 dev lo
+         ip -n far neighbour add 192.0.2.1 lladdr {} dev eth3; ip -n far route add default via 192.0.2.1
+         ip -n far xfrm state add {out} spi 0x100 mode tunnel aead 'rfc4106(gcm(aes))' 0x{outbound} 128 replay-window 32
+         ip -n far xfrm state add {back} spi 0x200 mode tunnel aead 'rfc4106(gcm(aes))' 0x{inbound} 128
+         ip -n far xfrm policy add dst 203.0.113.1 dir in tmpl {out} mode tunnel
+         ip -n far xfrm policy add dst 198.51.100.1 dir out tmpl {back} mode tunnel
+         ip neighbour add 198.51.100.254 lladdr {} dev eth0; ip route add default via 198.51.100.254
+         printf '100 {outbound}\\n200 {inbound}\\n' >keys",
+        mac("eth2"),
+        mac("eth1"),
+    );
+    guest.run(&script).succeeded();
+    let far = format!("$({FAR} cat /sys/class/net/eth3/address)");
+    let gateway = format!(
+        "exec {} eth1 {} eth2 {far} 192.0.2.1 192.0.2.2 <keys",
+        program.display(),
+        mac("eth0")
+    );
+    exchange(&mut guest, &gateway, "203.0.113.1");
+    guest
+        .run("pollux selftest -a mlx5_2")
+        .succeeded()
+        .printed("pass  AES-XTS")
+        .printed("pass  MACsec");
+    guest.shut_down();
+}
+
+#[test]
+#[ignore = "scripts/test-vm runs it"]
+fn the_bridge_talks_to_linuxs_software_macsec() {
+    let (program, mut guest) = (example("macsec"), guest_with_pollux_between());
+    let (outbound, inbound) = ("a1".repeat(32), "b2".repeat(32));
+    let script = format!(
+        "ip -n far link add link eth3 secure type macsec sci 2 cipher gcm-aes-256 encrypt on replay on window 0
+         ip -n far macsec add secure tx sa 0 pn 1 on key 02 {inbound}
+         ip -n far macsec add secure rx sci 1 on
+         ip -n far macsec add secure rx sci 1 sa 0 pn 1 on key 01 {outbound}
+         ip -n far address add 198.51.100.2/24 dev secure; ip -n far link set secure up
+         printf '1 {outbound}\\n2 {inbound}\\n' >keys"
+    );
+    guest.run(&script).succeeded();
+    exchange(
+        &mut guest,
+        &format!("exec {} eth1 eth2 <keys", program.display()),
+        "198.51.100.2",
+    );
     guest.shut_down();
 }
