@@ -22,11 +22,12 @@ int main(void)
 	struct mlx5dv_context offered = {.comp_mask = MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD};
 
 	require(context != NULL && mlx5dv_query_device(context, &offered) == 0, "no device");
-	require(offered.crypto_caps.crypto_engines & MLX5DV_CRYPTO_ENGINES_CAP_AES_XTS, "no AES-XTS");
+	require(offered.crypto_caps.crypto_engines & MLX5DV_CRYPTO_ENGINES_CAP_AES_XTS_SINGLE_BLOCK, "no AES-XTS");
 	require(offered.crypto_caps.wrapped_import_method == 0, "keys must be wrapped");
 
 	struct ibv_pd *domain = ibv_alloc_pd(context);
 	struct mlx5dv_dek_init_attr wanted = {
+		.comp_mask = MLX5DV_DEK_INIT_ATTR_CRYPTO_LOGIN,
 		.key_size = MLX5DV_CRYPTO_KEY_SIZE_256,
 		.key_purpose = MLX5DV_CRYPTO_KEY_PURPOSE_AES_XTS,
 		.pd = domain,

@@ -38,8 +38,8 @@ fn crypto_perf_verifies_on_stock_and_on_our_cryptodev() {
     let list =
         |bytes: Vec<u8>| Vec::from_iter(bytes.iter().map(|it| format!("{it:#04x}"))).join(", ");
     for (driver, device, direction, (key, tweak, sealed)) in [
-        ("crypto_mlx5", "-a 7f:00.0,class=crypto", "encrypt", XTS[1]),
-        ("crypto_mlx5", "-a 7f:00.0,class=crypto", "decrypt", XTS[0]),
+        ("mlx5_pci", "-a 7f:00.0,class=crypto", "encrypt", XTS[1]),
+        ("mlx5_pci", "-a 7f:00.0,class=crypto", "decrypt", XTS[0]),
         (
             "crypto_pollux",
             "--no-pci --vdev crypto_pollux0,pci=7f:00.0",
@@ -74,7 +74,15 @@ fn crypto_perf_verifies_on_stock_and_on_our_cryptodev() {
         dpdk::with_plugin(command.current_dir(&scratch)).args(options.split_whitespace());
         let output = run(&mut command).succeeded().stdout;
         // The operations enqueued and dequeued, and last those that failed.
-        let row = Vec::from_iter(output.lines().last().unwrap().split(',').map(str::trim));
+        let row = Vec::from_iter(
+            output
+                .trim()
+                .lines()
+                .last()
+                .unwrap()
+                .split(',')
+                .map(str::trim),
+        );
         assert_eq!([row[3], row[4], row[7]], ["4096", "4096", "0"], "{output}");
     }
 }
@@ -120,13 +128,12 @@ fn ipsec_secgw_carries_traffic_both_ways() {
     let scratch = Scratch::with_input(&outbound);
     capture::write(&scratch.path("esp.pcap"), &arriving);
     let spelt = |key: &[u8]| Vec::from_iter(key.iter().map(|it| format!("{it:02x}"))).join(":");
-    let inline =
-        "mode ipv4-tunnel port_id 1 type inline-crypto-offload aead_algo aes-128-gcm aead_key";
+    let inline = "port_id 1 type inline-crypto-offload aead_algo aes-128-gcm aead_key";
     let settings = format!(
         "sp ipv4 out esp protect 5 pri 1 dst 10.2.0.0/16 sport 0:65535 dport 0:65535
          sp ipv4 in esp protect 6 pri 1 dst 10.1.0.0/16 sport 0:65535 dport 0:65535
-         sa out 5 src 172.16.1.5 dst 172.16.2.5 {inline} {}
-         sa in 6 src 172.16.2.5 dst 172.16.1.5 {inline} {}
+         sa out 5 mode ipv4-tunnel src 172.16.1.5 dst 172.16.2.5 {inline} {}
+         sa in 6 mode ipv4-tunnel src 172.16.2.5 dst 172.16.1.5 {inline} {}
          rt ipv4 dst 172.16.2.5/32 port 1
          rt ipv4 dst 10.1.0.0/16 port 0\n",
         spelt(&sent_with),
@@ -164,8 +171,12 @@ fn ipsec_secgw_carries_traffic_both_ways() {
             scratch.take_output(),
         );
         fs::remove_file(scratch.path("clear.pcap")).unwrap();
-        let transports =
-            |frames: &[Vec<u8>]| Vec::from_iter(frames.iter().map(|it| it[26..].to_vec()));
+        // The example itself reverses some bursts.
+        let transports = |frames: &[Vec<u8>]| {
+            let mut all = Vec::from_iter(frames.iter().map(|it| it[26..].to_vec()));
+            all.sort();
+            all
+        };
         capture::assert_same(&transports(&clear), &transports(&inbound));
         assert_eq!(sealed.len(), PACKETS);
         tshark::assert_decrypts(&sealed, &[(5, false, sent_with.clone())]);

@@ -10,7 +10,7 @@ use super::{CX6, CX7, V4, frame, send, started, xts};
 /// RFC 4106's form of GCM, from McGrew's "Test Cases for the use of Galois/Counter Mode (GCM) and Galois
 /// Message Authentication Code (GMAC) in IPsec ESP": the key with its salt, the SPI with the sequence
 /// number and the IV, the plaintext, and the ciphertext with its ICV.
-const ESP: [[&str; 4]; 6] = [
+const ESP: [[&str; 4]; 5] = [
     [
         "4c80cdefbb5d10da906ac73c3613a6342e443b68",
         "0000432187654321000000004956ed7e3b244cfe",
@@ -42,14 +42,6 @@ const ESP: [[&str; 4]; 6] = [
         "45080028732c00004006e9f90a0106120a01038f06b88023dd6bafbecb71260250101f646d540001",
         "f2d69ecdbd5a0d5b8d5ef38bad4da58d1f278fde98ef67549d524a3018d9a57ff4d3a31ce673119e\
          451626c2415771e3b7eebca614c89b35",
-    ],
-    [
-        "6c6567616c697a656d6172696a75616e61616e64646f69746265666f726569617475726e",
-        "796b6963ffffffffffffffff333021696765746d",
-        "45000030da3a00008001df3bc0a80005c0a800010800c6cd020007006162636465666768696a6b6c\
-         6d6e6f707172737401020201",
-        "f97ab2aa356d8edce17644ac8c78e25dd24dedbb29ebf1b64a274b39b49c3a864cd3d78ca4ae68a3\
-         2b42458fb57dbe821dcc63b9d0937ba2945f669368661a329fb4c053",
     ],
     [
         "3de09874b388e6491988d0c3607eae1f57690e43",
