@@ -55,6 +55,9 @@ fn leases() -> MutexGuard<'static, (u32, BTreeSet<u32>)> {
 
 impl IdLease {
     /// Takes the next that is free.
+    ///
+    /// # Errors
+    /// `Exhausted` if every id is in use.
     pub fn new() -> Result<Self> {
         let (last, held) = &mut *leases();
         let mut ids = (*last + 1..=AssociationId::MASK).chain(2..=*last);
@@ -119,6 +122,9 @@ pub struct Association<'a> {
 /// An association in the card. Dropping it takes it out.
 pub trait AssociationDriver: Send + Sync {
     /// Moves on one that receives extended sequence numbers.
+    ///
+    /// # Errors
+    /// The card's refusal.
     fn set_epoch(&self, epoch: Epoch) -> Result<()>;
     /// The longest frame that the port sends at present.
     fn longest_frame(&self) -> usize;

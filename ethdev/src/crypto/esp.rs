@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use pollux_mempool::{Packet, TxFlags, TxOffload};
 
-use super::association::{Association, AssociationDriver, IdLease, Transform, condemn, verdict};
+use super::association::{
+    Association, AssociationDriver, Epoch, IdLease, Transform, condemn, verdict,
+};
 use super::ip::{ETHERNET_LEN, Ip, Outer};
 use super::replay::Window;
 use super::{AssociationId, Key, Refusal};
@@ -315,6 +317,8 @@ fn move_back(frame: &mut [u8], from: usize, length: usize) {
 pub struct EspReceiver {
     mode: EspMode,
     window: Window,
+    /// The card's, which lags the window's after a failed command.
+    epoch: Option<Epoch>,
     driver: Box<dyn AssociationDriver>,
     lease: IdLease,
 }
@@ -322,9 +326,11 @@ pub struct EspReceiver {
 impl EspReceiver {
     pub(crate) fn new(config: &EspConfig, key: &Key, add: Add) -> Result<Self> {
         let (driver, lease) = config.add(false, key, add)?;
+        let window = Window::new(config.first_sequence, config.extended);
         Ok(Self {
             mode: config.mode,
-            window: Window::new(config.first_sequence, config.extended),
+            epoch: window.epoch(),
+            window,
             driver,
             lease,
         })
@@ -337,6 +343,7 @@ impl EspReceiver {
 
     /// Checks a received packet, and takes ESP off it. It is then an Ethernet frame with the IP packet
     /// that was protected. The caller decides whether the peer may send from those addresses.
+    /// Its [`rx_info`](Packet::rx_info) loses the association, and otherwise describes the packet as it came.
     ///
     /// The window against replays holds 128 numbers. With extended ones, a call in every 2^31 gives the card
     /// a command.
@@ -368,13 +375,14 @@ impl EspReceiver {
             .filter(|&it| it >= inner_at);
         let end = end.ok_or(Refusal::Malformed)?;
 
-        let before = self.window.epoch();
+        // A card that lags authenticates old packets, which would look new.
+        self.move_epoch()?;
         if !self.window.admit(low) {
             return Err(Refusal::Replayed);
         }
-        if let Some(epoch) = self.window.epoch().filter(|&it| Some(it) != before) {
-            self.driver.set_epoch(epoch).map_err(|_| Refusal::Failed)?;
-        }
+        self.move_epoch()?;
+        // The verdict says nothing of an ESP packet inside this one.
+        packet.forget_rx_metadata();
 
         let frame = packet.data_mut();
         let kept = match (self.mode, next_header) {
@@ -393,6 +401,16 @@ impl EspReceiver {
         packet
             .trim_front(inner_at - kept)
             .map_err(|_| Refusal::Malformed)
+    }
+
+    /// Has the card follow the window.
+    #[inline]
+    fn move_epoch(&mut self) -> Result<(), Refusal> {
+        if let Some(epoch) = self.window.epoch().filter(|&it| Some(it) != self.epoch) {
+            self.driver.set_epoch(epoch).map_err(|_| Refusal::Failed)?;
+            self.epoch = Some(epoch);
+        }
+        Ok(())
     }
 }
 

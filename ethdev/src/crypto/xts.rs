@@ -25,6 +25,9 @@ pub struct XtsKey(#[doc(hidden)] pub Arc<dyn Any + Send + Sync>);
 /// What a driver's queue does. [`XtsQueue`] gives the meaning of each call.
 pub trait XtsDriver: Send {
     /// Adds work.
+    ///
+    /// # Errors
+    /// Why the unit was not taken.
     fn submit(
         &mut self,
         unit: Packet,

@@ -67,7 +67,7 @@ impl<D: PortDriver + ?Sized> Port<D> {
         self.driver.xts_key(key)
     }
 
-    /// Makes a queue that holds at least so many data units.
+    /// Makes a queue that holds at least so many data units of up to six buffers each.
     ///
     /// # Errors
     /// `Unsupported` as for [`xts_key`](Self::xts_key). `InvalidInput` unless `units` is from 1 to 4096.

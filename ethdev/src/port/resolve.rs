@@ -58,6 +58,11 @@ pub(super) fn config<'a>(
             "IPSEC and MACSEC use a packet's metadata for its association; leave METADATA out";
         return Err(Error::invalid(words));
     }
+    if rx.contains(RxOffloads::MACSEC | RxOffloads::LRO) {
+        let words =
+            "LRO might merge a clear segment into a frame that MACsec verified; leave LRO out";
+        return Err(Error::invalid(words));
+    }
     let rss = rss(&config.rss, limits, key_in_force, config.rx_queues)?;
     let config = config.clone().rss(rss);
     let unfit =

@@ -153,6 +153,12 @@ impl Packet {
         self.rx
     }
 
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn forget_rx_metadata(&mut self) {
+        self.rx.metadata = 0;
+    }
+
     /// What the card will do to the frame as it sends it.
     #[inline(always)]
     pub fn tx_offload(&self) -> TxOffload {

@@ -42,7 +42,7 @@ fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu:
         _ if caps.min_inline > 0 => MultiPacket::None,
         (MultiPacket::Enhanced, None | Some(true)) => MultiPacket::Enhanced,
         (MultiPacket::Legacy, Some(true))
-            if !segments && !offloads.contains(TxOffloads::METADATA) =>
+            if !segments && !offloads.contains(TxOffloads::METADATA) && !offloads.encrypts() =>
         {
             MultiPacket::Legacy
         }

@@ -154,6 +154,8 @@ static void macsec(void)
 	CHECK(verdict(LENGTH + 32, 0) == RTE_MBUF_F_RX_SEC_OFFLOAD && verdict(LENGTH + 32, 0) == -1);
 	/* The card would number from 5 again. */
 	CHECK(rte_flow_flush(0, NULL) == 0 && secure(true, false, out, NULL) == NULL);
+	/* Its window would start afresh. */
+	CHECK(secure(false, false, in, NULL) == NULL);
 }
 
 /* A data unit of these bytes behind 3 others, in so many segments. */
@@ -249,6 +251,7 @@ int main(int argc, char **argv)
 	start(RTE_ETH_RX_OFFLOAD_SECURITY | RTE_ETH_RX_OFFLOAD_MACSEC_STRIP,
 	      RTE_ETH_TX_OFFLOAD_SECURITY | RTE_ETH_TX_OFFLOAD_MACSEC_INSERT);
 	ipsec();
+	CHECK(rte_flow_flush(0, NULL) == 0);
 	macsec();
 	cryptodev();
 	return end(sim);

@@ -10,6 +10,7 @@ use pollux_ethdev::flow::{Rule, RuleId};
 use pollux_ethdev::{Error, Result};
 
 use super::{Adapter, FlowError, actions, pattern};
+use crate::port::security::Session;
 
 /// The last that comes before the port's filters in that group.
 const LAST_PRIORITY: u8 = 2;
@@ -47,6 +48,21 @@ impl Secured {
     pub fn clear(&mut self) {
         self.flows.clear();
     }
+}
+
+/// Refuses a flow by which a replayed or unauthenticated frame could pass as good.
+fn check_inbound(adapter: &Adapter, session: &Session) -> Result<()> {
+    if session.was_in_card && session.has_window_in_card() {
+        let words = "a second flow would admit this session's old frames again; make a session with new keys";
+        return Err(Error::invalid(words));
+    }
+    let flows = adapter.flows.secured.flows.values();
+    let mut others = flows.filter_map(|it| adapter.security.session(it.session).ok());
+    if !session.egress && others.any(|it| !it.egress && it.is_macsec() != session.is_macsec()) {
+        let words = "an mbuf cannot say whether ESP or MACsec verified it; receive by one of them on a port";
+        return Err(Error::unsupported(words));
+    }
+    Ok(())
 }
 
 /// A valid rule with the action.
@@ -87,6 +103,7 @@ impl Request {
                 let words = "a security rule is in group 0, has its session's direction, and on egress no other action";
                 return Err(FlowError::of_action(action)(Error::unsupported(words)));
             }
+            check_inbound(adapter, session).map_err(FlowError::of_action(action))?;
             bare.pattern = pattern::read(items)?;
             for association in session.associations(&bare.pattern) {
                 adapter.port.validate_association(&association)?;
@@ -135,6 +152,7 @@ impl Request {
             },
             &mut adapter.flows.secured,
         );
+        adapter.security.note_in_card(self.session);
         all.made += 1;
         all.flows.insert(all.made.wrapping_neg(), flow);
         Ok(all.made.wrapping_neg())

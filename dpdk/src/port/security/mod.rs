@@ -30,9 +30,21 @@ pub struct Session {
     pub egress: bool,
     /// A MACsec channel may receive by several.
     keys: Vec<(Transform, Key)>,
+    pub was_in_card: bool,
 }
 
 impl Session {
+    pub fn is_macsec(&self) -> bool {
+        matches!(self.keys[..], [(Transform::Macsec(_), _), ..])
+    }
+
+    /// Whether the card keeps its window against replays, which a second flow would start afresh.
+    pub fn has_window_in_card(&self) -> bool {
+        let has_window =
+            |it: &Transform| matches!(it, Transform::Macsec(it) if it.replay_window.is_some());
+        !self.egress && self.keys.iter().any(|it| has_window(&it.0))
+    }
+
     /// What it is for the frames with these headers.
     pub fn associations<'a>(
         &'a self,
@@ -84,6 +96,12 @@ impl Security {
     pub fn session(&self, address: usize) -> Result<&Session> {
         let found = self.sessions.get(&address);
         found.ok_or_else(|| Error::invalid("this port has no such security session"))
+    }
+
+    pub fn note_in_card(&mut self, address: usize) {
+        self.sessions
+            .entry(address)
+            .and_modify(|it| it.was_in_card = true);
     }
 }
 
@@ -160,6 +178,7 @@ unsafe extern "C" fn create(
                 lease,
                 egress,
                 keys,
+                was_in_card: false,
             },
         );
         Ok(())

@@ -66,6 +66,14 @@ fn send(rig: &mut Rig, packets: impl IntoIterator<Item = Packet>) -> Vec<Vec<u8>
 }
 
 #[test]
+fn macsec_is_refused_with_lro() {
+    let card = Card::new(CX7);
+    let config = PortConfig::new().rx_offloads(RxOffloads::MACSEC | RxOffloads::LRO);
+    let error = card.open().unwrap().configure(&config).unwrap_err();
+    assert!(error.to_string().contains("leave LRO out"), "{error}");
+}
+
+#[test]
 fn a_card_offers_only_the_engines_that_it_has() {
     for (spec, ipsec, macsec) in [
         ("model=cx6dx", false, false),
