@@ -3,7 +3,6 @@
 
 use pollux_ethdev::{Completions, PortConfig, RxOffloads as Rx, Simd, TxConfig, TxOffloads as Tx};
 
-use super::engines::{self, EngineCheck};
 use super::frames::Ends;
 use super::traffic::{self, Probe, Wrapping};
 
@@ -13,6 +12,14 @@ pub const FIRST: &str = "one frame";
 pub const PLAIN: &str = "txq_mpw_en=0,rxq_cqe_comp_en=0";
 const COMPRESSED: &str = "rxq_cqe_comp_en=1";
 const STRIDING: &str = "mprq_en=1,rxqs_min_mprq=1";
+
+#[derive(Clone, Copy)]
+pub enum Engine {
+    Esp,
+    EspWithChecksums,
+    Macsec,
+    Xts,
+}
 
 pub struct Check {
     pub name: String,
@@ -25,7 +32,7 @@ pub struct Check {
     pub traffic: fn(Ends) -> Vec<Probe>,
     pub counts_frames: bool,
     /// Takes the place of the traffic.
-    pub engine: Option<EngineCheck>,
+    pub engine: Option<Engine>,
 }
 
 fn check(name: &str, traffic: fn(Ends) -> Vec<Probe>) -> Check {
@@ -143,12 +150,12 @@ fn offloads() -> Vec<Check> {
 
 #[rustfmt::skip]
 fn crypto() -> Vec<Check> {
-    let engine = |name, engine: EngineCheck| check(name, |_| Vec::new()).and(|it| it.engine = Some(engine));
+    let engine = |name, engine: Engine| check(name, |_| Vec::new()).and(|it| it.engine = Some(engine));
     vec![
-        engine("ESP with checksums", |rig, wait| engines::esp(rig, wait, true)).rx(Rx::IPSEC).tx(Tx::IPSEC | Tx::CHECKSUM),
-        engine("ESP", |rig, wait| engines::esp(rig, wait, false)).with("txq_mpw_en=1").rx(Rx::IPSEC).tx(Tx::IPSEC),
-        engine("MACsec", engines::macsec).with("txq_mpw_en=1").rx(Rx::MACSEC).tx(Tx::MACSEC),
-        engine("AES-XTS", engines::xts),
+        engine("ESP with checksums", Engine::EspWithChecksums).rx(Rx::IPSEC).tx(Tx::IPSEC | Tx::CHECKSUM),
+        engine("ESP", Engine::Esp).with("txq_mpw_en=1").rx(Rx::IPSEC).tx(Tx::IPSEC),
+        engine("MACsec", Engine::Macsec).with("txq_mpw_en=1").rx(Rx::MACSEC).tx(Tx::MACSEC),
+        engine("AES-XTS", Engine::Xts),
     ]
 }
 

@@ -8,6 +8,7 @@ use pollux_ethdev::crypto::{DECRYPTED_GROUP, EspConfig, Key, MacsecConfig, Refus
 use pollux_ethdev::{Burst, Packet, TxFlags, TxOffload};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::checks::Engine;
 use super::rig::Rig;
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -18,7 +19,15 @@ const UDP_CHECKSUM: usize = 40;
 
 /// Called whenever there is nothing to do but wait.
 type Meanwhile<'a> = &'a dyn Fn();
-pub type EngineCheck = fn(&mut Rig, Meanwhile) -> Result<usize>;
+
+pub fn check(engine: Engine, rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
+    match engine {
+        Engine::Esp => esp(rig, meanwhile, false),
+        Engine::EspWithChecksums => esp(rig, meanwhile, true),
+        Engine::Macsec => macsec(rig, meanwhile),
+        Engine::Xts => xts(rig, meanwhile),
+    }
+}
 
 fn wait_for<T>(meanwhile: Meanwhile, mut find: impl FnMut() -> Option<T>) -> Result<T> {
     let began = Instant::now();
@@ -70,7 +79,7 @@ fn pass(
 }
 
 /// With `by_card`, the card fills in a checksum inside and adds the trailer.
-pub fn esp(rig: &mut Rig, meanwhile: Meanwhile, by_card: bool) -> Result<usize> {
+fn esp(rig: &mut Rig, meanwhile: Meanwhile, by_card: bool) -> Result<usize> {
     take_decrypted(rig)?;
     for (spi, key_len, keys_agree) in [(256, 16, true), (257, 32, true), (258, 16, false)] {
         let config = EspConfig::tunnel(spi, ENDS[0], ENDS[1])
@@ -102,7 +111,7 @@ pub fn esp(rig: &mut Rig, meanwhile: Meanwhile, by_card: bool) -> Result<usize> 
 }
 
 /// A frame with the wrong key goes before each good one, and must not arrive.
-pub fn macsec(rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
+fn macsec(rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
     take_decrypted(rig)?;
     for key_len in [16, 32] {
         let (config, key) = (MacsecConfig::new(0xffff, 1), random_key(key_len)?);
@@ -133,7 +142,7 @@ pub fn macsec(rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
 }
 
 /// Vector 10 of IEEE 1619, by its keys and the start of its ciphertext. Its tweak shows the byte order.
-pub fn xts(rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
+fn xts(rig: &mut Rig, meanwhile: Meanwhile) -> Result<usize> {
     const KEYS: &str = "2718281828459045235360287471352662497757247093699959574966967627\
                         3141592653589793238462643383279502884197169399375105820974944592";
     const START: &str = "1c3b3a102f770386e4836c99e370cf9bea00803f5e482357a4ae12d414a3e63b";

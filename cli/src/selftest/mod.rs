@@ -166,7 +166,7 @@ fn attempt(check: &Check, from: &Target, to: &Target, simulation: Option<&Simula
             // A simulated card is stepped from here too, so a busy machine cannot time a check out.
             let meanwhile = || _ = cards.map(|cards| cards.step());
             let outcome = match check.engine {
-                Some(engine) => engine(&mut rig, &meanwhile),
+                Some(engine) => engines::check(engine, &mut rig, &meanwhile),
                 None => exchange::run(check, &mut rig, meanwhile),
             };
             match outcome {

@@ -22,6 +22,7 @@ mod esp;
 mod ip;
 mod key;
 mod macsec;
+mod macsec_config;
 mod replay;
 pub(crate) mod xts;
 
@@ -30,7 +31,8 @@ use std::fmt;
 pub use association::AssociationId;
 pub use esp::{EspConfig, EspMode, EspReceiver, EspSender};
 pub use key::Key;
-pub use macsec::{MacsecConfig, MacsecReceiver, MacsecSender};
+pub use macsec::{MacsecReceiver, MacsecSender};
+pub use macsec_config::MacsecConfig;
 pub use xts::{XtsDirection, XtsKey, XtsQueue};
 
 /// The group of flow rules in which decrypted frames go on. Behind its priorities 0 to 2, the port's

@@ -35,6 +35,7 @@ mod tx;
 pub(crate) mod uar;
 mod wqe;
 mod wqe_form;
+pub(crate) mod xts;
 
 use std::mem;
 use std::sync::atomic::Ordering::Release;
@@ -77,7 +78,7 @@ pub(crate) struct Card<M, I> {
     pub ports: Vec<PortState>,
     pub mkeys: mkey::Mkeys<M>,
     /// What those of the keys that are for crypto have besides.
-    pub crypto_keys: FxHashMap<u32, crypto::xts::CryptoKey>,
+    pub crypto_keys: FxHashMap<u32, xts::CryptoKey>,
     /// By function and number.
     pub deks: FxHashMap<(usize, u32), crypto::Dek>,
     pub uars: Slab<uar::Uar<M>>,

@@ -6,8 +6,8 @@ use super::field::fields;
 use super::memory::{LOG_PAGE, PAGE_LIST, Pages};
 use super::objects::KERNEL;
 use super::{Command, Host, Id, Kind, Verdict};
-use crate::card::crypto::xts::CryptoKey;
 use crate::card::mkey::DataSeg;
+use crate::card::xts::CryptoKey;
 
 commands! {
     pub(super) fn find;

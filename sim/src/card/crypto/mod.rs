@@ -1,8 +1,7 @@
-//! The crypto engines. Steering hands frames to `esp` and `macsec`, and a QP hands data to `xts`.
+//! The keys, and the engines that steering hands frames to.
 
 pub(crate) mod esp;
 pub(crate) mod macsec;
-pub(crate) mod xts;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -108,7 +108,7 @@ impl<H: Host> Command<'_, H> {
             POP_VLAN | POP_VLAN_2 => Ok(Edit::PopVlan),
             PUSH_VLAN => Ok(Edit::PushVlan(PUSHED.get(head))),
             PUSH_VLAN_2 => Ok(Edit::PushVlan(PUSHED_2.get(head))),
-            DECRYPT | ENCRYPT => {
+            DECRYPT | ENCRYPT if self.caps().crypto => {
                 let direction = if bit == DECRYPT {
                     Direction::Rx
                 } else {

@@ -6,10 +6,10 @@ use aes_gcm::aes::cipher::{BlockCipherDecrypt, BlockCipherEncrypt, KeyInit};
 use aes_gcm::aes::{Aes128, Aes256};
 use xts_mode::Xts128;
 
-use super::{Dek, Purpose};
 use crate::card::Card;
 use crate::card::bus::{Interrupts, Memory};
 use crate::card::cqe::Syndrome;
+use crate::card::crypto::{Dek, Purpose};
 use crate::card::mkey::DataSeg;
 use crate::card::rq::QueueState;
 use crate::card::wqe::{CtrlSeg, WqeError, WqeError::Rule};
