@@ -14,7 +14,7 @@ commands! {
     ALLOC_Q_COUNTER = 0x771, alloc_q_counter, 16;
     DEALLOC_Q_COUNTER = 0x772, dealloc_q_counter, 16;
     QUERY_Q_COUNTER = 0x773, query_q_counter, 32;
-    SET_DELAY_DROP_PARAMS = 0x830, set_delay_drop_params, 16;
+    SET_DELAY_DROP_PARAMS = 0x910, set_delay_drop_params, 16;
     CREATE_RQ = 0x908, create_rq, PAGE_LIST;
     MODIFY_RQ = 0x909, modify_rq, PAGE_LIST;
     DESTROY_RQ = 0x90a, destroy_rq, 16;
