@@ -1,5 +1,5 @@
-//! `pollux bench --esp`: one burst goes round through the card's loopback, plain on one port and in an
-//! ESP tunnel on another.
+//! `pollux bench --esp`: one burst goes round through the card's loopback, plain on one port and in
+//! ESP tunnels on others.
 
 use anyhow::{Result, ensure};
 use etherparse::PacketBuilder;
@@ -20,7 +20,8 @@ pub type Costs = [f64; 3];
 pub struct Circuit {
     burst: Burst,
     frame: Vec<u8>,
-    tunnel: Option<(EspReceiver, EspSender)>,
+    /// They take turns from the start of each burst.
+    tunnels: Vec<(EspReceiver, EspSender)>,
     rx: RxQueue,
     tx: TxQueue,
     _port: Port,
@@ -28,7 +29,8 @@ pub struct Circuit {
 }
 
 impl Circuit {
-    pub fn new(options: &Options, with_esp: bool) -> Result<Self> {
+    pub fn new(options: &Options, tunnels: u32) -> Result<Self> {
+        let with_esp = tunnels > 0;
         let card = Simulator::stepped(&[Spec::new().model(Model::Cx6Dx).crypto(true)])?;
         card.port(0).set_runs(Runs::Long);
         let mut port = pollux_pmd::open(&format!(
@@ -45,17 +47,15 @@ impl Circuit {
         let rx = port.rx_queue(0, &pool, &RxConfig::new().descriptors(size))?;
         let mut tx = port.tx_queue(0, &TxConfig::new().descriptors(size))?;
         port.start()?;
-        let (config, key) = (
-            EspConfig::tunnel(256, ENDS[0], ENDS[1]).extended(true),
-            Key::new(&[1; 16]),
-        );
-        let ends = || {
-            anyhow::Ok((
+        let ends = |number| {
+            let config = EspConfig::tunnel(256 + number, ENDS[0], ENDS[1]).extended(true);
+            let key = Key::new([tunnels, number, 0, 0].map(u32::to_be_bytes).as_flattened());
+            Ok((
                 port.esp_receiver(&config, &key)?,
                 port.esp_sender(&config, &key)?,
             ))
         };
-        let mut tunnel = with_esp.then(ends).transpose()?;
+        let mut tunnels: Vec<_> = (0..tunnels).map(ends).collect::<Result<_>>()?;
 
         let (mac, mut frame) = (port.mac_address().0, Vec::new());
         PacketBuilder::ethernet2(mac, mac)
@@ -65,17 +65,16 @@ impl Circuit {
         let mut burst = Burst::new(options.burst.into());
         while !burst.is_full() {
             let mut packet = pool.packet(&frame)?;
-            tunnel
-                .as_mut()
-                .map(|it| it.1.protect(&mut packet))
-                .transpose()?;
+            if let Some(turn) = burst.len().checked_rem(tunnels.len()) {
+                tunnels[turn].1.protect(&mut packet)?;
+            }
             burst.extend([packet]);
         }
         tx.send(&mut burst);
         Ok(Self {
             burst,
             frame,
-            tunnel,
+            tunnels,
             rx,
             tx,
             _port: port,
@@ -93,9 +92,11 @@ impl Circuit {
             let start = stamp();
             self.rx.receive(burst);
             let received = stamp();
-            if let Some((receiver, sender)) = &mut self.tunnel {
-                let length = self.frame.len();
+            if !self.tunnels.is_empty() {
+                let (length, tunnels, mut turn) = (self.frame.len(), &mut self.tunnels[..], 0);
                 burst.retain_packets(|it| {
+                    turn = if turn == tunnels.len() { 1 } else { turn + 1 };
+                    let (receiver, sender) = &mut tunnels[turn - 1];
                     receiver.open(it).is_ok() && it.len() == length && sender.protect(it).is_ok()
                 });
             }

@@ -96,32 +96,27 @@ pub fn run(options: Options) -> Result<ExitCode> {
 }
 
 fn compare_esp(options: &Options) -> Result<()> {
-    let (mut plain, mut secure) = (
-        esp::Circuit::new(options, false)?,
-        esp::Circuit::new(options, true)?,
-    );
+    const ROWS: [(&str, u32); 3] = [("plain", 0), ("one tunnel", 1), ("four in turn", 4)];
+    let circuits = ROWS.iter().map(|it| esp::Circuit::new(options, it.1));
+    let mut circuits: Vec<_> = circuits.collect::<Result<_>>()?;
     let slice = |_| {
-        Ok([
-            plain.measure(options.packets)?,
-            secure.measure(options.packets)?,
-        ])
+        circuits
+            .iter_mut()
+            .map(|it| it.measure(options.packets))
+            .collect()
     };
-    let slices: Vec<_> = (0..options.slices).map(slice).collect::<Result<_>>()?;
-    let median = |figure: &dyn Fn(&[esp::Costs; 2]) -> f64| quartiles(slices.iter().map(figure))[1];
+    let slices: Vec<Vec<_>> = (0..options.slices).map(slice).collect::<Result<_>>()?;
+    let median = |figure: &dyn Fn(&Vec<esp::Costs>) -> f64| quartiles(slices.iter().map(figure))[1];
     say!("On the simulator, in cycles a packet:");
-    say!(
-        "{:6} {:>8} {:>8} {:>17}",
-        "",
-        "receive",
-        "send",
-        "open and protect"
-    );
-    let [rx, _, tx] = [0, 1, 2].map(|part| median(&|it| it[0][part]));
-    say!("{:6} {rx:8.1} {tx:8.1}", "plain");
-    let [rx, framing, tx] = [0, 1, 2].map(|part| median(&|it| it[1][part]));
-    say!("{:6} {rx:8.1} {tx:8.1} {framing:17.1}", "ESP");
-    let ratio = median(&|[plain, esp]| (esp[0] + esp[2]) / (plain[0] + plain[2]));
-    say!("Receiving and sending ESP costs {ratio:.2} times as much.");
+    say!("              receive     send  times plain  open and protect");
+    for (row, (name, tunnels)) in ROWS.into_iter().enumerate() {
+        let [rx, framing, tx] = [0, 1, 2].map(|part| median(&|it| it[row][part]));
+        let ratio = median(&|it| (it[row][0] + it[row][2]) / (it[0][0] + it[0][2]));
+        match tunnels {
+            0 => say!("{name:12} {rx:8.1} {tx:8.1}"),
+            _ => say!("{name:12} {rx:8.1} {tx:8.1} {ratio:12.2} {framing:17.1}"),
+        }
+    }
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 use std::ops::Deref;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -196,6 +197,14 @@ impl RxMbufs {
     }
 }
 
+/// # Safety
+/// The mbufs are the caller's, and have a dynamic field of that type at that offset.
+#[inline(always)]
+unsafe fn fill_field<T: Copy>(mbufs: std::slice::Iter<*mut rte_mbuf>, offset: usize, value: T) {
+    // SAFETY: the field lies within each mbuf.
+    mbufs.for_each(|mbuf| unsafe { mbuf.byte_add(offset).cast::<T>().write(value) })
+}
+
 // SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
 unsafe impl RxBuffers for RxMbufs {
     type Burst = *mut *mut rte_mbuf;
@@ -340,34 +349,34 @@ unsafe impl RxBuffers for RxMbufs {
     }
 
     #[inline(always)]
-    unsafe fn annotate(&self, burst: Self::Burst, row: usize, extras: Extras) {
-        // SAFETY: the row holds an mbuf of ours. There are timestamps and metadata only once their fields exist.
+    unsafe fn annotate(&self, burst: Self::Burst, rows: Range<usize>, extras: Extras) {
+        let flag = |is_set: bool, flag: u64| u64::from(is_set) * flag;
+        let mark = extras.mark.filter(|&mark| mark != self.flag_mark);
+        let session = (self.session).filter(|_| extras.metadata & verdict::PRESENT != 0);
+        let has_metadata = self.session.is_none() && extras.metadata != 0;
+        let has_failed = session.is_some() && extras.metadata & verdict::FAILURE != 0;
+        let flags = flag(extras.flagged, RTE_MBUF_F_RX_FDIR)
+            | flag(mark.is_some(), RTE_MBUF_F_RX_FDIR_ID)
+            | flag(session.is_some(), RTE_MBUF_F_RX_SEC_OFFLOAD)
+            | flag(has_failed, RTE_MBUF_F_RX_SEC_OFFLOAD_FAILED)
+            | flag(has_metadata, self.metadata.1)
+            | flag(extras.timestamp.is_some(), self.timestamp.1);
+        // SAFETY: the rows hold mbufs of ours. There are timestamps and metadata only once their fields exist.
         unsafe {
-            let mbuf = *burst.add(row);
-            if extras.flagged {
-                (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR;
+            let mbufs = std::slice::from_raw_parts(burst.add(rows.start), rows.len()).iter();
+            mbufs.clone().for_each(|&mbuf| (*mbuf).ol_flags |= flags);
+            if let Some(mark) = mark {
+                mbufs.clone().for_each(|&mbuf| (*mbuf).hash[1] = mark);
             }
-            if let Some(mark) = extras.mark.filter(|&mark| mark != self.flag_mark) {
-                (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR_ID;
-                (*mbuf).hash[1] = mark;
+            // Applications follow it as a pointer, and the mbuf may have been sent before.
+            if let Some(offset) = session {
+                fill_field(mbufs.clone(), offset, 0u64);
             }
-            if let Some(offset) = self.session {
-                if extras.metadata & verdict::PRESENT != 0 {
-                    let has_failed = u64::from(extras.metadata & verdict::FAILURE != 0);
-                    (*mbuf).ol_flags |=
-                        RTE_MBUF_F_RX_SEC_OFFLOAD | (has_failed * RTE_MBUF_F_RX_SEC_OFFLOAD_FAILED);
-                    // Applications follow it as a pointer, and the mbuf may have been sent before.
-                    mbuf.byte_add(offset).cast::<u64>().write(0);
-                }
-            } else if extras.metadata != 0 {
-                let (offset, flag) = self.metadata;
-                mbuf.byte_add(offset).cast::<u32>().write(extras.metadata);
-                (*mbuf).ol_flags |= flag;
+            if has_metadata {
+                fill_field(mbufs.clone(), self.metadata.0, extras.metadata);
             }
             if let Some(timestamp) = extras.timestamp {
-                let (offset, flag) = self.timestamp;
-                mbuf.byte_add(offset).cast::<u64>().write(timestamp);
-                (*mbuf).ol_flags |= flag;
+                fill_field(mbufs, self.timestamp.0, timestamp);
             }
         }
     }

@@ -119,13 +119,19 @@ pub struct Association<'a> {
     pub key: &'a Key,
 }
 
-/// An association in the card. Dropping it takes it out.
+/// An association in the card. Dropping it takes its frames away, and its last holder takes it out.
 pub trait AssociationDriver: Send + Sync {
     /// Moves on one that receives extended sequence numbers.
     ///
     /// # Errors
     /// The card's refusal.
     fn set_epoch(&self, epoch: Epoch) -> Result<()>;
+    /// Another holder of its key, numbers and window in the card. It has the frames of `association`,
+    /// which is valid and differs from the first only in its pattern, or else has none.
+    ///
+    /// # Errors
+    /// The card's refusal, or `InvalidInput` if another has those frames.
+    fn share(&self, association: Option<&Association>) -> Result<Box<dyn AssociationDriver>>;
     /// The longest frame that the port sends at present.
     fn longest_frame(&self) -> usize;
 }

@@ -5,9 +5,7 @@ use std::net::IpAddr;
 
 use pollux_mempool::{Packet, TxFlags, TxOffload};
 
-use super::association::{
-    Association, AssociationDriver, Epoch, IdLease, Transform, condemn, verdict,
-};
+use super::association::{Association, AssociationDriver, IdLease, Transform, condemn, verdict};
 use super::ip::{ETHERNET_LEN, Ip, Outer};
 use super::replay::Window;
 use super::{AssociationId, Key, Refusal};
@@ -177,15 +175,33 @@ impl EspSender {
     /// `Malformed` unless it is IP, and in transport mode unless it is whole, between the association's
     /// addresses and without IPv6 extension headers. `Offload` if it asks for a tunnel, or for a VLAN tag
     /// with other work. `NoRoom`, `TooLong` or `Exhausted`. A refused packet can no longer be sent.
-    #[inline]
     pub fn protect(&mut self, packet: &mut Packet) -> Result<(), Refusal> {
-        self.encapsulate(packet).inspect_err(|_| condemn(packet))
+        let longest = self.driver.longest_frame();
+        let is_usual = self.config.mode == EspMode::Tunnel && packet.is_bare();
+        let outcome = match is_usual.then(|| Ip::untagged(packet.data())).flatten() {
+            Some(ip) => self.encapsulate(packet, ip, TxOffload::new(), true, longest),
+            None => self.encapsulate_any(packet, longest),
+        };
+        outcome.inspect_err(|_| condemn(packet))
     }
 
-    #[inline]
-    fn encapsulate(&mut self, packet: &mut Packet) -> Result<(), Refusal> {
+    #[inline(never)]
+    fn encapsulate_any(&mut self, packet: &mut Packet, longest: usize) -> Result<(), Refusal> {
         let (asked, is_tunnel) = (packet.tx_offload(), self.config.mode == EspMode::Tunnel);
         let ip = Ip::of(packet.data()).ok_or(Refusal::Malformed)?;
+        self.encapsulate(packet, ip, asked, is_tunnel, longest)
+    }
+
+    /// It is compiled twice, so that most of it falls away for the usual packet.
+    #[inline(always)]
+    fn encapsulate(
+        &mut self,
+        packet: &mut Packet,
+        ip: Ip,
+        asked: TxOffload,
+        is_tunnel: bool,
+        longest: usize,
+    ) -> Result<(), Refusal> {
         let segments = asked.flags.contains(TxFlags::SEGMENT);
         let end = if segments { packet.len() } else { ip.end };
         let (payload_at, added, next_header) = match is_tunnel {
@@ -229,7 +245,7 @@ impl EspSender {
         }
         let padding = (frame_len - payload_at + 2).wrapping_neg() % 4;
         let tag_len = 4 * usize::from(asked.flags.contains(TxFlags::VLAN));
-        if frame_len + tag_len + added + padding + TAIL_LEN > self.driver.longest_frame() {
+        if frame_len + tag_len + added + padding + TAIL_LEN > longest {
             return Err(Refusal::TooLong);
         }
         // Nothing says how the card numbers segments across 2^32, so those numbers are left out.
@@ -259,7 +275,7 @@ impl EspSender {
         }
         packet.prepend(added).map_err(|_| Refusal::NoRoom)?;
         let (length, frame) = (packet.len(), packet.data_mut());
-        move_back(frame, added, payload_at);
+        move_headers(frame, added, 0, payload_at);
         match is_tunnel {
             true => self.outer.write(frame, ip.start, length, number as u16),
             false => ip.set_payload(frame, ESP, length),
@@ -303,13 +319,16 @@ impl EspSender {
     }
 }
 
-/// Moves the `length` bytes at `from` to the start.
-#[inline]
-fn move_back(frame: &mut [u8], from: usize, length: usize) {
+/// Moves `length` bytes, but for the EtherType of a lone Ethernet header, which the caller then writes.
+#[inline(always)]
+fn move_headers(frame: &mut [u8], from: usize, to: usize, length: usize) {
     match length {
-        // A known length needs no call.
-        ETHERNET_LEN => frame.copy_within(from..from + ETHERNET_LEN, 0),
-        _ => frame.copy_within(from..from + length, 0),
+        ETHERNET_LEN => {
+            let mut addresses = [0; ETHERNET_LEN - 2];
+            addresses.copy_from_slice(&frame[from..from + ETHERNET_LEN - 2]);
+            frame[to..to + ETHERNET_LEN - 2].copy_from_slice(&addresses);
+        }
+        _ => frame.copy_within(from..from + length, to),
     }
 }
 
@@ -317,8 +336,8 @@ fn move_back(frame: &mut [u8], from: usize, length: usize) {
 pub struct EspReceiver {
     mode: EspMode,
     window: Window,
-    /// The card's, which lags the window's after a failed command.
-    epoch: Option<Epoch>,
+    /// What the card was told, which lags the window's after a failed command.
+    half: u64,
     driver: Box<dyn AssociationDriver>,
     lease: IdLease,
 }
@@ -329,7 +348,7 @@ impl EspReceiver {
         let window = Window::new(config.first_sequence, config.extended);
         Ok(Self {
             mode: config.mode,
-            epoch: window.epoch(),
+            half: window.half(),
             window,
             driver,
             lease,
@@ -351,7 +370,6 @@ impl EspReceiver {
     /// # Errors
     /// `NotDecrypted`, `Forged` or `Replayed`. `Malformed` if it is authentic and its trailer is
     /// wrong, or in a tunnel if it carries no IP. `Failed` if the card refuses the command.
-    #[inline]
     pub fn open(&mut self, packet: &mut Packet) -> Result<(), Refusal> {
         let word = packet.rx_info().metadata().unwrap_or(0);
         match word ^ (verdict::PRESENT | self.id().to_bits()) {
@@ -359,9 +377,25 @@ impl EspReceiver {
             rest if rest & !verdict::FAILURE == 0 => return Err(Refusal::Forged),
             _ => return Err(Refusal::NotDecrypted),
         }
-        let ip = Ip::of(packet.data())
-            .filter(|it| it.protocol == ESP)
-            .ok_or(Refusal::Malformed)?;
+        let is_usual = self.mode == EspMode::Tunnel && packet.is_bare();
+        match is_usual.then(|| Ip::untagged(packet.data())).flatten() {
+            Some(ip) => self.decapsulate(packet, ip, EspMode::Tunnel),
+            None => self.decapsulate_any(packet),
+        }
+    }
+
+    #[inline(never)]
+    fn decapsulate_any(&mut self, packet: &mut Packet) -> Result<(), Refusal> {
+        let ip = Ip::of(packet.data()).ok_or(Refusal::Malformed)?;
+        self.decapsulate(packet, ip, self.mode)
+    }
+
+    /// It is compiled twice, so that most of it falls away for the usual packet.
+    #[inline(always)]
+    fn decapsulate(&mut self, packet: &mut Packet, ip: Ip, mode: EspMode) -> Result<(), Refusal> {
+        if ip.protocol != ESP {
+            return Err(Refusal::Malformed);
+        }
         let header = packet.data()[ip.payload..].first_chunk::<HEADER_LEN>();
         let low = (u128::from_be_bytes(*header.ok_or(Refusal::Malformed)?) >> 64) as u32;
         let (mut tail, inner_at) = ([0; 2], ip.payload + HEADER_LEN);
@@ -385,18 +419,19 @@ impl EspReceiver {
         packet.forget_rx_metadata();
 
         let frame = packet.data_mut();
-        let kept = match (self.mode, next_header) {
+        let kept = match (mode, next_header) {
             (EspMode::Tunnel, IPV4 | IPV6) => {
-                super::ip::set_ethertype(frame, ip.start, next_header == IPV6);
+                move_headers(frame, 0, inner_at - ip.start, ip.start);
+                super::ip::set_ethertype(frame, inner_at, next_header == IPV6);
                 ip.start
             }
             (EspMode::Tunnel, _) => return Err(Refusal::Malformed),
             (EspMode::Transport, _) => {
                 ip.set_payload(frame, next_header, end - HEADER_LEN);
+                move_headers(frame, 0, HEADER_LEN, ip.payload);
                 ip.payload
             }
         };
-        frame.copy_within(..kept, inner_at - kept);
         packet.truncate(end);
         packet
             .trim_front(inner_at - kept)
@@ -404,12 +439,20 @@ impl EspReceiver {
     }
 
     /// Has the card follow the window.
-    #[inline]
+    #[inline(always)]
     fn move_epoch(&mut self) -> Result<(), Refusal> {
-        if let Some(epoch) = self.window.epoch().filter(|&it| Some(it) != self.epoch) {
-            self.driver.set_epoch(epoch).map_err(|_| Refusal::Failed)?;
-            self.epoch = Some(epoch);
+        match self.window.half() == self.half {
+            true => Ok(()),
+            false => self.tell_card(),
         }
+    }
+
+    #[cold]
+    fn tell_card(&mut self) -> Result<(), Refusal> {
+        if let Some(epoch) = self.window.epoch() {
+            self.driver.set_epoch(epoch).map_err(|_| Refusal::Failed)?;
+        }
+        self.half = self.window.half();
         Ok(())
     }
 }

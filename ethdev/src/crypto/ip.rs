@@ -8,12 +8,12 @@ const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
 const HOP_LIMIT: u8 = 64;
 
-#[inline]
+#[inline(always)]
 fn word(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-#[inline]
+#[inline(always)]
 fn put(bytes: &mut [u8], at: usize, value: u16) {
     bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
 }
@@ -27,13 +27,13 @@ fn sum(header: &[u8]) -> u32 {
         .sum()
 }
 
-#[inline]
+#[inline(always)]
 fn checksum(sum: u32) -> u16 {
     !((sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16)
 }
 
 /// For the IP header at `start`.
-#[inline]
+#[inline(always)]
 pub(super) fn set_ethertype(frame: &mut [u8], start: usize, is_v6: bool) {
     put(frame, start - 2, if is_v6 { 0x86dd } else { 0x0800 });
 }
@@ -51,12 +51,21 @@ pub(super) struct Ip {
 
 impl Ip {
     /// Finds a whole header, behind any VLAN tags.
-    #[inline]
     pub fn of(frame: &[u8]) -> Option<Self> {
         let mut start = ETHERNET_LEN;
         while let 0x8100 | 0x88a8 = word(frame, start - 2)? {
             start += 4;
         }
+        Self::at(frame, start)
+    }
+
+    #[inline(always)]
+    pub fn untagged(frame: &[u8]) -> Option<Self> {
+        Self::at(frame, ETHERNET_LEN)
+    }
+
+    #[inline(always)]
+    fn at(frame: &[u8], start: usize) -> Option<Self> {
         let header = frame.get(start..)?.first_chunk::<IPV4_LEN>()?;
         let (is_v6, length, total, protocol) = match (word(frame, start - 2)?, header[0]) {
             (0x0800, 0x45..=0x4f) => (
@@ -126,7 +135,7 @@ impl Outer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         if self.is_v6 { IPV6_LEN } else { IPV4_LEN }
     }
@@ -145,7 +154,7 @@ impl Outer {
     }
 
     /// Writes it at `start`, for a packet that goes on to the frame's byte `end`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, frame: &mut [u8], start: usize, end: usize, id: u16) {
         set_ethertype(frame, start, self.is_v6);
         if self.is_v6 {

@@ -25,9 +25,13 @@ impl Window {
     }
 
     /// Notes the low half of an authentic packet's number, and says whether it is new.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, low: u32) -> bool {
         let ahead = low.wrapping_sub(self.highest as u32);
+        if ahead == 1 && low != 0 {
+            (self.highest, self.seen) = (self.highest + 1, self.seen << 1 | 1);
+            return true;
+        }
         let is_ahead = match self.is_extended {
             true => (1..=FURTHEST).contains(&ahead),
             false => u64::from(low) > self.highest,
@@ -41,12 +45,16 @@ impl Window {
         self.seen != before
     }
 
-    #[inline]
+    /// Which 2^31 numbers its oldest is among.
+    #[inline(always)]
+    pub fn half(&self) -> u64 {
+        self.highest.saturating_sub(WIDTH - 1) >> 31
+    }
+
     pub fn epoch(&self) -> Option<Epoch> {
-        let oldest = self.highest.saturating_sub(WIDTH - 1);
         self.is_extended.then_some(Epoch {
-            high: (oldest >> 32) as u32,
-            overlaps: oldest >> 31 & 1 == 1,
+            high: (self.half() >> 1) as u32,
+            overlaps: self.half() & 1 == 1,
         })
     }
 }

@@ -9,6 +9,7 @@ pub use cursor::Cursor;
 pub(crate) use frame::Frame;
 
 use crate::error::Error;
+use crate::head::{IN_HEADER, REQUEST, SHARED};
 use crate::pool::Pool;
 use crate::rx_info::RxInfo;
 use crate::tx_offload::TxOffload;
@@ -102,19 +103,21 @@ impl Packet {
     ///
     /// # Errors
     /// [`Error::NoRoom`] if the frame ends before those bytes do.
-    #[inline]
+    #[inline(always)]
     pub fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         let end = offset.saturating_add(into.len());
         Error::check_room("frame", end, self.len())?;
         match self.data().get(offset..end) {
             Some(bytes) => into.copy_from_slice(bytes),
-            None => {
-                let mut cursor = self.cursor();
-                cursor.skip(offset);
-                cursor.copy_to(into);
-            }
+            None => self.gather_at(offset, into),
         }
         Ok(())
+    }
+
+    fn gather_at(&self, offset: usize, into: &mut [u8]) {
+        let mut cursor = self.cursor();
+        cursor.skip(offset);
+        cursor.copy_to(into);
     }
 
     /// A cursor over all segments, which leaves the packet as it is.
@@ -151,6 +154,13 @@ impl Packet {
     #[inline(always)]
     pub fn rx_info(&self) -> RxInfo {
         self.rx
+    }
+
+    /// Whether it is one buffer with one owner, and asks for nothing. Code behind this test needs no other case.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_bare(&self) -> bool {
+        self.frame.head & (IN_HEADER | SHARED | REQUEST) == 0
     }
 
     #[doc(hidden)]

@@ -10,19 +10,26 @@ use crate::datapath::tx::Rules;
 use crate::hw;
 
 pub(crate) struct Installation {
-    serial: u64,
-    object: hw::Association,
+    /// Unless it has no frames.
+    serial: Option<u64>,
+    object: Arc<hw::Association>,
     device: Arc<Device>,
 }
 
 impl Installation {
     pub fn new(device: &Arc<Device>, association: &Association) -> Result<Self> {
-        let object = device.backend.association(association)?;
-        let serial = device
-            .steering()
-            .add_association(association, object.engine)?;
+        let object = Arc::new(device.backend.association(association)?);
+        Self::of(device, object, Some(association))
+    }
+
+    fn of(
+        device: &Arc<Device>,
+        object: Arc<hw::Association>,
+        frames: Option<&Association>,
+    ) -> Result<Self> {
+        let steer = |it| device.steering().add_association(it, object.engine);
         Ok(Self {
-            serial,
+            serial: frames.map(steer).transpose()?,
             object,
             device: device.clone(),
         })
@@ -34,6 +41,14 @@ impl AssociationDriver for Installation {
         self.object.set_epoch(epoch)
     }
 
+    fn share(&self, association: Option<&Association>) -> Result<Box<dyn AssociationDriver>> {
+        Ok(Box::new(Self::of(
+            &self.device,
+            self.object.clone(),
+            association,
+        )?))
+    }
+
     fn longest_frame(&self) -> usize {
         Rules::longest_for(self.device.mtu()) as usize
     }
@@ -41,8 +56,8 @@ impl AssociationDriver for Installation {
 
 impl Drop for Installation {
     fn drop(&mut self) {
-        if !self.device.context.is_inherited() {
-            self.device.steering().remove_association(self.serial);
+        if let Some(serial) = self.serial.filter(|_| !self.device.context.is_inherited()) {
+            self.device.steering().remove_association(serial);
         }
     }
 }

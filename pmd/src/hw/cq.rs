@@ -8,7 +8,7 @@ use pollux_ethdev::Result;
 use rdma_core_sys::ibv_comp_channel;
 
 use super::backend::Backend;
-use super::context::Object;
+use super::object::Object;
 use super::options::CqOptions;
 use super::{devx, verbs};
 use crate::memory::RingLayout;

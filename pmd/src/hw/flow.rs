@@ -8,8 +8,8 @@ use pollux_ethdev::{Error, Result};
 use rdma_core_sys::ibv_flow;
 
 use super::backend::Backend;
-use super::context::Leaf;
 use super::edits::Edits;
+use super::object::Leaf;
 use super::options::{FlowOptions, FlowTable};
 use super::pattern::Pattern;
 use super::tir::{Tir, TirObject};

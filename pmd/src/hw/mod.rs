@@ -18,7 +18,7 @@
 //!
 //! The files here decide which commands the card gets, and when. `devx` and `verbs` give them: each
 //! makes an object from its options, says where its ring is, and changes its state. Only their
-//! `calls` and `context` are unsafe.
+//! `calls`, `context` and `object` are unsafe.
 
 mod backend;
 mod context;
@@ -28,6 +28,7 @@ mod edits;
 mod events;
 mod flow;
 mod inline;
+mod object;
 mod options;
 mod pattern;
 mod tir;

@@ -1,6 +1,7 @@
 //! Receives into a burst's arrays, touching no buffer's header.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 
 use pollux_ethdev::driver::{RxCounters, RxDriver};
@@ -183,21 +184,23 @@ unsafe impl RxBuffers for PoolBuffers {
     }
 
     #[inline(always)]
-    unsafe fn annotate(&self, columns: *mut Columns, row: usize, extras: Extras) {
-        // SAFETY: the row is in the arrays.
+    unsafe fn annotate(&self, columns: *mut Columns, rows: Range<usize>, extras: Extras) {
+        // SAFETY: the rows are in the arrays, which nothing else borrows.
         unsafe {
+            let (columns, mut bits) = (&mut *columns, 0);
             if let Some(mark) = extras.mark {
-                *cell!(columns, marks, row) = mark;
-                *cell!(columns, status, row) |= status::MARK;
+                columns.marks.get_unchecked_mut(rows.clone()).fill(mark);
+                bits |= status::MARK;
             }
             if extras.metadata != 0 {
-                *cell!(columns, metadata, row) = extras.metadata;
-                *cell!(columns, status, row) |= status::METADATA;
+                (columns.metadata.get_unchecked_mut(rows.clone())).fill(extras.metadata);
+                bits |= status::METADATA;
             }
             if let Some(timestamp) = extras.timestamp {
-                *cell!(columns, timestamps, row) = timestamp;
-                *cell!(columns, status, row) |= status::TIMESTAMP;
+                (columns.timestamps.get_unchecked_mut(rows.clone())).fill(timestamp);
+                bits |= status::TIMESTAMP;
             }
+            (columns.status.get_unchecked_mut(rows).iter_mut()).for_each(|it| *it |= bits);
         }
     }
 

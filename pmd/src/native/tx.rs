@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
 use pollux_ethdev::{Departure, Result, TxConfig};
-use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
+use pollux_mempool::driver::{Buffer, Columns, OffloadWords, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
 use super::region::PoolRegion;
@@ -44,6 +44,20 @@ pub(crate) fn tx_queue(
 
 /// When narrowed, which of the `DISTINCT` bits of a head matter, and their values.
 type Pattern = (u32, u32);
+
+/// Parts a packet's tag from the rest of what it asks for.
+#[inline(always)]
+fn outgoing(first: Segment, chained: bool, asked: OffloadWords) -> (Outgoing, OffloadWords) {
+    let vlan_tci = asked.get().vlan_tci;
+    (
+        Outgoing {
+            first,
+            chained,
+            vlan_tci,
+        },
+        asked.without_tag(),
+    )
+}
 
 struct Packets {
     /// The pool of plain packets, and its key. It is one of `regions`.
@@ -104,7 +118,7 @@ fn segment(it: pollux_mempool::driver::Segment) -> Segment {
 unsafe impl TxBuffers for Packets {
     type Burst = *const Columns;
     type Pattern = Pattern;
-    type Request = TxOffload;
+    type Request = OffloadWords;
 
     #[inline(always)]
     unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr {
@@ -118,11 +132,13 @@ unsafe impl TxBuffers for Packets {
         let columns = unsafe { &*burst };
         let pool = columns.pool?;
         if self.current.is_none_or(|(current, _)| current != pool) {
-            columns.heads[rows]
-                .iter()
-                .find(|&head| head & head::ODD == 0)?;
-            // SAFETY: a row that is not odd has a buffer of that pool.
-            self.current = Some((pool, unsafe { self.key_of(pool) }?));
+            // SAFETY: the rows hold packets, and one that is single or not odd has a buffer of that pool.
+            unsafe {
+                if columns.request_of_single(rows.start).is_none() {
+                    (columns.heads[rows].iter()).find(|&head| head & head::ODD == 0)?;
+                }
+                self.current = Some((pool, self.key_of(pool)?));
+            }
         }
         Some(Origin {
             pool: pool.as_ptr().cast(),
@@ -206,29 +222,35 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, TxOffload) {
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, OffloadWords) {
         // SAFETY: the row holds a packet.
-        let (first, chained, mut request) = unsafe {
-            (
-                (*burst).segment(row),
-                (*burst).is_chained(row),
-                (*burst).tx_offload(row),
-            )
-        };
-        let (first, vlan_tci) = (segment(first), std::mem::take(&mut request.vlan_tci));
-        (
-            Outgoing {
+        unsafe {
+            let first = segment((*burst).segment(row));
+            outgoing(
                 first,
-                chained,
-                vlan_tci,
-            },
-            request,
-        )
+                (*burst).is_chained(row),
+                OffloadWords::of(&(*burst).tx_offload(row)),
+            )
+        }
     }
 
     #[inline(always)]
-    fn offload(&self, request: &TxOffload) -> TxOffload {
-        *request
+    unsafe fn single(
+        &self,
+        _: &Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Option<(Outgoing, OffloadWords)> {
+        // SAFETY: the row holds a packet, which its columns locate if it is single.
+        unsafe {
+            let asked = (*burst).request_of_single(row)?;
+            Some(outgoing(Self::alike(&(0, 0), burst, row)?, false, asked))
+        }
+    }
+
+    #[inline(always)]
+    fn offload(&self, request: &OffloadWords) -> TxOffload {
+        request.get()
     }
 
     #[inline(always)]

@@ -30,22 +30,27 @@ const _: () = assert!(MAX_SEGMENTS as u32 + MIN_DESCRIPTORS / 4 <= MIN_DESCRIPTO
 const MOST_WHOLE: usize = prm::inline_header_room(0);
 const MOST_MULTI: usize = (MAX_DS - HEADER_DS) * DS_SIZE - 4;
 
+/// The older form, which must be asked for, has no room for segmentation or for metadata. A packet asks
+/// for protection by that.
+fn multi_packet(card: MultiPacket, asked: Option<bool>, offloads: TxOffloads) -> MultiPacket {
+    let segments = TxOffloads::TSO | TxOffloads::TUNNEL_TSO | TxOffloads::DESCRIBED_TUNNELS;
+    let suits_legacy =
+        !offloads.intersects(segments | TxOffloads::METADATA) && !offloads.encrypts();
+    match (card, asked) {
+        (MultiPacket::Enhanced, None | Some(true)) => MultiPacket::Enhanced,
+        (MultiPacket::Legacy, Some(true)) if suits_legacy => MultiPacket::Legacy,
+        _ => MultiPacket::None,
+    }
+}
+
 fn rules(caps: &Caps, devargs: &Devargs, offloads: TxOffloads, queues: u16, mtu: u16) -> Rules {
     let inlining = u32::from(queues) >= devargs.txqs_min_inline.unwrap_or(QUEUES_TO_INLINE);
     let limit = |asked: Option<u32>, usual, most: usize| {
         usize::from(inlining) * (asked.unwrap_or(usual) as usize).min(most)
     };
-    let segments = offloads
-        .intersects(TxOffloads::TSO | TxOffloads::TUNNEL_TSO | TxOffloads::DESCRIBED_TUNNELS);
-    let multi = match (caps.multi_packet, devargs.txq_mpw_en) {
+    let multi = match caps.min_inline {
+        0 => multi_packet(caps.multi_packet, devargs.txq_mpw_en, offloads),
         // A packet that shares a WQE is wholly inline or not at all.
-        _ if caps.min_inline > 0 => MultiPacket::None,
-        (MultiPacket::Enhanced, None | Some(true)) => MultiPacket::Enhanced,
-        (MultiPacket::Legacy, Some(true))
-            if !segments && !offloads.contains(TxOffloads::METADATA) && !offloads.encrypts() =>
-        {
-            MultiPacket::Legacy
-        }
         _ => MultiPacket::None,
     };
     let flags = |pairs: &[(TxOffloads, TxFlags)]| {
@@ -212,5 +217,19 @@ impl TxPlan {
             isa.simd(),
             if inline { ", inline" } else { "" }
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_sends_metadata_or_encrypts_has_no_legacy_mpw() {
+        let chosen = |offloads| multi_packet(MultiPacket::Legacy, Some(true), offloads);
+        assert_eq!(chosen(TxOffloads::CHECKSUM), MultiPacket::Legacy);
+        for offloads in [TxOffloads::METADATA, TxOffloads::IPSEC, TxOffloads::MACSEC] {
+            assert_eq!(chosen(offloads), MultiPacket::None);
+        }
     }
 }

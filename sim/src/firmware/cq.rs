@@ -3,7 +3,7 @@
 use super::Status::BadParameter;
 use super::commands::commands;
 use super::field::fields;
-use super::memory::PAGE_LIST;
+use super::memory::{PAGE_LIST, RingFields};
 use super::{Command, Host, Kind, Verdict, header};
 use crate::card::caps::MAX_CQ_ENTRIES;
 use crate::card::cq::{Cq, CqContext};
@@ -31,6 +31,17 @@ fields! {
 
 const OVERFLOWED: u32 = 9;
 
+const RING: RingFields = RingFields {
+    umem_valid: UMEM_VALID,
+    umem: UMEM,
+    umem_offset: UMEM_OFFSET,
+    log_page_size: LOG_PAGE_SIZE,
+    page_offset: PAGE_OFFSET,
+    record_umem_valid: RECORD_UMEM_VALID,
+    record_umem: RECORD_UMEM,
+    record: RECORD,
+};
+
 impl<H: Host> Command<'_, H> {
     fn compression(&self, entry_bytes: usize) -> Verdict<Option<MiniFormat>> {
         if !self.is_set(COMPRESS) {
@@ -52,10 +63,7 @@ impl<H: Host> Command<'_, H> {
     }
 
     fn cq_ring(&mut self, length: u64) -> Verdict<H::Memory> {
-        let pages = match self.is_set(UMEM_VALID) {
-            true => self.umem(self.get(UMEM), self.get64(UMEM_OFFSET))?,
-            false => self.listed_pages(self.get(LOG_PAGE_SIZE), self.get(PAGE_OFFSET))?,
-        };
+        let pages = self.ring_pages(&RING)?;
         pages.check_writable()?;
         self.map_aligned(pages, length, 64)
     }
@@ -76,15 +84,12 @@ impl<H: Host> Command<'_, H> {
         let entries = 1 << self.get(LOG_SIZE);
         BadParameter.unless(entries <= MAX_CQ_ENTRIES, "the CQ has too many entries")?;
         self.need(Kind::Eq, self.get(EQN))?;
-        let record_umem = self
-            .is_set(RECORD_UMEM_VALID)
-            .then(|| self.get(RECORD_UMEM));
         let context = CqContext {
             compression: self.compression(entry_bytes)?,
             enhanced: self.is_set(COMPRESS) && self.is_set(LAYOUT),
             uar: self.need(Kind::Uar, self.get(UAR))?,
             ring: self.cq_ring(u64::from(entries) * entry_bytes as u64)?,
-            record: self.record(record_umem, self.get64(RECORD))?,
+            record: self.record_at(&RING)?,
             number: self.vacant(Kind::Cq)?.1,
             function: self.function,
             entries,

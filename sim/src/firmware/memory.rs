@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Status::{BadInputLength, BadParameter};
+use super::field::Field;
 use super::{Command, Host, Kind, Verdict};
 
 /// Page sizes in commands count from 4 KiB.
@@ -89,6 +90,18 @@ impl Pages {
     }
 }
 
+/// Where a kind of queue's command says where its ring and its doorbell record are.
+pub(crate) struct RingFields {
+    pub umem_valid: Field,
+    pub umem: Field,
+    pub umem_offset: Field,
+    pub log_page_size: Field,
+    pub page_offset: Field,
+    pub record_umem_valid: Field,
+    pub record_umem: Field,
+    pub record: Field,
+}
+
 impl<H: Host> Command<'_, H> {
     /// The first `length` bytes of `pages`.
     pub fn map(&mut self, pages: Pages, length: u64) -> Verdict<H::Memory> {
@@ -114,11 +127,20 @@ impl<H: Host> Command<'_, H> {
         Ok(pages.after(u64::from(offset) << (LOG_PAGE + log_size - 6)))
     }
 
-    /// A doorbell record, at an offset in a umem or else at a bus address.
-    pub fn record(&mut self, umem: Option<u32>, address: u64) -> Verdict<H::Memory> {
-        let pages = match umem {
-            Some(umem) => self.umem(umem, address)?,
-            None => Pages::at(address, 8),
+    /// A ring's pages, in a umem or else in the command's list.
+    pub fn ring_pages(&mut self, place: &RingFields) -> Verdict<Pages> {
+        match self.is_set(place.umem_valid) {
+            true => self.umem(self.get(place.umem), self.get64(place.umem_offset)),
+            false => self.listed_pages(self.get(place.log_page_size), self.get(place.page_offset)),
+        }
+    }
+
+    /// Its doorbell record, at an offset in a umem or else at a bus address.
+    pub fn record_at(&mut self, place: &RingFields) -> Verdict<H::Memory> {
+        let address = self.get64(place.record);
+        let pages = match self.is_set(place.record_umem_valid) {
+            true => self.umem(self.get(place.record_umem), address)?,
+            false => Pages::at(address, 8),
         };
         self.map_aligned(pages, 8, 4)
     }

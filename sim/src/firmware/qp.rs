@@ -8,7 +8,7 @@ use crate::card::sq::{Sq, SqContext};
 use crate::firmware::Status::{BadParameter, BadResourceState};
 use crate::firmware::commands::commands;
 use crate::firmware::field::fields;
-use crate::firmware::memory::PAGE_LIST;
+use crate::firmware::memory::{PAGE_LIST, RingFields};
 use crate::firmware::{Command, Host, Kind, Verdict};
 
 commands! {
@@ -41,6 +41,17 @@ const INIT: u32 = 1;
 const READY_TO_RECEIVE: u32 = 2;
 const READY_TO_SEND: u32 = 3;
 
+const RING: RingFields = RingFields {
+    umem_valid: UMEM_VALID,
+    umem: UMEM,
+    umem_offset: UMEM_OFFSET,
+    log_page_size: LOG_PAGE_SIZE,
+    page_offset: PAGE_OFFSET,
+    record_umem_valid: RECORD_UMEM_VALID,
+    record_umem: RECORD_UMEM,
+    record: RECORD,
+};
+
 impl<H: Host> Command<'_, H> {
     fn create_qp(&mut self) -> Verdict {
         let is_for_crypto = self.get(TRANSPORT) == RELIABLE && self.caps().crypto;
@@ -55,18 +66,12 @@ impl<H: Host> Command<'_, H> {
         }
         self.forbid(&[STATE], "a queue must be made in reset")?;
         let wqebbs = 1 << self.get(LOG_SQ_SIZE);
-        let pages = match self.is_set(UMEM_VALID) {
-            true => self.umem(self.get(UMEM), self.get64(UMEM_OFFSET))?,
-            false => self.listed_pages(self.get(LOG_PAGE_SIZE), self.get(PAGE_OFFSET))?,
-        };
-        let record_umem = self
-            .is_set(RECORD_UMEM_VALID)
-            .then(|| self.get(RECORD_UMEM));
+        let pages = self.ring_pages(&RING)?;
         let context = SqContext {
             cq: self.need(Kind::Cq, self.get(SEND_CQN))?,
             uar: self.need(Kind::Uar, self.get(UAR))?,
             ring: self.map_aligned(pages, u64::from(wqebbs) * 64, 64)?,
-            record: self.record(record_umem, self.get64(RECORD))?,
+            record: self.record_at(&RING)?,
             number: self.vacant(Kind::Qp)?.1,
             user_index: self.get(USER_INDEX),
             pd: self.get(PD),

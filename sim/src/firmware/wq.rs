@@ -2,6 +2,7 @@
 
 use super::Status::{BadParameter, BadResourceState};
 use super::field::fields;
+use super::memory::RingFields;
 use super::objects::KERNEL;
 use super::{Command, Host, Kind, Verdict};
 use crate::card::caps::MAX_QUEUE_DEPTH;
@@ -49,6 +50,17 @@ pub(super) struct Ring<M> {
     pub record: M,
 }
 
+const RING: RingFields = RingFields {
+    umem_valid: UMEM_VALID,
+    umem: UMEM,
+    umem_offset: UMEM_OFFSET,
+    log_page_size: LOG_PAGE_SIZE,
+    page_offset: PAGE_OFFSET,
+    record_umem_valid: RECORD_UMEM_VALID,
+    record_umem: RECORD_UMEM,
+    record: RECORD,
+};
+
 impl<H: Host> Command<'_, H> {
     pub(super) fn ring(&mut self) -> Verdict<Ring<H::Memory>> {
         let ((cq, real_time), (ring, record)) = (self.completions()?, self.ring_memory()?);
@@ -91,15 +103,9 @@ impl<H: Host> Command<'_, H> {
         if (self.uid, pd) != (KERNEL, 0) {
             self.need(Kind::Pd, pd)?;
         }
-        let pages = match self.is_set(UMEM_VALID) {
-            true => self.umem(self.get(UMEM), self.get64(UMEM_OFFSET))?,
-            false => self.listed_pages(self.get(LOG_PAGE_SIZE), self.get(PAGE_OFFSET))?,
-        };
-        let record_umem = self
-            .is_set(RECORD_UMEM_VALID)
-            .then(|| self.get(RECORD_UMEM));
+        let pages = self.ring_pages(&RING)?;
         let ring = self.map_aligned(pages, u64::from(depth) * wqe_bytes, 64)?;
-        Ok((ring, self.record(record_umem, self.get64(RECORD))?))
+        Ok((ring, self.record_at(&RING)?))
     }
 
     /// The state to which a modify command takes a queue that is in `actual`.

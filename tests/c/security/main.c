@@ -1,16 +1,13 @@
 /* rte_security's IPsec and MACsec on one port, and the cryptodev on the same card. */
 #include <rte_cryptodev.h>
-#include <rte_flow.h>
-#include <rte_security.h>
 
-#include "../harness.h"
+#include "../security.h"
 
 enum { LENGTH = 86, SPI = 300, PAYLOAD = 50, UNIT = 512 };
 
 static struct pollux_sim *sim;
 static struct rte_mempool *mbufs, *sessions;
 static void *context;
-static const uint8_t key[32] = "no two of these bytes are secret";
 /* ESP over IPv4, with 18 bytes of payload, an empty padding and room for the ICV. */
 static uint8_t clear[LENGTH] = {
 	[0] = 2, [6] = 2, [12] = 8, [14] = 0x45, [17] = LENGTH - 14, [22] = 64, [23] = IPPROTO_ESP,
@@ -18,6 +15,7 @@ static uint8_t clear[LENGTH] = {
 	[LENGTH - 17] = IPPROTO_IPIP,
 };
 static uint8_t wire[256];
+static const struct rte_flow_item any_esp = {.type = RTE_FLOW_ITEM_TYPE_ESP};
 
 /* Returns the length of what reaches the cable, or 0. */
 static int64_t send_with(uint64_t flags, void *session)
@@ -51,54 +49,16 @@ static int64_t verdict(size_t length, uint16_t queue)
 	return flags;
 }
 
-/* With a queue, it takes the decrypted frames. */
-static struct rte_flow *secure(bool egress, bool esp, void *session, const uint16_t *queue)
-{
-	struct rte_flow_item pattern[4] = {{.type = RTE_FLOW_ITEM_TYPE_ETH}};
-	struct rte_flow_action actions[3] = {{RTE_FLOW_ACTION_TYPE_SECURITY, session}};
-	struct rte_flow_attr attributes = {.egress = egress, .ingress = !egress};
-
-	if (esp) {
-		pattern[1].type = RTE_FLOW_ITEM_TYPE_IPV4;
-		pattern[2].type = RTE_FLOW_ITEM_TYPE_ESP;
-	}
-	if (queue != NULL)
-		actions[1] = (struct rte_flow_action){RTE_FLOW_ACTION_TYPE_QUEUE, queue};
-	if (rte_flow_validate(0, &attributes, pattern, actions, NULL) != 0)
-		return NULL;
-	return rte_flow_create(0, &attributes, pattern, actions, NULL);
-}
-
-static void *esp_session(bool egress, bool extended, uint16_t icv)
-{
-	struct rte_crypto_sym_xform cipher = {
-		.type = RTE_CRYPTO_SYM_XFORM_AEAD,
-		.aead = {.algo = RTE_CRYPTO_AEAD_AES_GCM, .key = {key, 32}, .digest_length = icv},
-	};
-	struct rte_security_session_conf conf = {
-		.action_type = RTE_SECURITY_ACTION_TYPE_INLINE_CRYPTO,
-		.protocol = RTE_SECURITY_PROTOCOL_IPSEC,
-		.ipsec = {
-			.spi = SPI,
-			.options.esn = extended,
-			.proto = RTE_SECURITY_IPSEC_SA_PROTO_ESP,
-			.direction = egress ? RTE_SECURITY_IPSEC_SA_DIR_EGRESS : RTE_SECURITY_IPSEC_SA_DIR_INGRESS,
-		},
-		.crypto_xform = &cipher,
-	};
-
-	return rte_security_session_create(context, &conf, sessions);
-}
-
 static void ipsec(void)
 {
 	const uint64_t asks = RTE_MBUF_F_TX_SEC_OFFLOAD;
-	void *out = esp_session(true, false, 16), *in = esp_session(false, false, 16);
+	void *out = esp_session(0, sessions, SPI, true, false, 16), *in = esp_session(0, sessions, SPI, false, false, 16);
 
-	CHECK(out != NULL && in != NULL && !esp_session(true, false, 8) && !esp_session(false, true, 16));
-	CHECK(!secure(false, true, NULL, NULL) && !secure(false, true, out, NULL) && !secure(true, false, out, NULL));
+	CHECK(out != NULL && in != NULL);
+	CHECK(!esp_session(0, sessions, SPI, true, false, 8) && !esp_session(0, sessions, SPI, false, true, 16));
+	CHECK(!secure(0, false, &any_esp, NULL, NULL) && !secure(0, false, &any_esp, out, NULL) && !secure(0, true, NULL, out, NULL));
 	CHECK(send_with(asks, out) == 0);
-	struct rte_flow *sending = secure(true, true, out, NULL), *receiving = secure(false, true, in, &(uint16_t){1});
+	struct rte_flow *sending = secure(0, true, &any_esp, out, NULL), *receiving = secure(0, false, &any_esp, in, &(uint16_t){1});
 
 	CHECK(sending != NULL && receiving != NULL);
 	CHECK(send_with(asks, out) == LENGTH && !shows_secret(wire, LENGTH));
@@ -148,14 +108,26 @@ static void macsec(void)
 	void *out = macsec_session(RTE_SECURITY_MACSEC_DIR_TX), *in = macsec_session(RTE_SECURITY_MACSEC_DIR_RX);
 
 	CHECK(out != NULL && in != NULL && send_with(RTE_MBUF_F_TX_MACSEC, NULL) == 0);
-	CHECK(secure(true, false, out, NULL) != NULL && secure(false, false, in, NULL) != NULL);
+	CHECK(secure(0, true, NULL, out, NULL) != NULL && secure(0, false, NULL, in, NULL) != NULL);
 	CHECK(send_with(RTE_MBUF_F_TX_MACSEC, NULL) == LENGTH + 32 && !shows_secret(wire, LENGTH + 32));
 	CHECK(memcmp(wire + 12, "\x88\xe5\x2d\0\0\0\0\5\x11\x22\x33\x44\x55\x66\x77\x88", 16) == 0);
 	CHECK(verdict(LENGTH + 32, 0) == RTE_MBUF_F_RX_SEC_OFFLOAD && verdict(LENGTH + 32, 0) == -1);
-	/* The card would number from 5 again. */
-	CHECK(rte_flow_flush(0, NULL) == 0 && secure(true, false, out, NULL) == NULL);
-	/* Its window would start afresh. */
-	CHECK(secure(false, false, in, NULL) == NULL);
+
+	/* An mbuf could not say which of the two had verified it. */
+	void *esp = esp_session(0, sessions, SPI, false, false, 16);
+
+	CHECK(esp != NULL && secure(0, false, &any_esp, esp, NULL) == NULL && rte_errno == ENOTSUP);
+
+	/* The numbers and the window outlast the flows. */
+	CHECK(rte_eth_dev_stop(0) == 0 && rte_eth_dev_start(0) == 0);
+	CHECK(secure(0, false, NULL, in, NULL) != NULL && verdict(LENGTH + 32, 0) == -1);
+	CHECK(send_with(RTE_MBUF_F_TX_MACSEC, NULL) == 0 && secure(0, true, NULL, out, NULL) != NULL);
+	CHECK(send_with(RTE_MBUF_F_TX_MACSEC, NULL) == LENGTH + 32 && wire[19] == 6);
+	CHECK(verdict(LENGTH + 32, 0) == RTE_MBUF_F_RX_SEC_OFFLOAD);
+
+	/* Another session with that key would number from 5 again. */
+	CHECK(rte_flow_flush(0, NULL) == 0 && secure(0, true, NULL, macsec_session(RTE_SECURITY_MACSEC_DIR_TX), NULL) == NULL);
+	CHECK(secure(0, false, &any_esp, esp, NULL) != NULL && secure(0, false, NULL, in, NULL) == NULL);
 }
 
 /* A data unit of these bytes behind 3 others, in so many segments. */

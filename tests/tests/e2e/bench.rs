@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use pollux_tests::built::pollux;
+use pollux_tests::built::{build, pollux};
 use pollux_tests::c_program;
 use pollux_tests::process::run;
 
@@ -69,4 +69,18 @@ fn the_table_of_applications_checks_the_frames_of_every_loop() {
     assert_eq!(json["rows"][12]["work"], "share");
     assert_eq!(json["rows"][12]["slices"][1]["burst"], 32.0);
     run(&mut pollux("bench --work generator --frame 512")).failed_with("leave --frame out");
+}
+
+#[test]
+fn esp_goes_round_in_the_plugin_and_in_the_rust_api() {
+    let mut plugin = Command::new(c_program::with_simulator("tests/c/esp_cost"));
+    plugin
+        .env("LD_LIBRARY_PATH", build("--lib"))
+        .args("2 --no-huge -m 256 --no-shconf --no-telemetry -d librte_net_pollux.so".split(' '));
+    for mut command in [plugin, pollux("bench --esp --slices 2 --packets 300")] {
+        run(&mut command)
+            .succeeded()
+            .printed("On the simulator")
+            .printed("four in turn");
+    }
 }

@@ -1,4 +1,4 @@
-//! Rules with the SECURITY action. Each puts a session in the card for the frames that it matches, and
+//! Rules with the SECURITY action. Each gives a session the frames that it matches, and
 //! its other actions make a rule for the decrypted frames.
 
 use std::collections::BTreeMap;
@@ -50,12 +50,8 @@ impl Secured {
     }
 }
 
-/// Refuses a flow by which a replayed or unauthenticated frame could pass as good.
+/// Refuses a flow by which an unauthenticated frame could pass as good.
 fn check_inbound(adapter: &Adapter, session: &Session) -> Result<()> {
-    if session.was_in_card && session.has_window_in_card() {
-        let words = "a second flow would admit this session's old frames again; make a session with new keys";
-        return Err(Error::invalid(words));
-    }
     let flows = adapter.flows.secured.flows.values();
     let mut others = flows.filter_map(|it| adapter.security.session(it.session).ok());
     if !session.egress && others.any(|it| !it.egress && it.is_macsec() != session.is_macsec()) {
@@ -134,13 +130,8 @@ impl Request {
             .as_ref()
             .map(|it| adapter.add_flow(it))
             .transpose()?;
-        let associations = adapter
-            .security
-            .session(self.session)?
-            .associations(&self.bare.pattern);
-        let associations: Result<_> = associations
-            .map(|it| adapter.port.add_association(&it))
-            .collect();
+        let session = adapter.security.session_mut(self.session)?;
+        let associations = session.attach(&adapter.port, &self.bare.pattern);
         if let (Err(_), Some((id, rule))) = (&associations, rule.zip(self.onwards)) {
             adapter.remove_flow(id, &rule)?;
         }
@@ -152,7 +143,6 @@ impl Request {
             },
             &mut adapter.flows.secured,
         );
-        adapter.security.note_in_card(self.session);
         all.made += 1;
         all.flows.insert(all.made.wrapping_neg(), flow);
         Ok(all.made.wrapping_neg())

@@ -1,4 +1,5 @@
-//! `rte_security` on a port. A session keeps its keys, and is in the card while a flow names it.
+//! `rte_security` on a port. A session enters the card with its first flow, and keeps its numbers there
+//! until it is destroyed.
 
 mod capabilities;
 mod ipsec;
@@ -10,9 +11,10 @@ use std::sync::LazyLock;
 
 use dpdk_sys::*;
 use pollux_ethdev::crypto::{AssociationId, Key};
-use pollux_ethdev::driver::{Association, IdLease, Transform};
+use pollux_ethdev::driver::{Association, AssociationDriver, IdLease, Transform};
 use pollux_ethdev::flow::Header;
-use pollux_ethdev::{Capabilities, Error, Result};
+use pollux_ethdev::{Capabilities, Error, Port, Result};
+use pollux_pmd::adapter::Mlx5;
 
 use super::Adapter;
 use crate::boundary::status;
@@ -30,19 +32,13 @@ pub struct Session {
     pub egress: bool,
     /// A MACsec channel may receive by several.
     keys: Vec<(Transform, Key)>,
-    pub was_in_card: bool,
+    /// Those of the keys that a flow has put in the card. They have no frames.
+    in_card: Vec<Box<dyn AssociationDriver>>,
 }
 
 impl Session {
     pub fn is_macsec(&self) -> bool {
         matches!(self.keys[..], [(Transform::Macsec(_), _), ..])
-    }
-
-    /// Whether the card keeps its window against replays, which a second flow would start afresh.
-    pub fn has_window_in_card(&self) -> bool {
-        let has_window =
-            |it: &Transform| matches!(it, Transform::Macsec(it) if it.replay_window.is_some());
-        !self.egress && self.keys.iter().any(|it| has_window(&it.0))
     }
 
     /// What it is for the frames with these headers.
@@ -63,6 +59,26 @@ impl Session {
                 pattern,
                 key,
             })
+    }
+
+    /// Gives it those frames, for as long as the result is kept.
+    pub fn attach(
+        &mut self,
+        port: &Port<Mlx5>,
+        pattern: &[Header],
+    ) -> Result<Vec<Box<dyn AssociationDriver>>> {
+        let mut in_card = std::mem::take(&mut self.in_card);
+        let attach = |(index, association)| match in_card.get::<usize>(index) {
+            Some(known) => known.share(Some(&association)),
+            None => {
+                let new = port.add_association(&association)?;
+                in_card.push(new.share(None)?);
+                Ok(new)
+            }
+        };
+        let attached = self.associations(pattern).enumerate().map(attach).collect();
+        self.in_card = in_card;
+        attached
     }
 }
 
@@ -94,15 +110,16 @@ impl Security {
     }
 
     pub fn session(&self, address: usize) -> Result<&Session> {
-        let found = self.sessions.get(&address);
-        found.ok_or_else(|| Error::invalid("this port has no such security session"))
+        self.sessions.get(&address).ok_or_else(no_such_session)
     }
 
-    pub fn note_in_card(&mut self, address: usize) {
-        self.sessions
-            .entry(address)
-            .and_modify(|it| it.was_in_card = true);
+    pub fn session_mut(&mut self, address: usize) -> Result<&mut Session> {
+        self.sessions.get_mut(&address).ok_or_else(no_such_session)
     }
+}
+
+fn no_such_session() -> Error {
+    Error::invalid("this port has no such security session")
 }
 
 impl Drop for Security {
@@ -178,7 +195,7 @@ unsafe extern "C" fn create(
                 lease,
                 egress,
                 keys,
-                was_in_card: false,
+                in_card: Vec::new(),
             },
         );
         Ok(())

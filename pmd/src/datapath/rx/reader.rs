@@ -61,12 +61,6 @@ impl Reading {
                 .then(|| nanoseconds(cqe.timestamp.get(), self.real_time)),
         )
     }
-
-    /// Whether a frame with no flow tag may have extras.
-    #[inline(always)]
-    pub(super) fn has_untagged_extras(&self) -> bool {
-        self.timestamps || self.metadata
-    }
 }
 
 /// One packet's completion.
@@ -160,8 +154,7 @@ impl Reader {
         let Reading { format, layout, .. } = self.reading;
         (self.cq.ring.entry_size as usize, format, layout)
             == (CQE_SIZE, MiniFormat::Hash, CqLayout::Basic)
-            && !self.reading.has_untagged_extras()
-            && !self.reading.lro
+            && !(self.reading.timestamps || self.reading.metadata || self.reading.lro)
     }
 
     /// Copies that stay in registers. Here and below, a reader must be simple unless `GENERAL`, and

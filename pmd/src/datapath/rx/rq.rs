@@ -112,7 +112,7 @@ impl Rq {
                 return vacant == 0;
             }
             let slots = first..first + count;
-            if (SCATTER && !self.fill_tails(buffers, slots.clone()))
+            if (SCATTER && self.tails_each > 0 && !self.fill_tails(buffers, slots.clone()))
                 || !buffers.take(&mut self.heads[slots.clone()])
             {
                 most = count / 2;

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use super::reader::{Reader, Reading, mini_array};
 use super::wq::{Frames, LaneSink, Output, WorkQueue};
-use crate::datapath::buffers::{Rows, RxBuffers};
+use crate::datapath::buffers::{Extras, Rows, RxBuffers};
 use crate::datapath::cq::{self, Cq};
 use crate::datapath::simd::{Lanes, Level};
 use crate::memory::{Word, barrier};
@@ -50,8 +50,19 @@ impl Batch {
                 batch.plain::<L::Narrow>(&mut sink, ready);
             }
             drop(sink);
-            for i in (0..batch.frames).take_while(|_| tagged || reading.has_untagged_extras()) {
-                if let Some(extras) = reading.extras(&cq.read(i)) {
+            if tagged || reading.timestamps {
+                for i in 0..batch.frames {
+                    if let Some(extras) = reading.extras(&cq.read(i)) {
+                        rows.annotate(buffers, batch.frames - i, extras);
+                    }
+                }
+            } else if reading.metadata {
+                for i in 0..batch.frames {
+                    let metadata = cq.read(i).metadata.get();
+                    let extras = Extras {
+                        metadata,
+                        ..Extras::default()
+                    };
                     rows.annotate(buffers, batch.frames - i, extras);
                 }
             }
@@ -72,12 +83,14 @@ impl Batch {
             out.status = (reading.format != MiniFormat::Headers).then_some(reader.run.status);
             batch.compressed::<L>(reader, &mut wq.lanes::<GENERAL>(out), count);
             let (run, frames) = (&reader.run, batch.frames);
-            if own_tags || run.extras(&reading, start).is_some() {
+            if own_tags {
                 for i in 0..frames {
                     if let Some(extras) = run.extras(&reading, start + i) {
                         rows.annotate(buffers, frames - i, extras);
                     }
                 }
+            } else if let Some(extras) = run.extras(&reading, start) {
+                rows.annotate_last(buffers, frames, extras);
             }
             reader.pass_in_run(frames);
         }

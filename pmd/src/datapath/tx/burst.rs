@@ -96,11 +96,13 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 let alike = origin.and_then(|it| {
                     let asked = B::asked(&it.pattern, rows.burst, row);
                     let pattern = B::narrow(&it.pattern, asked);
-                    B::alike(&pattern, rows.burst, row)?;
+                    local.own.buffers.single(&pattern, rows.burst, row)?;
                     Some((asked, Origin { pattern, ..it }))
                 });
                 if state.rules.multi == MultiPacket::Enhanced
-                    && alike.is_some_and(|(asked, _)| B::checksums(asked).is_some())
+                    && let Some((asked, origin)) = alike
+                    && B::checksums(asked).is_some()
+                    && B::alike(&origin.pattern, rows.burst, row).is_some()
                 {
                     state.isa.run::<Resume<B, INLINE>>(state, local, rows);
                     if rows.next > row {

@@ -5,9 +5,9 @@ use super::pointers;
 use super::rules::MIN_FRAME;
 use super::sq::Sq;
 use super::wqe::{EthWords, WqeBuilder};
-use crate::datapath::buffers::Spans;
+use crate::datapath::buffers::{Segment, Spans};
 use crate::datapath::simd::Lanes;
-use crate::prm::{HEADER_DS, Opcode, inline_packet_ds};
+use crate::prm::{DataSeg, HEADER_DS, Opcode, inline_packet_ds};
 
 // These trade the card's time against the CPU's, which no simulator can judge. Both are DPDK's.
 pub(super) const MAX_PACKETS: usize = 32;
@@ -130,6 +130,28 @@ impl Empw {
             #[inline(always)]
             |ahead, segments| self.wqe.stage_lanes(ahead, segments),
         );
+        self.packets += taken;
+        self.wqe.ds += taken;
+        (taken, bytes)
+    }
+
+    /// The same a packet at a time, for as long as `packet` gives one and there are vacancies.
+    #[inline(always)]
+    pub(super) fn push_each(
+        &mut self,
+        most: usize,
+        longest: u32,
+        lkey: u32,
+        packet: impl Fn(usize) -> Option<Segment>,
+    ) -> (usize, u32) {
+        let (most, mut taken, mut bytes) = (most.min(self.vacancies()), 0, 0);
+        while taken < most
+            && let Some(Segment { data, len, .. }) = packet(taken)
+            && len.wrapping_sub(MIN_FRAME) <= longest - MIN_FRAME
+        {
+            self.wqe.stage(taken, DataSeg::new(data, len, lkey));
+            (taken, bytes) = (taken + 1, bytes + len);
+        }
         self.packets += taken;
         self.wqe.ds += taken;
         (taken, bytes)

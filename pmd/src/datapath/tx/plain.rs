@@ -1,15 +1,13 @@
 //! Plain packets: unchained, of the usual pool, and asking for checksums at most. Each run that asks
 //! for the same ones goes in an eMPW.
 
-use std::mem::MaybeUninit;
-use std::slice;
-
-use super::empw::{Empw, MAX_PACKETS, packet_ds};
+use super::empw::{Empw, MAX_PACKETS};
 use super::offload::checksums_only;
 use super::rules::{MIN_FRAME, Rules};
+use super::runs::{self, Runs};
 use super::state::TxState;
 use super::wqe::EthWords;
-use crate::datapath::buffers::{Origin, Rows, TxBuffers};
+use crate::datapath::buffers::{Origin, Rows, Segment, TxBuffers};
 use crate::datapath::simd::Level;
 use crate::prm::MultiPacket;
 
@@ -34,7 +32,7 @@ pub(super) fn send<B: TxBuffers, L: Level, const INLINE: bool>(
         return 0;
     }
     let bytes = match INLINE {
-        true => copy(state, buffers, &origin, rows, empw),
+        true => runs::copy(state, buffers, &Plain(origin), rows, empw),
         false => point::<B, L>(state, &origin, rows, empw),
     };
     if !origin.recyclable {
@@ -67,6 +65,42 @@ fn key<B: TxBuffers>(rules: &Rules, asked: u64) -> Option<EthWords> {
     match asked {
         0 => Some(EthWords::default()),
         _ => checksums_only::<B>(rules, asked),
+    }
+}
+
+struct Plain<B: TxBuffers>(Origin<B::Pattern>);
+
+impl<B: TxBuffers> Runs<B> for Plain<B> {
+    type Run = B::Pattern;
+
+    #[inline(always)]
+    fn origin(&self) -> &Origin<B::Pattern> {
+        &self.0
+    }
+
+    #[inline(always)]
+    unsafe fn start(
+        &self,
+        _: &B,
+        rules: &Rules,
+        burst: B::Burst,
+        row: usize,
+    ) -> Option<(EthWords, B::Pattern)> {
+        // SAFETY: the row holds a packet.
+        let asked = unsafe { B::asked(&self.0.pattern, burst, row) };
+        Some((key::<B>(rules, asked)?, B::narrow(&self.0.pattern, asked)))
+    }
+
+    #[inline(always)]
+    unsafe fn member(
+        &self,
+        _: &B,
+        run: &B::Pattern,
+        burst: B::Burst,
+        row: usize,
+    ) -> Option<Segment> {
+        // SAFETY: the row holds a packet.
+        unsafe { B::alike(run, burst, row) }
     }
 }
 
@@ -124,72 +158,6 @@ fn point<B: TxBuffers, L: Level>(
             }
             // With every turn starting on a closed eMPW, the compiler drops the two closings above.
             empw.close(sq, in_flight);
-        }
-    }
-    rows.next = row;
-    bytes
-}
-
-/// Copies the short packets and frees them, and points to the others. It takes one eMPW's worth.
-#[inline(always)]
-fn copy<B: TxBuffers>(
-    state: &mut TxState,
-    buffers: &mut B,
-    origin: &Origin<B::Pattern>,
-    rows: &mut Rows<B::Burst>,
-    empw: &mut Empw,
-) -> u64 {
-    let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
-    let (burst, first, longest) = (rows.burst, rows.next, rules.longest);
-    let (most, inline) = (MAX_PACKETS.min(in_flight.room()), rules.inline_multi);
-    let (mut row, end, mut bytes) = (first, first + rows.left().min(most), 0);
-    let (mut copies, mut copied) = ([const { MaybeUninit::uninit() }; MAX_PACKETS], 0);
-    // SAFETY: the rows hold packets, and there is room in flight for those before `end`. Each that is
-    // passed is staged and held, or is one of the first `copied` of `copies`.
-    unsafe {
-        while row < end {
-            let asked = B::asked(&origin.pattern, burst, row);
-            let Some(key) = key::<B>(rules, asked) else {
-                break;
-            };
-            empw.set_key(sq, in_flight, key);
-            if !empw.admit(sq, in_flight, packet_ds(inline, true), MAX_PACKETS) {
-                break;
-            }
-            let (pattern, start, mut held) = (B::narrow(&origin.pattern, asked), row, 0);
-            let stop = end.min(row + empw.vacancies());
-            while row < stop
-                && let Some(packet) = B::alike(&pattern, burst, row)
-                && (MIN_FRAME..=longest).contains(&packet.len)
-            {
-                let copy = packet.len <= inline;
-                if !empw.has_room(packet_ds(packet.len, copy)) {
-                    break;
-                }
-                if copy {
-                    empw.push(packet.bytes(), None);
-                    copies[copied % MAX_PACKETS].write(packet.buffer);
-                    copied += 1;
-                } else {
-                    empw.push(packet.bytes(), Some(origin.lkey));
-                    in_flight.stage(held, packet.buffer);
-                    held += 1;
-                }
-                (row, bytes) = (row + 1, bytes + u64::from(packet.len));
-            }
-            in_flight.hold_staged(held);
-            in_flight.accept(row - start - held);
-            if row == start {
-                break;
-            }
-        }
-        // Where all were copied, the burst's own array spares a stall on our fresh stores.
-        let (all, some) = (B::buffers(burst).add(first), copies.as_ptr().cast());
-        let copies = if row - first == copied { all } else { some };
-        match slice::from_raw_parts(copies, copied) {
-            [] => {}
-            copies if origin.recyclable => buffers.recycle(origin.pool, copies),
-            copies => buffers.free(copies),
         }
     }
     rows.next = row;

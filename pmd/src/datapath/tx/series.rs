@@ -7,6 +7,7 @@ use zerocopy::FromZeros;
 use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
 use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
+use super::metadata::WithMetadata;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
 use super::pointers::{Pointers, Wanted};
 use super::rules::{
@@ -59,15 +60,12 @@ impl<B: TxBuffers> Series<'_, B> {
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             if !self.plan.alone && !packet.chained && (rows.left() > 1 || empw.is_open()) {
-                let mut next = Some(packet);
-                while let Some(packet) = next {
-                    (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, rows.next + 1);
-                    // With no metadata, the next may be plain again.
-                    let more = rows.left() > 0 && self.plan.eth.has_metadata();
-                    let row = more.then(|| self.buffers.describe(rows.burst, rows.next));
-                    next = row
-                        .filter(|it| it.1 == self.request && !it.0.chained)
-                        .map(|it| it.0);
+                let first = rows.next;
+                if self.plan.eth.has_metadata() {
+                    *bytes += self.share_runs(rows);
+                }
+                if rows.next == first {
+                    (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, first + 1);
                 }
                 return Ok(());
             }
@@ -80,6 +78,22 @@ impl<B: TxBuffers> Series<'_, B> {
             };
             *bytes += sent as u64;
             outcome
+        }
+    }
+
+    /// Takes any rows that differ from the next only in their metadata, and returns their bytes.
+    #[inline(always)]
+    fn share_runs(&mut self, rows: &mut Rows<B::Burst>) -> u64 {
+        let (rules, plan) = (&self.state.rules, &self.plan);
+        let possible = rules.multi == MultiPacket::Enhanced && !plan.in_tunnel;
+        let Some(origin) = self.origin.filter(|_| possible) else {
+            return 0;
+        };
+        let (asked, eth) = (self.buffers.offload(&self.request), plan.eth);
+        let runs = WithMetadata { origin, asked, eth };
+        match plan.may_inline && rules.inline_multi > 0 {
+            true => runs.send::<true>(self.state, self.buffers, rows),
+            false => runs.send::<false>(self.state, self.buffers, rows),
         }
     }
 
@@ -213,15 +227,19 @@ impl<B: TxBuffers> Series<'_, B> {
             // The last payload and its frames, which spares most packets a division.
             let (mut train, mut taken, mut bytes, mut last_cut) = (state.sq.train(), 0, 0, (0, 1));
             while taken < most {
-                let (packet, asked) = buffers.describe(burst, rows.start + taken);
-                let fits = BULK
-                    || B::alike(&origin.pattern, burst, rows.start + taken).is_some()
-                        && asked == request
+                let fits = |&(packet, asked): &(Outgoing, _)| {
+                    asked == request
                         && lengths.contains(&packet.first.len.wrapping_sub(skip))
-                        && inline_of(packet) == inline;
-                if !fits {
+                        && inline_of(packet) == inline
+                };
+                let Some((packet, _)) = (match BULK {
+                    true => Some(buffers.describe(burst, rows.start + taken)),
+                    false => {
+                        (buffers.single(&origin.pattern, burst, rows.start + taken)).filter(fits)
+                    }
+                }) else {
                     break;
-                }
+                };
                 let (header, rest) = packet.first.bytes().split_at_unchecked(inline);
                 if TSO && !is_usual_tcp(header) {
                     break;

@@ -39,6 +39,11 @@ impl EthWords {
     }
 
     #[inline(always)]
+    pub(super) fn with_metadata(self, metadata: u32) -> Self {
+        Self(self.0, metadata.to_be())
+    }
+
+    #[inline(always)]
     pub(super) fn with_mss(self, mss: u16) -> Self {
         Self(
             self.0 & !(u64::MAX << Self::MSS_SHIFT) | u64::from(mss.to_be()) << Self::MSS_SHIFT,
@@ -126,6 +131,12 @@ impl WqeBuilder {
     #[inline(always)]
     pub(super) fn point_to(&mut self, bytes: &[u8], lkey: u32) {
         self.push(DataSeg::new(bytes.as_ptr(), bytes.len() as u32, lkey));
+    }
+
+    /// Writes a data segment `ahead` places past the end. It does not count yet.
+    #[inline(always)]
+    pub(super) fn stage(&self, ahead: usize, segment: DataSeg) {
+        self.start.write((self.ds + ahead) * DS_SIZE, segment);
     }
 
     /// Writes a data segment for each lane, `ahead` places past the end. They do not count yet.

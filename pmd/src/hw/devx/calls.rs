@@ -13,7 +13,8 @@ use rdma_core_sys::*;
 use zerocopy::IntoBytes;
 
 use super::request::Request;
-use crate::hw::context::{Context, Leaf, Object, call, create};
+use crate::hw::context::Context;
+use crate::hw::object::{Leaf, Object, call, create};
 use crate::hw::pattern::Pattern;
 use crate::memory::{KeepAlive, RING_SLACK};
 use crate::prm::cmd::{MATCHER_SIZE, ReformatType, STATUSES, output};

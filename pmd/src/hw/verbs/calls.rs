@@ -13,7 +13,8 @@ use pollux_ethdev::Result;
 use rdma_core_sys::*;
 
 use super::flow_specs::Specs;
-use crate::hw::context::{Context, Leaf, Object, call, create};
+use crate::hw::context::Context;
+use crate::hw::object::{Leaf, Object, call, create};
 use crate::hw::options::FlowOptions;
 
 pub(in crate::hw) type Shared<T> = Arc<Object<T>>;

@@ -8,7 +8,8 @@ use rdma_core_sys::*;
 
 use super::calls::{self, Shared};
 use super::caps::format_bit;
-use crate::hw::context::{Context, Object, on_node};
+use crate::hw::context::{Context, on_node};
+use crate::hw::object::Object;
 use crate::hw::options::{CqOptions, RqOptions, SqOptions, blue_flame_is_off, flag};
 use crate::memory::{RingLayout, page_size};
 use crate::prm::{CQ_ARM_REGISTER, DS_SIZE, WQEBB_SIZE};

@@ -7,7 +7,8 @@ use procfs::{CpuInfo, Current};
 use rdma_core_sys::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_RELAXED_ORDERING, ibv_mr};
 
 use super::calls;
-use crate::hw::context::{Context, Object};
+use crate::hw::context::Context;
+use crate::hw::object::Object;
 use crate::hw::options::flag;
 use crate::memory::KeepAlive;
 

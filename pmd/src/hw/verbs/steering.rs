@@ -7,7 +7,8 @@ use rdma_core_sys::*;
 
 use super::calls::{self, Shared};
 use super::queues::Rq;
-use crate::hw::context::{Context, Leaf};
+use crate::hw::context::Context;
+use crate::hw::object::Leaf;
 use crate::hw::options::{FlowOptions, HashFields, TirOptions, flag};
 
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use pollux_pmd::crypto::{
     AssociationId, DECRYPTED_GROUP, EspConfig, EspReceiver, EspSender, Key, Refusal,
 };
 use pollux_pmd::flow::{Action, Edit, HeaderField, Rule};
-use pollux_pmd::{ErrorKind, Packet, PortConfig, RxOffloads, TxFlags, TxOffload, TxOffloads};
+use pollux_pmd::{ErrorKind, Packet, Pool, PortConfig, RxOffloads, TxFlags, TxOffload, TxOffloads};
 use pollux_sim::{Fault, Loss};
 use pollux_tests::rig::{Fate, Rig};
 use pollux_tests::tshark;
@@ -194,6 +194,106 @@ fn extended_numbers_go_on_past_32_bits_and_others_end_there() {
         .unwrap();
     assert_eq!(sender.protect(&mut packet), Err(Refusal::Exhausted));
     assert_eq!(send(&mut rig, [packet]), NOTHING);
+}
+
+#[test]
+fn a_card_that_could_not_follow_the_window_is_told_again_before_any_packet_passes() {
+    let mut rig = started(CX6);
+    let config = EspConfig::tunnel(300, V4[0], V4[1])
+        .extended(true)
+        .first_sequence((3 << 32) + 125);
+    let (mut sender, mut receiver) = pair(&rig, &config);
+    let sent = [(); 5].map(|()| sealed(&mut rig, &mut sender));
+    // The window's oldest number passes 3 << 32 with the third.
+    let outcomes = sent.iter().enumerate().map(|(index, frame)| {
+        if [2, 3].contains(&index) {
+            let (skip, errno) = (0, libc::EIO);
+            rig.card.cable().fault(Fault::Command { skip, errno });
+        }
+        open(&mut rig, &mut receiver, frame).err()
+    });
+    let failed = Some(Refusal::Failed);
+    assert_eq!(Vec::from_iter(outcomes), [None, None, failed, failed, None]);
+}
+
+#[test]
+fn the_verdict_on_a_packet_does_not_vouch_for_esp_inside_it() {
+    let mut rig = started(CX6);
+    let (mut sender, mut receiver) = pair(&rig, &EspConfig::tunnel(300, V4[0], V4[1]));
+    let mut nested = rig
+        .pool
+        .packet(&protected(&rig, &mut sender).to_vec())
+        .unwrap();
+    sender.protect(&mut nested).unwrap();
+    let sent = send(&mut rig, [nested]).remove(0);
+    let mut packet = rig.deliver(&sent).1;
+    assert_eq!(receiver.open(&mut packet), Ok(()));
+    assert_eq!(AssociationId::of(packet.rx_info()), None);
+    assert_eq!(receiver.open(&mut packet), Err(Refusal::NotDecrypted));
+}
+
+#[test]
+fn in_any_mix_each_packet_leaves_by_its_own_association_and_its_buffers_come_back() {
+    // From eight queues up, short packets are copied into their WQEs.
+    for (seed, queues) in [(1, 1), (2, 1), (3, 8)] {
+        let config = PortConfig::new()
+            .tx_queues(queues)
+            .rx_offloads(RxOffloads::IPSEC);
+        let offloads = TxOffloads::IPSEC | TxOffloads::CHAINS | TxOffloads::CHECKSUM;
+        let mut rig = Rig::started(CX6, &config.tx_offloads(offloads));
+        let tunnel = |spi| pair(&rig, &EspConfig::tunnel(spi, V4[0], V4[1]));
+        let mut tunnels = [300, 301, 302].map(tunnel);
+        let other = Pool::builder().buffers(512).build().unwrap();
+        let (mut random, mut turn) = (fastrand::Rng::with_seed(seed), 0);
+        for round in 0..40 {
+            let (mut packets, mut expected, mut clones) = (Vec::new(), Vec::new(), Vec::new());
+            // Some bursts change at every packet, and some hardly ever.
+            let mut chance = {
+                let mut random = random.fork();
+                move || random.u32(..2 << (round % 6)) == 0
+            };
+            for _ in 0..random.usize(1..=64) {
+                turn = if chance() { random.usize(..4) } else { turn };
+                let mut bytes = frame(rig.mac(), V4, false, &vec![round; random.usize(18..400)]);
+                if chance() {
+                    bytes.splice(12..12, [0x81, 0, 0, 0]);
+                }
+                let pool = if chance() { &other } else { &rig.pool };
+                let (head, tail) = bytes.split_at(if chance() { 50 } else { bytes.len() });
+                let mut packet = pool.packet(head).unwrap();
+                if !tail.is_empty() {
+                    Packet::chain(&mut packet, pool.packet(tail).unwrap());
+                }
+                if chance() {
+                    packet.set_tx_offload(TxOffload::new().with(TxFlags::UDP_CHECKSUM));
+                }
+                if let Some((sender, _)) = tunnels.get_mut(turn) {
+                    sender.protect(&mut packet).unwrap();
+                }
+                if chance() {
+                    clones.push((packet.share().unwrap(), packet.to_vec()));
+                }
+                packets.push(packet);
+                expected.push((turn, bytes));
+            }
+            let sent = send(&mut rig, packets);
+            assert_eq!(sent.len(), expected.len());
+            for (sent, (turn, bytes)) in sent.into_iter().zip(expected) {
+                let got = match tunnels.get_mut(turn) {
+                    Some((_, receiver)) => open(&mut rig, receiver, &sent).unwrap(),
+                    None => sent,
+                };
+                assert_eq!(got, bytes, "seed {seed}, round {round}");
+            }
+            rig.tx[0].reclaim();
+            assert!(clones.iter().all(|(clone, bytes)| clone.to_vec() == *bytes));
+        }
+        rig.port.stop().unwrap();
+        (rig.rx, rig.tx) = Default::default();
+        for pool in [&rig.pool, &other] {
+            assert_eq!(pool.available(), pool.capacity(), "seed {seed}");
+        }
+    }
 }
 
 #[test]

@@ -174,10 +174,11 @@ unsafe impl RxBuffers for Ledger {
         }
     }
 
-    unsafe fn annotate(&self, (): (), row: usize, extras: Extras) {
-        let mut books = self.books();
-        let packet = books.rows[row].as_mut().unwrap();
-        (packet.mark, packet.timestamp) = (extras.mark, extras.timestamp);
+    unsafe fn annotate(&self, (): (), rows: std::ops::Range<usize>, extras: Extras) {
+        for packet in &mut self.books().rows[rows] {
+            let packet = packet.as_mut().unwrap();
+            (packet.mark, packet.timestamp) = (extras.mark, extras.timestamp);
+        }
     }
 
     unsafe fn mark_merged(&self, _: Self::Burst, _: usize, _: u8) -> (*mut [u8], u32) {
