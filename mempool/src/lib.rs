@@ -77,7 +77,6 @@ pub mod driver {
     pub use crate::rx_info::status;
     pub use crate::segment::Segment;
     pub use crate::shared_ref::SharedRef;
-    pub use crate::tx_offload::OffloadWords;
 
     /// The masks of [`Columns::heads`].
     pub mod head {

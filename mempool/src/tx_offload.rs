@@ -3,7 +3,6 @@
 bitflags::bitflags! {
     /// The work asked for, and what the card needs to know of the headers to do it.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-    #[repr(transparent)]
     pub struct TxFlags: u16 {
         /// Fill in the IPv4 header checksum; in a tunnel, the inner one.
         const IP_CHECKSUM = 1 << 0;
@@ -54,7 +53,6 @@ bitflags::bitflags! {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
-#[repr(C)]
 pub struct TxOffload {
     /// The work asked for.
     pub flags: TxFlags,
@@ -136,35 +134,5 @@ impl TxOffload {
     #[inline]
     pub fn metadata(self, metadata: u32) -> Self {
         Self { metadata, ..self }
-    }
-}
-
-/// A [`TxOffload`] in whole words, which are quicker to load and compare than its fields.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C, packed(4))]
-pub struct OffloadWords(u64, u64, u32);
-
-impl OffloadWords {
-    /// Reads a request where it lies.
-    #[inline(always)]
-    pub fn of(request: &TxOffload) -> Self {
-        const { assert!(size_of::<TxOffload>() == size_of::<Self>()) };
-        // SAFETY: both are plain numbers with no padding, and are of one size.
-        unsafe { std::mem::transmute_copy(request) }
-    }
-
-    /// Its fields.
-    #[inline(always)]
-    pub fn get(self) -> TxOffload {
-        // SAFETY: both are plain numbers with no padding.
-        unsafe { std::mem::transmute(self) }
-    }
-
-    /// The same with a VLAN tag of zero.
-    #[inline(always)]
-    pub fn without_tag(self) -> Self {
-        let mut tag = TxOffload::new();
-        tag.vlan_tci = u16::MAX;
-        Self(self.0, self.1 & !Self::of(&tag).1, self.2)
     }
 }

@@ -158,6 +158,20 @@ impl Requests {
         request
     }
 
+    /// What `spell_out` would give as an mbuf's metadata, if it had the flags of this request.
+    ///
+    /// # Safety
+    ///
+    /// The mbuf is live.
+    #[inline(always)]
+    pub(super) unsafe fn metadata_of(&self, like: &Request, mbuf: *const rte_mbuf) -> u32 {
+        match like.flags & self.metadata.1 {
+            0 => self.spell_out(like).metadata,
+            // SAFETY: the flag is heeded only once its field exists.
+            _ => unsafe { mbuf.byte_add(self.metadata.0).cast::<u32>().read() },
+        }
+    }
+
     /// Whether it is more than its flags.
     #[inline(always)]
     pub(super) fn has_fields(&self, request: &Request) -> bool {

@@ -12,7 +12,7 @@ use pollux_ethdev::{Error, Result};
 use pollux_mempool::driver::{copy_handles, status::VLAN_SHIFT};
 use pollux_pmd::datapath::{
     BufferPtr, Extras, KeepAlive, Lanes, MAX_PARTS, PoolShape, RxBuffers, RxMeta, SlabMemory,
-    Uniform, words,
+    Uniform, prefetch_to_write, words,
 };
 
 use super::keys::Keys;
@@ -197,12 +197,25 @@ impl RxMbufs {
     }
 }
 
+/// Gives each mbuf a value, and the flags that say so.
+///
 /// # Safety
-/// The mbufs are the caller's, and have a dynamic field of that type at that offset.
+/// The mbufs are the caller's, and have a field of that type at that offset.
 #[inline(always)]
-unsafe fn fill_field<T: Copy>(mbufs: std::slice::Iter<*mut rte_mbuf>, offset: usize, value: T) {
-    // SAFETY: the field lies within each mbuf.
-    mbufs.for_each(|mbuf| unsafe { mbuf.byte_add(offset).cast::<T>().write(value) })
+unsafe fn fill_field<T: Copy>(mbufs: &[*mut rte_mbuf], (offset, flags): (usize, u64), value: T) {
+    // A dynamic field is in the second cache line, and stores would wait for those one at a time.
+    if mbufs.len() > 1 {
+        mbufs
+            .iter()
+            .for_each(|mbuf| prefetch_to_write(mbuf.wrapping_byte_add(offset).cast()));
+    }
+    for &mbuf in mbufs {
+        // SAFETY: the field lies within the mbuf.
+        unsafe {
+            mbuf.byte_add(offset).cast::<T>().write(value);
+            (*mbuf).ol_flags |= flags;
+        }
+    }
 }
 
 // SAFETY: the pool gives each mbuf once, and the registry keeps its memory registered.
@@ -350,33 +363,34 @@ unsafe impl RxBuffers for RxMbufs {
 
     #[inline(always)]
     unsafe fn annotate(&self, burst: Self::Burst, rows: Range<usize>, extras: Extras) {
-        let flag = |is_set: bool, flag: u64| u64::from(is_set) * flag;
-        let mark = extras.mark.filter(|&mark| mark != self.flag_mark);
-        let session = (self.session).filter(|_| extras.metadata & verdict::PRESENT != 0);
-        let has_metadata = self.session.is_none() && extras.metadata != 0;
-        let has_failed = session.is_some() && extras.metadata & verdict::FAILURE != 0;
-        let flags = flag(extras.flagged, RTE_MBUF_F_RX_FDIR)
-            | flag(mark.is_some(), RTE_MBUF_F_RX_FDIR_ID)
-            | flag(session.is_some(), RTE_MBUF_F_RX_SEC_OFFLOAD)
-            | flag(has_failed, RTE_MBUF_F_RX_SEC_OFFLOAD_FAILED)
-            | flag(has_metadata, self.metadata.1)
-            | flag(extras.timestamp.is_some(), self.timestamp.1);
         // SAFETY: the rows hold mbufs of ours. There are timestamps and metadata only once their fields exist.
         unsafe {
-            let mbufs = std::slice::from_raw_parts(burst.add(rows.start), rows.len()).iter();
-            mbufs.clone().for_each(|&mbuf| (*mbuf).ol_flags |= flags);
-            if let Some(mark) = mark {
-                mbufs.clone().for_each(|&mbuf| (*mbuf).hash[1] = mark);
+            let mbufs = std::slice::from_raw_parts(burst.add(rows.start), rows.len());
+            if let Some(mark) = extras.mark.filter(|&mark| mark != self.flag_mark) {
+                let field = offset_of!(rte_mbuf, hash) + size_of::<u32>();
+                fill_field(
+                    mbufs,
+                    (field, RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID),
+                    mark,
+                );
+            } else if extras.flagged {
+                mbufs
+                    .iter()
+                    .for_each(|&mbuf| (*mbuf).ol_flags |= RTE_MBUF_F_RX_FDIR);
             }
-            // Applications follow it as a pointer, and the mbuf may have been sent before.
-            if let Some(offset) = session {
-                fill_field(mbufs.clone(), offset, 0u64);
-            }
-            if has_metadata {
-                fill_field(mbufs.clone(), self.metadata.0, extras.metadata);
+            if let Some(offset) = self.session {
+                if extras.metadata & verdict::PRESENT != 0 {
+                    let has_failed = u64::from(extras.metadata & verdict::FAILURE != 0);
+                    let flags =
+                        RTE_MBUF_F_RX_SEC_OFFLOAD | (has_failed * RTE_MBUF_F_RX_SEC_OFFLOAD_FAILED);
+                    // Applications follow it as a pointer, and the mbuf may have been sent before.
+                    fill_field(mbufs, (offset, flags), 0u64);
+                }
+            } else if extras.metadata != 0 {
+                fill_field(mbufs, self.metadata, extras.metadata);
             }
             if let Some(timestamp) = extras.timestamp {
-                fill_field(mbufs, self.timestamp.0, timestamp);
+                fill_field(mbufs, self.timestamp, timestamp);
             }
         }
     }

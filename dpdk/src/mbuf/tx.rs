@@ -326,6 +326,12 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    unsafe fn metadata(&self, request: &Request, burst: Self::Burst, row: usize) -> Option<u32> {
+        // SAFETY: the row holds a packet.
+        Some(unsafe { self.requests.metadata_of(request, *burst.add(row)) })
+    }
+
+    #[inline(always)]
     fn has_fields(&self, request: &Request) -> bool {
         self.requests.has_fields(request)
     }

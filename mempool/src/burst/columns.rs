@@ -12,7 +12,7 @@ use crate::packet::{Frame, Packet};
 use crate::pool_inner::PoolInner;
 use crate::rx_info::{RxInfo, status};
 use crate::segment::Segment;
-use crate::tx_offload::{OffloadWords, TxOffload};
+use crate::tx_offload::TxOffload;
 
 pub(super) const MAX_CAPACITY: usize = 512;
 /// A vector store may pass the last entry by a whole vector.
@@ -206,7 +206,7 @@ impl Columns {
     /// # Safety
     /// The row holds a packet.
     #[inline(always)]
-    pub unsafe fn request_of_single(&self, row: usize) -> Option<OffloadWords> {
+    pub unsafe fn request_of_single(&self, row: usize) -> Option<TxOffload> {
         // SAFETY: a row that holds a packet is in the arrays, and with `IN_HEADER` has its header to itself.
         let (head, header) = unsafe {
             (
@@ -216,13 +216,12 @@ impl Columns {
         };
         if head & (IN_HEADER | SHARED) == IN_HEADER {
             let pool = self.pool.map_or(std::ptr::null_mut(), NonNull::as_ptr);
-            let is_single = header.pool.as_ptr() == pool && header.next.get().is_none();
-            // SAFETY: the cell is this packet's, which does not change meanwhile.
-            return is_single.then(|| OffloadWords::of(unsafe { &*header.tx.as_ptr() }));
+            let is_single = (header.pool.as_ptr() == pool) & header.next.get().is_none();
+            return is_single.then(|| header.tx.get());
         }
         rare();
         // SAFETY: the row holds a packet.
-        (head & ODD == 0).then(|| OffloadWords::of(&unsafe { self.tx_offload(row) }))
+        (head & ODD == 0).then(|| unsafe { self.tx_offload(row) })
     }
 
     /// Continues a row that was just received in further buffers, each filled from the start of

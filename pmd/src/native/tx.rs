@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pollux_ethdev::driver::{TxCounters, TxDriver};
 use pollux_ethdev::{Departure, Result, TxConfig};
-use pollux_mempool::driver::{Buffer, Columns, OffloadWords, PoolInner, PoolRef, head};
+use pollux_mempool::driver::{Buffer, Columns, PoolInner, PoolRef, head};
 use pollux_mempool::{Burst, TxFlags, TxOffload};
 
 use super::region::PoolRegion;
@@ -44,18 +44,19 @@ pub(crate) fn tx_queue(
 
 /// When narrowed, which of the `DISTINCT` bits of a head matter, and their values.
 type Pattern = (u32, u32);
+const ANY: Pattern = (0, 0);
 
 /// Parts a packet's tag from the rest of what it asks for.
 #[inline(always)]
-fn outgoing(first: Segment, chained: bool, asked: OffloadWords) -> (Outgoing, OffloadWords) {
-    let vlan_tci = asked.get().vlan_tci;
+fn outgoing(first: Segment, chained: bool, mut asked: TxOffload) -> (Outgoing, TxOffload) {
+    let vlan_tci = std::mem::take(&mut asked.vlan_tci);
     (
         Outgoing {
             first,
             chained,
             vlan_tci,
         },
-        asked.without_tag(),
+        asked,
     )
 }
 
@@ -118,7 +119,7 @@ fn segment(it: pollux_mempool::driver::Segment) -> Segment {
 unsafe impl TxBuffers for Packets {
     type Burst = *const Columns;
     type Pattern = Pattern;
-    type Request = OffloadWords;
+    type Request = TxOffload;
 
     #[inline(always)]
     unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr {
@@ -144,7 +145,7 @@ unsafe impl TxBuffers for Packets {
             pool: pool.as_ptr().cast(),
             lkey: self.current?.1,
             recyclable: !columns.shared,
-            pattern: (0, 0),
+            pattern: ANY,
         })
     }
 
@@ -222,15 +223,11 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, OffloadWords) {
+    unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, TxOffload) {
         // SAFETY: the row holds a packet.
         unsafe {
             let first = segment((*burst).segment(row));
-            outgoing(
-                first,
-                (*burst).is_chained(row),
-                OffloadWords::of(&(*burst).tx_offload(row)),
-            )
+            outgoing(first, (*burst).is_chained(row), (*burst).tx_offload(row))
         }
     }
 
@@ -240,17 +237,29 @@ unsafe impl TxBuffers for Packets {
         _: &Pattern,
         burst: Self::Burst,
         row: usize,
-    ) -> Option<(Outgoing, OffloadWords)> {
+    ) -> Option<(Outgoing, TxOffload)> {
         // SAFETY: the row holds a packet, which its columns locate if it is single.
         unsafe {
             let asked = (*burst).request_of_single(row)?;
-            Some(outgoing(Self::alike(&(0, 0), burst, row)?, false, asked))
+            Some(outgoing(Self::alike(&ANY, burst, row)?, false, asked))
         }
     }
 
     #[inline(always)]
-    fn offload(&self, request: &OffloadWords) -> TxOffload {
-        request.get()
+    fn loosen(_: &Pattern) -> Pattern {
+        ANY
+    }
+
+    #[inline(always)]
+    unsafe fn metadata(&self, request: &TxOffload, burst: Self::Burst, row: usize) -> Option<u32> {
+        // SAFETY: the row holds a packet.
+        let own = unsafe { (*burst).request_of_single(row) }?;
+        (own.flags == request.flags).then_some(own.metadata)
+    }
+
+    #[inline(always)]
+    fn offload(&self, request: &TxOffload) -> TxOffload {
+        *request
     }
 
     #[inline(always)]

@@ -172,6 +172,19 @@ pub unsafe trait TxBuffers: Send + 'static {
             Some((Outgoing { chained, ..packet }, request))
         }
     }
+    /// Loosens the narrowed pattern of a request with metadata, for use together with `metadata`.
+    #[inline(always)]
+    fn loosen(pattern: &Self::Pattern) -> Self::Pattern {
+        *pattern
+    }
+    /// The metadata of `row`. If there is any and the row is like the loosened pattern, it is one
+    /// buffer of the origin and has the flags of the request, which the port allows.
+    unsafe fn metadata(
+        &self,
+        request: &Self::Request,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Option<u32>;
     /// Whether packets that are like one narrowed pattern may yet differ from this request.
     #[inline(always)]
     fn has_fields(&self, _request: &Self::Request) -> bool {

@@ -1,13 +1,15 @@
 //! Multi-packet WQEs, which take unchained packets that have one Ethernet segment.
 
+use std::ops::Range;
+
 use super::in_flight::InFlight;
 use super::pointers;
 use super::rules::MIN_FRAME;
 use super::sq::Sq;
 use super::wqe::{EthWords, WqeBuilder};
-use crate::datapath::buffers::{Segment, Spans};
-use crate::datapath::simd::Lanes;
-use crate::prm::{DataSeg, HEADER_DS, Opcode, inline_packet_ds};
+use crate::datapath::buffers::{Origin, TxBuffers};
+use crate::datapath::simd::Level;
+use crate::prm::{HEADER_DS, Opcode, inline_packet_ds};
 
 // These trade the card's time against the CPU's, which no simulator can judge. Both are DPDK's.
 pub(super) const MAX_PACKETS: usize = 32;
@@ -113,48 +115,46 @@ impl Empw {
         self.packets += 1;
     }
 
-    /// Points to whole groups of at most `most` packets, for which there are vacancies.
+    /// Points to the first rows, for as long as they are like the origin's narrowed pattern and of a
+    /// length that the port sends. Adds to `bytes`, and returns the row that is next.
+    ///
+    /// # Safety
+    /// The rows hold packets, and there are vacancies for them all.
     #[inline(always)]
-    pub(super) fn push_lanes<V: Lanes>(
+    pub(super) unsafe fn point_to_alike<B: TxBuffers, L: Level>(
         &mut self,
-        most: usize,
+        &Origin { pattern, lkey, .. }: &Origin<B::Pattern>,
         longest: u32,
-        lkey: u32,
-        spans: impl Fn(usize) -> Spans<V>,
-    ) -> (usize, u32) {
-        let (taken, bytes) = pointers::in_groups(
-            most,
-            MIN_FRAME..=longest,
-            lkey,
-            spans,
-            #[inline(always)]
-            |ahead, segments| self.wqe.stage_lanes(ahead, segments),
-        );
-        self.packets += taken;
-        self.wqe.ds += taken;
-        (taken, bytes)
-    }
-
-    /// The same a packet at a time, for as long as `packet` gives one and there are vacancies.
-    #[inline(always)]
-    pub(super) fn push_each(
-        &mut self,
-        most: usize,
-        longest: u32,
-        lkey: u32,
-        packet: impl Fn(usize) -> Option<Segment>,
-    ) -> (usize, u32) {
-        let (most, mut taken, mut bytes) = (most.min(self.vacancies()), 0, 0);
-        while taken < most
-            && let Some(Segment { data, len, .. }) = packet(taken)
-            && len.wrapping_sub(MIN_FRAME) <= longest - MIN_FRAME
-        {
-            self.wqe.stage(taken, DataSeg::new(data, len, lkey));
-            (taken, bytes) = (taken + 1, bytes + len);
+        burst: B::Burst,
+        Range { start, end }: Range<usize>,
+        bytes: &mut u64,
+    ) -> usize {
+        let mut row = start;
+        // SAFETY: only those rows are read.
+        unsafe {
+            if L::VECTOR {
+                let (taken, their_bytes) = pointers::in_groups::<L::Wide>(
+                    end - start,
+                    MIN_FRAME..=longest,
+                    lkey,
+                    #[inline(always)]
+                    |ahead| B::alike_lanes(&pattern, burst, start + ahead),
+                    #[inline(always)]
+                    |ahead, segments| self.wqe.stage_lanes(ahead, segments),
+                );
+                self.packets += taken;
+                self.wqe.ds += taken;
+                (row, *bytes) = (row + taken, *bytes + u64::from(their_bytes));
+            }
+            while row < end
+                && let Some(packet) = B::alike(&pattern, burst, row)
+                && (MIN_FRAME..=longest).contains(&packet.len)
+            {
+                self.push(packet.bytes(), Some(lkey));
+                (row, *bytes) = (row + 1, *bytes + u64::from(packet.len));
+            }
         }
-        self.packets += taken;
-        self.wqe.ds += taken;
-        (taken, bytes)
+        row
     }
 
     /// Commits the WQE, if it has any packets.

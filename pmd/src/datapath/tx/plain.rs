@@ -3,7 +3,7 @@
 
 use super::empw::{Empw, MAX_PACKETS};
 use super::offload::checksums_only;
-use super::rules::{MIN_FRAME, Rules};
+use super::rules::Rules;
 use super::runs::{self, Runs};
 use super::state::TxState;
 use super::wqe::EthWords;
@@ -126,24 +126,11 @@ fn point<B: TxBuffers, L: Level>(
                 break;
             }
             let (pattern, start) = (B::narrow(&origin.pattern, asked), row);
-            let stop = end.min(row + empw.vacancies());
-            if L::VECTOR {
-                let (taken, their_bytes) = empw.push_lanes::<L::Wide>(
-                    stop - row,
-                    rules.longest,
-                    origin.lkey,
-                    #[inline(always)]
-                    |ahead| B::alike_lanes(&pattern, burst, start + ahead),
-                );
-                (row, bytes) = (row + taken, bytes + u64::from(their_bytes));
-            }
-            while row < stop
-                && let Some(packet) = B::alike(&pattern, burst, row)
-                && (MIN_FRAME..=rules.longest).contains(&packet.len)
-            {
-                empw.push(packet.bytes(), Some(origin.lkey));
-                (row, bytes) = (row + 1, bytes + u64::from(packet.len));
-            }
+            let (run, stop) = (
+                Origin { pattern, ..*origin },
+                end.min(row + empw.vacancies()),
+            );
+            row = empw.point_to_alike::<B, L>(&run, rules.longest, burst, row..stop, &mut bytes);
             in_flight.hold_staged(row - start);
             if row == end {
                 break;

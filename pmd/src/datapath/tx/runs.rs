@@ -1,4 +1,4 @@
-//! Fills eMPWs a packet at a time, from runs of the origin's packets that have one Ethernet segment.
+//! Copies short packets into eMPWs, from runs of the origin's packets that have one Ethernet segment.
 
 use std::mem::MaybeUninit;
 use std::slice;
@@ -33,50 +33,8 @@ pub(super) trait Runs<B: TxBuffers> {
     ) -> Option<Segment>;
 }
 
-/// Gives each packet a pointer, and returns their bytes. Unless the origin is recyclable, `mark_mixed`
-/// must follow.
-#[inline(always)]
-pub(super) fn point<B: TxBuffers>(
-    state: &mut TxState,
-    buffers: &B,
-    runs: &impl Runs<B>,
-    rows: &mut Rows<B::Burst>,
-    empw: &mut Empw,
-) -> u64 {
-    let (sq, in_flight, rules) = (&mut state.sq, &mut state.in_flight, &state.rules);
-    let (burst, mut row, mut bytes) = (rows.burst, rows.next, 0);
-    let end = row + rows.left().min(in_flight.room());
-    // SAFETY: the rows hold packets, and there is room in flight for those before `end`. They are all
-    // staged, and each that is passed is held.
-    unsafe {
-        in_flight.stage_all(B::buffers(burst).add(row), end - row);
-        while row < end
-            && let Some((key, run)) = runs.start(buffers, rules, burst, row)
-        {
-            empw.set_key(sq, in_flight, key);
-            if !empw.admit(sq, in_flight, 1, MAX_PACKETS) {
-                break;
-            }
-            let (taken, their_bytes) = empw.push_each(
-                end - row,
-                rules.longest,
-                runs.origin().lkey,
-                #[inline(always)]
-                |ahead| runs.member(buffers, &run, burst, row + ahead),
-            );
-            in_flight.hold_staged(taken);
-            (row, bytes) = (row + taken, bytes + u64::from(their_bytes));
-            if taken == 0 {
-                break;
-            }
-        }
-    }
-    rows.next = row;
-    bytes
-}
-
 /// Copies the short packets and frees them, and points to the others. It takes one eMPW's
-/// worth, and returns their bytes. Otherwise it is as `point`.
+/// worth, and returns their bytes. Unless the origin is recyclable, `mark_mixed` must follow.
 #[inline(always)]
 pub(super) fn copy<B: TxBuffers>(
     state: &mut TxState,

@@ -89,12 +89,17 @@ impl<B: TxBuffers> Series<'_, B> {
         let Some(origin) = self.origin.filter(|_| possible) else {
             return 0;
         };
-        let (asked, eth) = (self.buffers.offload(&self.request), plan.eth);
-        let runs = WithMetadata { origin, asked, eth };
-        match plan.may_inline && rules.inline_multi > 0 {
-            true => runs.send::<true>(self.state, self.buffers, rows),
-            false => runs.send::<false>(self.state, self.buffers, rows),
-        }
+        let runs = WithMetadata {
+            origin: Origin {
+                pattern: B::loosen(&origin.pattern),
+                ..origin
+            },
+            request: self.request,
+            flags: self.buffers.offload(&self.request).flags,
+            eth: plan.eth,
+        };
+        let copy = plan.may_inline && rules.inline_multi > 0;
+        runs.send(self.state, self.buffers, copy, rows)
     }
 
     /// Adds an unchained packet to a multi-packet WQE.

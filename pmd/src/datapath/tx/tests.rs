@@ -94,6 +94,10 @@ unsafe impl TxBuffers for Numbers {
         )
     }
 
+    unsafe fn metadata(&self, (): &(), (): (), _: usize) -> Option<u32> {
+        unreachable!("no number has metadata")
+    }
+
     fn offload(&self, (): &()) -> TxOffload {
         TxOffload::new()
     }

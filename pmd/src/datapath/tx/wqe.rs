@@ -133,12 +133,6 @@ impl WqeBuilder {
         self.push(DataSeg::new(bytes.as_ptr(), bytes.len() as u32, lkey));
     }
 
-    /// Writes a data segment `ahead` places past the end. It does not count yet.
-    #[inline(always)]
-    pub(super) fn stage(&self, ahead: usize, segment: DataSeg) {
-        self.start.write((self.ds + ahead) * DS_SIZE, segment);
-    }
-
     /// Writes a data segment for each lane, `ahead` places past the end. They do not count yet.
     #[inline(always)]
     pub(super) fn stage_lanes(&self, ahead: usize, segments: impl Lanes) {
