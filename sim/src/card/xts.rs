@@ -31,6 +31,8 @@ const CUT_SHORT: WqeError = Rule("it is cut short");
 pub(crate) struct CryptoKey {
     pub pd: u32,
     pub most_buffers: usize,
+    /// It may not be used until a UMR says otherwise.
+    pub is_free: bool,
     pub is_remotely_writable: bool,
     pub length: u64,
     pub buffers: Vec<DataSeg>,
@@ -41,7 +43,8 @@ pub(crate) struct CryptoKey {
 pub(crate) struct Bsf {
     /// Whether memory has the ciphertext, and the wire the plaintext.
     encrypts_writes: bool,
-    length: usize,
+    /// Or else it leaves that to the key.
+    length: Option<usize>,
     data_unit: usize,
     tweak: u128,
     dek: u32,
@@ -53,15 +56,22 @@ fn require(is_well: bool, rule: &'static str) -> Result<(), WqeError> {
 }
 
 impl Bsf {
-    fn parse(bytes: &[u8; BSF_LEN], is_multi_block: bool) -> Result<Self, WqeError> {
+    fn parse(
+        bytes: &[u8; BSF_LEN],
+        key_length: u64,
+        is_multi_block: bool,
+    ) -> Result<Self, WqeError> {
         const DATA_UNITS: [usize; 6] = [512, 520, 4096, 4160, 1 << 20, 4048];
-        let is_known = matches!(bytes[..4], [0x81, 2 | 3, 0, 0]);
+        // The order's upper bit says where a signature would go, and there is none.
+        let is_known = matches!(bytes[..4], [0x81, 0..=3, 0, 0]);
         require(is_known, "its BSF is not one of 64 bytes for AES-XTS alone")?;
         let unit = DATA_UNITS.get(usize::from(bytes[8]).wrapping_sub(1));
         let tweak = u128::from_le_bytes(bytes.as_chunks().0[1]);
         let bsf = Self {
-            encrypts_writes: bytes[1] == 3,
-            length: be32(bytes, 4).ok_or(CUT_SHORT)? as usize,
+            encrypts_writes: bytes[1] & 1 == 1,
+            length: be32(bytes, 4)
+                .filter(|&it| it != u32::MAX)
+                .map(|it| it as usize),
             data_unit: *unit.ok_or(Rule("its BSF has no known size of data unit"))?,
             tweak: if is_multi_block {
                 tweak.swap_bytes()
@@ -72,7 +82,8 @@ impl Bsf {
             tag: bytes.as_chunks().0[5],
         };
         let rule = "this card takes one data unit at a time";
-        require(is_multi_block || bsf.length <= bsf.data_unit, rule).map(|()| bsf)
+        let length = bsf.length.unwrap_or(key_length as usize);
+        require(is_multi_block || length <= bsf.data_unit, rule).map(|()| bsf)
     }
 
     fn apply(&self, dek: &Dek, data: &mut [u8]) -> Result<(), WqeError> {
@@ -164,12 +175,26 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
 
     fn configure_key(&mut self, function: usize, pd: u32, wqe: &[u8]) -> Result<(), WqeError> {
         const INLINE: u32 = 1 << 31;
-        const CHANGES_LENGTH: u64 = 1;
+        /// Bits of the mask of what it changes.
+        const LENGTH: u64 = 1;
+        const HAS_BSF: u64 = 1 << 12;
+        const VARIANT: u64 = 1 << 13;
+        const ACCESS: u64 = 0xf << 18;
+        const FREE: u64 = 1 << 29;
         let is_multi_block = self.functions[function].caps.multi_block_xts;
         let key = self.crypto_key(pd, be32(wqe, 12))?;
-        let is_known = (be32(wqe, 16), be16(wqe, 22), be64(wqe, 24))
-            == (Some(INLINE), Some(4), Some(CHANGES_LENGTH));
-        let rule = "on this QP a UMR has its buffers and a BSF inline, and changes only the length";
+        let mask = be64(wqe, 24).ok_or(CUT_SHORT)?;
+        let context: &[u8; 64] = wqe
+            .get(64..)
+            .and_then(<[u8]>::first_chunk)
+            .ok_or(CUT_SHORT)?;
+        let is_known = (be32(wqe, 16), be16(wqe, 22)) == (Some(INLINE), Some(4))
+            && mask & !(HAS_BSF | VARIANT | ACCESS | FREE) == LENGTH
+            && [0, ACCESS].contains(&(mask & ACCESS))
+            && (mask & HAS_BSF == 0 || context[12] & 0x40 != 0)
+            && (mask & VARIANT == 0 || context[7] == wqe[15]);
+        let rule = "on this QP a UMR has its buffers and a BSF inline, gives the length, and may change \
+                    only the access and whether the key is free";
         require(is_known, rule)?;
         let count = usize::from(be16(wqe, 20).ok_or(CUT_SHORT)?);
         let fits = count.is_multiple_of(4) && count <= key.most_buffers;
@@ -182,14 +207,21 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
             list.len() == count * 16,
             "its size is not that of its parts",
         )?;
-        key.bsf = Some(Bsf::parse(bsf, is_multi_block)?);
-        key.length = be64(wqe, 88).ok_or(CUT_SHORT)?;
+        key.length = be64(context, 24).ok_or(CUT_SHORT)?;
+        key.bsf = Some(Bsf::parse(bsf, key.length, is_multi_block)?);
+        if mask & FREE != 0 {
+            key.is_free = context[0] & 0x40 != 0;
+        }
+        if mask & ACCESS != 0 {
+            key.is_remotely_writable = context[2] & 0x20 != 0;
+        }
         key.buffers = Vec::from_iter(list.as_chunks().0.iter().copied().map(DataSeg::parse));
         Ok(())
     }
 
     fn write_through_key(&mut self, function: usize, pd: u32, wqe: &[u8]) -> Result<(), WqeError> {
         let key = self.crypto_key(pd, be32(wqe, 24))?;
+        require(!key.is_free, "its key is free")?;
         require(key.is_remotely_writable, "its key is not for remote writes")?;
         let bsf = key.bsf.ok_or(Rule("no UMR has given its key a BSF"))?;
         let (targets, room) = (key.buffers.clone(), key.length);
@@ -203,8 +235,9 @@ impl<M: Memory, I: Interrupts> Card<M, I> {
                 (self.mkeys.resolve(pd, source, false)).map_err(WqeError::Violation)?;
             memory.append(offset, source.length as usize, &mut data);
         }
-        let is_whole =
-            be64(wqe, 16) == Some(0) && data.len() == bsf.length && data.len() as u64 <= room;
+        let is_whole = be64(wqe, 16) == Some(0)
+            && data.len() == bsf.length.unwrap_or(room as usize)
+            && data.len() as u64 <= room;
         require(is_whole, "it does not write just what the BSF describes")?;
 
         let dek = self.deks.get(&(function, bsf.dek));

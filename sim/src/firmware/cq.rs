@@ -3,7 +3,7 @@
 use super::Status::BadParameter;
 use super::commands::commands;
 use super::field::fields;
-use super::memory::{PAGE_LIST, RingFields};
+use super::memory::{PAGE_LIST, RingPlace};
 use super::{Command, Host, Kind, Verdict, header};
 use crate::card::caps::MAX_CQ_ENTRIES;
 use crate::card::cq::{Cq, CqContext};
@@ -31,7 +31,7 @@ fields! {
 
 const OVERFLOWED: u32 = 9;
 
-const RING: RingFields = RingFields {
+const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

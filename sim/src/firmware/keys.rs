@@ -146,6 +146,7 @@ impl<H: Host> Command<'_, H> {
             let made = CryptoKey {
                 pd,
                 most_buffers: self.get(OCTWORDS) as usize,
+                is_free: self.is_set(FREE),
                 is_remotely_writable: self.is_set(REMOTE_WRITE),
                 ..CryptoKey::default()
             };

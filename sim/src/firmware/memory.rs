@@ -91,7 +91,7 @@ impl Pages {
 }
 
 /// Where a kind of queue's command says where its ring and its doorbell record are.
-pub(crate) struct RingFields {
+pub(crate) struct RingPlace {
     pub umem_valid: Field,
     pub umem: Field,
     pub umem_offset: Field,
@@ -128,7 +128,7 @@ impl<H: Host> Command<'_, H> {
     }
 
     /// A ring's pages, in a umem or else in the command's list.
-    pub fn ring_pages(&mut self, place: &RingFields) -> Verdict<Pages> {
+    pub fn ring_pages(&mut self, place: &RingPlace) -> Verdict<Pages> {
         match self.is_set(place.umem_valid) {
             true => self.umem(self.get(place.umem), self.get64(place.umem_offset)),
             false => self.listed_pages(self.get(place.log_page_size), self.get(place.page_offset)),
@@ -136,7 +136,7 @@ impl<H: Host> Command<'_, H> {
     }
 
     /// Its doorbell record, at an offset in a umem or else at a bus address.
-    pub fn record_at(&mut self, place: &RingFields) -> Verdict<H::Memory> {
+    pub fn record_at(&mut self, place: &RingPlace) -> Verdict<H::Memory> {
         let address = self.get64(place.record);
         let pages = match self.is_set(place.record_umem_valid) {
             true => self.umem(self.get(place.record_umem), address)?,

@@ -8,7 +8,7 @@ use crate::card::sq::{Sq, SqContext};
 use crate::firmware::Status::{BadParameter, BadResourceState};
 use crate::firmware::commands::commands;
 use crate::firmware::field::fields;
-use crate::firmware::memory::{PAGE_LIST, RingFields};
+use crate::firmware::memory::{PAGE_LIST, RingPlace};
 use crate::firmware::{Command, Host, Kind, Verdict};
 
 commands! {
@@ -23,25 +23,24 @@ commands! {
 
 fields! {
     at 0xc0;
-    STATE = 0x0:4, TRANSPORT = 0x8:8, PD = 0x28:24, REMOTE_QPN = 0xa8:24, LOOPBACK = 0xc0:1, PORT = 0x1e8:8,
+    STATE = 0x0:4, TRANSPORT = 0x8:8, pub PD = 0x28:24, REMOTE_QPN = 0xa8:24, LOOPBACK = 0xc0:1, PORT = 0x1e8:8,
     REMOTE_WRITE = 0x491:1, pub RECORD_UMEM_VALID = 0x683:1, RECORD_UMEM = 0x720:32,
-    LOG_SQ_SIZE = 0x51:4, UAR = 0x68:24,
-    USER_INDEX = 0x88:24, LOG_PAGE_SIZE = 0xa3:5, SEND_CQN = 0x3e8:24, PAGE_OFFSET = 0x494:6,
-    RECORD = 0x500:64, RQ_TYPE = 0x565:3,
+    pub LOG_SQ_SIZE = 0x51:4, pub UAR = 0x68:24, pub USER_INDEX = 0x88:24, pub LOG_PAGE_SIZE = 0xa3:5,
+    pub SEND_CQN = 0x3e8:24, pub PAGE_OFFSET = 0x494:6, pub RECORD = 0x500:64, pub RQ_TYPE = 0x565:3,
 }
 
 fields! { UMEM_OFFSET = 0x800:64, UMEM = 0x840:32, pub UMEM_VALID = 0x860:1 }
 
 const RELIABLE: u32 = 0;
 const REGISTERS_MEMORY: u32 = 0xc;
-const NO_RQ: u32 = 3;
+pub(crate) const NO_RQ: u32 = 3;
 /// States.
 const RESET: u32 = 0;
 const INIT: u32 = 1;
 const READY_TO_RECEIVE: u32 = 2;
 const READY_TO_SEND: u32 = 3;
 
-const RING: RingFields = RingFields {
+const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

@@ -2,7 +2,7 @@
 
 use super::Status::{BadParameter, BadResourceState};
 use super::field::fields;
-use super::memory::RingFields;
+use super::memory::RingPlace;
 use super::objects::KERNEL;
 use super::{Command, Host, Kind, Verdict};
 use crate::card::caps::MAX_QUEUE_DEPTH;
@@ -50,7 +50,7 @@ pub(super) struct Ring<M> {
     pub record: M,
 }
 
-const RING: RingFields = RingFields {
+const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

@@ -9,6 +9,7 @@ pub const DRIVER_OUT: u16 = 0x1001;
 /// The common part of a command that comes through `INVOKE_WRITE`, and of its reply.
 pub const CORE_IN: u16 = 0;
 pub const CORE_OUT: u16 = 1;
+pub const RELIABLE: u32 = 2;
 pub const RAW_PACKET: u32 = 8;
 
 macro_rules! layouts {

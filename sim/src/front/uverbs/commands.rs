@@ -7,7 +7,7 @@ use super::kernel::Card;
 use super::pinned::page_size;
 use crate::firmware::field::Field;
 use crate::firmware::memory::LOG_PAGE;
-use crate::firmware::{self, Message, Status, cq, header, wq};
+use crate::firmware::{self, Message, Status, cq, header, qp, wq};
 use crate::front::host::{Outcome, require};
 
 /// Enough for the context of any queue.
@@ -42,6 +42,7 @@ pub(super) struct RingFields(Field, Field);
 
 impl RingFields {
     pub const CQ: Self = Self(cq::LOG_PAGE_SIZE, cq::PAGE_OFFSET);
+    pub const QP: Self = Self(qp::LOG_PAGE_SIZE, qp::PAGE_OFFSET);
     pub const WQ: Self = Self(wq::LOG_PAGE_SIZE, wq::PAGE_OFFSET);
 }
 

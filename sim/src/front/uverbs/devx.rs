@@ -7,7 +7,7 @@ use super::device::{VECTORS, eqn};
 use super::devx_filter as filter;
 use super::kernel::{DevxObject, Object};
 use crate::firmware::objects::KERNEL;
-use crate::firmware::{self, Message, cq, header, rq, sq, tir};
+use crate::firmware::{self, Message, cq, header, qp, rq, sq, tir};
 use crate::front::host::{Outcome, require};
 
 /// The attributes of a method of an object.
@@ -25,6 +25,7 @@ impl Object {
             (Self::Cq(number), cq::CREATE_CQ) => Some(*number),
             (Self::Wq(ring), rq::CREATE_RQ) => Some(ring.number),
             (Self::Rqt((number, _)), tir::CREATE_RQT) => Some(*number),
+            (Self::Qp(qp), qp::CREATE_QP) => qp.reliable,
             (Self::Qp(qp), rq::CREATE_RQ) => qp.rq.map(|it| it.number),
             (Self::Qp(qp), sq::CREATE_SQ) => qp.sq.map(|it| it.number),
             (Self::Qp(qp), sq::CREATE_TIS) => qp.tis,

@@ -163,6 +163,8 @@ pub(super) struct Ring {
 pub(super) struct Qp {
     pub sq: Option<Ring>,
     pub rq: Option<Ring>,
+    /// Firmware's number for a reliable one, which has none of the other parts.
+    pub reliable: Option<u32>,
     pub tis: Option<u32>,
     pub tir: Option<u32>,
     /// The index of its rate limit.

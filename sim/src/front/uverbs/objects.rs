@@ -10,7 +10,7 @@ use super::kernel::remove_rule;
 use super::kernel::{Card, Object, Qp};
 use super::rates::release_rate;
 use crate::firmware::objects::KERNEL;
-use crate::firmware::{Kind, Message, cq, keys, rq, sq, tir, users};
+use crate::firmware::{Kind, Message, cq, keys, qp, rq, sq, tir, users};
 use crate::front::host::{Outcome, require};
 
 /// The number by which a command names the object's kind.
@@ -54,6 +54,8 @@ pub(super) fn take_apart(card: &mut Card, function: usize, qp: &mut Qp) -> Outco
         Some(number) => give(card, function, KERNEL, Message::about(opcode, number)).map(drop),
         None => Ok(()),
     };
+    destroy(qp::DESTROY_QP, qp.reliable)?;
+    qp.reliable = None;
     destroy(tir::DESTROY_TIR, qp.tir)?;
     qp.tir = None;
     destroy(rq::DESTROY_RQ, qp.rq.map(|it| it.number))?;

@@ -1,9 +1,10 @@
-//! Creating queue pairs: raw ones, with rings of their own, and those that hash over a table.
+//! Creating queue pairs: raw ones, with rings of their own, those that hash over a table, and reliable
+//! ones for the crypto engine.
 
 use libc::{EINVAL, EOPNOTSUPP, EPERM};
 use zerocopy::FromZeros;
 
-use super::abi::{CreateQp, CreateRssQp, CreateWq, DRIVER_IN, DRIVER_OUT, RAW_PACKET};
+use super::abi::{CreateQp, CreateRssQp, CreateWq, DRIVER_IN, DRIVER_OUT, RAW_PACKET, RELIABLE};
 use super::call::Call;
 use super::commands::RingFields;
 use super::device::settle_loopback;
@@ -12,7 +13,7 @@ use super::objects::take_apart;
 use super::wq::{KEEP_FCS, PAD_END, STRIP_VLAN};
 use crate::card::caps::{MAX_QUEUE_DEPTH, MultiPacket};
 use crate::firmware::memory::PAGE_LIST;
-use crate::firmware::{Message, sq, tir, wq};
+use crate::firmware::{Message, qp, sq, tir, wq};
 use crate::front::host::{Outcome, require};
 
 /// `enum mlx5_rx_hash_fields`. Each pair is the source's bit, then the destination's.
@@ -77,10 +78,10 @@ fn selector(fields: u64) -> u32 {
 
 impl Call<'_> {
     pub fn create_qp(&mut self) -> Outcome {
-        // Reliable and datagram transports are not simulated.
         let kind: u64 = self.request.input(KIND)?;
-        require(kind == RAW_PACKET.into(), EOPNOTSUPP)?;
-        require(self.device().spec.net_raw, EPERM)?;
+        let is_reliable = kind == RELIABLE.into() && self.caps().crypto;
+        require(is_reliable || kind == RAW_PACKET.into(), EOPNOTSUPP)?;
+        require(is_reliable || self.device().spec.net_raw, EPERM)?;
         require(self.is_ethernet(), EINVAL)?;
         let sizes = self.request.input(SIZES)?;
         self.pd(self.request.handle(DOMAIN)?)?;
@@ -89,11 +90,14 @@ impl Call<'_> {
             ..Qp::default()
         };
         let outcome = match self.request.optional_handle(TABLE) {
+            Some(_) if is_reliable => Err(EINVAL),
             Some(rqt) => self.create_rss_qp(&mut qp, rqt),
+            None if is_reliable => self.create_reliable_qp(&mut qp),
             None => self.create_raw_qp(&mut qp),
         };
         outcome.inspect_err(|_| _ = take_apart(self.card, self.function, &mut qp))?;
-        let number = qp.sq.or(qp.rq).map_or(0, |ring| ring.number);
+        let ring = qp.sq.or(qp.rq).map(|it| it.number);
+        let number = ring.or(qp.reliable).unwrap_or(0);
         self.request.reply(SIZES_OUT, &sizes);
         self.request.reply(NUMBER_OUT, &number);
         self.describe_qp(qp);
@@ -189,6 +193,33 @@ impl Call<'_> {
             let command = Message::new(tir::CREATE_TIR, tir::BYTES).with(tir::RQN, rq.number);
             self.create_tir(qp, command, wish.flags)?;
         }
+        Ok(())
+    }
+
+    /// It only sends. With no RoCE there is no address to connect it by, so DevX must change its state.
+    fn create_reliable_qp(&mut self, qp: &mut Qp) -> Outcome {
+        let wish: CreateQp = self.request.input(DRIVER_IN)?;
+        let wqebbs = wish.send_blocks;
+        require(self.request.flags(FLAGS)? & !SIGNAL_ALL == 0, EINVAL)?;
+        require(wish.flags & !SCATTER_TO_CQE == NAMES_UAR, EINVAL)?;
+        require(
+            wqebbs.is_power_of_two() && wqebbs <= MAX_QUEUE_DEPTH,
+            EINVAL,
+        )?;
+        require(wish.depth == 0, EOPNOTSUPP)?;
+        let [pd, send_cq, receive_cq] =
+            [DOMAIN, SEND_CQ, RECEIVE_CQ].map(|id| self.request.handle(id));
+        self.cq(receive_cq?)?;
+        let command = Message::new(qp::CREATE_QP, PAGE_LIST)
+            .with(qp::PD, *self.pd(pd?)?)
+            .with(qp::SEND_CQN, *self.cq(send_cq?)?)
+            .with(qp::UAR, self.uar(wish.uar)?)
+            .with(qp::USER_INDEX, wish.user_index)
+            .with(qp::LOG_SQ_SIZE, wqebbs.ilog2())
+            .with(qp::RQ_TYPE, qp::NO_RQ);
+        let command = self.with_ring(command, RingFields::QP, wish.ring, u64::from(wqebbs) * 64)?;
+        let command = command.with(qp::RECORD, self.record(wish.record)?);
+        qp.reliable = Some(self.create(command)?);
         Ok(())
     }
 

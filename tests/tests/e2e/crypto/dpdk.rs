@@ -26,10 +26,14 @@ fn sessions_protect_fail_closed_and_the_cryptodev_takes_chains() {
 }
 
 #[test]
-fn libmlx5_finds_the_engine_and_makes_its_keys() {
-    let program = c_program::on_rdma_core("tests/c/dek");
-    run(&mut on_simulator(&[CX6], &program)).succeeded();
-    run(&mut on_simulator(&["model=cx6dx"], &program)).failed_with("no AES-XTS");
+fn libmlx5_finds_the_engine_and_gets_the_published_ciphertexts() {
+    let program = c_program::on_rdma_core("tests/c/libmlx5_xts");
+    for (key, tweak, sealed) in XTS {
+        let on = |card| run(on_simulator(&[card], &program).args([key, &tweak.to_string()]));
+        on(CX6).succeeded().printed(sealed);
+        on(CX7).succeeded().printed(sealed);
+        on("model=cx6dx").failed_with("no AES-XTS");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod dpdk;
 mod esp;
 mod macsec;
-mod vectors;
+pub mod vectors;
 mod xts;
 
 use std::net::IpAddr;

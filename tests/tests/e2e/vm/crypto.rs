@@ -230,3 +230,14 @@ fn the_bridge_talks_to_linuxs_software_macsec() {
     );
     guest.shut_down();
 }
+
+#[test]
+#[ignore = "scripts/test-vm runs it"]
+fn libmlx5_encrypts_on_a_qp_that_linux_has_made() {
+    let program = pollux_tests::c_program::on_rdma_core("tests/c/libmlx5_xts");
+    let mut guest = Guest::boot(&["model=cx7,crypto=1"], Scratch::with_input(&[]));
+    for (key, tweak, sealed) in crate::crypto::vectors::XTS {
+        let command = format!("'{}' {key} {tweak}", program.display());
+        guest.run(&command).succeeded().printed(sealed);
+    }
+}
