@@ -115,6 +115,8 @@ pub struct Association<'a> {
     pub transform: Transform,
     /// The headers that its frames must have besides.
     pub pattern: &'a [Header],
+    /// Among associations that could have one frame, the lowest has it.
+    pub priority: u8,
     /// Of a length that the cipher takes.
     pub key: &'a Key,
 }
@@ -127,7 +129,7 @@ pub trait AssociationDriver: Send + Sync {
     /// The card's refusal.
     fn set_epoch(&self, epoch: Epoch) -> Result<()>;
     /// Another holder of its key, numbers and window in the card. It has the frames of `association`,
-    /// which is valid and differs from the first only in its pattern, or else has none.
+    /// which is valid and differs from the first only in its pattern and priority, or else has none.
     ///
     /// # Errors
     /// The card's refusal, or `InvalidInput` if another has those frames.

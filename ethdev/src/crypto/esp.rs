@@ -131,6 +131,7 @@ impl EspConfig {
             egress,
             transform: Transform::Esp { spi, salt, epoch },
             pattern: &[ip, Esp::new().into()],
+            priority: 0,
             key,
         })?;
         Ok((driver, lease))

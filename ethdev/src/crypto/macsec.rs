@@ -22,6 +22,7 @@ impl MacsecConfig {
             egress,
             transform: Transform::Macsec(*self),
             pattern: &[],
+            priority: 0,
             key,
         }
     }

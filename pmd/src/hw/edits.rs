@@ -106,21 +106,25 @@ impl Edits {
         }
     }
 
-    /// The CQE gets this metadata.
-    pub fn decrypting(engine: Engine, metadata: u32) -> Self {
+    /// The CQE gets this metadata. With `for_rules`, later groups can match it too.
+    pub fn decrypting(engine: Engine, metadata: u32, for_rules: bool) -> Self {
         let mut edits = Self {
             engine: Some(engine),
             ..Self::default()
         };
-        edits.rewrite(
-            modify_type::SET,
-            Run {
-                field: METADATA_REG_B,
-                offset: 0,
-                width: 32,
-            },
-            metadata,
-        );
+        let register = for_rules.then_some(METADATA_REG_C_0 + u32::from(METADATA_REGISTER));
+        for field in [METADATA_REG_B].into_iter().chain(register) {
+            let (offset, width) = (0, 32);
+            edits.rewrite(
+                modify_type::SET,
+                Run {
+                    field,
+                    offset,
+                    width,
+                },
+                metadata,
+            );
+        }
         edits
     }
 

@@ -92,7 +92,7 @@ impl Steering {
         let is_in_root =
             !association.egress && matches!(association.transform, Transform::Esp { .. });
         let mut rule = Rule::new(Action::Jump(2)).group((!is_in_root).into());
-        rule.egress = association.egress;
+        (rule.egress, rule.priority) = (association.egress, association.priority);
         check::validate(&rule, &crypto::layers(association)?, caps)
     }
 

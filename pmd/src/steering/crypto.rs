@@ -11,7 +11,9 @@ use pollux_ethdev::{Error, MacAddress, Result, RxOffloads};
 
 use super::plan::{Counting, Entry, Fate, LAST_LEVEL, Target};
 use crate::caps::FlowCaps;
-use crate::hw::{Edits, Engine, FlowTable, Pattern};
+use crate::hw::{
+    Edits, Engine, FlowTable, LEVELS_PER_PRIORITY, METADATA_REGISTER, Pattern, has_register,
+};
 
 /// The groups above those of rules.
 const ENGINES: u32 = DECRYPTED_GROUP + 1;
@@ -175,6 +177,10 @@ pub(super) fn entries(
     caps: &FlowCaps,
 ) -> Result<Vec<Entry>> {
     let (mut layers, id) = (layers(association)?, association.id.to_bits());
+    let at_engine = |pattern, edits, fate| Entry {
+        level: u16::from(association.priority) * LEVELS_PER_PRIORITY,
+        ..entry(association.egress, ENGINES, pattern, edits, fate)
+    };
     if association.egress {
         let (edits, fate) = match &association.transform {
             Transform::Esp { .. } => (Edits::encrypting(engine, None), Fate::Send),
@@ -183,9 +189,7 @@ pub(super) fn entries(
                 Fate::Jump(MACSEC_VERDICT),
             ),
         };
-        return Ok(vec![entry(
-            true,
-            ENGINES,
+        return Ok(vec![at_engine(
             sent_with((tag | id).into(), layers, caps),
             edits,
             fate,
@@ -193,11 +197,11 @@ pub(super) fn entries(
     }
     let received = |layers: &Layers| Pattern::of(layers, false, caps.of(false));
     let decrypt = |pattern, next| {
-        entry(
-            false,
-            ENGINES,
+        // Nothing else is left to tell a MACsec frame's association by.
+        let for_rules = next == MACSEC_VERDICT && has_register(caps.of(false), METADATA_REGISTER);
+        at_engine(
             pattern,
-            Edits::decrypting(engine, verdict::PRESENT | id),
+            Edits::decrypting(engine, verdict::PRESENT | id, for_rules),
             Fate::Jump(next),
         )
     };

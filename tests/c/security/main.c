@@ -5,6 +5,10 @@
 
 enum { LENGTH = 86, SPI = 300, PAYLOAD = 50, UNIT = 512 };
 
+#define SCI 0x1122334455667788
+#define TX RTE_SECURITY_MACSEC_DIR_TX
+#define RX RTE_SECURITY_MACSEC_DIR_RX
+
 static struct pollux_sim *sim;
 static struct rte_mempool *mbufs, *sessions;
 static void *context;
@@ -68,6 +72,12 @@ static void ipsec(void)
 	CHECK(rte_flow_destroy(0, receiving, NULL) == 0 && rte_flow_destroy(0, receiving, NULL) != 0);
 	CHECK(verdict(LENGTH, 0) == 0);
 
+	/* With any SPI in the patterns, each flow's queue is still its own session's. */
+	void *other = esp_session(0, sessions, SPI + 1, false, false, 16);
+
+	CHECK(secure(0, false, &any_esp, other, &(uint16_t){0}) && secure(0, false, &any_esp, in, &(uint16_t){1}));
+	CHECK(send_with(asks, out) == LENGTH && verdict(LENGTH, 1) == RTE_MBUF_F_RX_SEC_OFFLOAD);
+
 	/* A session that is destroyed under its flow takes its key out of the card. */
 	uint64_t stale = rte_security_session_fast_mdata_get(out);
 
@@ -78,14 +88,14 @@ static void ipsec(void)
 	CHECK(send_with(0, NULL) == LENGTH && shows_secret(wire, LENGTH));
 }
 
-static void *macsec_session(enum rte_security_macsec_direction dir)
+static void *macsec_session(enum rte_security_macsec_direction dir, uint64_t sci)
 {
 	struct rte_security_macsec_sa association = {.dir = dir, .key = {key, 16}, .an = 1, .next_pn = 5};
 	struct rte_security_macsec_sc channel = {.dir = dir};
 	struct rte_security_session_conf conf = {
 		.action_type = RTE_SECURITY_ACTION_TYPE_INLINE_PROTOCOL,
 		.protocol = RTE_SECURITY_PROTOCOL_MACSEC,
-		.macsec = {.dir = dir, .alg = RTE_SECURITY_MACSEC_ALG_GCM_128, .sci = 0x1122334455667788},
+		.macsec = {.dir = dir, .alg = RTE_SECURITY_MACSEC_ALG_GCM_128, .sci = sci},
 	};
 	int id = rte_security_macsec_sa_create(context, &association);
 
@@ -105,7 +115,7 @@ static void *macsec_session(enum rte_security_macsec_direction dir)
 
 static void macsec(void)
 {
-	void *out = macsec_session(RTE_SECURITY_MACSEC_DIR_TX), *in = macsec_session(RTE_SECURITY_MACSEC_DIR_RX);
+	void *out = macsec_session(TX, SCI), *in = macsec_session(RX, SCI);
 
 	CHECK(out != NULL && in != NULL && send_with(RTE_MBUF_F_TX_MACSEC, NULL) == 0);
 	CHECK(secure(0, true, NULL, out, NULL) != NULL && secure(0, false, NULL, in, NULL) != NULL);
@@ -126,8 +136,38 @@ static void macsec(void)
 	CHECK(verdict(LENGTH + 32, 0) == RTE_MBUF_F_RX_SEC_OFFLOAD);
 
 	/* Another session with that key would number from 5 again. */
-	CHECK(rte_flow_flush(0, NULL) == 0 && secure(0, true, NULL, macsec_session(RTE_SECURITY_MACSEC_DIR_TX), NULL) == NULL);
+	CHECK(rte_flow_flush(0, NULL) == 0 && secure(0, true, NULL, macsec_session(TX, SCI), NULL) == NULL);
 	CHECK(secure(0, false, &any_esp, esp, NULL) != NULL && secure(0, false, NULL, in, NULL) == NULL);
+}
+
+static void secure_macsec(void *session, uint32_t priority, const struct rte_flow_item_eth *only, const uint16_t *queue)
+{
+	struct rte_flow_attr attributes = {.priority = priority, .egress = queue == NULL, .ingress = queue != NULL};
+	struct rte_flow_item pattern[2] = {{RTE_FLOW_ITEM_TYPE_ETH, only, NULL, only}};
+	struct rte_flow_action actions[3] = {
+		{RTE_FLOW_ACTION_TYPE_SECURITY, session},
+		{queue == NULL ? RTE_FLOW_ACTION_TYPE_END : RTE_FLOW_ACTION_TYPE_QUEUE, queue},
+	};
+
+	CHECK(rte_flow_create(0, &attributes, pattern, actions, NULL) != NULL);
+}
+
+/* Flows that overlap go by their priorities, and each session's further actions are its own. */
+static void several_peers(void)
+{
+	const struct rte_flow_item_eth to_us = {.hdr.dst_addr = {{2}}}, tagged = {.hdr.ether_type = RTE_BE16(0x88e5)};
+
+	for (uint16_t turn = 0; turn < 2; turn++) {
+		const uint64_t first = SCI + 1 + 2 * turn;
+
+		CHECK(rte_flow_flush(0, NULL) == 0);
+		secure_macsec(macsec_session(TX, first), turn, NULL, NULL);
+		secure_macsec(macsec_session(TX, first + 1), !turn, &to_us, NULL);
+		for (uint16_t queue = 0; queue < 2; queue++)
+			secure_macsec(macsec_session(RX, first + queue), 0, &tagged, &queue);
+		CHECK(send_with(RTE_MBUF_F_TX_MACSEC, NULL) == LENGTH + 32 && wire[27] == (uint8_t)(first + turn));
+		CHECK(verdict(LENGTH + 32, turn) == RTE_MBUF_F_RX_SEC_OFFLOAD);
+	}
 }
 
 /* A data unit of these bytes behind 3 others, in so many segments. */
@@ -215,7 +255,7 @@ int main(int argc, char **argv)
 	CHECK(rte_eth_dev_info_get(0, &info) == 0 && (context = rte_eth_dev_get_sec_ctx(0)) != NULL);
 	puts(info.driver_name);
 	mbufs = rte_pktmbuf_pool_create("mbufs", 1023, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
-	sessions = rte_mempool_create("sessions", 8, rte_security_session_get_size(context), 0, 0, NULL, NULL, NULL, NULL,
+	sessions = rte_mempool_create("sessions", 16, rte_security_session_get_size(context), 0, 0, NULL, NULL, NULL, NULL,
 				      SOCKET_ID_ANY, 0);
 	start(0, 0);
 	CHECK(send_with(RTE_MBUF_F_TX_SEC_OFFLOAD, NULL) == 0 && send_with(RTE_MBUF_F_TX_MACSEC, NULL) == 0);
@@ -225,6 +265,7 @@ int main(int argc, char **argv)
 	ipsec();
 	CHECK(rte_flow_flush(0, NULL) == 0);
 	macsec();
+	several_peers();
 	cryptodev();
 	return end(sim);
 }

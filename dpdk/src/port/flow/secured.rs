@@ -16,6 +16,7 @@ use crate::port::security::Session;
 const LAST_PRIORITY: u8 = 2;
 
 struct Flow {
+    /// Null once it is destroyed, as the next may get its address.
     session: usize,
     associations: Vec<Box<dyn AssociationDriver>>,
     rule: Option<RuleId>,
@@ -32,7 +33,7 @@ impl Secured {
     /// Its flows stay, and the card drops what asks for it.
     pub fn end_session(&mut self, session: usize) {
         let own = self.flows.values_mut().filter(|it| it.session == session);
-        own.for_each(|it| it.associations.clear());
+        own.for_each(|it| (it.session, it.associations) = (0, Vec::new()));
     }
 
     /// What a handle stands for among the port's rules, which is nothing if it has no other action.
@@ -54,7 +55,7 @@ impl Secured {
 fn check_inbound(adapter: &Adapter, session: &Session) -> Result<()> {
     let flows = adapter.flows.secured.flows.values();
     let mut others = flows.filter_map(|it| adapter.security.session(it.session).ok());
-    if !session.egress && others.any(|it| !it.egress && it.is_macsec() != session.is_macsec()) {
+    if !session.egress && others.any(|it| !it.egress && it.is_macsec != session.is_macsec) {
         let words = "an mbuf cannot say whether ESP or MACsec verified it; receive by one of them on a port";
         return Err(Error::unsupported(words));
     }
@@ -101,13 +102,14 @@ impl Request {
             }
             check_inbound(adapter, session).map_err(FlowError::of_action(action))?;
             bare.pattern = pattern::read(items)?;
-            for association in session.associations(&bare.pattern) {
+            for association in session.associations(&bare) {
                 adapter.port.validate_association(&association)?;
             }
-            let later = bare
+            let mut later = bare
                 .clone()
                 .group(DECRYPTED_GROUP)
                 .priority(bare.priority.min(LAST_PRIORITY));
+            session.narrow_to_decrypted(&mut later.pattern);
             let rest = list.add(std::ptr::from_ref(action).offset_from_unsigned(list) + 1);
             let onwards = has_more
                 .then(|| actions::read(adapter, later, rest))
@@ -131,7 +133,7 @@ impl Request {
             .map(|it| adapter.add_flow(it))
             .transpose()?;
         let session = adapter.security.session_mut(self.session)?;
-        let associations = session.attach(&adapter.port, &self.bare.pattern);
+        let associations = session.attach(&adapter.port, &self.bare);
         if let (Err(_), Some((id, rule))) = (&associations, rule.zip(self.onwards)) {
             adapter.remove_flow(id, &rule)?;
         }

@@ -11,8 +11,8 @@ use std::sync::LazyLock;
 
 use dpdk_sys::*;
 use pollux_ethdev::crypto::{AssociationId, Key};
-use pollux_ethdev::driver::{Association, AssociationDriver, IdLease, Transform};
-use pollux_ethdev::flow::Header;
+use pollux_ethdev::driver::{Association, AssociationDriver, IdLease, Transform, verdict};
+use pollux_ethdev::flow::{Header, Masked, Metadata, Rule};
 use pollux_ethdev::{Capabilities, Error, Port, Result};
 use pollux_pmd::adapter::Mlx5;
 
@@ -30,6 +30,7 @@ pub struct Security {
 pub struct Session {
     lease: IdLease,
     pub egress: bool,
+    pub is_macsec: bool,
     /// A MACsec channel may receive by several.
     keys: Vec<(Transform, Key)>,
     /// Those of the keys that a flow has put in the card. They have no frames.
@@ -37,15 +38,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn is_macsec(&self) -> bool {
-        matches!(self.keys[..], [(Transform::Macsec(_), _), ..])
-    }
-
-    /// What it is for the frames with these headers.
-    pub fn associations<'a>(
-        &'a self,
-        pattern: &'a [Header],
-    ) -> impl Iterator<Item = Association<'a>> {
+    /// What it is for the frames that a rule matches.
+    pub fn associations<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = Association<'a>> {
         self.keys
             .iter()
             .map(move |&(transform, ref key)| Association {
@@ -56,16 +50,31 @@ impl Session {
                 },
                 egress: self.egress,
                 transform,
-                pattern,
+                pattern: &rule.pattern,
+                priority: rule.priority,
                 key,
             })
+    }
+
+    /// Makes the pattern of its encrypted frames into that of the same frames once it has decrypted them.
+    pub fn narrow_to_decrypted(&self, pattern: &mut Vec<Header>) {
+        for header in pattern.iter_mut() {
+            match (header, self.keys.first()) {
+                (Header::Esp(esp), Some(&(Transform::Esp { spi, .. }, _))) => esp.spi = spi.into(),
+                // The type was the SecTAG's.
+                (Header::Ethernet(it), _) if self.is_macsec => it.ethertype = Masked::any(),
+                _ => {}
+            }
+        }
+        let verdict = Metadata::new().value(verdict::PRESENT | self.lease.id().to_bits());
+        pattern.extend(self.is_macsec.then_some(Header::from(verdict)));
     }
 
     /// Gives it those frames, for as long as the result is kept.
     pub fn attach(
         &mut self,
         port: &Port<Mlx5>,
-        pattern: &[Header],
+        rule: &Rule,
     ) -> Result<Vec<Box<dyn AssociationDriver>>> {
         let mut in_card = std::mem::take(&mut self.in_card);
         let attach = |(index, association)| match in_card.get::<usize>(index) {
@@ -76,7 +85,7 @@ impl Session {
                 Ok(new)
             }
         };
-        let attached = self.associations(pattern).enumerate().map(attach).collect();
+        let attached = self.associations(rule).enumerate().map(attach).collect();
         self.in_card = in_card;
         attached
     }
@@ -194,6 +203,7 @@ unsafe extern "C" fn create(
             Session {
                 lease,
                 egress,
+                is_macsec: conf.protocol == RTE_SECURITY_PROTOCOL_MACSEC,
                 keys,
                 in_card: Vec::new(),
             },

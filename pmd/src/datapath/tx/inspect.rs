@@ -53,6 +53,12 @@ pub(super) fn eth_seg(
     };
     if flags.contains(TxFlags::SEGMENT) {
         check_segments(frame, inner.ok_or(NOT_TCP)?, asked)?;
+        // Only a card that adds the trailers gives each segment a number, and so a nonce, of its own.
+        if outer.protocol == Some(ESP) && !flags.contains(TxFlags::ESP_TRAILER) {
+            return Err(
+                "the card cannot segment inside ESP that has its trailer; segment it first",
+            );
+        }
         if outer.tunnel_varies(frame) {
             return Err(
                 "its tunnel has a checksum or a sequence number, which the card cannot \

@@ -380,6 +380,30 @@ fn a_packet_that_asks_for_protection_never_leaves_in_the_clear() {
 }
 
 #[test]
+fn segments_that_would_share_one_nonce_are_not_sent() {
+    let offloads = TxOffloads::IPSEC | TxOffloads::DESCRIBED_TUNNELS;
+    let mut rig = Rig::started(CX6, &PortConfig::new().tx_offloads(offloads));
+    let config = EspConfig::tunnel(300, V4[0], V4[1]);
+    let mut sender = rig
+        .port
+        .esp_sender(&config, &Key::new(&fresh_key(16)))
+        .unwrap();
+    let mut packet = rig
+        .pool
+        .packet(&frame(rig.mac(), V4, true, &[7; 900]))
+        .unwrap();
+    sender.protect(&mut packet).unwrap();
+    // As a DPDK application asks for it, which has written the trailer itself.
+    let asked = packet
+        .tx_offload()
+        .with(TxFlags::IP_TUNNEL)
+        .outer_headers(14, 20);
+    packet.set_tx_offload(asked.headers(16, 20, 20).segment(300));
+    assert_eq!(send(&mut rig, [packet]), NOTHING);
+    assert_eq!(rig.tx[0].stats().rejected, 1);
+}
+
+#[test]
 fn a_failed_command_leaves_no_association_and_no_hole() {
     let mut rig = started(CX6);
     let config = EspConfig::tunnel(300, V4[0], V4[1]);
