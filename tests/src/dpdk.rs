@@ -22,12 +22,24 @@ pub fn allowed_processors() -> String {
     ranges.join(",")
 }
 
+const MEGABYTES: u32 = 256;
+
 /// EAL options that need no huge pages, share no files with another process, and let two lcores
 /// float over the processors that this test may use. The caller adds `-a` or `--no-pci`.
 pub fn eal_options() -> Vec<String> {
+    eal_options_with(MEGABYTES)
+}
+
+fn eal_options_with(megabytes: u32) -> Vec<String> {
     let lcores = format!("--lcores=(0,1)@({})", allowed_processors());
     let prefix = format!("--file-prefix=pollux-{:x}", fastrand::u64(..));
-    let fixed = ["--no-huge", "-m", "256", "--no-shconf", "--no-telemetry"];
+    let fixed = [
+        "--no-huge",
+        "-m",
+        &megabytes.to_string(),
+        "--no-shconf",
+        "--no-telemetry",
+    ];
     fixed
         .into_iter()
         .map(String::from)
@@ -37,10 +49,15 @@ pub fn eal_options() -> Vec<String> {
 
 /// Adds the EAL options, and loads our driver.
 pub fn with_plugin(command: &mut Command) -> &mut Command {
+    with_plugin_and_memory(command, MEGABYTES)
+}
+
+/// The same with so many megabytes, as later releases refuse a second `-m`.
+pub fn with_plugin_and_memory(command: &mut Command, megabytes: u32) -> &mut Command {
     // By name, since DPDK refuses a path beneath a directory that anyone can write, such as /tmp.
     command.env("LD_LIBRARY_PATH", build("--lib"));
     command
-        .args(eal_options())
+        .args(eal_options_with(megabytes))
         .args(["-d", "librte_net_pollux.so"])
 }
 

@@ -287,6 +287,12 @@ unsafe extern "C" fn add_session(
         let cipher = cipher.ok_or_else(|| {
             Error::unsupported("the engine has AES-XTS alone, with a tweak of 16 bytes")
         })?;
+        if ![0, 512, 4096, 1 << 20].contains(&cipher.dataunit_len) {
+            return Err(Error::unsupported(format!(
+                "a session's dataunit_len is 0, 512, 4096 or 1048576, not {}",
+                cipher.dataunit_len
+            )));
+        }
         let key = engine
             .port
             .xts_key(&Key::new(array(cipher.key.data, cipher.key.length.into())))?;

@@ -223,6 +223,8 @@ static void cryptodev(void)
 	cipher.cipher.op = RTE_CRYPTO_CIPHER_OP_DECRYPT;
 	void *decrypt = rte_cryptodev_sym_session_create(0, &cipher, pool);
 
+	cipher.cipher.dataunit_len = 1000;
+	CHECK(rte_cryptodev_sym_session_create(0, &cipher, pool) == NULL);
 	CHECK(encrypt != NULL && decrypt != NULL && rte_crypto_op_attach_sym_session(op, encrypt) == 0);
 	op->sym->cipher.data.offset = 3;
 	op->sym->cipher.data.length = UNIT + 8;

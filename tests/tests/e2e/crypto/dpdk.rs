@@ -158,10 +158,10 @@ fn ipsec_secgw_carries_traffic_both_ways() {
             .arg(c_program::dpdk_example("ipsec-secgw"))
             .current_dir(&scratch);
         let options = format!(
-            "-m 1024 -a 7f:00.0 -a 7f:00.1 --vdev crypto_null -- -p 3 -P -u 2 --config=(0,0,0),(1,0,0) -f settings {library}"
+            "-a 7f:00.0 -a 7f:00.1 --vdev crypto_null -- -p 3 -P -u 2 --config=(0,0,0),(1,0,0) -f settings {library}"
         );
-        let mut gateway =
-            Running::spawn(dpdk::with_plugin(&mut command).args(options.split_whitespace()));
+        dpdk::with_plugin_and_memory(&mut command, 1024);
+        let mut gateway = Running::spawn(command.args(options.split_whitespace()));
         scratch.release_on(&mut gateway, "entering main loop");
         let size = |name| fs::metadata(scratch.path(name)).map_or(0, |it| it.len());
         let expected = size("in.pcap") + (size("esp.pcap") + 24) / 2;

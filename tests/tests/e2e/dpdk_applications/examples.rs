@@ -12,7 +12,7 @@ fn command(name: &str, scratch: &Scratch, devargs: &str) -> std::process::Comman
         .arg("-oL")
         .arg(c_program::dpdk_example(name))
         .current_dir(scratch);
-    dpdk::with_plugin(&mut command).args(["-m", "1024"]);
+    dpdk::with_plugin_and_memory(&mut command, 1024);
     command.args(format!("-a 7f:00.0{devargs} -a 7f:00.1{devargs} -- -p 3").split(' '));
     command
 }
