@@ -158,6 +158,21 @@ impl Requests {
         request
     }
 
+    /// Whether an mbuf with the flags of this request has its fields too.
+    ///
+    /// # Safety
+    ///
+    /// The mbuf is live.
+    #[inline(always)]
+    pub(super) unsafe fn has_fields_of(&self, like: &Request, mbuf: *const rte_mbuf) -> bool {
+        // SAFETY: the mbuf is live.
+        unsafe {
+            (like.flags & NEED_LENGTHS == 0 || (*mbuf).tx_offload == like.lengths)
+                && (like.flags & self.metadata.1 == 0
+                    || self.metadata_of(like, mbuf) == like.metadata)
+        }
+    }
+
     /// What `spell_out` would give as an mbuf's metadata, if it had the flags of this request.
     ///
     /// # Safety

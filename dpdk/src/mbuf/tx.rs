@@ -326,6 +326,28 @@ unsafe impl TxBuffers for TxMbufs {
     }
 
     #[inline(always)]
+    unsafe fn repeats(
+        &self,
+        request: &Request,
+        pattern: &Pattern,
+        burst: Self::Burst,
+        row: usize,
+    ) -> Option<Outgoing> {
+        // SAFETY: the row holds a packet. If it is like the pattern, it has the request's flags.
+        unsafe {
+            let (first, mbuf) = (Self::alike(pattern, burst, row)?, *burst.add(row));
+            let (chained, vlan_tci) = (false, (*mbuf).vlan_tci);
+            self.requests
+                .has_fields_of(request, mbuf)
+                .then_some(Outgoing {
+                    first,
+                    chained,
+                    vlan_tci,
+                })
+        }
+    }
+
+    #[inline(always)]
     unsafe fn metadata(&self, request: &Request, burst: Self::Burst, row: usize) -> Option<u32> {
         // SAFETY: the row holds a packet.
         Some(unsafe { self.requests.metadata_of(request, *burst.add(row)) })

@@ -232,17 +232,22 @@ unsafe impl TxBuffers for Packets {
     }
 
     #[inline(always)]
-    unsafe fn single(
+    unsafe fn repeats(
         &self,
+        request: &TxOffload,
         _: &Pattern,
         burst: Self::Burst,
         row: usize,
-    ) -> Option<(Outgoing, TxOffload)> {
+    ) -> Option<Outgoing> {
         // SAFETY: the row holds a packet, which its columns locate if it is single.
-        unsafe {
-            let asked = (*burst).request_of_single(row)?;
-            Some(outgoing(Self::alike(&ANY, burst, row)?, false, asked))
-        }
+        let (asked, first) = unsafe {
+            (
+                (*burst).request_of_single(row)?,
+                Self::alike(&ANY, burst, row)?,
+            )
+        };
+        let (packet, asked) = outgoing(first, false, asked);
+        (asked == *request).then_some(packet)
     }
 
     #[inline(always)]

@@ -120,7 +120,7 @@ pub unsafe trait TxBuffers: Send + 'static {
     /// How plain packets are recognised.
     type Pattern: Copy;
     /// What a packet asks of the card, but for its tag's value, in a form that is quick to compare.
-    type Request: Copy + PartialEq;
+    type Request: Copy + PartialEq + Send;
 
     /// Each row's first buffer.
     unsafe fn buffers(burst: Self::Burst) -> *const BufferPtr;
@@ -155,23 +155,15 @@ pub unsafe trait TxBuffers: Send + 'static {
 
     /// Describes any packet, and what it asks of the card.
     unsafe fn describe(&self, burst: Self::Burst, row: usize) -> (Outgoing, Self::Request);
-    /// Describes a packet that is one buffer of the origin, and like a narrowed pattern in all but what
-    /// only its request tells.
-    #[inline(always)]
-    unsafe fn single(
+    /// Describes `row`, if it is one buffer of the origin and makes this request. The pattern is narrowed
+    /// to the request.
+    unsafe fn repeats(
         &self,
+        request: &Self::Request,
         pattern: &Self::Pattern,
         burst: Self::Burst,
         row: usize,
-    ) -> Option<(Outgoing, Self::Request)> {
-        // SAFETY: the row holds a packet.
-        unsafe {
-            Self::alike(pattern, burst, row)?;
-            let (packet, request) = self.describe(burst, row);
-            let chained = false;
-            Some((Outgoing { chained, ..packet }, request))
-        }
-    }
+    ) -> Option<Outgoing>;
     /// Loosens the narrowed pattern of a request with metadata, for use together with `metadata`.
     #[inline(always)]
     fn loosen(pattern: &Self::Pattern) -> Self::Pattern {

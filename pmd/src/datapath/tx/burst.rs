@@ -87,16 +87,18 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
         }
         // SAFETY: the rows hold packets, and there is one at least.
         unsafe { local.own.buffers.learn(rows.burst, rows.next..rows.end) };
-        let (mut planned, mut bytes) = (None, 0);
+        let mut bytes = 0;
         // SAFETY: the rows hold packets. One that is passed has been held or freed.
         unsafe {
             while rows.left() > 0 {
                 let row = rows.next;
-                let origin = plain::origin(state, &mut local.own.buffers, rows);
+                let buffers = &mut local.own.buffers;
+                let origin = plain::origin(state, buffers, rows);
+                let (packet, request) = buffers.describe(rows.burst, row);
                 let alike = origin.and_then(|it| {
                     let asked = B::asked(&it.pattern, rows.burst, row);
                     let pattern = B::narrow(&it.pattern, asked);
-                    local.own.buffers.single(&pattern, rows.burst, row)?;
+                    buffers.repeats(&request, &pattern, rows.burst, row)?;
                     Some((asked, Origin { pattern, ..it }))
                 });
                 if state.rules.multi == MultiPacket::Enhanced
@@ -110,13 +112,12 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                     }
                 }
                 let buffers = &mut local.own.buffers;
-                let (packet, request) = buffers.describe(rows.burst, row);
-                let plan = match planned.filter(|&(same, _)| same == request) {
-                    Some((_, plan)) => Ok(plan),
-                    None => OffloadPlan::new(&state.rules, &buffers.offload(&request)),
+                let plan = match &mut local.planned {
+                    Some((same, plan)) if *same == request => Ok(&*plan),
+                    last => OffloadPlan::new(&state.rules, &buffers.offload(&request))
+                        .map(|plan| &last.insert((request, plan)).1),
                 };
                 let posted = plan.and_then(|plan| {
-                    planned = Some((request, plan));
                     let (origin, end) = (alike.map(|it| it.1), rows.end);
                     if let Some(time) = buffers.send_time(&request, packet.first.buffer) {
                         state.wait_until::<B>(time, packet, &local.own.counters)?;

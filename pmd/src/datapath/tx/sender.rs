@@ -40,7 +40,7 @@ pub(crate) struct TxSettings {
 
 /// The burst of a send queue for buffers of one kind.
 #[repr(C)]
-pub struct Sender<B> {
+pub struct Sender<B: TxBuffers> {
     pub(super) state: Placed<TxState>,
     pub(super) local: TxLocal<B>,
 }
@@ -74,7 +74,7 @@ impl<B: TxBuffers> Sender<B> {
             real_time: settings.real_time,
         };
         state.show_position(&own.counters);
-        let (state, local) = (site.place(state)?, TxLocal { group: None, own });
+        let (state, local) = (site.place(state)?, TxLocal::new(own));
         Ok(Self { state, local })
     }
 
@@ -90,7 +90,7 @@ impl<B: TxBuffers> Sender<B> {
         let state = unsafe { Placed::from_ptr(state.cast()) };
         Self {
             state,
-            local: TxLocal { group: None, own },
+            local: TxLocal::new(own),
         }
     }
 

@@ -30,7 +30,7 @@ pub(super) struct Series<'a, B: TxBuffers> {
     pub(super) state: &'a mut TxState,
     pub(super) buffers: &'a mut B,
     pub(super) request: B::Request,
-    pub(super) plan: OffloadPlan,
+    pub(super) plan: &'a OffloadPlan,
     /// With its pattern narrowed to the first packet. Those like it need no look-up of a key.
     pub(super) origin: Option<Origin<B::Pattern>>,
 }
@@ -46,7 +46,7 @@ impl<B: TxBuffers> Series<'_, B> {
     /// Here and below: the rows hold packets, and each that is named is the caller's to give.
     #[inline(always)]
     pub(super) unsafe fn post(
-        mut self,
+        &mut self,
         packet: Outgoing,
         rows: &mut Rows<B::Burst>,
         bytes: &mut u64,
@@ -56,7 +56,7 @@ impl<B: TxBuffers> Series<'_, B> {
             in_flight,
             empw,
             ..
-        } = self.state;
+        } = &mut *self.state;
         // SAFETY: each row is passed once it has been taken.
         unsafe {
             if !self.plan.alone && !packet.chained && (rows.left() > 1 || empw.is_open()) {
@@ -84,7 +84,7 @@ impl<B: TxBuffers> Series<'_, B> {
     /// Takes any rows that differ from the next only in their metadata, and returns their bytes.
     #[inline(always)]
     fn share_runs(&mut self, rows: &mut Rows<B::Burst>) -> u64 {
-        let (rules, plan) = (&self.state.rules, &self.plan);
+        let (rules, plan) = (&self.state.rules, self.plan);
         let possible = rules.multi == MultiPacket::Enhanced && !plan.in_tunnel;
         let Some(origin) = self.origin.filter(|_| possible) else {
             return 0;
@@ -143,7 +143,7 @@ impl<B: TxBuffers> Series<'_, B> {
     /// Gives rows a WQE each, for as long as they need that and make this request.
     #[inline(never)]
     unsafe fn singles<const TSO: bool, const TAGGED: bool>(
-        mut self,
+        &mut self,
         rows: &mut Rows<B::Burst>,
     ) -> (usize, Result<(), Refusal>) {
         let (burst, mut row, end) = (rows.burst, rows.next, rows.end);
@@ -194,7 +194,7 @@ impl<B: TxBuffers> Series<'_, B> {
         burst: B::Burst,
         rows: Range<usize>,
     ) -> (usize, usize) {
-        let (plan, request, tag) = (self.plan, self.request, usize::from(TAGGED) * VLAN_TAG);
+        let (plan, request, tag) = (*self.plan, self.request, usize::from(TAGGED) * VLAN_TAG);
         let (state, buffers) = (&mut *self.state, &*self.buffers);
         // SAFETY: the rows hold packets, and those that are held have been staged within the room.
         // One that is taken is longer than its header.
@@ -215,8 +215,8 @@ impl<B: TxBuffers> Series<'_, B> {
             let Some(origin) = self.origin.filter(|_| !lengths.is_empty()) else {
                 return (0, 0);
             };
-            let mut pointers = BULK.then(Pointers::new_zeroed);
-            if let Some(pointers) = &mut pointers {
+            let mut pointers = Pointers::new_zeroed();
+            if BULK {
                 let wanted = Wanted {
                     origin,
                     skip,
@@ -232,16 +232,16 @@ impl<B: TxBuffers> Series<'_, B> {
             // The last payload and its frames, which spares most packets a division.
             let (mut train, mut taken, mut bytes, mut last_cut) = (state.sq.train(), 0, 0, (0, 1));
             while taken < most {
-                let fits = |&(packet, asked): &(Outgoing, _)| {
-                    asked == request
-                        && lengths.contains(&packet.first.len.wrapping_sub(skip))
+                let fits = |&packet: &Outgoing| {
+                    lengths.contains(&packet.first.len.wrapping_sub(skip))
                         && inline_of(packet) == inline
                 };
-                let Some((packet, _)) = (match BULK {
-                    true => Some(buffers.describe(burst, rows.start + taken)),
-                    false => {
-                        (buffers.single(&origin.pattern, burst, rows.start + taken)).filter(fits)
-                    }
+                let row = rows.start + taken;
+                let Some(packet) = (match BULK {
+                    true => Some(buffers.describe(burst, row).0),
+                    false => buffers
+                        .repeats(&request, &origin.pattern, burst, row)
+                        .filter(fits),
                 }) else {
                     break;
                 };
@@ -257,14 +257,13 @@ impl<B: TxBuffers> Series<'_, B> {
                 }
                 let (mut wqe, frames) = (train.begin(), last_cut.1);
                 wqe.inline_header(plan.eth, header, TAGGED.then_some(packet.vlan_tci));
-                match &pointers {
-                    Some(pointers) => wqe.push(pointers.get(taken)),
-                    None => wqe.point_to(rest, origin.lkey),
+                if BULK {
+                    wqe.push(pointers.get(taken));
+                } else {
+                    wqe.point_to(rest, origin.lkey);
+                    bytes += on_the_wire(inline + rest.len(), inline, tag, frames);
                 }
-                (taken, bytes) = (
-                    taken + 1,
-                    bytes + on_the_wire(inline + rest.len(), inline, tag, frames),
-                );
+                taken += 1;
                 let opcode = if TSO { Opcode::Lso } else { Opcode::Send };
                 train.stamp(
                     wqe,
@@ -273,6 +272,9 @@ impl<B: TxBuffers> Series<'_, B> {
                     frames,
                     mark.after(taken),
                 );
+            }
+            if BULK {
+                bytes = pointers.bytes as usize + taken * (inline + tag);
             }
             if taken > 0 {
                 state
@@ -307,7 +309,7 @@ impl<B: TxBuffers> Series<'_, B> {
     /// count until the end.
     #[inline(never)]
     unsafe fn single<const TSO: bool, const TAGGED: bool>(&mut self, packet: Outgoing) -> Posted {
-        let (plan, tag) = (&self.plan, usize::from(TAGGED) * VLAN_TAG);
+        let (plan, tag) = (self.plan, usize::from(TAGGED) * VLAN_TAG);
         // SAFETY: the segments are readable until they are freed, which comes last. Each is staged
         // within the ring's room, and is then either held or freed.
         unsafe {

@@ -7,6 +7,7 @@ use pollux_ethdev::driver::TxCounters;
 use super::completions::{self, Membership, Stop, TxCompletions};
 use super::empw::Empw;
 use super::in_flight::InFlight;
+use super::offload::OffloadPlan;
 use super::rules::Rules;
 use super::sq::Sq;
 use super::timeline::Schedule;
@@ -46,10 +47,23 @@ pub(super) struct FirstPacket {
 }
 
 #[repr(C)]
-pub(super) struct TxLocal<B> {
+pub(super) struct TxLocal<B: TxBuffers> {
     /// If queues share the CQ, the group reads it in their place.
     pub(super) group: Option<Membership>,
     pub(super) own: Local<B, TxCounters>,
+    /// The last request that was not plain, which the next burst is likely to make too.
+    pub(super) planned: Option<(B::Request, OffloadPlan)>,
+}
+
+impl<B: TxBuffers> TxLocal<B> {
+    pub(super) fn new(own: Local<B, TxCounters>) -> Self {
+        let (group, planned) = (None, None);
+        Self {
+            group,
+            own,
+            planned,
+        }
+    }
 }
 
 impl TxState {

@@ -94,6 +94,11 @@ unsafe impl TxBuffers for Numbers {
         )
     }
 
+    unsafe fn repeats(&self, (): &(), (): &(), (): (), row: usize) -> Option<Outgoing> {
+        // SAFETY: every row has a number.
+        is_plain(row).then(|| unsafe { self.describe((), row) }.0)
+    }
+
     unsafe fn metadata(&self, (): &(), (): (), _: usize) -> Option<u32> {
         unreachable!("no number has metadata")
     }
