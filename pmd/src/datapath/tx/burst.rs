@@ -10,7 +10,7 @@ use super::offload::OffloadPlan;
 use super::rules::Refusal;
 use super::series::Series;
 use super::state::{TxLocal, TxState};
-use super::{plain, varied};
+use super::{metadata, plain, varied};
 use crate::datapath::buffers::{Origin, Rows, TxBuffers};
 use crate::datapath::simd::{Level, Routine};
 use crate::memory::barrier;
@@ -44,7 +44,7 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Transmit<B, INLINE> {
             state.empw = empw;
             // A copy, so that the ordinary course can keep its own in registers.
             let mut rest = Rows { ..*rows };
-            Self::rest(state, local, &mut rest);
+            Self::others(state, local, &mut rest);
             rows.next = rest.next;
         }
         let (sq, counters) = (&mut state.sq, &*local.own.counters);
@@ -75,16 +75,25 @@ impl<B: TxBuffers, const INLINE: bool> Routine for Resume<B, INLINE> {
 }
 
 impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
-    /// Takes the rows that `plain` has left, until the queue is full, and closes the last eMPW.
+    /// Takes the rows that `plain` has left, until the queue is full, and closes the last eMPW. It first
+    /// tries the way that suited the last burst.
     #[inline(never)]
-    fn rest(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
+    fn others(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
         if !INLINE && state.varied {
             state.empw.close(&mut state.sq, &state.in_flight);
             varied::send(state, local, rows);
-            if rows.left() == 0 {
-                return;
-            }
+        } else if rows.left() > 1 && local.planned.as_ref().is_some_and(|it| it.1.in_runs) {
+            metadata::send_as_before(state, local, rows);
         }
+        if rows.left() > 0 {
+            Self::rest(state, local, rows);
+        }
+        state.empw.close(&mut state.sq, &state.in_flight);
+    }
+
+    /// Takes any rows, of which there is one at least.
+    #[inline(never)]
+    fn rest(state: &mut TxState, local: &mut TxLocal<B>, rows: &mut Rows<B::Burst>) {
         // SAFETY: the rows hold packets, and there is one at least.
         unsafe { local.own.buffers.learn(rows.burst, rows.next..rows.end) };
         let mut bytes = 0;
@@ -159,7 +168,6 @@ impl<B: TxBuffers, const INLINE: bool> Transmit<B, INLINE> {
                 }
             }
         }
-        state.empw.close(&mut state.sq, &state.in_flight);
         local.own.counters.bytes.add(bytes);
     }
 }

@@ -7,47 +7,88 @@ use std::ops::Range;
 use pollux_mempool::{TxFlags, TxOffload};
 
 use super::empw::MAX_PACKETS;
+use super::offload::OffloadPlan;
+use super::plain;
 use super::rules::Rules;
 use super::runs::{self, Runs};
-use super::state::TxState;
+use super::state::{TxLocal, TxState};
 use super::wqe::EthWords;
 use crate::datapath::buffers::{Origin, Rows, Segment, TxBuffers};
 use crate::datapath::simd::{Level, Routine};
 
+/// Takes the rows that are like this request but for their metadata and that fit, and returns their bytes.
+/// The origin's pattern is narrowed to the request, whose plan is `in_runs`. The last eMPW stays open.
+#[inline(always)]
+pub(super) fn send<B: TxBuffers>(
+    state: &mut TxState,
+    buffers: &mut B,
+    origin: Origin<B::Pattern>,
+    request: B::Request,
+    plan: &OffloadPlan,
+    rows: &mut Rows<B::Burst>,
+) -> u64 {
+    let runs = WithMetadata {
+        origin: Origin {
+            pattern: B::loosen(&origin.pattern),
+            ..origin
+        },
+        flags: buffers.offload(&request).flags,
+        request,
+        eth: plan.eth,
+    };
+    let bytes = if plan.may_inline && state.rules.inline_multi > 0 {
+        runs.copy(state, buffers, rows)
+    } else {
+        let mut local = (&runs, &*buffers, 0);
+        state.isa.run::<Point<B>>(state, &mut local, rows);
+        local.2
+    };
+    if !origin.recyclable {
+        state.in_flight.mark_mixed();
+    }
+    bytes
+}
+
+/// Does that if the next row makes the last request that was planned, and that is such. There is a row.
+#[inline(never)]
+pub(super) fn send_as_before<B: TxBuffers>(
+    state: &mut TxState,
+    local: &mut TxLocal<B>,
+    rows: &mut Rows<B::Burst>,
+) {
+    let (buffers, burst, row) = (&mut local.own.buffers, rows.burst, rows.next);
+    // SAFETY: the row holds a packet.
+    unsafe {
+        if let Some((request, plan)) = local.planned.as_ref().filter(|it| it.1.in_runs)
+            && let (packet, asked) = buffers.describe(burst, row)
+            && asked == *request
+            && buffers.send_time(request, packet.first.buffer).is_none()
+            && let Some(origin) = plain::origin(state, buffers, rows)
+        {
+            let pattern = B::narrow(&origin.pattern, B::asked(&origin.pattern, burst, row));
+            let bytes = send(
+                state,
+                buffers,
+                Origin { pattern, ..origin },
+                asked,
+                plan,
+                rows,
+            );
+            local.own.counters.bytes.add(bytes);
+        }
+    }
+}
+
 /// The origin's packets that have the flags of one request, and any metadata but zero.
-pub(super) struct WithMetadata<B: TxBuffers> {
-    /// With its pattern narrowed to the request, and loosened.
-    pub(super) origin: Origin<B::Pattern>,
-    /// The port allows it. It has metadata, and asks for nothing that needs the headers' lengths.
-    pub(super) request: B::Request,
-    pub(super) flags: TxFlags,
-    pub(super) eth: EthWords,
+struct WithMetadata<B: TxBuffers> {
+    /// With its pattern loosened.
+    origin: Origin<B::Pattern>,
+    request: B::Request,
+    flags: TxFlags,
+    eth: EthWords,
 }
 
 impl<B: TxBuffers> WithMetadata<B> {
-    /// Takes rows that are such and fit, and returns their bytes. With `copy`, the short ones are
-    /// copied. The last eMPW stays open.
-    #[inline(always)]
-    pub(super) fn send(
-        &self,
-        state: &mut TxState,
-        buffers: &mut B,
-        copy: bool,
-        rows: &mut Rows<B::Burst>,
-    ) -> u64 {
-        let mut local = (self, &*buffers, 0);
-        let bytes = if copy {
-            self.copy(state, buffers, rows)
-        } else {
-            state.isa.run::<Point<B>>(state, &mut local, rows);
-            local.2
-        };
-        if !self.origin.recyclable {
-            state.in_flight.mark_mixed();
-        }
-        bytes
-    }
-
     #[inline(never)]
     fn copy(&self, state: &mut TxState, buffers: &mut B, rows: &mut Rows<B::Burst>) -> u64 {
         let mut empw = state.empw;

@@ -22,6 +22,8 @@ pub(super) struct OffloadPlan {
     pub(super) in_tunnel: bool,
     /// Whether a packet needs a WQE of its own.
     pub(super) alone: bool,
+    /// Whether it is plain but for its metadata, and shares eMPWs.
+    pub(super) in_runs: bool,
     pub(super) may_inline: bool,
     pub(super) tagged: bool,
     /// The next header of the ESP trailer that the card is to add.
@@ -56,14 +58,21 @@ impl OffloadPlan {
                 "an ESP trailer needs protection, and no VLAN tag to insert",
             ));
         }
+        let eth = EthWords::new(eth_seg(rules, asked));
+        let in_tunnel = trailed
+            || flags.intersects(ANY_TUNNEL)
+                && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM);
+        let alone = rules.multi == MultiPacket::None
+            || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN | TxFlags::ESP_TRAILER);
         Ok(Self {
-            eth: EthWords::new(eth_seg(rules, asked)),
+            eth,
             trailer: trailed.then(|| next_header(flags)),
-            in_tunnel: trailed
-                || flags.intersects(ANY_TUNNEL)
-                    && flags.intersects(INSIDE | TxFlags::OUTER_IP_CHECKSUM),
-            alone: rules.multi == MultiPacket::None
-                || flags.intersects(TxFlags::SEGMENT | TxFlags::VLAN | TxFlags::ESP_TRAILER),
+            in_tunnel,
+            alone,
+            in_runs: eth.has_metadata()
+                && rules.multi == MultiPacket::Enhanced
+                && !alone
+                && !in_tunnel,
             may_inline: !flags.intersects(TxFlags::NO_INLINE | TxFlags::ESP_TRAILER),
             tagged: flags.contains(TxFlags::VLAN),
             tso_header: header,

@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 use super::empw::{MAX_LEGACY_PACKETS, MAX_PACKETS, packet_ds};
 use super::headers::{is_usual_tcp, l2_headers};
 use super::inspect;
-use super::metadata::WithMetadata;
+use super::metadata;
 use super::offload::{BAD_TSO_HEADER, OffloadPlan};
 use super::pointers::{Pointers, Wanted};
 use super::rules::{
@@ -61,8 +61,15 @@ impl<B: TxBuffers> Series<'_, B> {
         unsafe {
             if !self.plan.alone && !packet.chained && (rows.left() > 1 || empw.is_open()) {
                 let first = rows.next;
-                if self.plan.eth.has_metadata() {
-                    *bytes += self.share_runs(rows);
+                if let Some(origin) = self.origin.filter(|_| self.plan.in_runs) {
+                    *bytes += metadata::send(
+                        self.state,
+                        self.buffers,
+                        origin,
+                        self.request,
+                        self.plan,
+                        rows,
+                    );
                 }
                 if rows.next == first {
                     (*bytes, rows.next) = (*bytes + self.share(packet)? as u64, first + 1);
@@ -79,27 +86,6 @@ impl<B: TxBuffers> Series<'_, B> {
             *bytes += sent as u64;
             outcome
         }
-    }
-
-    /// Takes any rows that differ from the next only in their metadata, and returns their bytes.
-    #[inline(always)]
-    fn share_runs(&mut self, rows: &mut Rows<B::Burst>) -> u64 {
-        let (rules, plan) = (&self.state.rules, self.plan);
-        let possible = rules.multi == MultiPacket::Enhanced && !plan.in_tunnel;
-        let Some(origin) = self.origin.filter(|_| possible) else {
-            return 0;
-        };
-        let runs = WithMetadata {
-            origin: Origin {
-                pattern: B::loosen(&origin.pattern),
-                ..origin
-            },
-            request: self.request,
-            flags: self.buffers.offload(&self.request).flags,
-            eth: plan.eth,
-        };
-        let copy = plan.may_inline && rules.inline_multi > 0;
-        runs.send(self.state, self.buffers, copy, rows)
     }
 
     /// Adds an unchained packet to a multi-packet WQE.
