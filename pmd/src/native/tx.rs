@@ -72,6 +72,26 @@ struct Packets {
 unsafe impl Send for Packets {}
 
 impl Packets {
+    /// Makes the burst's pool the current one, if one of these rows shows that it is alive.
+    ///
+    /// # Safety
+    /// The rows hold packets, and there is one at least.
+    #[cold]
+    #[inline(never)]
+    unsafe fn adopt(&mut self, columns: &Columns, first: usize, end: usize) -> Option<()> {
+        let pool = columns.pool?;
+        // SAFETY: a row that is single, or not odd, has a buffer of that pool.
+        unsafe {
+            if columns.request_of_single(first).is_none() {
+                columns.heads[first..end]
+                    .iter()
+                    .find(|&head| head & head::ODD == 0)?;
+            }
+            self.current = Some((pool, self.key_of(pool)?));
+        }
+        Some(())
+    }
+
     /// # Safety
     /// The caller owns a buffer of this pool.
     #[inline(never)]
@@ -133,13 +153,8 @@ unsafe impl TxBuffers for Packets {
         let columns = unsafe { &*burst };
         let pool = columns.pool?;
         if self.current.is_none_or(|(current, _)| current != pool) {
-            // SAFETY: the rows hold packets, and one that is single or not odd has a buffer of that pool.
-            unsafe {
-                if columns.request_of_single(rows.start).is_none() {
-                    (columns.heads[rows].iter()).find(|&head| head & head::ODD == 0)?;
-                }
-                self.current = Some((pool, self.key_of(pool)?));
-            }
+            // SAFETY: the rows hold packets.
+            unsafe { self.adopt(columns, rows.start, rows.end) }?;
         }
         Some(Origin {
             pool: pool.as_ptr().cast(),

@@ -163,7 +163,10 @@ impl<B: TxBuffers> Series<'_, B> {
                 let Some((packet, _)) = next.filter(fits) else {
                     break;
                 };
-                let posted = self.single::<TSO, TAGGED>(packet);
+                let posted = match !TAGGED && self.plan.trailer.is_some() {
+                    true => self.single::<TSO, false, true>(packet),
+                    false => self.single::<TSO, TAGGED, false>(packet),
+                };
                 outcome = posted.map(|len| (row, sent) = (row + 1, sent + len));
             }
         }
@@ -294,7 +297,10 @@ impl<B: TxBuffers> Series<'_, B> {
     /// Takes any packet. A refusal on the way costs nothing, since neither the WQE nor the buffers
     /// count until the end.
     #[inline(never)]
-    unsafe fn single<const TSO: bool, const TAGGED: bool>(&mut self, packet: Outgoing) -> Posted {
+    unsafe fn single<const TSO: bool, const TAGGED: bool, const TRAILED: bool>(
+        &mut self,
+        packet: Outgoing,
+    ) -> Posted {
         let (plan, tag) = (self.plan, usize::from(TAGGED) * VLAN_TAG);
         // SAFETY: the segments are readable until they are freed, which comes last. Each is staged
         // within the ring's room, and is then either held or freed.
@@ -311,7 +317,8 @@ impl<B: TxBuffers> Series<'_, B> {
                 true => plan.tso_header,
                 false => inline_len::<B>(rules, packet, tag, plan.may_inline),
             };
-            let inline = plan.trailer.map_or(inline, |_| inline.min(MAX_TSO_HEADER));
+            let trailer = plan.trailer.filter(|_| TRAILED);
+            let inline = trailer.map_or(inline, |_| inline.min(MAX_TSO_HEADER));
             if sq.room() < MAX_DS {
                 return Err(Refusal::Full);
             }
@@ -325,7 +332,7 @@ impl<B: TxBuffers> Series<'_, B> {
                 ),
             }
             let trailer_at = wqe.ds;
-            wqe.ds += plan.trailer.map_or(0, |_| TRAILER_DS);
+            wqe.ds += trailer.map_or(0, |_| TRAILER_DS);
             let (mut count, mut len, room) = (0, 0, in_flight.room());
             let mut segment = packet.first;
             loop {
@@ -344,10 +351,7 @@ impl<B: TxBuffers> Series<'_, B> {
                     None => break,
                 }
             }
-            let added = tag
-                + plan
-                    .trailer
-                    .map_or(0, |it| wqe.set_trailer(trailer_at, len, it));
+            let added = tag + trailer.map_or(0, |it| wqe.set_trailer(trailer_at, len, it));
             let (opcode, frames) = if TSO {
                 let payload = len.checked_sub(inline).ok_or(BAD_TSO_HEADER)?;
                 (Opcode::Lso, cut(rules, plan, inline + tag, payload)?)
