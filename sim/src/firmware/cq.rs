@@ -31,7 +31,7 @@ fields! {
 
 const OVERFLOWED: u32 = 9;
 
-const RING: RingPlace = RingPlace {
+pub(crate) const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

@@ -25,8 +25,8 @@ fields! {
     at 0xc0;
     STATE = 0x0:4, TRANSPORT = 0x8:8, pub PD = 0x28:24, REMOTE_QPN = 0xa8:24, LOOPBACK = 0xc0:1, PORT = 0x1e8:8,
     REMOTE_WRITE = 0x491:1, pub RECORD_UMEM_VALID = 0x683:1, RECORD_UMEM = 0x720:32,
-    pub LOG_SQ_SIZE = 0x51:4, pub UAR = 0x68:24, pub USER_INDEX = 0x88:24, pub LOG_PAGE_SIZE = 0xa3:5,
-    pub SEND_CQN = 0x3e8:24, pub PAGE_OFFSET = 0x494:6, pub RECORD = 0x500:64, pub RQ_TYPE = 0x565:3,
+    pub LOG_SQ_SIZE = 0x51:4, pub UAR = 0x68:24, pub USER_INDEX = 0x88:24, LOG_PAGE_SIZE = 0xa3:5,
+    pub SEND_CQN = 0x3e8:24, PAGE_OFFSET = 0x494:6, pub RECORD = 0x500:64, pub RQ_TYPE = 0x565:3,
 }
 
 fields! { UMEM_OFFSET = 0x800:64, UMEM = 0x840:32, pub UMEM_VALID = 0x860:1 }
@@ -40,7 +40,7 @@ const INIT: u32 = 1;
 const READY_TO_RECEIVE: u32 = 2;
 const READY_TO_SEND: u32 = 3;
 
-const RING: RingPlace = RingPlace {
+pub(crate) const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

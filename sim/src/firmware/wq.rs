@@ -50,7 +50,7 @@ pub(super) struct Ring<M> {
     pub record: M,
 }
 
-const RING: RingPlace = RingPlace {
+pub(crate) const RING: RingPlace = RingPlace {
     umem_valid: UMEM_VALID,
     umem: UMEM,
     umem_offset: UMEM_OFFSET,

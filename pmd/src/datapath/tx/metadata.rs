@@ -49,7 +49,8 @@ pub(super) fn send<B: TxBuffers>(
     bytes
 }
 
-/// Does that if the next row makes the last request that was planned, and that is such. There is a row.
+/// Goes straight to `send` if the next row repeats the last request planned, whose plan is `in_runs`.
+/// There is a row.
 #[inline(never)]
 pub(super) fn send_as_before<B: TxBuffers>(
     state: &mut TxState,

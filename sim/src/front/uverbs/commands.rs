@@ -5,9 +5,8 @@ use libc::{EINVAL, EIO, ENOMEM};
 use super::call::Call;
 use super::kernel::Card;
 use super::pinned::page_size;
-use crate::firmware::field::Field;
-use crate::firmware::memory::LOG_PAGE;
-use crate::firmware::{self, Message, Status, cq, header, qp, wq};
+use crate::firmware::memory::{LOG_PAGE, RingPlace};
+use crate::firmware::{self, Message, Status, header};
 use crate::front::host::{Outcome, require};
 
 /// Enough for the context of any queue.
@@ -37,15 +36,6 @@ pub(super) fn page_list(
     pages.map(move |page| (page << log_size | flags).to_be_bytes())
 }
 
-/// Where a command gives its ring's page size, and the ring's offset in the first page.
-pub(super) struct RingFields(Field, Field);
-
-impl RingFields {
-    pub const CQ: Self = Self(cq::LOG_PAGE_SIZE, cq::PAGE_OFFSET);
-    pub const QP: Self = Self(qp::LOG_PAGE_SIZE, qp::PAGE_OFFSET);
-    pub const WQ: Self = Self(wq::LOG_PAGE_SIZE, wq::PAGE_OFFSET);
-}
-
 impl Call<'_> {
     /// Gives a command for this context.
     pub fn firmware(&mut self, command: Message) -> Outcome<Reply> {
@@ -62,18 +52,18 @@ impl Call<'_> {
     pub fn with_ring(
         &mut self,
         command: Message,
-        RingFields(log_page_size, offset): RingFields,
+        place: &RingPlace,
         address: u64,
         length: u64,
     ) -> Outcome<Message> {
         let page = page_size() as u64;
         let sixty_fourths = address % page / (page / 64);
         require(address.is_multiple_of(page / 64), EINVAL)?;
-        require(sixty_fourths >> offset.width == 0, EINVAL)?;
+        require(sixty_fourths >> place.page_offset.width == 0, EINVAL)?;
         self.pin(address, length, false)?;
         Ok(command
-            .with(log_page_size, page.ilog2() - LOG_PAGE)
-            .with(offset, sixty_fourths)
+            .with(place.log_page_size, page.ilog2() - LOG_PAGE)
+            .with(place.page_offset, sixty_fourths)
             .and_list(page_list(address, length, page.ilog2(), 0)))
     }
 }

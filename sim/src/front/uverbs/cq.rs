@@ -4,7 +4,6 @@ use libc::{EINVAL, EOPNOTSUPP};
 
 use super::abi::{CreateCq, DRIVER_IN, DRIVER_OUT};
 use super::call::Call;
-use super::commands::RingFields;
 use super::device::{VECTORS, eqn};
 use super::events::EventFiles;
 use super::kernel::Object;
@@ -66,7 +65,7 @@ impl Call<'_> {
         let (entries, has_channel) = ((asked + 1).next_power_of_two(), completions.is_some());
         let command = Message::new(cq::CREATE_CQ, PAGE_LIST);
         let length = u64::from(entries * entry);
-        let command = self.with_ring(command, RingFields::CQ, wish.ring, length)?;
+        let command = self.with_ring(command, &cq::RING, wish.ring, length)?;
         let format = compression(&wish, self.caps())?;
         let command = command
             .with(cq::RECORD, self.record(wish.record)?)

@@ -6,7 +6,6 @@ use zerocopy::FromZeros;
 
 use super::abi::{CreateQp, CreateRssQp, CreateWq, DRIVER_IN, DRIVER_OUT, RAW_PACKET, RELIABLE};
 use super::call::Call;
-use super::commands::RingFields;
 use super::device::settle_loopback;
 use super::kernel::{Object, Qp, Ring};
 use super::objects::take_apart;
@@ -217,7 +216,7 @@ impl Call<'_> {
             .with(qp::USER_INDEX, wish.user_index)
             .with(qp::LOG_SQ_SIZE, wqebbs.ilog2())
             .with(qp::RQ_TYPE, qp::NO_RQ);
-        let command = self.with_ring(command, RingFields::QP, wish.ring, u64::from(wqebbs) * 64)?;
+        let command = self.with_ring(command, &qp::RING, wish.ring, u64::from(wqebbs) * 64)?;
         let command = command.with(qp::RECORD, self.record(wish.record)?);
         qp.reliable = Some(self.create(command)?);
         Ok(())
@@ -244,7 +243,7 @@ impl Call<'_> {
             .with(sq::TIS_COUNT, 1u32)
             .with(sq::TIS, tis);
         let length = u64::from(wqebbs) * 64;
-        let command = self.with_ring(command, RingFields::WQ, wish.send_ring, length)?;
+        let command = self.with_ring(command, &wq::RING, wish.send_ring, length)?;
         let command = command.with(wq::RECORD, self.record(wish.record)?);
         qp.sq = Some(Ring::new(self.create(command)?));
         self.send_on_port(*qp, 1)

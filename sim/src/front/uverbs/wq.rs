@@ -4,7 +4,7 @@ use libc::{EINVAL, ENOSPC, EOPNOTSUPP};
 
 use super::abi::{CORE_IN, CORE_OUT, CreateWq, DRIVER_IN, DRIVER_OUT, ModifyWq};
 use super::call::Call;
-use super::commands::{RingFields, give};
+use super::commands::give;
 use super::kernel::{Card, Object, Ring};
 use crate::card::caps::{Caps, LOG_STRIDE_BYTES, MAX_QUEUE_DEPTH, MAX_TABLE_SIZE};
 use crate::card::rq::QueueState;
@@ -90,7 +90,7 @@ impl Call<'_> {
             .with(rq::DELAY_DROP, flags & DELAY_DROP != 0)
             .with(rq::PAD_END, flags & PAD_END != 0);
         let length = u64::from(wish.depth) << wish.log_wqe_bytes;
-        let command = self.with_ring(command, RingFields::WQ, wish.ring, length)?;
+        let command = self.with_ring(command, &wq::RING, wish.ring, length)?;
         let command = command.with(wq::RECORD, self.record(wish.record)?);
         self.create(command).map(Ring::new)
     }
